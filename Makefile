@@ -1,0 +1,38 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+# Further flags for go test, such as TESTFLAGS='-run Revoking -v'.
+TESTFLAGS ?=
+# The benchmarks to run, as a regular expression.
+BENCH ?= .
+
+MODULES := . test/tools
+
+.PHONY: build demo tools test lint bench clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
+
+demo: build
+	scripts/demo.sh
+
+tools:
+	scripts/tools.sh etcd kube-apiserver kubectl kustomize
+
+# A tool that cannot be installed does not stop the run: the tests that need it say so and skip.
+# Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.
+test:
+	-@$(MAKE) --no-print-directory tools
+	go test -race -count=1 $(TESTFLAGS) ./...
+
+lint:
+	@scripts/tools.sh golangci-lint
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); \
+		test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
+	go vet ./...
+	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run
+	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
+
+bench: tools
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 200x -timeout 30m $(TESTFLAGS) ./test/bench
+
+clean:
+	rm -rf bin .tools
