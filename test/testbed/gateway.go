@@ -1,0 +1,119 @@
+package testbed
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// Gateway is a running postern. Its diagnostics are in Stderr and its audit log is in Stdout.
+type Gateway struct {
+	*Process
+	// SSHAddr is empty until the gateway has become ready.
+	SSHAddr   string
+	AdminAddr string
+
+	args []string
+}
+
+// StartGateway runs postern run with args and waits until it is ready. Unless args say otherwise,
+// it listens on free loopback ports and has an identity of its own.
+func StartGateway(t testing.TB, args ...string) *Gateway {
+	t.Helper()
+	g := LaunchGateway(t, args...)
+	g.WaitReady()
+	return g
+}
+
+// LaunchGateway is StartGateway for a gateway that may not become ready: it waits only for the
+// admin port.
+func LaunchGateway(t testing.TB, args ...string) *Gateway {
+	t.Helper()
+	defaults := []string{"run", "--ssh-listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}
+	if !slices.Contains(args, "--identity") {
+		defaults = append(defaults, "--identity", filepath.Join(t.TempDir(), "identity"))
+	}
+	g := &Gateway{args: append(defaults, args...)}
+	g.launch(t)
+	return g
+}
+
+func (g *Gateway) launch(t testing.TB) {
+	t.Helper()
+	g.Process = Start(t, Postern(t, g.args...))
+	g.SSHAddr, g.AdminAddr = "", g.loggedAddress("listening for admin")
+}
+
+// loggedAddress reads either log format, as both end in a JSON object.
+func (g *Gateway) loggedAddress(message string) string {
+	g.t.Helper()
+	line := g.Stderr.WaitFor(message)
+	_, fields, _ := strings.Cut(line, "{")
+	var entry struct{ Address string }
+	if err := json.Unmarshal([]byte("{"+fields), &entry); err != nil || entry.Address == "" {
+		g.t.Fatalf("no address in %q", line)
+	}
+	return entry.Address
+}
+
+// WaitReady waits until the SSH port is open and /readyz passes.
+func (g *Gateway) WaitReady() {
+	g.t.Helper()
+	g.SSHAddr = g.loggedAddress("listening for SSH")
+	Eventually(g.t, "the gateway is ready", g.Ready)
+}
+
+// Restart kills the gateway and starts it with the same arguments and identity. Its output starts
+// afresh, and ports that were not fixed change.
+func (g *Gateway) Restart() {
+	g.t.Helper()
+	g.Kill()
+	g.launch(g.t)
+	g.WaitReady()
+}
+
+// WaitLog returns the first diagnostic that contains every one of parts, once there is one.
+func (g *Gateway) WaitLog(parts ...string) string {
+	g.t.Helper()
+	return g.Stderr.WaitFor(parts...)
+}
+
+// Ready reports whether /readyz passes.
+func (g *Gateway) Ready() bool {
+	g.t.Helper()
+	status, _ := g.Get("/readyz")
+	return status == http.StatusOK
+}
+
+// Get fetches a path from the admin port.
+func (g *Gateway) Get(path string) (status int, body string) {
+	g.t.Helper()
+	// A kept connection would show in the gateway's count of descriptors.
+	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get("http://" + g.AdminAddr + path)
+	must(g.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	must(g.t, err)
+	return response.StatusCode, string(text)
+}
+
+// Metric returns the value of a series, which is spelt as in /metrics, labels included.
+func (g *Gateway) Metric(series string) float64 {
+	g.t.Helper()
+	_, metrics := g.Get("/metrics")
+	for line := range strings.Lines(metrics) {
+		if text, ok := strings.CutPrefix(line, series+" "); ok {
+			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+			must(g.t, err)
+			return value
+		}
+	}
+	g.t.Fatalf("/metrics has no %s", series)
+	return 0
+}
