@@ -1,0 +1,20 @@
+package testbed
+
+import "testing"
+
+func TestACutRelayClosesBothSidesUntilRestored(t *testing.T) {
+	backend := StartBackend(t)
+	relay := StartRelay(t, backend.Addr)
+	stream := Dial(t, relay.Addr)
+	stream.AssertAlive()
+
+	relay.Cut()
+	stream.WaitClosed()
+	_ = backend.Last().WaitEnded() // a reset or a clean end, as the race falls
+	if Dial(t, relay.Addr).Echo() == nil {
+		t.Error("a new connection passed through the cut")
+	}
+
+	relay.Restore()
+	Dial(t, relay.Addr).AssertAlive()
+}
