@@ -1,0 +1,342 @@
+package access
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/postern-dev/postern/internal/address"
+)
+
+// An Action is what a request is for.
+type Action string
+
+// The actions.
+const (
+	LogIn  Action = "login"
+	Dial   Action = "dial"
+	Listen Action = "listen"
+
+	anyAction Action = "" // what a deny is about
+)
+
+// A Request is a question for the table.
+type Request struct {
+	Login
+	Action Action
+	Target address.Address // for Listen, in the form of Address.ForListening
+
+	// Resolved is what the target's name stands for. Leave it empty at first: the
+	// verdict says whether it is needed.
+	Resolved []netip.Addr
+	// Dialled is the one of them that a stream is connected to, once it is.
+	Dialled netip.Addr
+}
+
+// A Verdict is the answer to a Request.
+type Verdict struct {
+	Allowed bool
+	Reason  string // for a refusal: why, in words for the client
+
+	ConfigMap string // that decided, if one did
+	Pattern   string // in that ConfigMap
+
+	// Until is when an allowed request must be asked again though nothing was
+	// edited. Zero means never.
+	Until time.Time
+
+	// Addresses are those of the target's that may be dialled.
+	Addresses []netip.Addr
+
+	// Unresolved means that the answer depends on Request.Resolved. The other
+	// fields then tell what the name alone would get, but Allowed is false.
+	Unresolved bool
+	// KnownKey means that a refused login's key is listed for the user, so that
+	// the reason is worth telling once the client has proved that it holds it.
+	KnownKey bool
+}
+
+func refuse(configMap, pattern, format string, args ...any) Verdict {
+	return Verdict{Reason: fmt.Sprintf(format, args...), ConfigMap: configMap, Pattern: pattern}
+}
+
+// Decide is the one function behind every admission, and every later check of it.
+func (t *Table) Decide(req Request, now time.Time) Verdict {
+	s, verdict := t.standingOf(req.Login, now)
+	if !verdict.Allowed || req.Action == LogIn {
+		return verdict
+	}
+	return s.decide(req)
+}
+
+// A standing is all that the table says about one login at one time.
+type standing struct {
+	*Table
+	now          time.Time
+	login        Login
+	lines        []admittingLine
+	restrictions []*Entry
+}
+
+type admittingLine struct {
+	*Key
+	until time.Time
+}
+
+func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
+	lines, authority := t.keys[keyID{login.User, login.Fingerprint, false}], ""
+	if login.cert != nil {
+		authority = login.cert.authority
+		lines = slices.Concat(t.keys[keyID{login.User, authority, true}], t.keys[keyID{AnyUser, authority, true}])
+	}
+	if len(lines) == 0 {
+		return standing{}, refuse("", "", "the key is not authorized for %s", login.User)
+	}
+
+	s := t.newStanding(login, now)
+	var verdict Verdict
+	for _, line := range lines {
+		s.bindTo(line.value)
+		until, err := line.value.admits(login, now)
+		if err == nil {
+			s.lines = append(s.lines, admittingLine{line.value, until})
+		} else if verdict.Reason == "" {
+			verdict = refuse(line.configMap, "", "%v", err)
+		}
+	}
+	if barred, ok := s.barred(login.Fingerprint, authority); ok {
+		verdict = barred
+	} else if len(s.lines) > 0 {
+		verdict = Verdict{Allowed: true, ConfigMap: s.lines[0].ConfigMap, Until: s.lines[0].until}
+	}
+	verdict.KnownKey = true
+	return s, verdict
+}
+
+// newStanding gathers the restrictions that bind a user whichever key they use.
+func (t *Table) newStanding(login Login, now time.Time) standing {
+	s := standing{Table: t, now: now, login: login}
+	s.restrict(Subject{Name: login.User})
+	for _, group := range t.groupsOf[login.User] {
+		s.restrict(Subject{Name: group.value, Group: true})
+	}
+	return s
+}
+
+// bindTo adds the groups that a CA for any user puts its logins in.
+func (s *standing) bindTo(line *Key) {
+	if line.User != AnyUser {
+		return
+	}
+	for _, m := range s.authorized[line.ConfigMap].Members {
+		s.restrict(Subject{Name: m.Group, Group: true})
+	}
+}
+
+func (s *standing) restrict(subject Subject) {
+	for _, entry := range s.entries[subject] {
+		if entry.value.Locked || len(entry.value.Deny) > 0 {
+			s.restrictions = append(s.restrictions, entry.value)
+		}
+	}
+}
+
+// barred finds what stops the login whatever admits it.
+func (s *standing) barred(fingerprints ...string) (Verdict, bool) {
+	for _, fingerprint := range fingerprints {
+		if by := s.revoked[fingerprint]; by != nil {
+			return refuse(by[0].configMap, "", "the key %s is revoked by %s", fingerprint, by[0].configMap), true
+		}
+	}
+	const unreadable = "%s is locked, because a restriction in %s cannot be read"
+	if by := s.locked[s.login.User]; by != nil {
+		return refuse(by[0].configMap, "", unreadable, s.login.User, by[0].configMap), true
+	}
+	for _, entry := range s.restrictions {
+		if entry.Unreadable {
+			return refuse(entry.ConfigMap, "", unreadable, entry.Subject, entry.ConfigMap), true
+		}
+		if entry.Locked {
+			return refuse(entry.ConfigMap, "", "%s is locked by %s", entry.Subject, entry.ConfigMap), true
+		}
+	}
+	return Verdict{}, false
+}
+
+func (s *standing) decide(req Request) Verdict {
+	ip, isIP := req.Target.IP()
+	switch {
+	case req.Action == Listen:
+		return s.decideListen(req.Target, ip)
+	case req.Action != Dial || req.Target.Host == "" && req.Target.Path == "":
+		return refuse("", "", "the request names nothing to dial")
+	case req.Target.Path != "":
+		return s.decideDial(req.Target, req.Target, []netip.Addr{{}}, netip.Addr{})
+	case isIP:
+		// An address has no name, whatever a pattern with * would make of its text.
+		return s.decideDial(req.Target, address.Address{Port: req.Target.Port}, []netip.Addr{ip}, req.Dialled)
+	case len(req.Resolved) > 0:
+		return s.decideDial(req.Target, req.Target, req.Resolved, req.Dialled)
+	default:
+		return s.decideByName(req.Target)
+	}
+}
+
+// decideByName refuses what no address could save, so that nobody can make the
+// gateway look up names that are none of their business.
+func (s *standing) decideByName(target address.Address) Verdict {
+	if verdict, denied := s.denied(func(p Pattern) bool { return p.coversDial(target, netip.Addr{}) }); denied {
+		return verdict
+	}
+	verdict := s.granted(Dial, target, func(p Pattern) bool { return p.coversDial(target, netip.Addr{}) })
+	byAddress := func(p Pattern) bool { return p.prefix.IsValid() && p.hasPort(target.Port) }
+	verdict.Unresolved = verdict.Allowed || s.granted(Dial, target, byAddress).Allowed
+	verdict.Allowed = false
+	return verdict
+}
+
+// decideDial judges a target by name (named has no Host if there is none) and
+// by each of its addresses.
+func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, dialled netip.Addr) Verdict {
+	// One denied address denies the name: the others are likely the same machine.
+	for _, ip := range ips {
+		if verdict, denied := s.denied(func(p Pattern) bool { return p.coversDial(named, ip.Unmap().WithZone("")) }); denied {
+			return verdict
+		}
+	}
+	if dialled.IsValid() {
+		ips = []netip.Addr{dialled}
+	}
+	var result Verdict
+	for _, ip := range ips {
+		ip = ip.Unmap().WithZone("")
+		guard := s.guard(ip)
+		verdict := s.granted(Dial, target, func(p Pattern) bool { return p.coversDial(named, ip) && (guard == "" || p.oneHost()) })
+		if !verdict.Allowed && guard != "" {
+			if wide := s.granted(Dial, target, func(p Pattern) bool { return p.coversDial(named, ip) }); wide.Allowed {
+				verdict = refuse(wide.ConfigMap, wide.Pattern, "%s is %s, which only a grant of that exact host reaches, and %q is not one", ip, guard, wide.Pattern)
+			}
+		}
+		if !result.Allowed && (verdict.Allowed || result.Reason == "") {
+			result = verdict
+		}
+		if verdict.Allowed && ip.IsValid() {
+			result.Addresses = append(result.Addresses, ip)
+		}
+	}
+	return result
+}
+
+// guard says why an address is out of reach of wildcards and ranges, or "".
+func (s *standing) guard(ip netip.Addr) string {
+	switch {
+	case ip.IsLoopback():
+		return "a loopback address"
+	case ip.IsLinkLocalUnicast() || ip.IsLinkLocalMulticast():
+		return "a link-local address"
+	case ip.IsUnspecified():
+		return "the unspecified address"
+	case slices.Contains(s.Own, ip) || slices.Contains(s.Replicas, ip):
+		return "the gateway's own address"
+	}
+	return ""
+}
+
+func (s *standing) decideListen(target address.Address, ip netip.Addr) Verdict {
+	interfaces := []netip.Addr{ip}
+	if target.Host == "" { // listening on all is listening on each
+		interfaces = append(interfaces, netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback())
+		interfaces = append(interfaces, s.Own...)
+	}
+	if verdict, denied := s.denied(func(p Pattern) bool {
+		return slices.ContainsFunc(interfaces, func(ip netip.Addr) bool { return p.coversListen(target, ip) })
+	}); denied {
+		return verdict
+	}
+	verdict := s.granted(Listen, target, func(p Pattern) bool { return p.coversListen(target, ip) })
+	switch {
+	case !verdict.Allowed:
+	case s.RulePorts[target.Port] || s.RuleSockets[target.Path]:
+		return refuse("", "", "one of the gateway's rules listens there")
+	case s.ImportPorts[target.Port]:
+		exact := s.granted(Listen, target, func(p Pattern) bool { return p.coversListen(target, ip) && p.low == p.high })
+		if !exact.Allowed {
+			return refuse(verdict.ConfigMap, verdict.Pattern, "an import leads to that port, so it takes a grant of exactly that port, and %q is not one", verdict.Pattern)
+		}
+		return exact
+	}
+	return verdict
+}
+
+func (s *standing) denied(covers func(Pattern) bool) (Verdict, bool) {
+	for _, entry := range s.restrictions {
+		if i := slices.IndexFunc(entry.Deny, covers); i >= 0 {
+			return refuse(entry.ConfigMap, entry.Deny[i].Text, "denied by %s (deny %q for %s)", entry.ConfigMap, entry.Deny[i].Text, entry.Subject), true
+		}
+	}
+	return Verdict{}, false
+}
+
+// granted looks for one line and one entry that together allow the request.
+// Failing that, it tells of the first that came close.
+func (s *standing) granted(action Action, target address.Address, covers func(Pattern) bool) Verdict {
+	var nearMiss Verdict
+	for line, entry := range s.grantingEntries {
+		i := slices.IndexFunc(entry.grants(action), covers)
+		if i < 0 {
+			continue
+		}
+		pattern := entry.grants(action)[i].Text
+		obstacle := s.obstacle(line, entry, action, target)
+		if obstacle == "" {
+			return Verdict{Allowed: true, ConfigMap: entry.ConfigMap, Pattern: pattern, Until: earlier(line.until, entry.Expires)}
+		}
+		if nearMiss.Reason == "" {
+			nearMiss = Verdict{Reason: obstacle, ConfigMap: entry.ConfigMap, Pattern: pattern}
+		}
+	}
+	if nearMiss.Reason == "" {
+		nearMiss.Reason = "no grant allows " + s.login.User + " to " + string(action) + " there"
+	}
+	return nearMiss
+}
+
+// grantingEntries yields each admitting line with each entry that it brings.
+func (s *standing) grantingEntries(yield func(admittingLine, *Entry) bool) {
+	for _, line := range s.lines {
+		subjects := []Subject{{Name: s.login.User}}
+		for _, group := range line.Groups {
+			subjects = append(subjects, Subject{Name: group, Group: true})
+		}
+		for _, subject := range subjects {
+			for _, entry := range s.entries[subject] {
+				if !yield(line, entry.value) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// obstacle says what keeps a line from using an entry's grant, or "".
+func (s *standing) obstacle(line admittingLine, entry *Entry, action Action, target address.Address) string {
+	if option, ok := line.permits(action, target); !ok {
+		return fmt.Sprintf("the key's %s option in %s forbids it", option, line.ConfigMap)
+	}
+	if s.login.cert != nil && !s.login.cert.mayForward {
+		return "the certificate lacks permit-port-forwarding"
+	}
+	return entry.outOfTime(s.now)
+}
+
+// outOfTime says why the entry's grants do not hold at a time, or "".
+func (e *Entry) outOfTime(now time.Time) string {
+	switch {
+	case now.Before(e.NotBefore):
+		return fmt.Sprintf("the grant in %s starts at %s", e.ConfigMap, e.NotBefore.Format(time.RFC3339))
+	case !e.Expires.IsZero() && !now.Before(e.Expires):
+		return fmt.Sprintf("the grant in %s expired at %s", e.ConfigMap, e.Expires.Format(time.RFC3339))
+	}
+	return ""
+}

@@ -1,0 +1,114 @@
+package access
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// A Login is someone who holds a key and gives a name.
+type Login struct {
+	User        string
+	Fingerprint string // of the key; for a certificate, of the key inside it
+	Source      netip.Addr
+
+	cert *certificate
+}
+
+// certificate is what remains to be checked of one whose signature is good.
+type certificate struct {
+	authority          string // fingerprint
+	principals         []string
+	notBefore, expires time.Time
+	sources            []sourcePattern
+	mayForward         bool
+}
+
+// NewLogin does the checks that no ConfigMap and no clock can change, so that
+// deciding again is cheap.
+func NewLogin(user string, key ssh.PublicKey, source netip.Addr) (Login, error) {
+	login := Login{User: user, Fingerprint: ssh.FingerprintSHA256(underlying(key)), Source: source.Unmap().WithZone("")}
+	if err := CheckName(user); err != nil {
+		return login, err
+	}
+	err := checkStrength(underlying(key))
+	if cert, ok := key.(*ssh.Certificate); ok && err == nil {
+		login.cert, err = verifyCertificate(cert)
+	}
+	return login, err
+}
+
+func verifyCertificate(cert *ssh.Certificate) (*certificate, error) {
+	switch {
+	case cert.CertType != ssh.UserCert:
+		return nil, errors.New("the certificate is not a user certificate")
+	case len(cert.ValidPrincipals) == 0:
+		return nil, errors.New("the certificate names no principal")
+	case cert.Signature.Format == ssh.KeyAlgoRSA:
+		return nil, errors.New("the certificate is signed with SHA-1")
+	}
+	c := &certificate{
+		authority:  ssh.FingerprintSHA256(cert.SignatureKey),
+		principals: cert.ValidPrincipals,
+		notBefore:  certTime(cert.ValidAfter),
+	}
+	if cert.ValidBefore != ssh.CertTimeInfinity {
+		c.expires = certTime(cert.ValidBefore)
+	}
+	_, c.mayForward = cert.Extensions["permit-port-forwarding"]
+
+	// Name and time are judged at each decision; here they are made to pass.
+	checker := ssh.CertChecker{
+		SupportedCriticalOptions: []string{"source-address", "force-command"},
+		Clock:                    func() time.Time { return c.notBefore },
+	}
+	if err := checker.CheckCert(cert.ValidPrincipals[0], cert); err != nil {
+		return nil, err
+	}
+	if sources, ok := cert.CriticalOptions["source-address"]; ok {
+		var err error
+		c.sources, err = parseSourcePatterns(sources)
+		if err != nil || slices.ContainsFunc(c.sources, func(p sourcePattern) bool { return p.negated || p.glob != "" }) {
+			return nil, errors.New("the certificate's source-address is not a list of addresses and ranges")
+		}
+	}
+	return c, nil
+}
+
+func certTime(seconds uint64) time.Time {
+	return time.Unix(int64(min(seconds, math.MaxInt64>>8)), 0).UTC()
+}
+
+// admits returns until when the line admits the login, or why it does not.
+func (k *Key) admits(login Login, now time.Time) (until time.Time, err error) {
+	if !k.Expires.IsZero() && !now.Before(k.Expires) {
+		return until, fmt.Errorf("the key expired at %s", k.Expires.Format(time.RFC3339))
+	}
+	if k.from != nil && !sourceMatches(k.from, login.Source) {
+		return until, fmt.Errorf("the key's from= option does not cover %s", login.Source)
+	}
+	cert := login.cert
+	if cert == nil {
+		return k.Expires, nil
+	}
+	named := slices.Contains(cert.principals, login.User)
+	listed := slices.ContainsFunc(k.principals, func(p string) bool { return slices.Contains(cert.principals, p) })
+	switch {
+	case !named && (k.principals == nil || k.User == AnyUser):
+		err = fmt.Errorf("%s is not a principal of the certificate", login.User)
+	case !listed && k.principals != nil:
+		err = errors.New("the certificate has none of the principals that the CA's line lists")
+	case now.Before(cert.notBefore):
+		err = fmt.Errorf("the certificate is not valid before %s", cert.notBefore.Format(time.RFC3339))
+	case !cert.expires.IsZero() && !now.Before(cert.expires):
+		err = fmt.Errorf("the certificate expired at %s", cert.expires.Format(time.RFC3339))
+	case cert.sources != nil && !sourceMatches(cert.sources, login.Source):
+		err = fmt.Errorf("the certificate's source-address does not cover %s", login.Source)
+	}
+	return earlier(k.Expires, cert.expires), err
+}

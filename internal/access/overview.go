@@ -1,0 +1,85 @@
+package access
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// An Overview is what a login may do, for the person who logged in.
+type Overview struct {
+	Grants []Grant
+	Denied []string
+}
+
+// A Grant is one pattern that holds for a login.
+type Grant struct {
+	Action  Action
+	Pattern Pattern
+	Expires time.Time // zero for never
+}
+
+// Overview lists the grants in force. Those that name one address and would be
+// refused are left out.
+func (t *Table) Overview(login Login, now time.Time) Overview {
+	var o Overview
+	s, verdict := t.standingOf(login, now)
+	if !verdict.Allowed {
+		return o
+	}
+	for line, entry := range s.grantingEntries {
+		if entry.outOfTime(now) != "" || line.noForwarding || login.cert != nil && !login.cert.mayForward {
+			continue
+		}
+		for _, action := range []Action{Dial, Listen} {
+			for _, pattern := range entry.grants(action) {
+				grant := Grant{action, pattern, earlier(line.until, entry.Expires)}
+				if !slices.Contains(o.Grants, grant) && !s.refuses(grant) {
+					o.Grants = append(o.Grants, grant)
+				}
+			}
+		}
+	}
+	for _, entry := range s.restrictions {
+		for _, pattern := range entry.Deny {
+			o.Denied = append(o.Denied, pattern.Text)
+		}
+	}
+	slices.Sort(o.Denied)
+	o.Denied = slices.Compact(o.Denied)
+	return o
+}
+
+func (s *standing) refuses(grant Grant) bool {
+	target, exact := grant.Pattern.Exact()
+	if grant.Action == Listen {
+		target, _ = target.ForListening()
+	} else if grant.Pattern.everyHost() {
+		return false
+	}
+	verdict := s.decide(Request{Login: s.login, Action: grant.Action, Target: target})
+	return exact && !verdict.Allowed && !verdict.Unresolved
+}
+
+// ListenPorts proposes ports for a client that leaves the choice to the
+// gateway: from each grant, a run that starts at random, above the privileged
+// ports where it can. Each must still be decided.
+func (o Overview) ListenPorts() []uint16 {
+	const perGrant, firstUnprivileged = 256, 1024
+	var ports []uint16
+	for _, grant := range o.Grants {
+		low, high := int(grant.Pattern.low), int(grant.Pattern.high)
+		if grant.Action != Listen || low == 0 {
+			continue
+		}
+		if high >= firstUnprivileged {
+			low = max(low, firstUnprivileged)
+		}
+		count := high - low + 1
+		start := rand.IntN(count)
+		for i := range min(count, perGrant) {
+			ports = append(ports, uint16(low+(start+i)%count))
+		}
+	}
+	return ports
+}

@@ -1,0 +1,199 @@
+// Package yamltree reads YAML as a tree of literal text with line numbers, so
+// that "no" and "007" stay names and nothing an author wrote vanishes unseen.
+// It knows nothing of postern's formats.
+package yamltree
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Limits on a text once its aliases are expanded.
+const (
+	maxDepth = 32
+	maxNodes = 500_000
+)
+
+// A Kind is the shape of a Node.
+type Kind uint8
+
+// The shapes of a Node.
+const (
+	Null Kind = iota
+	Scalar
+	List
+	Map
+)
+
+func (k Kind) String() string {
+	return [...]string{"nothing", "text", "a list", "a mapping"}[k]
+}
+
+// A Node is a YAML value, with aliases expanded.
+type Node struct {
+	Kind   Kind
+	Line   int
+	Text   string  // of a Scalar
+	Quoted bool    // the Scalar cannot be a number or a boolean
+	Items  []*Node // of a List
+	Fields []Field // of a Map, in order, duplicates included
+
+	// Fault says why the node must not be taken at face value. It is left to
+	// the reader of the tree, so that the damage can stay local.
+	Fault string
+}
+
+// A Field is one key of a Map.
+type Field struct {
+	Key   string
+	Line  int
+	Value *Node
+	Fault string // as Node.Fault, of the key
+}
+
+// A SyntaxError is text that is not YAML.
+type SyntaxError struct {
+	Line  int // 0 if unknown
+	Cause string
+}
+
+func (e *SyntaxError) Error() string {
+	if e.Line == 0 {
+		return e.Cause
+	}
+	return fmt.Sprintf("line %d: %s", e.Line, e.Cause)
+}
+
+// Parse returns the documents of text that are not empty.
+func Parse(text string) ([]*Node, *SyntaxError) {
+	text = strings.TrimPrefix(text, "\ufeff")
+	var b builder
+	if strings.Contains(text, "!") {
+		for _, line := range lineBreak.Split(text, -1) {
+			b.lines = append(b.lines, []rune(line))
+		}
+	}
+	var documents []*Node
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, explain(err, text)
+		}
+		root, err := b.build(document.Content[0], 0)
+		if err != nil {
+			return nil, err
+		}
+		if root.Kind != Null || root.Fault != "" {
+			documents = append(documents, root)
+		}
+	}
+}
+
+var (
+	lineBreak   = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
+	errorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	leadingStar = regexp.MustCompile(`(?m)(?:^|[\[,:-])[ \t]*\*[.:]`)
+	leadingTab  = regexp.MustCompile(`(?m)^ *\t`)
+	bareIPv6    = regexp.MustCompile(`(?:^|[^"'])\[[0-9a-fA-F:]*:[0-9a-fA-F:]*\]:`)
+)
+
+// explain adds to the library's error the likely reason, where there is one.
+func explain(err error, text string) *SyntaxError {
+	e := &SyntaxError{Cause: "not valid YAML: " + errorPrefix.ReplaceAllString(err.Error(), "")}
+	if match := errorPrefix.FindStringSubmatch(err.Error()); match != nil {
+		e.Line, _ = strconv.Atoi(match[1])
+	}
+	switch {
+	case leadingTab.MatchString(text):
+		e.Cause += " (indent with spaces, not tabs)"
+	case leadingStar.MatchString(text):
+		e.Cause += ` (put quotes around text that starts with *)`
+	case bareIPv6.MatchString(text):
+		e.Cause += ` (put quotes around text that starts with [)`
+	}
+	return e
+}
+
+type builder struct {
+	lines [][]rune // the source, if it may hold a tag
+	nodes int
+}
+
+func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
+	if b.nodes++; b.nodes > maxNodes {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("more than %d values, counting aliases", maxNodes)}
+	}
+	if depth > maxDepth {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("nested more than %d deep, counting aliases", maxDepth)}
+	}
+	if from.Kind == yaml.AliasNode {
+		return b.build(from.Alias, depth+1)
+	}
+	children := make([]*Node, len(from.Content))
+	for i, content := range from.Content {
+		var err *SyntaxError
+		if children[i], err = b.build(content, depth+1); err != nil {
+			return nil, err
+		}
+	}
+
+	node := &Node{Line: from.Line}
+	switch {
+	case from.Kind == yaml.SequenceNode:
+		node.Kind, node.Items = List, children
+	case from.Kind == yaml.MappingNode:
+		node.Kind, node.Fields = Map, pair(children)
+	case from.Tag == "!!null":
+		node.Text = from.Value // "null" is a name where it is a key
+	default:
+		node.Kind, node.Text, node.Quoted = Scalar, from.Value, from.Style != 0
+	}
+	if from.Style&yaml.TaggedStyle != 0 || b.hasBareTag(from) {
+		node.Fault = "YAML takes the ! for a tag and drops it (put quotes around the text)"
+	}
+	return node, nil
+}
+
+func pair(keysAndValues []*Node) []Field {
+	fields := make([]Field, 0, len(keysAndValues)/2)
+	first := map[string]int{}
+	for i := 0; i < len(keysAndValues); i += 2 {
+		key := keysAndValues[i]
+		field := Field{Key: key.Text, Line: key.Line, Value: keysAndValues[i+1], Fault: key.Fault}
+		if key.Kind == List || key.Kind == Map {
+			field.Fault = "the key is " + key.Kind.String() + ", not text"
+		} else if j, seen := first[key.Text]; seen {
+			field.Fault = fmt.Sprintf("duplicate key (also on line %d)", fields[j].Line)
+			fields[j].Fault = fmt.Sprintf("duplicate key (also on line %d)", field.Line)
+		} else {
+			first[key.Text] = len(fields)
+		}
+		fields = append(fields, field)
+	}
+	return fields
+}
+
+// hasBareTag finds the "!" in "! x", which leaves no trace in the node.
+func (b *builder) hasBareTag(n *yaml.Node) bool {
+	if n.Kind == yaml.MappingNode && n.Style&yaml.FlowStyle == 0 {
+		return false // it starts where its first key does
+	}
+	if n.Line < 1 || n.Line > len(b.lines) || n.Column < 1 {
+		return false
+	}
+	line, at := b.lines[n.Line-1], n.Column-1
+	if n.Anchor != "" && at < len(line) && line[at] == '&' {
+		for at += 1 + len(n.Anchor); at < len(line) && (line[at] == ' ' || line[at] == '\t'); {
+			at++
+		}
+	}
+	return at < len(line) && line[at] == '!'
+}
