@@ -1,0 +1,33 @@
+package feed
+
+import "github.com/postern-dev/postern/internal/config"
+
+// LastGood keeps plumbing up through a bad edit: a ConfigMap that turns invalid
+// stays in force in its last valid form. One that has never been valid counts
+// with whatever the parser could save of it.
+type LastGood[T any] struct {
+	InForce  map[string]T // by ConfigMap
+	wasValid map[string]bool
+}
+
+// NewLastGood returns one that holds nothing.
+func NewLastGood[T any]() *LastGood[T] {
+	return &LastGood[T]{InForce: map[string]T{}, wasValid: map[string]bool{}}
+}
+
+// Apply updates InForce.
+func (l *LastGood[T]) Apply(batch Batch, parse func(config.Document) (T, []config.Problem)) Problems {
+	parsed, problems := ParseAll(batch, parse)
+	for name, result := range parsed {
+		switch valid := !config.Invalid(problems[name]); {
+		case batch[name] == nil:
+			delete(l.InForce, name)
+			delete(l.wasValid, name)
+		case valid || !l.wasValid[name]:
+			l.InForce[name], l.wasValid[name] = result, valid
+		default:
+			problems[name] = append(problems[name], config.Problem{ConfigMap: name, Warning: true, Cause: "its last valid form stays in force"})
+		}
+	}
+	return problems
+}

@@ -1,0 +1,131 @@
+// Package live holds the access table in force and everything that it has
+// admitted, and cuts whatever an edit or the clock no longer allows. It imports
+// neither Kubernetes nor the gateway: it is where the two meet.
+package live
+
+import (
+	"sync"
+	"time"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/config"
+)
+
+// A State is safe for use from any goroutine.
+type State struct {
+	// SocketDir is the folder that unix sockets must lie under. It never changes.
+	SocketDir string
+
+	mu    sync.RWMutex // guards the fields below, and those of every Feed
+	table *access.Table
+	feeds map[config.Kind]*Feed
+	// synced is closed while every feed that bears on access has had its first list.
+	synced   chan struct{}
+	isSynced bool
+	hold     hold
+	watchers []func()
+
+	admissions admissions
+}
+
+// New returns a State that admits nobody.
+func New(socketDir string) *State {
+	return &State{
+		SocketDir:  socketDir,
+		table:      access.NewTable(),
+		feeds:      map[config.Kind]*Feed{},
+		synced:     make(chan struct{}),
+		admissions: admissions{byUser: map[string]map[*Admission]struct{}{}},
+	}
+}
+
+// Decide answers a question without admitting anything.
+func (s *State) Decide(req access.Request) access.Verdict {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.decide(req)
+}
+
+func (s *State) decide(req access.Request) access.Verdict {
+	if !s.isSynced {
+		return access.Verdict{Reason: "the gateway has not read its ConfigMaps yet"}
+	}
+	return s.table.Decide(req, time.Now())
+}
+
+// Overview lists what a login may do now.
+func (s *State) Overview(login access.Login) access.Overview {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.table.Overview(login, time.Now())
+}
+
+// SetAllows applies edits, by ConfigMap, as one change. nil removes. Like every
+// setter, it returns once the losers are cut.
+func (s *State) SetAllows(edits map[string][]*access.Entry) {
+	s.change(func(causes causes) {
+		for name, entries := range edits {
+			s.table.SetAllows(name, entries, causes.blame(name))
+		}
+	})
+}
+
+// SetAuthorized applies edits, by ConfigMap, as one change. nil removes.
+func (s *State) SetAuthorized(edits map[string]*access.Authorized) {
+	s.change(func(causes causes) {
+		for name, authorized := range edits {
+			if s.hold.on {
+				s.hold.waiting[name] = authorized
+				authorized = access.Narrow(s.table.Authorized(name), authorized)
+			}
+			s.table.SetAuthorized(name, authorized, causes.blame(name))
+		}
+	})
+}
+
+// SetSurroundings lets edit change what decisions know about the gateway. cause
+// goes on record with any cut that follows.
+func (s *State) SetSurroundings(cause string, edit func(*access.Surroundings)) {
+	s.change(func(causes causes) {
+		was := s.table.Surroundings
+		if edit(&s.table.Surroundings); !was.Equal(s.table.Surroundings) {
+			causes[access.AnyUser] = cause
+		}
+	})
+}
+
+// causes maps each user whom a change touches to the ConfigMap that did.
+type causes map[string]string
+
+func (c causes) blame(configMap string) access.Touched {
+	return func(user string) { c[user] = configMap }
+}
+
+// change edits the table, then asks again for all that the edit touched. What
+// is admitted after the unlock was decided on the new table; what was admitted
+// before it is registered, and so is found.
+func (s *State) change(edit func(causes)) {
+	touched := causes{}
+	s.mu.Lock()
+	edit(touched)
+	s.mu.Unlock()
+	for admission, cause := range s.admissions.touchedBy(touched) {
+		admission.recheck(cause)
+	}
+}
+
+// OnChange has notify called whenever Status may have changed. It must not block.
+func (s *State) OnChange(notify func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watchers = append(s.watchers, notify)
+}
+
+func (s *State) notify() {
+	s.mu.RLock()
+	watchers := s.watchers
+	s.mu.RUnlock()
+	for _, notify := range watchers {
+		notify()
+	}
+}

@@ -1,0 +1,60 @@
+package manifest
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// A Listing is the manifests in a folder and below it.
+type Listing struct {
+	Files   []Entry  // by path
+	Folders []string // that were read, with links resolved
+}
+
+// An Entry is a file that may hold manifests.
+type Entry struct {
+	Path string
+	Info fs.FileInfo
+}
+
+// List finds the .yaml, .yml and .json files under dir. It follows links, and
+// skips hidden names: editors' scratch files, .git, and the kubelet's ..data.
+func List(dir string) (Listing, error) {
+	var l Listing
+	err := l.walk(dir)
+	return l, err
+}
+
+func (l *Listing) walk(dir string) error {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil || slices.Contains(l.Folders, resolved) {
+		return err
+	}
+	l.Folders = append(l.Folders, resolved)
+	children, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, child := range children {
+		if strings.HasPrefix(child.Name(), ".") {
+			continue
+		}
+		path := filepath.Join(dir, child.Name())
+		info, err := os.Stat(path)
+		switch {
+		case err != nil:
+		case info.IsDir():
+			err = l.walk(path)
+		case info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+			l.Files = append(l.Files, Entry{path, info})
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}

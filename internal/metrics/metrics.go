@@ -1,0 +1,60 @@
+// Package metrics declares every metric in one place. No label takes a value
+// that a user or a ConfigMap chooses, so the number of series is bounded.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// Registry is apart from Prometheus's default one, which belongs to whoever
+// uses postern as a library.
+var Registry = prometheus.NewRegistry()
+
+func init() {
+	Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+}
+
+var declare = promauto.With(Registry)
+
+// Metrics of the controllers.
+var (
+	WatchBreaks = declare.NewCounterVec(prometheus.CounterOpts{
+		Name: "postern_watch_breaks_total",
+		Help: "Times that a watch failed or went silent, and had to be listed afresh.",
+	}, []string{"kind", "reason"})
+	EnforceSeconds = declare.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "postern_enforce_seconds",
+		Help:    "Time from hearing of an edit until it is in force and its losers are closed.",
+		Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
+	}, []string{"kind"})
+)
+
+// Metrics of the gateway.
+var (
+	Open = declare.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "postern_open",
+		Help: "Logins, reverse listeners and streams that are open.",
+	}, []string{"type"})
+	Opened = declare.NewCounterVec(prometheus.CounterOpts{
+		Name: "postern_opened_total",
+		Help: "Logins, reverse listeners and streams that were admitted.",
+	}, []string{"type"})
+	Cuts = declare.NewCounterVec(prometheus.CounterOpts{
+		Name: "postern_cuts_total",
+		Help: "Logins, reverse listeners and streams that were closed because their access ended.",
+	}, []string{"type"})
+	Denials = declare.NewCounterVec(prometheus.CounterOpts{
+		Name: "postern_denials_total",
+		Help: "Requests that were refused to someone who proved a listed key.",
+	}, []string{"action"})
+	Unauthenticated = declare.NewCounter(prometheus.CounterOpts{
+		Name: "postern_unauthenticated_total",
+		Help: "Connections that ended without a login.",
+	})
+	Bytes = declare.NewCounterVec(prometheus.CounterOpts{
+		Name: "postern_bytes_total",
+		Help: "Bytes that streams carried, to the target (sent) and back (received).",
+	}, []string{"direction"})
+)
