@@ -1,0 +1,163 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/sshwire"
+	"github.com/postern-dev/postern/internal/stream"
+)
+
+// A terminal gets this long to be told why its login ends.
+const farewellTimeout = 200 * time.Millisecond
+
+// A login is one authenticated SSH connection.
+type login struct {
+	*Server
+	who       access.Login
+	conn      *ssh.ServerConn
+	transport *sshwire.Transport
+
+	holders []*holder // used only by the goroutine that answers requests
+
+	notices  chan string // for a terminal; dropped when nobody reads them
+	sessions atomic.Int32
+	farewell chan struct{} // a session has said why the login ends
+}
+
+func newLogin(s *Server, who access.Login, conn *ssh.ServerConn, transport *sshwire.Transport) *login {
+	return &login{Server: s, who: who, conn: conn, transport: transport, notices: make(chan string, 16), farewell: make(chan struct{}, 1)}
+}
+
+var errLoggedOut = errors.New("the login ended")
+
+func (l *login) run(ctx context.Context, channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+
+	// Both queues are always drained: a full one freezes the connection.
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	admission, verdict := l.conf.State.Admit(access.Request{Login: l.who, Action: access.LogIn}, func(cut live.Cut) { end(cut) })
+	if !verdict.Allowed { // revoked since the handshake
+		l.conf.Audit.Deny(l.subject(access.LogIn, "", verdict), verdict.Reason)
+		_ = l.transport.Close()
+		wg.Go(func() { ssh.DiscardRequests(requests) })
+		for range channels { //nolint:revive // draining
+		}
+		return
+	}
+	defer admission.Release()
+	activity := l.conf.Audit.Begin(ctx, audit.Login, l.subject(access.LogIn, "", verdict))
+
+	wg.Go(func() {
+		for channel := range channels {
+			l.wg.Go(func() { l.open(ctx, channel) }) // never dial inline
+		}
+	})
+	wg.Go(func() {
+		for request := range requests {
+			l.answer(ctx, request)
+		}
+	})
+	wg.Go(func() { l.hangUpAfter(ctx) })
+
+	err := l.transport.KeepAlive(l.conn)
+	if end(errLoggedOut); errors.Is(err, io.EOF) {
+		err = nil
+	}
+	activity.End(err)
+}
+
+func (l *login) hangUpAfter(ctx context.Context) {
+	<-ctx.Done()
+	if l.sessions.Load() > 0 {
+		select {
+		case <-l.farewell:
+		case <-time.After(farewellTimeout):
+		}
+	}
+	_ = l.transport.Close()
+}
+
+func (l *login) open(ctx context.Context, channel ssh.NewChannel) {
+	switch channel.ChannelType() {
+	case sshwire.DirectTCP, sshwire.DirectSocket:
+		l.dial(ctx, channel)
+	case "session":
+		l.session(ctx, channel)
+	default:
+		_ = channel.Reject(ssh.UnknownChannelType, "postern only forwards ports and sockets")
+	}
+}
+
+func (l *login) answer(ctx context.Context, request *ssh.Request) {
+	switch request.Type {
+	case sshwire.ListenTCP, sshwire.ListenSocket:
+		l.listen(ctx, request)
+	case sshwire.CancelTCP, sshwire.CancelSocket:
+		_ = request.Reply(l.cancelListen(request), nil)
+	default:
+		_ = request.Reply(false, nil)
+	}
+}
+
+// carry runs a stream between a channel and the socket that the gateway holds
+// for it. accept makes the channel, and is called only if the request is allowed.
+// Admitting comes after connecting and before the first byte, so an edit made
+// while connecting counts.
+func (l *login) carry(ctx context.Context, request access.Request, socket stream.Socket, accept func() (stream.Conn, error)) access.Verdict {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	admission, verdict := l.conf.State.Admit(request, func(cut live.Cut) {
+		end(cut)
+		socket.Reset()
+		l.notify("%s: closed: %s", request.Target, cut.Reason)
+	})
+	if !verdict.Allowed {
+		socket.Reset()
+		return verdict
+	}
+	defer admission.Release()
+
+	activity := l.conf.Audit.Begin(ctx, audit.Stream, l.subject(request.Action, request.Target.String(), verdict))
+	channel, err := accept()
+	switch {
+	case err != nil:
+		socket.Reset()
+	case request.Action == access.Dial:
+		err = stream.Join(ctx, channel, socket, activity)
+	default:
+		err = stream.Join(ctx, socket, channel, activity)
+	}
+	activity.End(err)
+	return verdict
+}
+
+func (l *login) subject(action access.Action, target string, verdict access.Verdict) audit.Subject {
+	return subject(l.conn, l.who, action, target, verdict.ConfigMap)
+}
+
+// deny records a refusal, and returns what to tell the client.
+func (l *login) deny(action access.Action, target string, verdict access.Verdict) string {
+	l.conf.Audit.Deny(l.subject(action, target, verdict), verdict.Reason)
+	return config.Printable(fmt.Sprintf("%.300s: %s", target, verdict.Reason))
+}
+
+func (l *login) notify(format string, args ...any) {
+	select {
+	case l.notices <- config.Printable(fmt.Sprintf(format, args...)):
+	default:
+	}
+}

@@ -1,0 +1,139 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/sshwire"
+	"github.com/postern-dev/postern/internal/stream"
+)
+
+// reverseListeners are the addresses that clients have the gateway listen on.
+// One user may hold an address from several logins: replicas of a peer, or a
+// client that is back before its old connection is known to be dead.
+type reverseListeners struct {
+	server *Server
+
+	mu        sync.Mutex // taken inside a cut, so never held while admitting
+	byAddress map[address.Address]*reverseListener
+}
+
+type reverseListener struct {
+	net.Listener
+	holders []*holder // while it is open, never empty; the one most likely to answer is first
+}
+
+func (r *reverseListeners) add(h *holder) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.server.draining.Load() {
+		return errDraining
+	}
+	if h.ended.Err() != nil {
+		return context.Cause(h.ended)
+	}
+	if held := r.byAddress[h.request.Target]; held != nil {
+		if h.chosen || held.holders[0].login.who.User != h.login.who.User {
+			return errors.New("someone else is listening there")
+		}
+		held.holders = slices.Insert(held.holders, 0, h)
+		return nil
+	}
+	listener, err := stream.Listen(h.ended, h.request.Target)
+	if err != nil {
+		return err
+	}
+	held := &reverseListener{Listener: listener, holders: []*holder{h}}
+	if r.byAddress == nil {
+		r.byAddress = map[address.Address]*reverseListener{}
+	}
+	r.byAddress[h.request.Target] = held
+	r.server.wg.Go(func() {
+		stream.Accept(listener, &r.server.wg, func(conn net.Conn) { r.forward(held, stream.NewSocket(conn)) })
+	})
+	return nil
+}
+
+func (r *reverseListeners) remove(h *holder) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	held := r.byAddress[h.request.Target]
+	if held == nil {
+		return
+	}
+	if held.holders = slices.DeleteFunc(held.holders, func(other *holder) bool { return other == h }); len(held.holders) == 0 {
+		_ = held.Close()
+		delete(r.byAddress, h.request.Target)
+	}
+}
+
+func (r *reverseListeners) closeAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, held := range r.byAddress {
+		_ = held.Close()
+	}
+	clear(r.byAddress)
+}
+
+// forward gives a connection to the first holder that answers.
+func (r *reverseListeners) forward(held *reverseListener, socket stream.Socket) {
+	r.mu.Lock()
+	holders := slices.Clone(held.holders)
+	r.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(context.Background(), 2*stream.DialTimeout)
+	channel, way, err := stream.First(ctx, len(holders), func(ctx context.Context, way int) (*sshwire.Channel, error) {
+		return holders[way].open(ctx, socket.RemoteAddr())
+	})
+	cancel()
+	if err != nil {
+		socket.Reset()
+		if len(holders) > 0 {
+			h := holders[0]
+			r.server.conf.Audit.Fail(h.login.subject(access.Listen, h.request.Target.String(), access.Verdict{}), err)
+		}
+		return
+	}
+
+	h := holders[way]
+	r.prefer(held, h)
+	if verdict := h.login.carry(h.streams, h.request, socket, func() (stream.Conn, error) { return channel, nil }); !verdict.Allowed {
+		channel.Reset()
+	}
+}
+
+func (r *reverseListeners) prefer(held *reverseListener, h *holder) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.Index(held.holders, h); i > 0 {
+		held.holders[0], held.holders[i] = h, held.holders[0]
+	}
+}
+
+// open tells the holder's client of a connection.
+func (h *holder) open(ctx context.Context, from net.Addr) (*sshwire.Channel, error) {
+	select {
+	case <-h.answered:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	l, target := h.login, h.request.Target
+	if target.Path != "" {
+		emptyString := make([]byte, 4)
+		return l.transport.Open(ctx, &l.wg, l.conn, sshwire.ForwardedSocket, ssh.Marshal(sshwire.OpenSocket{Path: target.Path, Reserved: emptyString}))
+	}
+	origin, _ := netip.ParseAddrPort(from.String())
+	return l.transport.Open(ctx, &l.wg, l.conn, sshwire.ForwardedTCP, ssh.Marshal(sshwire.OpenTCP{
+		Host: h.askedHost, Port: uint32(target.Port),
+		OriginHost: origin.Addr().Unmap().String(), OriginPort: uint32(origin.Port()),
+	}))
+}

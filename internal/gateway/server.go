@@ -1,0 +1,156 @@
+// Package gateway is the SSH server. It forwards streams for those whom the
+// live state admits, and executes nothing. It imports nothing of Kubernetes.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/sshwire"
+)
+
+const (
+	// Long enough to confirm a host key and touch a security key.
+	handshakeTimeout = time.Minute
+	// An agent offers each key that it holds, and each counts as a try.
+	maxAuthTries = 24
+)
+
+// A Resolver looks up host names. *net.Resolver is one.
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// Config configures a Server.
+type Config struct {
+	State    *live.State
+	Audit    *audit.Log
+	HostKeys []ssh.Signer
+	Resolver Resolver
+	Log      logr.Logger
+
+	// PublicAddress is the host:port that clients use, for the command that is
+	// shown to them. By default it is the address that they were seen to reach.
+	PublicAddress string
+}
+
+// A Server serves SSH connections from any number of listeners.
+type Server struct {
+	conf     Config
+	reverse  reverseListeners
+	draining atomic.Bool
+	wg       sync.WaitGroup // all that outlives a call of Serve
+}
+
+// New returns a Server.
+func New(conf Config) *Server {
+	s := &Server{conf: conf}
+	s.reverse = reverseListeners{server: s}
+	return s
+}
+
+var errDraining = errors.New("the gateway is shutting down")
+
+// StopAccepting refuses new streams and closes reverse listeners. Streams that
+// are open go on, and can still be cut.
+func (s *Server) StopAccepting() {
+	s.draining.Store(true)
+	s.reverse.closeAll()
+}
+
+// Wait returns when all is cleaned up. Call it after every Serve has returned.
+func (s *Server) Wait() { s.wg.Wait() }
+
+// Serve runs one SSH connection until it ends, is revoked, or ctx ends.
+func (s *Server) Serve(ctx context.Context, conn net.Conn) {
+	transport := sshwire.NewTransport(conn)
+	defer func() { _ = transport.Close() }()
+
+	auth := authentication{Server: s}
+	handshakeCtx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	stop := context.AfterFunc(handshakeCtx, func() { _ = transport.Close() })
+	sshConn, channels, requests, err := ssh.NewServerConn(transport, auth.config())
+	stop()
+	cancel()
+	if err != nil {
+		s.conf.Log.V(1).Info("no login", "source", conn.RemoteAddr().String(), "cause", config.Printable(err.Error()))
+		s.conf.Audit.Unauthenticated(auth.lastRefused, auth.lastReason)
+		return
+	}
+	newLogin(s, auth.proven, sshConn, transport).run(ctx, channels, requests)
+}
+
+// An authentication is one connection's way to a login.
+type authentication struct {
+	*Server
+	proven access.Login
+
+	lastRefused audit.Subject // of a key that was offered but not proven
+	lastReason  string
+}
+
+var errKeyRefused = errors.New("key refused")
+
+func (a *authentication) config() *ssh.ServerConfig {
+	conf := &ssh.ServerConfig{
+		Config:                    sshwire.Algorithms(),
+		PublicKeyAuthAlgorithms:   ssh.SupportedAlgorithms().PublicKeyAuths,
+		ServerVersion:             sshwire.Version,
+		MaxAuthTries:              maxAuthTries,
+		PublicKeyCallback:         a.offered,
+		VerifiedPublicKeyCallback: a.verified,
+	}
+	for _, key := range a.conf.HostKeys {
+		conf.AddHostKey(key)
+	}
+	return conf
+}
+
+// offered only invites proof. It grants nothing: anyone can offer a public key.
+func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+	who, verdict := a.judge(conn, key)
+	if verdict.Allowed || verdict.KnownKey {
+		return nil, nil
+	}
+	a.lastRefused, a.lastReason = subject(conn, who, access.LogIn, "", ""), verdict.Reason
+	return nil, errKeyRefused
+}
+
+func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissions, _ string) (*ssh.Permissions, error) {
+	who, verdict := a.judge(conn, key)
+	if verdict.Allowed {
+		a.proven = who
+		return nil, nil
+	}
+	a.lastRefused = audit.Subject{}
+	a.conf.Audit.Deny(subject(conn, who, access.LogIn, "", verdict.ConfigMap), verdict.Reason)
+	return nil, &ssh.BannerError{Err: errKeyRefused, Message: "postern: " + config.Printable(verdict.Reason) + "\r\n"}
+}
+
+func (a *authentication) judge(conn ssh.ConnMetadata, key ssh.PublicKey) (access.Login, access.Verdict) {
+	source, _ := netip.ParseAddrPort(conn.RemoteAddr().String()) // zero for a unix socket
+	who, err := access.NewLogin(conn.User(), key, source.Addr())
+	if err != nil {
+		return who, access.Verdict{Reason: err.Error()}
+	}
+	return who, a.conf.State.Decide(access.Request{Login: who, Action: access.LogIn})
+}
+
+func subject(conn ssh.ConnMetadata, who access.Login, action access.Action, target, configMap string) audit.Subject {
+	return audit.Subject{
+		User: who.User, Key: who.Fingerprint, Source: conn.RemoteAddr().String(),
+		Action: string(action), Target: target, ConfigMap: configMap,
+	}
+}

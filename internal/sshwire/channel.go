@@ -1,0 +1,124 @@
+package sshwire
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// The ways in which a channel ends badly.
+var (
+	ErrReset    = errors.New("reset by the other side")
+	ErrLinkLost = errors.New("the SSH connection was lost")
+)
+
+// A Channel is an SSH channel as one end of a stream.
+type Channel struct {
+	ssh.Channel
+	transport *Transport
+	reset     atomic.Bool   // by either side
+	catchUp   chan struct{} // see answer
+	gone      chan struct{}
+}
+
+// Adopt wraps a channel of the connection over t. A goroutine of wg answers its
+// requests until the channel has closed on both sides.
+func (t *Transport) Adopt(wg *sync.WaitGroup, channel ssh.Channel, requests <-chan *ssh.Request) *Channel {
+	c := &Channel{Channel: channel, transport: t, catchUp: make(chan struct{}), gone: make(chan struct{})}
+	t.channels.Add(1)
+	wg.Go(func() {
+		c.answer(requests)
+		t.channels.Add(-1)
+		close(c.gone)
+	})
+	return c
+}
+
+// answer handles requests. It sends on catchUp only between two of them, and
+// only when none is queued.
+func (c *Channel) answer(requests <-chan *ssh.Request) {
+	for {
+		catchUp := c.catchUp
+		if len(requests) > 0 {
+			catchUp = nil
+		}
+		select {
+		case catchUp <- struct{}{}:
+		case request, open := <-requests:
+			if !open {
+				return
+			}
+			if request.Type == resetRequest {
+				c.reset.Store(true)
+			}
+			_ = request.Reply(false, nil)
+		}
+	}
+}
+
+// Read returns io.EOF only if the peer really ended the stream.
+func (c *Channel) Read(p []byte) (int, error) {
+	n, err := c.Channel.Read(p)
+	if !errors.Is(err, io.EOF) {
+		return n, err
+	}
+	// A reset is queued before the end that it marks. The first signal may have
+	// been on offer since before that; the second cannot.
+	for range 2 {
+		select {
+		case <-c.catchUp:
+		case <-c.gone:
+		}
+	}
+	switch {
+	case c.reset.Load():
+		return n, ErrReset
+	case !c.transport.stands():
+		return n, ErrLinkLost
+	}
+	return n, io.EOF
+}
+
+// Reset implements stream.Conn.
+func (c *Channel) Reset() {
+	c.reset.Store(true)
+	_, _ = c.SendRequest(resetRequest, false, nil)
+	_ = c.Close()
+}
+
+// Gone implements stream.Conn.
+func (c *Channel) Gone() <-chan struct{} { return c.gone }
+
+// Open opens a channel, and stops waiting for it when ctx ends. A goroutine of wg
+// then resets the channel if it opens after all.
+func (t *Transport) Open(ctx context.Context, wg *sync.WaitGroup, conn ssh.Conn, channelType string, payload []byte) (*Channel, error) {
+	type result struct {
+		channel *Channel
+		err     error
+	}
+	opened := make(chan result)
+	wg.Go(func() {
+		channel, requests, err := conn.OpenChannel(channelType, payload)
+		r := result{err: err}
+		if err == nil {
+			r.channel = t.Adopt(wg, channel, requests)
+		}
+		select {
+		case opened <- r:
+		case <-ctx.Done():
+			if err == nil {
+				r.channel.Reset()
+			}
+		}
+	})
+	select {
+	case r := <-opened:
+		return r.channel, r.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}

@@ -1,0 +1,77 @@
+// Package sshwire is what both ends of an SSH connection share: the messages of
+// forwarding, the algorithms, keepalives, and channels as streams. It makes no
+// decision about access.
+package sshwire
+
+import (
+	"golang.org/x/crypto/ssh"
+)
+
+// Types of channel (RFC 4254 section 7, and OpenSSH's PROTOCOL 2.4).
+const (
+	DirectTCP       = "direct-tcpip"
+	DirectSocket    = "direct-streamlocal@openssh.com"
+	ForwardedTCP    = "forwarded-tcpip"
+	ForwardedSocket = "forwarded-streamlocal@openssh.com"
+)
+
+// Types of global request.
+const (
+	ListenTCP    = "tcpip-forward"
+	CancelTCP    = "cancel-tcpip-forward"
+	ListenSocket = "streamlocal-forward@openssh.com"
+	CancelSocket = "cancel-streamlocal-forward@openssh.com"
+
+	keepalive = "keepalive@openssh.com"
+)
+
+// resetRequest, on a channel, says that the close which follows is no clean end.
+// Peers other than postern ignore it.
+const resetRequest = "reset@postern.dev"
+
+// OpenTCP is the payload of DirectTCP and ForwardedTCP.
+type OpenTCP struct {
+	Host       string
+	Port       uint32
+	OriginHost string
+	OriginPort uint32
+}
+
+// OpenSocket is the payload of DirectSocket and ForwardedSocket. Reserved holds
+// the unused fields, which differ between the two.
+type OpenSocket struct {
+	Path     string
+	Reserved []byte `ssh:"rest"`
+}
+
+// BindTCP is the payload of ListenTCP and CancelTCP.
+type BindTCP struct {
+	Host string
+	Port uint32
+}
+
+// BindSocket is the payload of ListenSocket and CancelSocket.
+type BindSocket struct{ Path string }
+
+// BoundPort answers a ListenTCP for port 0.
+type BoundPort struct{ Port uint32 }
+
+// Refusal goes with a failed global request. The protocol has no place for a
+// reason, so only postern reads it.
+type Refusal struct{ Reason string }
+
+// Version is postern's identification string.
+const Version = "SSH-2.0-postern"
+
+// Algorithms leaves out SHA-1 and the classic Diffie-Hellman groups, which cost
+// the server far more than a client that never logs in.
+func Algorithms() ssh.Config {
+	return ssh.Config{
+		KeyExchanges: []string{
+			ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeCurve25519,
+			ssh.KeyExchangeECDHP256, ssh.KeyExchangeECDHP384, ssh.KeyExchangeECDHP521,
+		},
+		Ciphers: ssh.SupportedAlgorithms().Ciphers,
+		MACs:    []string{ssh.HMACSHA256ETM, ssh.HMACSHA512ETM, ssh.HMACSHA256, ssh.HMACSHA512},
+	}
+}

@@ -1,0 +1,120 @@
+package sshwire
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+const (
+	pingPeriod     = 5 * time.Second
+	longestSilence = 15 * time.Second
+
+	// A peer may end a stream and hang up in one breath. The hang-up is held back
+	// this long, so that the stream's end is seen while the connection still stands.
+	hangUpDelay = 50 * time.Millisecond
+)
+
+// ErrSilent is the end of a connection whose peer stopped answering.
+var ErrSilent = errors.New("no answer to keepalives for 15s")
+
+// A Transport is the connection under an SSH connection. It exists because
+// x/crypto/ssh gives io.EOF both for a stream that ended and for one whose
+// connection was lost; watching the library read tells the two apart.
+type Transport struct {
+	net.Conn
+	born     time.Time
+	lastRead atomic.Int64 // as a duration since born
+	channels atomic.Int32 // that are open
+
+	mu      sync.Mutex
+	changed sync.Cond
+	reads   uint64 // that were begun
+	reading bool
+	lost    bool
+}
+
+// NewTransport wraps a connection. Give the result to the ssh package.
+func NewTransport(conn net.Conn) *Transport {
+	t := &Transport{Conn: conn, born: time.Now()}
+	t.changed.L = &t.mu
+	return t
+}
+
+func (t *Transport) Read(p []byte) (int, error) {
+	t.update(func() { t.reads++; t.reading = true })
+	n, err := t.Conn.Read(p)
+	t.lastRead.Store(int64(time.Since(t.born)))
+	if err != nil && t.channels.Load() > 0 && !errors.Is(err, net.ErrClosed) {
+		time.Sleep(hangUpDelay)
+	}
+	t.update(func() { t.reading, t.lost = false, t.lost || err != nil })
+	return n, err
+}
+
+// Close implements net.Conn.
+func (t *Transport) Close() error {
+	t.update(func() { t.lost = true })
+	return t.Conn.Close()
+}
+
+func (t *Transport) update(change func()) {
+	t.mu.Lock()
+	change()
+	t.mu.Unlock()
+	t.changed.Broadcast()
+}
+
+// stands reports whether the connection was alive at some moment during the
+// call. A live one is being read, or soon will be; a dead one never is again,
+// and is soon closed.
+func (t *Transport) stands() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for before := t.reads; !t.lost && !t.reading && t.reads == before; {
+		t.changed.Wait()
+	}
+	return !t.lost
+}
+
+// KeepAlive pings the peer, which keeps NATs open, and closes the connection if
+// nothing at all arrives for too long. It returns when the connection has ended,
+// with the reason.
+func (t *Transport) KeepAlive(conn ssh.Conn) error {
+	ended := make(chan struct{})
+	var silent atomic.Bool
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for pause(pingPeriod, ended) {
+			_, _, _ = conn.SendRequest(keepalive, true, nil)
+		}
+	})
+	wg.Go(func() { // apart from the pings, which block on a dead peer
+		for left := longestSilence; pause(left, ended); {
+			if left = longestSilence - time.Since(t.born) + time.Duration(t.lastRead.Load()); left <= 0 {
+				silent.Store(true)
+				_ = t.Close()
+				return
+			}
+		}
+	})
+	err := conn.Wait()
+	close(ended)
+	if wg.Wait(); silent.Load() {
+		return ErrSilent
+	}
+	return err
+}
+
+func pause(d time.Duration, ended <-chan struct{}) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ended:
+		return false
+	}
+}

@@ -1,0 +1,131 @@
+// Package stream carries bytes between two connections. A half-close passes
+// through, and anything but a clean end arrives as a reset, so that a truncated
+// stream cannot pass for a complete one. It knows nothing of SSH or of access.
+package stream
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A Conn is one end of a stream.
+type Conn interface {
+	io.ReadWriteCloser
+	// CloseWrite says that all was sent.
+	CloseWrite() error
+	// Reset closes so that the other side can tell that something went wrong.
+	Reset()
+	// Gone is closed when the other side will read no more. It is nil if there is
+	// no way to know.
+	Gone() <-chan struct{}
+}
+
+// A Meter is told of the bytes that a stream carries.
+type Meter interface {
+	Sent(bytes int)     // from the client to the target
+	Received(bytes int) // and back
+}
+
+// A side that stops reading often says why first. That gets so long to pass.
+const lastWords = time.Second
+
+var errGone = errors.New("one side is gone")
+
+// Join copies both ways until both have ended, and closes both connections. It
+// returns nil after a clean end. Otherwise, as when ctx ends, it resets them.
+func Join(ctx context.Context, client, target Conn, meter Meter) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	j := joint{abort: abort, aborted: ctx.Done()}
+	j.flowing.Store(2)
+	var wg sync.WaitGroup
+	wg.Go(func() { j.carry(target, client, meter.Sent) })
+	wg.Go(func() { j.carry(client, target, meter.Received) })
+	<-ctx.Done()
+
+	// Each on its own: ending one can block behind a peer that has stalled.
+	err := context.Cause(ctx)
+	clean := errors.Is(err, io.EOF) || errors.Is(err, errGone)
+	for _, conn := range []Conn{client, target} {
+		if clean {
+			wg.Go(func() { _ = conn.Close() })
+		} else {
+			wg.Go(conn.Reset)
+		}
+	}
+	if wg.Wait(); clean {
+		return nil
+	}
+	return err
+}
+
+type joint struct {
+	abort   context.CancelCauseFunc
+	aborted <-chan struct{}
+	flowing atomic.Int32 // directions that have not ended
+	broken  atomic.Bool  // a write failed
+}
+
+// errBroken wraps a failure, which may itself be io.EOF, so that it cannot be
+// taken for a clean end.
+type errBroken struct{ cause error }
+
+func (e errBroken) Error() string { return "the stream broke: " + e.cause.Error() }
+
+var errPeerStoppedReading = errBroken{errors.New("one side stopped reading")}
+
+func (j *joint) carry(to, from Conn, count func(int)) {
+	readErr, writeErr := copyCounting(to, from, count)
+	if writeErr != nil {
+		j.broken.Store(true)
+	}
+	last := j.flowing.Add(-1) == 0
+	switch {
+	case readErr != nil:
+		j.abort(errBroken{readErr})
+	case writeErr != nil && !last:
+		select {
+		case <-time.After(lastWords):
+		case <-j.aborted:
+		}
+		j.abort(errPeerStoppedReading)
+	case j.broken.Load():
+		j.abort(errPeerStoppedReading)
+	case last:
+		_ = to.CloseWrite()
+		j.abort(io.EOF)
+	default:
+		_ = to.CloseWrite() // if this fails, so will the other direction
+		select {
+		case <-from.Gone():
+			j.abort(errGone)
+		case <-j.aborted:
+		}
+	}
+}
+
+var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// copyCounting is io.Copy that tells which side failed.
+func copyCounting(to io.Writer, from io.Reader, count func(int)) (readErr, writeErr error) {
+	buffer := buffers.Get().(*[32 << 10]byte)
+	defer buffers.Put(buffer)
+	for {
+		n, err := from.Read(buffer[:])
+		if n > 0 {
+			if _, err := to.Write(buffer[:n]); err != nil {
+				return nil, err
+			}
+			count(n)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil, nil
+		} else if err != nil {
+			return err, nil
+		}
+	}
+}
