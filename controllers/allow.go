@@ -1,0 +1,56 @@
+package controllers
+
+import (
+	"context"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/reload"
+)
+
+// AllowControllerConfig configures an AllowController.
+type AllowControllerConfig struct {
+	Namespace     string
+	LabelSelector string
+	Logger        logr.Logger
+	Clientset     kubernetes.Interface
+
+	Store     *reload.Store
+	Directory *Directory
+}
+
+// An AllowController tells the Store what each user may reach, from ConfigMaps of
+// the allows kind.
+type AllowController struct{ follower *feed.Follower }
+
+// NewAllowController returns a controller, and makes the Store wait for it.
+func NewAllowController(conf *AllowControllerConfig) *AllowController {
+	state := stateOf(conf.Store)
+	return &AllowController{feed.New(feed.Config{
+		Kind: config.Allows, Selector: conf.LabelSelector, State: state, Log: conf.Logger,
+		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
+		Enforce: func(batch feed.Batch) feed.Problems {
+			edits, problems := feed.ParseAll(batch, func(doc config.Document) ([]*access.Entry, []config.Problem) {
+				return access.ParseAllows(doc, state.SocketDir)
+			})
+			state.SetAllows(edits)
+			return problems
+		},
+	})}
+}
+
+// Run follows the ConfigMaps until ctx ends.
+func (s *AllowController) Run(ctx context.Context) error { return s.follower.Run(ctx) }
+
+// Add puts a ConfigMap in force, whatever its labels, until Del or until the
+// source has one of that name. It is safe from any goroutine. Before the first
+// sync it takes effect with that; afterwards, before it returns.
+func (s *AllowController) Add(cm *corev1.ConfigMap) { s.follower.Add(feed.Document(cm)) }
+
+// Del undoes Add, and cuts whatever depended on the ConfigMap.
+func (s *AllowController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }

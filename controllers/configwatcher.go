@@ -1,0 +1,106 @@
+package controllers
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/reload"
+)
+
+// ConfigWatcherConfig configures a ConfigWatcher.
+type ConfigWatcherConfig struct {
+	Clientset     kubernetes.Interface
+	Logger        logr.Logger
+	Namespace     string
+	LabelSelector string
+
+	// ReloadFunc gets the fragments of all ConfigMaps, as from [reload.Merge]. It
+	// is called serially: after the first sync, whenever the fragments change, and
+	// on Reload.
+	ReloadFunc func(d []json.RawMessage)
+
+	Store     *reload.Store
+	Directory *Directory
+}
+
+// A ConfigWatcher gathers the fragments in ConfigMaps of the rules kind. A
+// ConfigMap that turns unreadable keeps its last good ones.
+type ConfigWatcher struct {
+	follower *feed.Follower
+	again    *reload.Loop
+	options  *rule.Options // nil to pass fragments on without reading them as rules
+	deliver  func(byConfigMap map[string][]rule.Fragment, forced bool)
+
+	mu        sync.Mutex // guards fragments, and is held during deliver
+	fragments *feed.LastGood[[]rule.Fragment]
+	synced    bool
+}
+
+// NewConfigWatcher returns a watcher, and makes the Store wait for it.
+func NewConfigWatcher(conf *ConfigWatcherConfig) *ConfigWatcher {
+	reloadFunc := conf.ReloadFunc
+	var last []json.RawMessage
+	return newConfigWatcher(conf, nil, func(byConfigMap map[string][]rule.Fragment, forced bool) {
+		var all []json.RawMessage
+		for _, fragments := range byConfigMap {
+			for _, fragment := range fragments {
+				all = append(all, fragment.JSON)
+			}
+		}
+		merged, _ := reload.Merge(all) // the parser wrote them, so they are JSON
+		if reloadFunc != nil && (forced || !slices.EqualFunc(merged, last, slices.Equal)) {
+			last = merged
+			reloadFunc(slices.Clone(merged))
+		}
+	})
+}
+
+func newConfigWatcher(conf *ConfigWatcherConfig, options *rule.Options, deliver func(map[string][]rule.Fragment, bool)) *ConfigWatcher {
+	c := &ConfigWatcher{again: reload.NewLoop(), options: options, deliver: deliver, fragments: feed.NewLastGood[[]rule.Fragment]()}
+	c.follower = feed.New(feed.Config{
+		Kind: config.Rules, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
+		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Enforce: c.enforce,
+	})
+	return c
+}
+
+func (c *ConfigWatcher) enforce(batch feed.Batch) feed.Problems {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	problems := c.fragments.Apply(batch, func(doc config.Document) ([]rule.Fragment, []config.Problem) {
+		return rule.Parse(doc, c.options)
+	})
+	c.deliver(c.fragments.InForce, !c.synced)
+	c.synced = true
+	return problems
+}
+
+// Reload has ReloadFunc called again soon, though nothing changed. It never
+// blocks, and is safe from any goroutine, ReloadFunc's included.
+func (c *ConfigWatcher) Reload() { c.again.Kick() }
+
+// Run follows the ConfigMaps until ctx ends.
+func (c *ConfigWatcher) Run(ctx context.Context) error {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	wg.Go(func() {
+		c.again.Run(ctx, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if c.synced {
+				c.deliver(c.fragments.InForce, true)
+			}
+		})
+	})
+	return c.follower.Run(ctx)
+}

@@ -1,0 +1,55 @@
+// Package controllers turns labelled ConfigMaps into a running gateway.
+//
+// Each controller follows one kind of ConfigMap and runs on its own. They meet
+// in a [reload.Store]: make them all with the same Store, then run them under
+// one errgroup. Run returns nil when its context ends, and fails only if the
+// controller cannot start; an API server that is away or a bad ConfigMap is
+// logged and outlived.
+//
+// In every config, an empty LabelSelector selects the controller's kind under
+// the label postern.dev/config, and a nil Store gives the controller a private
+// one. A Directory, if set, is read instead of the Clientset.
+package controllers
+
+import (
+	"cmp"
+	"context"
+
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/reload"
+)
+
+// A Directory offers the ConfigMap manifests in a folder to any number of
+// controllers, in place of an API server. Their namespaces are ignored.
+type Directory feed.Directory
+
+// DirectoryConfig configures a Directory.
+type DirectoryConfig struct {
+	Path string
+	// LabelKey is the label that the controllers select by. It lets a file that
+	// does not parse keep up its restrictions. The default is postern.dev/config.
+	LabelKey string
+}
+
+// NewDirectory returns a Directory. Controllers wait for it to run.
+func NewDirectory(conf *DirectoryConfig) *Directory {
+	return (*Directory)(feed.NewDirectory(conf.Path, cmp.Or(conf.LabelKey, config.DefaultLabelKey)))
+}
+
+// Run follows the folder until ctx ends.
+func (d *Directory) Run(ctx context.Context) error { return (*feed.Directory)(d).Run(ctx) }
+
+func sourceOf(directory *Directory, clientset kubernetes.Interface, namespace string) feed.Source {
+	return feed.NewSource((*feed.Directory)(directory), clientset, namespace)
+}
+
+func stateOf(store *reload.Store) *live.State {
+	if store == nil {
+		store = reload.NewStore(reload.StoreConfig{})
+	}
+	return (*live.State)(store)
+}

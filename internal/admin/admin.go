@@ -1,0 +1,58 @@
+// Package admin serves health and metrics over HTTP. Anyone who can reach the
+// pod can read it, so it tells nothing about users.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/postern-dev/postern/internal/metrics"
+)
+
+// Handler serves /healthz, /readyz and /metrics. Each check returns the reason
+// why it fails.
+func Handler(healthy, ready func() error) *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", Check(healthy))
+	mux.Handle("GET /readyz", Check(ready))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
+	return mux
+}
+
+// Check serves the result of a check.
+func Check(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	}
+}
+
+// ListenAndServe serves on a TCP address until ctx ends.
+func ListenAndServe(ctx context.Context, address string, handler http.Handler, log logr.Logger) error {
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("listen for admin: %w", err)
+	}
+	log.Info("listening for admin", "address", listener.Addr().String())
+	return Serve(ctx, listener, handler)
+}
+
+// Serve serves on a listener until ctx ends, and closes it.
+func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
