@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"net"
 	"path/filepath"
 	"testing"
 
@@ -42,13 +43,14 @@ func (a Account) Kubeconfig(t testing.TB) string {
 	return path
 }
 
-// Client returns a client that acts as the account, with no rate limit.
+// Client returns a client that acts as the account, with no rate limit and a connection of its own.
 func (a Account) Client(t testing.TB) kubernetes.Interface {
 	t.Helper()
 	client, err := kubernetes.NewForConfig(&rest.Config{
 		Host:            "https://" + a.Addr,
 		BearerToken:     a.token,
 		TLSClientConfig: rest.TLSClientConfig{CAData: a.ca},
+		Dial:            new(net.Dialer).DialContext, // client-go shares transports that have no dialer
 		QPS:             -1,
 		WarningHandler:  rest.NoWarnings{},
 	})
