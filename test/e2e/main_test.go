@@ -2,9 +2,16 @@
 package e2e
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-func TestMain(m *testing.M) { testbed.Main(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so one for each core is too few. The command line still wins.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	testbed.Main(m)
+}

@@ -61,6 +61,7 @@ func hasRaceDetector() bool {
 func Postern(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(Binary(t), args...)
+	cmd.Dir = t.TempDir() // nothing that it writes can land in the checkout
 	// The race detector would otherwise sleep for a second at each exit.
 	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 	return cmd

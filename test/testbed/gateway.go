@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -34,13 +35,23 @@ func StartGateway(t testing.TB, args ...string) *Gateway {
 // admin port.
 func LaunchGateway(t testing.TB, args ...string) *Gateway {
 	t.Helper()
-	defaults := []string{"run", "--ssh-listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}
-	if !slices.Contains(args, "--identity") {
-		defaults = append(defaults, "--identity", filepath.Join(t.TempDir(), "identity"))
-	}
-	g := &Gateway{args: append(defaults, args...)}
+	g := &Gateway{args: runArgs(t, args)}
 	g.launch(t)
 	return g
+}
+
+// GatewayCommand returns the command that StartGateway would run, for a start that should fail.
+func GatewayCommand(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	return Postern(t, runArgs(t, args)...)
+}
+
+func runArgs(t testing.TB, args []string) []string {
+	defaults := []string{"run", "--ssh-listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}
+	if !slices.Contains(args, "--identity") { // repeating this flag adds rather than replaces
+		defaults = append(defaults, "--identity", filepath.Join(t.TempDir(), "identity"))
+	}
+	return append(defaults, args...)
 }
 
 func (g *Gateway) launch(t testing.TB) {
@@ -116,4 +127,11 @@ func (g *Gateway) Metric(series string) float64 {
 	}
 	g.t.Fatalf("/metrics has no %s", series)
 	return 0
+}
+
+// Via returns the gateway as seen by clients that reach it at another address, such as a Relay's.
+func (g *Gateway) Via(sshAddr string) *Gateway {
+	seen := *g
+	seen.SSHAddr = sshAddr
+	return &seen
 }

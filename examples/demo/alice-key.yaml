@@ -1,0 +1,12 @@
+# Who may log in. Logging in alone reaches nothing: see alice-web.yaml.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: alice-key
+  labels:
+    postern.dev/config: authorized
+data:
+  user: alice
+  # Replace this key with your own. The demo puts in one that it has just made.
+  authorized_keys: |
+    ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHg/K95ONF9YW0jEfmfFejhyDLLScV/38ytNzG64l6KR alice@laptop
