@@ -19,10 +19,9 @@ tools:
 
 # A tool that cannot be installed does not stop the run: the tests that need it say so and skip.
 # Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.
-# Those tests mostly wait, so more of them run at once than a small machine has cores.
 test:
 	-@$(MAKE) --no-print-directory tools
-	go test -race -count=1 -parallel 8 $(TESTFLAGS) ./...
+	go test -race -count=1 $(TESTFLAGS) ./...
 
 lint:
 	@scripts/tools.sh golangci-lint
