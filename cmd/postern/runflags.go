@@ -52,7 +52,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.StringVar(&f.sshListen, "ssh-listen", ":2222", "`address` for SSH")
 	flags.StringVar(&f.adminListen, "admin-listen", ":8080", "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
-	flags.StringSliceVar(&f.identityFiles, "identity", nil, "private key `file`, created if missing; repeatable")
+	flags.StringArrayVar(&f.identityFiles, "identity", nil, "private key `file`, created if missing; repeatable")
 	flags.StringVar(&f.socketDir, "socket-dir", config.DefaultSocketDir, "the `folder` that unix sockets in grants and rules must lie under")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after SIGTERM")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/metrics"
 )
@@ -30,6 +31,18 @@ var (
 	sentBytes     = metrics.Bytes.WithLabelValues("sent")
 	receivedBytes = metrics.Bytes.WithLabelValues("received")
 )
+
+// A series must exist for its first rise to show.
+func init() {
+	for kind := range eventNames {
+		metrics.Open.WithLabelValues(string(kind))
+		metrics.Opened.WithLabelValues(string(kind))
+		metrics.Cuts.WithLabelValues(string(kind))
+	}
+	for _, action := range []access.Action{access.LogIn, access.Dial, access.Listen} {
+		metrics.Denials.WithLabelValues(string(action))
+	}
+}
 
 // An Activity is something that was admitted. Its record has a line for the
 // beginning, and one for either the end or the cut.

@@ -85,6 +85,9 @@ func New(conf Config) *Follower {
 		conf.Selector = conf.Kind.Selector(config.DefaultLabelKey)
 	}
 	conf.Log = conf.Log.WithValues("kind", conf.Kind)
+	for _, reason := range []string{"failed", "silent"} { // a series must exist for its first rise to show
+		metrics.WatchBreaks.WithLabelValues(string(conf.Kind), reason)
+	}
 	return &Follower{
 		conf: conf, feed: conf.State.Feed(conf.Kind), loop: reload.NewLoop(),
 		known: map[string]stamp{}, pending: Batch{}, invalid: map[string]bool{},
