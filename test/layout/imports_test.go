@@ -1,0 +1,38 @@
+// Package layout_test holds the directions in which packages may import.
+package layout_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/postern-dev/postern/"
+
+func TestImportsFlowOneWay(t *testing.T) {
+	state := []string{module + "internal/live", module + "reload"}
+	serving := []string{module + "internal/gateway", module + "internal/tunnel"}
+	for _, layer := range []struct{ packages, mayNotImport []string }{
+		{ // pure logic
+			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/manifest"},
+			slices.Concat([]string{"k8s.io/client-go"}, state, serving),
+		},
+		{[]string{"internal/live", "reload"}, append([]string{"k8s.io/"}, serving...)},
+		{[]string{"internal/gateway", "internal/tunnel", "internal/stream", "internal/sshwire", "internal/audit"}, []string{"k8s.io/"}},
+		{[]string{"internal/feed", "internal/informer"}, append([]string{module + "controllers"}, serving...)},
+		{[]string{"cmd/postern"}, []string{"sigs.k8s.io/controller-runtime", "k8s.io/client-go/kubernetes/fake", module + "test/"}},
+	} {
+		for _, name := range layer.packages {
+			out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{join .Deps " "}}`, module+name).Output()
+			if err != nil {
+				t.Fatalf("go list %s: %v", name, err)
+			}
+			for _, dependency := range strings.Fields(string(out)) {
+				if slices.ContainsFunc(layer.mayNotImport, func(prefix string) bool { return strings.HasPrefix(dependency, prefix) }) {
+					t.Errorf("%s must not depend on %s", name, dependency)
+				}
+			}
+		}
+	}
+}
