@@ -8,6 +8,7 @@ import (
 	"crypto/elliptic"
 	"crypto/hkdf"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/sha256"
 	"encoding/pem"
 	"errors"
@@ -63,13 +64,18 @@ func (id Identity) hasHostKey(keyType string) bool {
 	return slices.ContainsFunc(id.HostKeys, func(key ssh.Signer) bool { return key.PublicKey().Type() == keyType })
 }
 
-// secretOf returns the seed of an ed25519 key, and nil for any other.
+// secretOf returns the private part of a key, whatever the format of its file.
 func secretOf(content []byte) []byte {
 	switch key, _ := ssh.ParseRawPrivateKey(content); key := key.(type) {
 	case *ed25519.PrivateKey:
 		return key.Seed()
 	case ed25519.PrivateKey:
 		return key.Seed()
+	case *rsa.PrivateKey:
+		return key.D.Bytes()
+	case *ecdsa.PrivateKey:
+		secret, _ := key.Bytes()
+		return secret
 	}
 	return nil
 }
@@ -96,8 +102,8 @@ func Parse(content []byte) (ssh.Signer, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("not a private key in OpenSSH's format: %w", err)
 	}
-	if rsa, ok := key.(ssh.AlgorithmSigner); ok && key.PublicKey().Type() == ssh.KeyAlgoRSA {
-		return ssh.NewSignerWithAlgorithms(rsa, []string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256})
+	if signer, ok := key.(ssh.AlgorithmSigner); ok && key.PublicKey().Type() == ssh.KeyAlgoRSA {
+		return ssh.NewSignerWithAlgorithms(signer, []string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256})
 	}
 	return key, nil
 }
