@@ -127,13 +127,13 @@ var revocations = []revocation{
 	{
 		name: "let the grant expire",
 		revoke: func(s *clusterSite) {
-			s.apply(testbed.Allows("alice-db", "alice: {dial: [%s], expires: %q}", s.db.Addr, secondsFromNow(2).Format(time.RFC3339)))
+			s.apply(testbed.Allows("alice-db", "alice: {dial: [%s], expires: %q}", s.db.Addr, wholeSecondIn(2*time.Second).Format(time.RFC3339)))
 		},
 	},
 	{
 		name: "let the key expire",
 		revoke: func(s *clusterSite) {
-			option := fmt.Sprintf(`expiry-time="%sZ" `, secondsFromNow(2).Format("20060102150405"))
+			option := fmt.Sprintf(`expiry-time="%sZ" `, wholeSecondIn(2*time.Second).Format("20060102150405"))
 			s.apply(testbed.Authorized("alice-keys", "alice", option+s.aliceKey.Line))
 		},
 		endsLogin: true,
