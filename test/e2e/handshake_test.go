@@ -100,6 +100,17 @@ func TestMissingIdentityIsCreatedAndBothHostKeysPersist(t *testing.T) {
 	}
 }
 
+func TestRSAIdentityAlsoYieldsALastingECDSAHostKey(t *testing.T) {
+	t.Parallel()
+	// Old JSch knows RSA only with SHA-1, so without it that client has no host key at all.
+	s := startSite(t, "--identity", testbed.Keygen(t, "-t", "rsa", "-b", "2048").Path)
+	derived := hostKey(t, s.Gateway, ssh.KeyAlgoECDSA256)
+	s.Restart()
+	if got := hostKey(t, s.Gateway, ssh.KeyAlgoECDSA256); got != derived {
+		t.Errorf("the ECDSA host key changed from %s to %s", derived, got)
+	}
+}
+
 func TestEachGivenIdentityIsServedAsAHostKey(t *testing.T) {
 	t.Parallel()
 	first, second := testbed.NewKey(t), testbed.Keygen(t, "-t", "ecdsa")

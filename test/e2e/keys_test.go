@@ -132,7 +132,7 @@ func TestExpiryOfAKeyEndsItsLogin(t *testing.T) {
 	client := s.login()
 	stream := client.Open(s.backend.Addr)
 
-	expiry := secondsFromNow(3)
+	expiry := wholeSecondIn(3 * time.Second)
 	s.dir.Apply(testbed.Authorized("alice-key", "alice", fmt.Sprintf("expiry-time=%q %s", expiry.Format("20060102150405Z"), s.key.Line)))
 	assertEndsAt(t, stream, expiry)
 	client.WaitEnded()
@@ -144,7 +144,7 @@ func TestExpiryOfACertificateEndsItsLogin(t *testing.T) {
 	s, ca := startSite(t), testbed.NewKey(t)
 	s.apply(testbed.Authorized("ca", "*", "cert-authority "+ca.Line))
 
-	expiry := secondsFromNow(8) // time enough to log in on a busy machine
+	expiry := wholeSecondIn(8 * time.Second) // time enough to log in on a busy machine
 	key := ca.Certify(t, "-n", "alice", "-V", "-1m:"+expiry.Local().Format("20060102150405"))
 	client := s.Login("alice", key)
 	assertEndsAt(t, client.Open(s.backend.Addr), expiry)
@@ -158,14 +158,15 @@ func TestExpiryOfAListenGrantClosesItsListener(t *testing.T) {
 	addr := s.forwardRemote(testbed.FreeAddr(t), s.backend.Addr)
 	stream := echoing(t, addr)
 
-	expiry := secondsFromNow(3)
+	expiry := wholeSecondIn(3 * time.Second)
 	s.allow("listen: [%q], expires: %s", addr, expiry.Format(time.RFC3339))
 	assertEndsAt(t, stream, expiry)
 	waitReleased(t, addr)
 }
 
-func secondsFromNow(n time.Duration) time.Time {
-	return time.Now().UTC().Add(n * time.Second).Truncate(time.Second)
+// wholeSecondIn returns a time about d ahead that keys and grants can express.
+func wholeSecondIn(d time.Duration) time.Time {
+	return time.Now().UTC().Add(d).Truncate(time.Second)
 }
 
 func assertEndsAt(t *testing.T, stream *testbed.Stream, expiry time.Time) {

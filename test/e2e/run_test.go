@@ -31,10 +31,18 @@ func TestSIGTERMStopsAcceptingAndWaitsForTheLastStream(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "--drain-timeout", "1h")
 	ruled := s.forwardByRule(testbed.FreeAddr(t), s.backend.Addr)
-	streams := []*testbed.Stream{s.login().Open(s.backend.Addr), echoing(t, ruled)}
+	client := s.login()
+	streams := []*testbed.Stream{client.Open(s.backend.Addr), echoing(t, ruled)}
 
 	s.drain()
 	waitReleased(t, ruled)
+	testbed.Eventually(t, "an open login gets no new stream", func() bool {
+		stream, err := client.TryOpen(s.backend.Addr)
+		if err == nil {
+			stream.Close()
+		}
+		return err != nil
+	})
 	if status, _ := s.Get("/healthz"); status != http.StatusOK {
 		t.Errorf("/healthz gives %d during the drain", status)
 	}

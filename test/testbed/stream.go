@@ -2,10 +2,12 @@ package testbed
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -37,7 +39,8 @@ func Listening(addr string) bool {
 	if err == nil {
 		conn.Close()
 	}
-	return err == nil
+	// A server that accepts and resets at once can be quicker than the dial's return.
+	return err == nil || errors.Is(err, syscall.ECONNRESET)
 }
 
 // Echo sends a fresh message and checks that it comes back.
