@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -111,6 +112,19 @@ func TestSwappingASymlinkIsOneEdit(t *testing.T) {
 			client.Open(swapped.Addr).AssertAlive()
 			bystander.AssertAlive()
 		})
+	}
+}
+
+func TestKeyMovedBetweenConfigMapsInOneEditKeepsItsLogin(t *testing.T) {
+	t.Parallel()
+	s := startSite(t)
+	stream := s.login().Open(s.backend.Addr)
+	// Repeated, because a gap would depend on which kind of ConfigMap is applied first.
+	for round := range 10 {
+		renamed := testbed.Authorized(fmt.Sprint("alice-key-", round), "alice", s.key.Line)
+		s.dir.Write("alice-key.yaml", testbed.Manifest(t, renamed))
+		s.settle()
+		stream.AssertAlive()
 	}
 }
 
