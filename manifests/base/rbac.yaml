@@ -1,0 +1,45 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: postern
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: postern
+rules:
+  # Read-only, so that the gateway cannot grant access to anyone.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  # The right to create cannot be limited to a name, which is why the Secret ships empty.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [postern-identity]
+    verbs: [get, update]
+  # Leader election, and each replica's report.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  # Imports.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: postern
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: postern
+subjects:
+  - kind: ServiceAccount
+    name: postern
