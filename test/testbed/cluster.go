@@ -28,25 +28,39 @@ type Cluster struct {
 	etcd, apiServer *daemon
 }
 
-var shared struct {
-	sync.Mutex
+// lazyCluster starts on first use, and lasts as long as the test binary.
+type lazyCluster struct {
+	mu      sync.Mutex
 	cluster *Cluster
 }
+
+var shared, second lazyCluster
 
 // SharedCluster returns the cluster that all tests of this binary share, starting it on first use.
 // Tests keep apart by taking a NewNamespace each, and must not stop its API server.
 func SharedCluster(t testing.TB) *Cluster {
 	t.Helper()
-	shared.Lock()
-	defer shared.Unlock()
-	if shared.cluster == nil {
+	return shared.get(t)
+}
+
+// SecondCluster is another shared cluster, for tests that link two.
+func SecondCluster(t testing.TB) *Cluster {
+	t.Helper()
+	return second.get(t)
+}
+
+func (l *lazyCluster) get(t testing.TB) *Cluster {
+	t.Helper()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cluster == nil {
 		dir, err := os.MkdirTemp(buildDir, "cluster") // Main removes it
 		must(t, err)
 		c := &Cluster{dir: dir}
 		c.start(t)
-		shared.cluster = c
+		l.cluster = c
 	}
-	return shared.cluster
+	return l.cluster
 }
 
 // StartCluster starts a cluster for this test alone. That takes seconds: to keep one client from

@@ -19,7 +19,7 @@ type Gateway struct {
 	SSHAddr   string
 	AdminAddr string
 
-	args []string
+	command func() *exec.Cmd
 }
 
 // StartGateway runs postern run with args and waits until it is ready. Unless args say otherwise,
@@ -35,7 +35,8 @@ func StartGateway(t testing.TB, args ...string) *Gateway {
 // admin port.
 func LaunchGateway(t testing.TB, args ...string) *Gateway {
 	t.Helper()
-	g := &Gateway{args: runArgs(t, args)}
+	args = runArgs(t, args)
+	g := &Gateway{command: func() *exec.Cmd { return Postern(t, args...) }}
 	g.launch(t)
 	return g
 }
@@ -46,8 +47,10 @@ func GatewayCommand(t testing.TB, args ...string) *exec.Cmd {
 	return Postern(t, runArgs(t, args)...)
 }
 
+var onLoopback = []string{"--ssh-listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}
+
 func runArgs(t testing.TB, args []string) []string {
-	defaults := []string{"run", "--ssh-listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}
+	defaults := append([]string{"run"}, onLoopback...)
 	if !slices.Contains(args, "--identity") { // repeating this flag adds rather than replaces
 		defaults = append(defaults, "--identity", filepath.Join(t.TempDir(), "identity"))
 	}
@@ -56,7 +59,7 @@ func runArgs(t testing.TB, args []string) []string {
 
 func (g *Gateway) launch(t testing.TB) {
 	t.Helper()
-	g.Process = Start(t, Postern(t, g.args...))
+	g.Process = Start(t, g.command())
 	g.SSHAddr, g.AdminAddr = "", g.loggedAddress("listening for admin")
 }
 

@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -118,8 +119,8 @@ func (i *Installation) Start(t testing.TB, pod *corev1.Pod, args ...string) *Gat
 // Launch is Start for a gateway that may not become ready: it waits only for the admin port.
 func (i *Installation) Launch(t testing.TB, pod *corev1.Pod, args ...string) *Gateway {
 	t.Helper()
-	args = append([]string{"--ssh-listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}, args...)
-	g := &Gateway{Process: Start(t, i.Command(t, pod, args...))}
-	g.AdminAddr = g.loggedAddress("listening for admin")
+	installed := *i // a later change of Account is not for this gateway
+	g := &Gateway{command: func() *exec.Cmd { return installed.Command(t, pod, slices.Concat(onLoopback, args)...) }}
+	g.launch(t)
 	return g
 }

@@ -20,7 +20,7 @@ var (
 // FreeAddr returns 127.0.0.1:PORT for another program to listen on, and never the same one twice.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	return retry(t, "a port is free", func() (string, error) {
+	return Retry(t, "a port is free", func() (string, error) {
 		port := firstPort + (portOffset+int(portsTaken.Add(1)))%portCount
 		listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
 		if err != nil {

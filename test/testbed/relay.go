@@ -39,7 +39,11 @@ type flow struct {
 // StartRelay relays connections to target until the test ends.
 func StartRelay(t testing.TB, target string) *Relay {
 	t.Helper()
-	listener := Listen(t, "127.0.0.1:0")
+	return RelayFrom(t, Listen(t, "127.0.0.1:0"), target)
+}
+
+// RelayFrom is StartRelay on a given listener, such as one in another network namespace.
+func RelayFrom(t testing.TB, listener net.Listener, target string) *Relay {
 	r := &Relay{Addr: listener.Addr().String(), target: target, flows: map[*flow]struct{}{}}
 	r.workers.Go(func() {
 		for {

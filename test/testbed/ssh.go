@@ -64,7 +64,7 @@ func (g *Gateway) TryLogin(user string, keys ...Key) (*Client, error) {
 // Login logs in, waiting for an edit that admits the user to take effect.
 func (g *Gateway) Login(user string, keys ...Key) *Client {
 	g.t.Helper()
-	return retry(g.t, user+" can log in", func() (*Client, error) { return g.TryLogin(user, keys...) })
+	return Retry(g.t, user+" can log in", func() (*Client, error) { return g.TryLogin(user, keys...) })
 }
 
 // AssertNoLogin fails the test unless the gateway turns the keys down right now.
@@ -89,7 +89,7 @@ func (c *Client) TryOpen(target string) (*Stream, error) {
 // Open opens a stream, waiting for an edit that grants the target to take effect.
 func (c *Client) Open(target string) *Stream {
 	c.t.Helper()
-	return retry(c.t, c.User()+" can reach "+target, func() (*Stream, error) { return c.TryOpen(target) })
+	return Retry(c.t, c.User()+" can reach "+target, func() (*Stream, error) { return c.TryOpen(target) })
 }
 
 // AssertRefused fails the test unless the gateway prohibits the target right now. It returns what

@@ -28,7 +28,7 @@ func NewStream(t testing.TB, conn net.Conn) *Stream {
 // Dial connects to host:port or to the path of a unix socket, waiting until something listens there.
 func Dial(t testing.TB, addr string) *Stream {
 	t.Helper()
-	return NewStream(t, retry(t, addr+" accepts connections", func() (net.Conn, error) {
+	return NewStream(t, Retry(t, addr+" accepts connections", func() (net.Conn, error) {
 		return net.DialTimeout(networkOf(addr), addr, Patience)
 	}))
 }

@@ -22,8 +22,8 @@ func Within(t testing.TB, limit time.Duration, what string, condition func() boo
 	}
 }
 
-// retry is Eventually for an attempt that yields a value, or an error worth showing.
-func retry[T any](t testing.TB, what string, attempt func() (T, error)) T {
+// Retry is Eventually for an attempt that yields a value, or an error worth showing.
+func Retry[T any](t testing.TB, what string, attempt func() (T, error)) T {
 	t.Helper()
 	var value T
 	var err error
