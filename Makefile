@@ -3,19 +3,34 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 TESTFLAGS ?=
 # The benchmarks to run, as a regular expression.
 BENCH ?= .
+# The image, in a registry of yours that the cluster can pull from: IMAGE=REGISTRY/postern:TAG.
+IMAGE ?=
+PLATFORMS ?= linux/amd64,linux/arm64
+# What make deploy installs, and where. COMPONENTS are names in manifests/components.
+NAMESPACE ?= postern
+COMPONENTS ?=
 
 MODULES := . test/tools
 
-.PHONY: build demo tools test lint bench clean
+.PHONY: build image deploy demo tools test lint bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
+
+need_image = $(or $(IMAGE),$(error Set IMAGE to a name in your registry, as in IMAGE=REGISTRY/postern:$(VERSION)))
+
+# It pushes, as an image for several platforms cannot be kept in every local store.
+image:
+	docker buildx build --platform $(PLATFORMS) --build-arg VERSION=$(VERSION) --tag $(need_image) --push .
+
+deploy:
+	scripts/deploy.sh $(need_image) $(NAMESPACE) $(COMPONENTS)
 
 demo: build
 	scripts/demo.sh
 
 tools:
-	scripts/tools.sh etcd kube-apiserver kubectl kustomize
+	scripts/tools.sh etcd kube-apiserver kubectl kustomize $(if $(filter linux,$(shell go env GOOS)),kube-proxy)
 
 # A tool that cannot be installed does not stop the run: the tests that need it say so and skip.
 # Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.

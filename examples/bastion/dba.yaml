@@ -1,0 +1,2 @@
+group:dba:
+  dial: [postgres.db.svc:5432]

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs manifests/base in kubectl's current cluster: scripts/deploy.sh IMAGE NAMESPACE [COMPONENT...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+usage="usage: $0 IMAGE NAMESPACE [COMPONENT...]"
+image=${1:?$usage}
+namespace=${2:?$usage}
+shift 2
+
+# The overlay lies in the checkout, as kustomize takes only relative paths.
+mkdir -p bin
+overlay=$(mktemp -d bin/deploy.XXXXXX)
+trap 'rm -r "$overlay"' EXIT
+{
+  echo "namespace: '$namespace'"
+  echo "resources: [../../manifests/base]"
+  echo "images: [{name: postern, newName: '$image'}]"
+  echo "components:"
+  for component in "$@"; do
+    echo "  - ../../manifests/components/$component"
+  done
+} >"$overlay/kustomization.yaml"
+manifests=$(kubectl kustomize "$overlay")
+
+# Someone with rights in one namespace only may be unable to read it, let alone create it.
+if found=$(kubectl get namespace "$namespace" --ignore-not-found --output name 2>/dev/null) && [[ -z $found ]]; then
+  kubectl create namespace "$namespace"
+fi
+kubectl apply --filename - <<<"$manifests"
