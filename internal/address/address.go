@@ -152,6 +152,12 @@ func (a Address) ForListening() (Address, error) {
 	return a, nil
 }
 
+// OpenToOthers reports whether other machines could reach a listener here.
+func (a Address) OpenToOthers() bool {
+	ip, _ := a.IP()
+	return a.Path == "" && !ip.IsLoopback()
+}
+
 // CheckUnder refuses a socket that does not lie under dir.
 func (a Address) CheckUnder(dir string) error {
 	if a.Path != "" && !strings.HasPrefix(a.Path, strings.TrimSuffix(dir, "/")+"/") {

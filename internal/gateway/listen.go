@@ -117,6 +117,10 @@ func (l *login) hold(ctx context.Context, h *holder) (*holder, access.Verdict) {
 		l.reverse.remove(h)
 		admission.Release()
 		activity.End(context.Cause(h.ended))
+		if errors.As(context.Cause(h.ended), new(live.Cut)) && sshwire.IsPostern(l.conn.ClientVersion()) {
+			<-h.answered // so that it asks again, and is back as soon as its grant is
+			_, _, _ = l.conn.SendRequest(sshwire.Unlistened, false, ssh.Marshal(sshwire.Bound{Address: h.request.Target.String()}))
+		}
 	})
 	return h, verdict
 }

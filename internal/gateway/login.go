@@ -29,6 +29,8 @@ type login struct {
 	conn      *ssh.ServerConn
 	transport *sshwire.Transport
 
+	peerLeaving atomic.Bool // the client is a postern that is draining
+
 	holders []*holder // used only by the goroutine that answers requests
 
 	notices  chan string // for a terminal; dropped when nobody reads them
@@ -72,6 +74,15 @@ func (l *login) run(ctx context.Context, channels <-chan ssh.NewChannel, request
 		}
 	})
 	wg.Go(func() { l.hangUpAfter(ctx) })
+	if sshwire.IsPostern(l.conn.ClientVersion()) {
+		wg.Go(func() {
+			select {
+			case <-l.leaving:
+				_, _, _ = l.conn.SendRequest(sshwire.Leaving, false, nil)
+			case <-ctx.Done():
+			}
+		})
+	}
 
 	err := l.transport.KeepAlive(l.conn)
 	if end(errLoggedOut); errors.Is(err, io.EOF) {
@@ -108,6 +119,10 @@ func (l *login) answer(ctx context.Context, request *ssh.Request) {
 		l.listen(ctx, request)
 	case sshwire.CancelTCP, sshwire.CancelSocket:
 		_ = request.Reply(l.cancelListen(request), nil)
+	case sshwire.Leaving:
+		l.peerLeaving.Store(true)
+		l.conf.Changed()
+		_ = request.Reply(true, nil)
 	default:
 		_ = request.Reply(false, nil)
 	}

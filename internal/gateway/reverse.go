@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
 	"slices"
 	"sync"
 
@@ -32,6 +31,7 @@ type reverseListener struct {
 }
 
 func (r *reverseListeners) add(h *holder) error {
+	defer r.server.conf.Changed()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.server.draining.Load() {
@@ -63,6 +63,7 @@ func (r *reverseListeners) add(h *holder) error {
 }
 
 func (r *reverseListeners) remove(h *holder) {
+	defer r.server.conf.Changed()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	held := r.byAddress[h.request.Target]
@@ -75,7 +76,25 @@ func (r *reverseListeners) remove(h *holder) {
 	}
 }
 
+func (r *reverseListeners) ports() (staying, leaving []uint16) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for on, held := range r.byAddress {
+		switch {
+		case !on.OpenToOthers():
+		case slices.ContainsFunc(held.holders, (*holder).stays):
+			staying = append(staying, on.Port)
+		default:
+			leaving = append(leaving, on.Port)
+		}
+	}
+	return staying, leaving
+}
+
+func (h *holder) stays() bool { return !h.login.peerLeaving.Load() }
+
 func (r *reverseListeners) closeAll() {
+	defer r.server.conf.Changed()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, held := range r.byAddress {
@@ -89,6 +108,7 @@ func (r *reverseListeners) forward(held *reverseListener, socket stream.Socket) 
 	r.mu.Lock()
 	holders := slices.Clone(held.holders)
 	r.mu.Unlock()
+	holders = stream.Prefer(holders, (*holder).stays)
 
 	ctx, cancel := context.WithTimeout(context.Background(), 2*stream.DialTimeout)
 	channel, way, err := stream.First(ctx, len(holders), func(ctx context.Context, way int) (*sshwire.Channel, error) {
@@ -131,7 +151,7 @@ func (h *holder) open(ctx context.Context, from net.Addr) (*sshwire.Channel, err
 		emptyString := make([]byte, 4)
 		return l.transport.Open(ctx, &l.wg, l.conn, sshwire.ForwardedSocket, ssh.Marshal(sshwire.OpenSocket{Path: target.Path, Reserved: emptyString}))
 	}
-	origin, _ := netip.ParseAddrPort(from.String())
+	origin := from.(*net.TCPAddr).AddrPort()
 	return l.transport.Open(ctx, &l.wg, l.conn, sshwire.ForwardedTCP, ssh.Marshal(sshwire.OpenTCP{
 		Host: h.askedHost, Port: uint32(target.Port),
 		OriginHost: origin.Addr().Unmap().String(), OriginPort: uint32(origin.Port()),

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/pires/go-proxyproto"
 	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/access"
@@ -44,24 +46,38 @@ type Config struct {
 	// PublicAddress is the host:port that clients use, for the command that is
 	// shown to them. By default it is the address that they were seen to reach.
 	PublicAddress string
+	// ProxyProtocolFrom are the load balancers. Their connections must start with
+	// a PROXY protocol header, and nobody else's may.
+	ProxyProtocolFrom []netip.Prefix
+
+	// Changed is called when Ports may have changed. It must not block.
+	Changed func()
 }
 
 // A Server serves SSH connections from any number of listeners.
 type Server struct {
 	conf     Config
 	reverse  reverseListeners
+	leaving  chan struct{}
 	draining atomic.Bool
 	wg       sync.WaitGroup // all that outlives a call of Serve
 }
 
 // New returns a Server.
 func New(conf Config) *Server {
-	s := &Server{conf: conf}
+	s := &Server{conf: conf, leaving: make(chan struct{})}
 	s.reverse = reverseListeners{server: s}
 	return s
 }
 
 var errDraining = errors.New("the gateway is shutting down")
+
+// Leave tells linked posterns to move to another replica. Call it once.
+func (s *Server) Leave() { close(s.leaving) }
+
+// Ports returns the ports of the reverse listeners that other machines can reach,
+// by whether their holders mean to stay.
+func (s *Server) Ports() (staying, leaving []uint16) { return s.reverse.ports() }
 
 // StopAccepting refuses new streams and closes reverse listeners. Streams that
 // are open go on, and can still be cut.
@@ -75,6 +91,9 @@ func (s *Server) Wait() { s.wg.Wait() }
 
 // Serve runs one SSH connection until it ends, is revoked, or ctx ends.
 func (s *Server) Serve(ctx context.Context, conn net.Conn) {
+	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
+		conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE))
+	}
 	transport := sshwire.NewTransport(conn)
 	defer func() { _ = transport.Close() }()
 
@@ -140,8 +159,7 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 }
 
 func (a *authentication) judge(conn ssh.ConnMetadata, key ssh.PublicKey) (access.Login, access.Verdict) {
-	source, _ := netip.ParseAddrPort(conn.RemoteAddr().String()) // zero for a unix socket
-	who, err := access.NewLogin(conn.User(), key, source.Addr())
+	who, err := access.NewLogin(conn.User(), key, ipOf(conn.RemoteAddr()))
 	if err != nil {
 		return who, access.Verdict{Reason: err.Error()}
 	}
@@ -153,4 +171,12 @@ func subject(conn ssh.ConnMetadata, who access.Login, action access.Action, targ
 		User: who.User, Key: who.Fingerprint, Source: conn.RemoteAddr().String(),
 		Action: string(action), Target: target, ConfigMap: configMap,
 	}
+}
+
+// ipOf returns the zero address for anything but TCP, which no from= covers.
+func ipOf(addr net.Addr) netip.Addr {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
 }

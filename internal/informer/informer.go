@@ -1,7 +1,7 @@
 // Package informer is postern's one way to follow objects on an API server. It
 // differs from client-go's informers in what revocation needs: it tells when a
 // watch breaks or goes silent, it lists afresh after every break and hands the
-// list over whole, and it retries within a second.
+// list over whole, and it keeps retrying quickly.
 package informer
 
 import (
@@ -16,8 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/postern-dev/postern/internal/retry"
 )
 
 const (
@@ -28,8 +29,6 @@ const (
 	// heartbeat: an end that comes early is a break, and one that is late is silence.
 	watchPeriod = 20 * time.Second
 	watchGrace  = 5 * time.Second
-
-	firstRetry, longestRetry = 50 * time.Millisecond, time.Second
 )
 
 // ErrSilent is the break of a watch that neither failed nor was heard from.
@@ -74,22 +73,17 @@ type Informer[O Object, L runtime.Object, V any] struct {
 
 // Run feeds the handler until ctx ends. No error ends it.
 func (in Informer[O, L, V]) Run(ctx context.Context, h Handler[V]) {
-	retry, synced := firstRetry, false
-	for ctx.Err() == nil {
+	var backoff retry.Backoff
+	for synced := false; ctx.Err() == nil; {
 		began := time.Now()
 		err := in.listAndWatch(ctx, h, &synced)
 		if err == nil || ctx.Err() != nil {
 			continue
 		}
-		h.Broken(err)
-		if time.Since(began) > watchPeriod/4 {
-			retry = firstRetry
+		if h.Broken(err); time.Since(began) > watchPeriod/4 {
+			backoff = retry.Backoff{}
 		}
-		select {
-		case <-time.After(wait.Jitter(retry, 0.5)):
-		case <-ctx.Done():
-		}
-		retry = min(2*retry, longestRetry)
+		backoff.Wait(ctx)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+
+	"github.com/postern-dev/postern/internal/retry"
 )
 
 // Trouble logs an outage when it starts, now and then while it lasts, and when
@@ -11,19 +13,16 @@ import (
 type Trouble struct {
 	Log logr.Logger
 
-	since, logged time.Time
-	count         int
+	since     time.Time
+	complaint retry.Complaint
 }
 
 // Broken notes a failure, and reports whether it starts an outage.
 func (t *Trouble) Broken(err error) (first bool) {
-	const reminder = 30 * time.Second
 	if first = t.since.IsZero(); first {
-		t.since, t.count = time.Now(), 0
+		t.since, t.complaint = time.Now(), retry.Complaint{}
 	}
-	// The first error only tells that a watch ended; the second tells why.
-	if t.count++; t.count <= 2 || time.Since(t.logged) > reminder {
-		t.logged = time.Now()
+	if t.complaint.Due(err) {
 		t.Log.Error(err, "out of touch; what is already known stays in force")
 	}
 	return first

@@ -4,17 +4,24 @@
 package live
 
 import (
+	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/report"
 )
 
 // A State is safe for use from any goroutine.
 type State struct {
 	// SocketDir is the folder that unix sockets must lie under. It never changes.
 	SocketDir string
+
+	// What the gateway, discovery and the replica's Leases learn from each other.
+	Serving        Value[report.Serving]
+	ImportFailures Value[[]config.Problem]
+	Team           Value[Team]
 
 	mu    sync.RWMutex // guards the fields below, and those of every Feed
 	table *access.Table
@@ -26,6 +33,22 @@ type State struct {
 	watchers []func()
 
 	admissions admissions
+}
+
+// A Team is what a replica knows of all replicas. The zero Team is a gateway that
+// takes part in no election, and so writes for itself.
+type Team struct {
+	// Follower is set while another replica may be the one to write.
+	Follower bool
+	// ByReports means that an address serves only the ports that Members say.
+	ByReports bool
+	Members   []Member
+}
+
+// A Member is a replica whose report is fresh.
+type Member struct {
+	IPs                 []netip.Addr
+	Ports, LeavingPorts report.Ports
 }
 
 // New returns a State that admits nobody.

@@ -53,6 +53,10 @@ var (
 		Name: "postern_unauthenticated_total",
 		Help: "Connections that ended without a login.",
 	})
+	Links = declare.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "postern_links",
+		Help: "SSH connections that rules keep to peers.",
+	}, []string{"state"})
 	Bytes = declare.NewCounterVec(prometheus.CounterOpts{
 		Name: "postern_bytes_total",
 		Help: "Bytes that streams carried, to the target (sent) and back (received).",

@@ -3,19 +3,13 @@
 package rule
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/postern-dev/postern/internal/address"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/yamltree"
 )
-
-// TunnelKey is the data key of a rules ConfigMap.
-const TunnelKey = "tunnel"
 
 // A Rule listens in one place, and joins each connection to another.
 type Rule struct {
@@ -29,14 +23,100 @@ type Rule struct {
 // An End is alternative addresses, and the alternative routes to them.
 type End struct {
 	Addresses []address.Address
+	Routes    []Route // for an end on this machine, just the empty route
+}
+
+// A Route is hops, in the order in which they are dialled.
+type Route []Hop
+
+// A Scheme is the protocol that a Hop speaks.
+type Scheme string
+
+// The schemes.
+const (
+	SSH    Scheme = "ssh"
+	SOCKS5 Scheme = "socks5"
+	HTTP   Scheme = "http"
+)
+
+// A Hop is a server that connects onward.
+type Hop struct {
+	Scheme   Scheme
+	Address  address.Address
+	User     string
+	Password string
+
+	// Pins are the fingerprints that an SSH hop's host key may have, sorted. With
+	// none, which takes an explicit option, any key is accepted.
+	Pins []string
+}
+
+// Trusts reports whether the hop accepts a host key.
+func (h Hop) Trusts(fingerprint string) bool {
+	return len(h.Pins) == 0 || slices.Contains(h.Pins, fingerprint)
+}
+
+// String leaves out the password and the pins.
+func (h Hop) String() string {
+	if h.User == "" {
+		return fmt.Sprintf("%s://%s", h.Scheme, h.Address)
+	}
+	return fmt.Sprintf("%s://%s@%s", h.Scheme, url.User(h.User), h.Address)
+}
+
+// String names the hops in the order of a rule: the last is dialled first.
+func (r Route) String() string {
+	hops := slices.Clone(r)
+	slices.Reverse(hops)
+	return join(hops, " via ")
+}
+
+// ID is equal for routes that differ at most in their pins. It holds passwords.
+func (r Route) ID() string {
+	var id strings.Builder
+	for _, hop := range r {
+		fmt.Fprintf(&id, "%s %q,", hop, hop.Password)
+	}
+	return id.String()
+}
+
+// PinnedID is equal only for equal routes.
+func (r Route) PinnedID() string {
+	id := r.ID()
+	for _, hop := range r {
+		id += fmt.Sprint(hop.Pins)
+	}
+	return id
+}
+
+// SamePins compares the pins of two routes that have one ID.
+func (r Route) SamePins(other Route) bool {
+	return slices.EqualFunc(r, other, func(a, b Hop) bool { return slices.Equal(a.Pins, b.Pins) })
+}
+
+// CutAfterSSH splits a route into the part that ends with its last SSH hop, which
+// is a link, and the proxies beyond it.
+func (r Route) CutAfterSSH() (link, proxies Route) {
+	i := len(r)
+	for i > 0 && r[i-1].Scheme != SSH {
+		i--
+	}
+	return r[:i], r[i:]
+}
+
+// Local returns the addresses that are on this machine.
+func (e End) Local() []address.Address {
+	if len(e.Routes) == 1 && len(e.Routes[0]) == 0 {
+		return e.Addresses
+	}
+	return nil
 }
 
 func (e End) String() string {
-	texts := make([]string, len(e.Addresses))
-	for i, a := range e.Addresses {
-		texts[i] = a.String()
+	if e.Local() != nil {
+		return join(e.Addresses, "|")
 	}
-	return strings.Join(texts, "|")
+	return join(e.Addresses, "|") + " via " + join(e.Routes, " | ")
 }
 
 func (r Rule) String() string {
@@ -46,129 +126,22 @@ func (r Rule) String() string {
 	return r.Bind.String() + " -> " + r.Proxy.String()
 }
 
-// Options are the gateway's settings that bear on what a rule may say.
-type Options struct {
-	SocketDir string
+// Routes returns those of both ends.
+func (r Rule) Routes() []Route { return slices.Concat(r.Bind.Routes, r.Proxy.Routes) }
+
+// ID is equal for rules that differ at most in their pins. It holds passwords.
+func (r Rule) ID() string {
+	id := r.String()
+	for _, route := range r.Routes() {
+		id += "\n" + route.ID()
+	}
+	return id
 }
 
-// A Fragment is one item of a rules ConfigMap.
-type Fragment struct {
-	JSON json.RawMessage
-	Rule Rule
-}
-
-// Parse returns the valid items of a ConfigMap. With no options, an item need
-// only be a mapping, and is not read as a rule.
-func Parse(doc config.Document, options *Options) ([]Fragment, []config.Problem) {
-	p := parser{Report: config.Report{ConfigMap: doc.Name}, options: options}
-	doc.Check(&p.Report, TunnelKey)
-	documents, err := yamltree.Parse(doc.Text(TunnelKey))
-	switch {
-	case err != nil:
-		p.Errorf(config.Place{Key: TunnelKey, Line: err.Line}, "%s", err.Cause)
-	case len(documents) > 1:
-		p.fail(documents[1], "", errors.New("a second YAML document (remove the --- above it)"))
-	case len(documents) == 1 && documents[0].Fault != "":
-		p.fail(documents[0], "", errors.New(documents[0].Fault))
-	case len(documents) == 1 && doc.Fault == "":
-		for i, item := range documents[0].Elements() {
-			p.parseItem(fmt.Sprintf("[%d]", i), item)
-		}
+func join[T fmt.Stringer](items []T, separator string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.String()
 	}
-	return p.fragments, p.Problems
-}
-
-type parser struct {
-	config.Report
-	options   *Options
-	fragments []Fragment
-}
-
-func (p *parser) fail(node *yamltree.Node, path string, err error) {
-	p.Errorf(config.Place{Key: TunnelKey, Line: node.Line, Path: path}, "%v", err)
-}
-
-func (p *parser) parseItem(path string, item *yamltree.Node) {
-	errorsBefore := p.Errors()
-	var rule Rule
-	if line, fault := item.FirstFault(); fault != "" {
-		p.Errorf(config.Place{Key: TunnelKey, Line: line, Path: path}, "%s", fault)
-	} else if item.Kind != yamltree.Map {
-		p.fail(item, path, fmt.Errorf("expected a mapping with bind and proxy, found %s", item.Kind))
-	} else if p.options != nil {
-		rule = p.parseRule(path, item)
-	}
-	if p.Errors() == errorsBefore {
-		p.fragments = append(p.fragments, Fragment{JSON: item.JSON(), Rule: rule})
-	}
-}
-
-func (p *parser) parseRule(path string, item *yamltree.Node) Rule {
-	known := []string{"bind", "proxy"}
-	for _, field := range item.Fields {
-		if !slices.Contains(known, field.Key) {
-			p.Errorf(config.Place{Key: TunnelKey, Line: field.Line, Path: path + "." + field.Key}, "unknown field (%s)", config.Suggest(field.Key, known))
-			return Rule{}
-		}
-	}
-	bind, proxy := item.Get("bind"), item.Get("proxy")
-	if elements := proxy.Elements(); len(elements) == 1 && elements[0].Text == "-" {
-		return Rule{Bind: p.parseEnd(path+".bind", bind, parseSSHListener), ServeSSH: true}
-	}
-	return Rule{Bind: p.parseEnd(path+".bind", bind, address.ParseListen), Proxy: p.parseEnd(path+".proxy", proxy, parseTarget)}
-}
-
-func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(string) (address.Address, error)) End {
-	var end End
-	elements := node.Elements()
-	if len(elements) == 0 {
-		p.fail(node, path, errors.New(`is missing (write it like ["postgres:5432"])`))
-		return end
-	}
-	if len(elements) > 1 {
-		p.fail(elements[1], path+"[1]", errors.New("hops are not supported"))
-	}
-	p.eachAlternative(path+"[0]", elements[0], func(text string) error {
-		a, err := parseAddress(text)
-		if err == nil {
-			err = a.CheckUnder(p.options.SocketDir)
-		}
-		end.Addresses = append(end.Addresses, a)
-		return err
-	})
-	return end
-}
-
-// eachAlternative reads an element, which may be "a|b" or a list.
-func (p *parser) eachAlternative(path string, element *yamltree.Node, read func(string) error) {
-	if len(element.Elements()) == 0 {
-		p.fail(element, path, errors.New("is empty"))
-	}
-	for _, node := range element.Elements() {
-		text, err := node.Word("an address, with no space after the colon")
-		for alternative := range strings.SplitSeq(text, "|") {
-			if err == nil {
-				err = read(strings.TrimSpace(alternative))
-			}
-		}
-		if err != nil {
-			p.fail(node, path, err)
-		}
-	}
-}
-
-func parseTarget(text string) (address.Address, error) {
-	a, err := address.Parse(text)
-	if err == nil && a.Host == "" && a.Path == "" {
-		err = fmt.Errorf("%q has no host to dial", text)
-	}
-	return a, err
-}
-
-func parseSSHListener(text string) (address.Address, error) {
-	rest, ok := address.CutScheme(text, "ssh://")
-	if !ok {
-		return address.Address{}, fmt.Errorf(`%q is not ssh://ADDRESS, which is all that goes with proxy: ["-"]`, text)
-	}
-	return address.ParseListen(rest)
+	return strings.Join(texts, separator)
 }

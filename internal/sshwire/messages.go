@@ -4,6 +4,8 @@
 package sshwire
 
 import (
+	"bytes"
+
 	"golang.org/x/crypto/ssh"
 )
 
@@ -24,6 +26,19 @@ const (
 
 	keepalive = "keepalive@openssh.com"
 )
+
+// Global requests between two posterns. They want no reply.
+const (
+	// Leaving says that the sender is draining. It serves for a little longer, in
+	// which time the other side should turn to another replica.
+	Leaving = "leaving@postern.dev"
+	// Unlistened tells a client that a reverse listener of its was cut. The payload
+	// is a Bound.
+	Unlistened = "unlistened@postern.dev"
+)
+
+// Bound names a reverse listener.
+type Bound struct{ Address string }
 
 // resetRequest, on a channel, says that the close which follows is no clean end.
 // Peers other than postern ignore it.
@@ -62,6 +77,9 @@ type Refusal struct{ Reason string }
 
 // Version is postern's identification string.
 const Version = "SSH-2.0-postern"
+
+// IsPostern reports whether an identification string is that of a postern.
+func IsPostern(version []byte) bool { return bytes.HasPrefix(version, []byte(Version)) }
 
 // Algorithms leaves out SHA-1 and the classic Diffie-Hellman groups, which cost
 // the server far more than a client that never logs in.

@@ -61,3 +61,16 @@ func First[C Conn](ctx context.Context, n int, dial func(ctx context.Context, wa
 	}
 	return conn, 0, failures[0]
 }
+
+// Prefer moves the good ways to the front, and otherwise keeps their order.
+func Prefer[W any](ways []W, good func(W) bool) []W {
+	var front, back []W
+	for _, way := range ways {
+		if good(way) {
+			front = append(front, way)
+		} else {
+			back = append(back, way)
+		}
+	}
+	return append(front, back...)
+}

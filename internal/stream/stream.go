@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -129,3 +130,22 @@ func copyCounting(to io.Writer, from io.Reader, count func(int)) (readErr, write
 		}
 	}
 }
+
+// AsNetConn lets a protocol that wants a net.Conn run over a stream. Deadlines do
+// nothing: close it instead.
+func AsNetConn(conn Conn) net.Conn {
+	if socket, ok := conn.(Socket); ok {
+		return socket
+	}
+	return netConn{conn}
+}
+
+type netConn struct{ Conn }
+
+var tunnelled = &net.UnixAddr{Net: "ssh", Name: "tunnel"}
+
+func (netConn) LocalAddr() net.Addr              { return tunnelled }
+func (netConn) RemoteAddr() net.Addr             { return tunnelled }
+func (netConn) SetDeadline(time.Time) error      { return nil }
+func (netConn) SetReadDeadline(time.Time) error  { return nil }
+func (netConn) SetWriteDeadline(time.Time) error { return nil }

@@ -2,6 +2,7 @@
 package tunnel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,17 +11,24 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/link"
+	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/rule"
 )
 
 // Config configures a Runner.
 type Config struct {
-	Audit *audit.Log
-	Log   logr.Logger
+	ClientKeys []ssh.Signer
+	Audit      *audit.Log
+	Log        logr.Logger
 	// ServeSSH runs a connection to one of the gateway's further SSH listeners.
 	ServeSSH func(context.Context, net.Conn)
+	// Changed is called when Status may have changed. It must not block.
+	Changed func()
 }
 
 // A Wanted is a rule, and the ConfigMap that it comes from.
@@ -31,41 +39,71 @@ type Wanted struct {
 
 // A Runner keeps a set of rules running.
 type Runner struct {
-	conf Config
-	wg   sync.WaitGroup
+	conf  Config
+	links *link.Pool
+	wg    sync.WaitGroup
 
-	mu      sync.Mutex // guards the fields below
-	tunnels map[string]*tunnel
-	closed  bool // to new streams
+	mu      sync.Mutex         // guards the fields below
+	tunnels map[string]*tunnel // by the rule's ID
+	closed  bool               // to new streams
 }
 
 // New returns a Runner with no rules.
-func New(conf Config) *Runner { return &Runner{conf: conf, tunnels: map[string]*tunnel{}} }
+func New(conf Config) *Runner {
+	links := link.NewPool(link.Config{ClientKeys: conf.ClientKeys, Log: conf.Log, Changed: conf.Changed})
+	return &Runner{conf: conf, links: links, tunnels: map[string]*tunnel{}}
+}
 
-var errRemoved = errors.New("the rule was removed")
+var (
+	errRemoved  = errors.New("the rule was removed")
+	errUnpinned = errors.New("the peer's host key is no longer pinned")
+	errClosed   = errors.New("the gateway is shutting down")
+)
 
 // Set starts the rules that are new and ends those that are gone, with their
-// streams. It does not touch the others. Where rules want the same port, the
-// running one keeps it, or else the first gets it.
+// streams. It does not touch the others, nor one whose new pins still match. Where
+// rules want the same port, the running one keeps it, or else the first gets it.
 func (r *Runner) Set(wanted []Wanted) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	gone := maps.Clone(r.tunnels)
-	var fresh []Wanted
+	defer r.conf.Changed()
+	old := r.tunnels
+	r.tunnels = make(map[string]*tunnel, len(wanted))
+	var fresh []*tunnel
 	for _, w := range wanted {
-		if id := w.Rule.String(); r.tunnels[id] != nil {
-			delete(gone, id)
-		} else {
-			fresh = append(fresh, w)
+		id := w.Rule.ID()
+		switch running := old[id]; {
+		case r.tunnels[id] != nil:
+		case running != nil && running.update(w):
+			r.tunnels[id] = running
+			delete(old, id)
+		case !r.closed:
+			// Made before the old ones end, so that a link which both use stays up.
+			r.tunnels[id] = r.newTunnel(w)
+			fresh = append(fresh, r.tunnels[id])
 		}
 	}
-	for id, t := range gone {
-		t.stop(errRemoved)
-		delete(r.tunnels, id)
+	for id, t := range old {
+		if r.tunnels[id] != nil {
+			t.stop(errUnpinned)
+		} else {
+			t.stop(errRemoved)
+		}
 	}
-	for _, w := range fresh {
-		if id := w.Rule.String(); r.tunnels[id] == nil && !r.closed {
-			r.tunnels[id] = r.start(w)
+	for _, t := range fresh {
+		t.bind()
+	}
+}
+
+// Leave tells peers to prefer another replica, and closes the further SSH
+// listeners so that none comes back here. Call it once.
+func (r *Runner) Leave() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.links.Leave()
+	for _, t := range r.tunnels {
+		if t.rule.ServeSSH {
+			t.stopAccepting()
 		}
 	}
 }
@@ -74,20 +112,38 @@ func (r *Runner) Set(wanted []Wanted) {
 func (r *Runner) StopAccepting() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer r.conf.Changed()
 	r.closed = true
-	for t := range maps.Values(r.tunnels) {
+	for _, t := range r.tunnels {
 		t.stopAccepting()
 	}
 }
 
-// Close ends every stream, and returns when all is cleaned up.
+// Close ends every stream and link, and returns when all is cleaned up.
 func (r *Runner) Close() {
 	r.mu.Lock()
-	r.closed = true
+	for _, t := range r.tunnels {
+		t.stop(errClosed)
+	}
+	r.closed, r.tunnels = true, nil
+	r.mu.Unlock()
+	r.wg.Wait()
+	r.links.Wait()
+}
+
+// Status fills in the ports that rules serve here, the links and the failures.
+func (r *Runner) Status() report.Serving {
+	r.mu.Lock()
 	tunnels := slices.Collect(maps.Values(r.tunnels))
 	r.mu.Unlock()
+	status := report.Serving{Links: r.links.Status()}
 	for _, t := range tunnels {
-		t.stop(context.Canceled)
+		ports, failures := t.status()
+		status.Ports = append(status.Ports, ports...)
+		status.Failures = append(status.Failures, failures...)
 	}
-	r.wg.Wait()
+	slices.SortFunc(status.Failures, func(a, b config.Problem) int {
+		return cmp.Or(cmp.Compare(a.ConfigMap, b.ConfigMap), cmp.Compare(a.Cause, b.Cause))
+	})
+	return status
 }

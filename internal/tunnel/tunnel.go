@@ -2,101 +2,164 @@ package tunnel
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/postern-dev/postern/internal/address"
-	"github.com/postern-dev/postern/internal/audit"
-	"github.com/postern-dev/postern/internal/stream"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/link"
+	"github.com/postern-dev/postern/internal/retry"
+	"github.com/postern-dev/postern/internal/rule"
 )
 
 // A tunnel is one running rule.
 type tunnel struct {
-	*Runner
-	Wanted
+	runner *Runner
+	rule   rule.Rule // its pins may be out of date: paths has the present ones
+
 	streams    context.Context
 	endStreams context.CancelCauseFunc
-	turn       atomic.Uint32 // spreads streams over the alternatives
+	accepting  context.Context // ends before streams does, or with it
+	refuse     context.CancelFunc
 
-	binding   sync.Mutex // guards listeners, and orders binding with stopping
-	accepting context.Context
-	refuse    context.CancelFunc
-	listeners []net.Listener
+	mu        sync.Mutex // guards the fields below, and orders binding with stopping
+	configMap string
+	pinned    []rule.Route
+	paths     []link.Path   // one for each of rule.Routes
+	repinned  chan struct{} // closed and replaced when paths is
+	listeners map[address.Address]net.Listener
+	ways      []*way
+	turn      int
+	troubles  map[job]*trouble
 }
 
-func (r *Runner) start(w Wanted) *tunnel {
-	t := &tunnel{Runner: r, Wanted: w}
+// A job is a part of a tunnel that can fail by itself: listening on one address
+// over one route, or (the zero job) dialling.
+type job struct {
+	on    address.Address
+	route int
+}
+
+type trouble struct {
+	err error
+	retry.Complaint
+}
+
+func (r *Runner) newTunnel(w Wanted) *tunnel {
+	t := &tunnel{
+		runner: r, rule: w.Rule, configMap: w.ConfigMap, pinned: w.Rule.Routes(), repinned: make(chan struct{}),
+		listeners: map[address.Address]net.Listener{}, troubles: map[job]*trouble{},
+	}
 	t.streams, t.endStreams = context.WithCancelCause(context.Background())
 	t.accepting, t.refuse = context.WithCancel(t.streams)
-	for _, on := range w.Rule.Bind.Addresses {
-		if err := t.listen(on); err != nil {
-			r.conf.Log.Error(err, "a rule cannot listen, and will keep trying", "configMap", w.ConfigMap, "rule", w.Rule.String())
-			r.wg.Go(func() { t.retryListen(on) })
+	for _, route := range t.pinned {
+		t.paths = append(t.paths, r.links.Open(route))
+	}
+	for _, target := range w.Rule.Proxy.Addresses {
+		for i := range w.Rule.Proxy.Routes {
+			t.ways = append(t.ways, &way{target: target, route: len(w.Rule.Bind.Routes) + i})
 		}
 	}
 	return t
 }
 
-func (t *tunnel) listen(on address.Address) error {
-	t.binding.Lock()
-	defer t.binding.Unlock()
-	if err := t.accepting.Err(); err != nil {
-		return err
+// update takes over a rule that is the same but for its pins. It reports false if
+// they reject a link that is in use.
+func (t *tunnel) update(w Wanted) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.configMap = w.ConfigMap
+	routes := w.Rule.Routes()
+	if slices.EqualFunc(routes, t.pinned, rule.Route.SamePins) {
+		return true
 	}
-	listener, err := stream.Listen(t.accepting, on)
-	if err != nil {
-		return err
-	}
-	t.listeners = append(t.listeners, listener)
-	t.wg.Go(func() { stream.Accept(listener, &t.wg, t.serve) })
-	return nil
-}
-
-func (t *tunnel) retryListen(on address.Address) {
-	for {
-		select {
-		case <-t.accepting.Done():
-			return
-		case <-time.After(500 * time.Millisecond):
-		}
-		if t.listen(on) == nil {
-			return
+	for i, route := range routes {
+		if !t.paths[i].TrustedBy(route) {
+			return false
 		}
 	}
+	for i, route := range routes {
+		old := t.paths[i]
+		t.paths[i] = t.runner.links.Open(route)
+		old.Close()
+	}
+	close(t.repinned)
+	t.pinned, t.repinned = routes, make(chan struct{})
+	return true
 }
 
 func (t *tunnel) stopAccepting() {
-	t.binding.Lock()
-	defer t.binding.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.refuse()
 	for _, listener := range t.listeners {
 		_ = listener.Close()
 	}
+	clear(t.listeners)
 }
 
+// stop never blocks, even on a link that is stuck. Call it once.
 func (t *tunnel) stop(cause error) {
-	t.stopAccepting()
 	t.endStreams(cause)
+	t.stopAccepting()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, path := range t.paths {
+		path.Close()
+	}
 }
 
-func (t *tunnel) serve(conn net.Conn) {
-	if t.Rule.ServeSSH {
-		t.conf.ServeSSH(t.streams, conn)
+// note records how a job is doing.
+func (t *tunnel) note(j job, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	was := t.troubles[j]
+	if t.accepting.Err() != nil || err == nil && was == nil {
 		return
 	}
-	client := stream.NewSocket(conn)
-	subject := audit.Subject{Source: conn.RemoteAddr().String(), Action: "rule", Target: t.Rule.Proxy.String(), ConfigMap: t.ConfigMap}
-	targets, turn := t.Rule.Proxy.Addresses, int(t.turn.Add(1))
-	target, _, err := stream.First(t.streams, len(targets), func(ctx context.Context, way int) (stream.Socket, error) {
-		return stream.Dial(ctx, targets[(turn+way)%len(targets)])
-	})
-	if err != nil {
-		client.Reset()
-		t.conf.Audit.Fail(subject, err)
+	log := t.runner.conf.Log.WithValues("configMap", t.configMap, "rule", t.rule.String())
+	if err == nil {
+		delete(t.troubles, j)
+		log.Info("the rule works again")
+		t.runner.conf.Changed()
 		return
 	}
-	activity := t.conf.Audit.Begin(t.streams, audit.Stream, subject)
-	activity.End(stream.Join(t.streams, client, target, activity))
+	if was == nil {
+		was = &trouble{}
+		t.troubles[j] = was
+	}
+	if was.Due(err) {
+		was.err = err
+		log.Error(err, "the rule fails, and will keep trying")
+		t.runner.conf.Changed()
+	}
+}
+
+// status returns the ports that other machines can use now, and what is wrong.
+func (t *tunnel) status() (ports []uint16, failures []config.Problem) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fail := func(err error) {
+		failures = append(failures, config.Problem{ConfigMap: t.configMap, Place: config.Place{Key: rule.TunnelKey}, Cause: fmt.Sprintf("%s: %v", t.rule.Bind, err)})
+	}
+	usable := t.rule.ServeSSH
+	for i, path := range t.paths {
+		state := path.State()
+		if usable = usable || i >= len(t.rule.Bind.Routes) && state.Usable; state.Trouble != nil {
+			fail(state.Trouble)
+		}
+	}
+	if len(failures) == 0 { // a link that is down explains the rest
+		for _, trouble := range t.troubles {
+			fail(trouble.err)
+		}
+	}
+	for on := range t.listeners {
+		if usable && on.OpenToOthers() {
+			ports = append(ports, on.Port)
+		}
+	}
+	return ports, failures
 }

@@ -1,0 +1,111 @@
+// Package link is the SSH client: it keeps connections to peers up, and dials and
+// listens through them and through proxies. It imports nothing of Kubernetes.
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/sshwire"
+	"github.com/postern-dev/postern/internal/stream"
+)
+
+// A Link is one SSH connection to a peer.
+type Link struct {
+	pool      *Pool
+	route     rule.Route // ends with this hop; its pins are those of whoever dialled
+	parent    *Link      // that carries it, if one does
+	hostKey   string     // fingerprint
+	conn      ssh.Conn
+	transport *sshwire.Transport
+	owners    int // the Peers that keep it open; guarded by pool.mu
+
+	alive   context.Context // its cause says how the link ended
+	staying context.Context // ends, too, when the peer or one before it is draining
+
+	mu        sync.Mutex
+	listeners map[address.Address]*listener
+}
+
+var errPeerLeaving = errors.New("the peer is draining")
+
+func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) {
+	var end, leave context.CancelCauseFunc
+	l.alive, end = context.WithCancelCause(context.Background())
+	l.staying, leave = context.WithCancelCause(l.alive)
+	wg := &l.pool.wg
+	wg.Go(func() {
+		for channel := range channels {
+			wg.Go(func() { l.forwarded(channel) })
+		}
+	})
+	wg.Go(func() {
+		for request := range requests {
+			switch request.Type {
+			case sshwire.Leaving:
+				leave(errPeerLeaving)
+			case sshwire.Unlistened:
+				l.unlistened(request.Payload)
+			}
+			_ = request.Reply(false, nil)
+		}
+	})
+	wg.Go(func() {
+		select {
+		case <-l.pool.leaving:
+			_, _, _ = l.conn.SendRequest(sshwire.Leaving, false, nil)
+		case <-l.alive.Done():
+		}
+	})
+	wg.Go(func() {
+		if l.parent != nil {
+			defer context.AfterFunc(l.parent.staying, func() { leave(errPeerLeaving) })()
+		}
+		end(fmt.Errorf("the link was lost: %w", l.transport.KeepAlive(l.conn)))
+		l.pool.forget(l)
+	})
+}
+
+// Stays reports whether the link is up, and its peer is not draining.
+func (l *Link) Stays() bool { return l.staying.Err() == nil }
+
+// trustedBy reports whether a route to the same peer accepts every host key on
+// the way.
+func (l *Link) trustedBy(route rule.Route) bool {
+	for ; l != nil; l = l.parent {
+		if !route[len(l.route)-1].Trusts(l.hostKey) {
+			return false
+		}
+	}
+	return true
+}
+
+// dial has the peer connect to a target.
+func (l *Link) dial(ctx context.Context, target address.Address) (stream.Conn, error) {
+	channelType, payload := sshwire.DirectTCP, ssh.Marshal(sshwire.OpenTCP{Host: target.Host, Port: uint32(target.Port), OriginHost: "0.0.0.0"})
+	if target.Path != "" {
+		emptyStringAndNumber := make([]byte, 8)
+		channelType, payload = sshwire.DirectSocket, ssh.Marshal(sshwire.OpenSocket{Path: target.Path, Reserved: emptyStringAndNumber})
+	}
+	channel, err := l.transport.Open(ctx, &l.pool.wg, l.conn, channelType, payload)
+	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
+		return nil, refused{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, config.Printable(refusal.Message))}
+	} else if err != nil {
+		return nil, err
+	}
+	return channel, nil
+}
+
+// refused is an answer from a peer, as against the lack of one.
+type refused struct{ message string }
+
+func (r refused) Error() string { return r.message }
+
+func (l *Link) hop() rule.Hop { return l.route[len(l.route)-1] }

@@ -1,0 +1,143 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/sshwire"
+	"github.com/postern-dev/postern/internal/stream"
+)
+
+// An Incoming is a connection that a peer accepted for us. Answer it once.
+type Incoming struct {
+	// Source is where the peer says that it came from.
+	Source string
+
+	link    *Link
+	channel ssh.NewChannel
+}
+
+// Accept takes the connection.
+func (in Incoming) Accept() (stream.Conn, error) {
+	channel, requests, err := in.channel.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return in.link.transport.Adopt(&in.link.pool.wg, channel, requests), nil
+}
+
+// Reject lets the peer offer the connection to another replica.
+func (in Incoming) Reject(cause error) {
+	_ = in.channel.Reject(ssh.ConnectionFailed, config.Printable(cause.Error()))
+}
+
+// Alive ends with the link that the connection came over.
+func (in Incoming) Alive() context.Context { return in.link.alive }
+
+type listener struct {
+	serve func(Incoming)
+	end   context.CancelCauseFunc
+}
+
+var errUnlistened = errors.New("the peer cut the listener")
+
+// Listen has the peer listen on an address, calls listening once it does, and
+// then serve for each connection. It returns why that ended: the peer's refusal,
+// the end of ctx or of the link, or a cut.
+func (l *Link) Listen(ctx context.Context, on address.Address, listening func(), serve func(Incoming)) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	defer context.AfterFunc(l.alive, func() { end(context.Cause(l.alive)) })()
+
+	// Registered before it is asked for, so that no early connection is lost.
+	l.mu.Lock()
+	if l.listeners[on] != nil {
+		l.mu.Unlock()
+		return fmt.Errorf("another rule listens on %s at %s", on, l.hop())
+	}
+	l.listeners[on] = &listener{serve, end}
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.listeners, on)
+	}()
+
+	listen, cancel, payload := sshwire.ListenTCP, sshwire.CancelTCP, ssh.Marshal(sshwire.BindTCP{Host: on.Host, Port: uint32(on.Port)})
+	if on.Path != "" {
+		listen, cancel, payload = sshwire.ListenSocket, sshwire.CancelSocket, ssh.Marshal(sshwire.BindSocket{Path: on.Path})
+	}
+	// This blocks only while the link is stuck, which its keepalive ends.
+	ok, reply, err := l.conn.SendRequest(listen, true, payload)
+	if err != nil {
+		return fmt.Errorf("the link to %s was lost: %w", l.hop(), err)
+	}
+	if !ok {
+		refusal := sshwire.Refusal{Reason: on.String() + ": is the port busy, or forwarding not allowed?"}
+		_ = ssh.Unmarshal(reply, &refusal)
+		return fmt.Errorf("%s refused to listen on %.300s", l.hop(), config.Printable(refusal.Reason))
+	}
+	listening()
+	<-ctx.Done()
+	_, _, _ = l.conn.SendRequest(cancel, false, payload)
+	return context.Cause(ctx)
+}
+
+func (l *Link) unlistened(payload []byte) {
+	var bound sshwire.Bound
+	_ = ssh.Unmarshal(payload, &bound)
+	if on, err := address.ParseListen(bound.Address); err == nil {
+		if found := l.listenerFor(on); found != nil {
+			found.end(errUnlistened)
+		}
+	}
+}
+
+func (l *Link) listenerFor(on address.Address) *listener {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if found := l.listeners[on]; found != nil || on.Path != "" {
+		return found
+	}
+	// Not every server echoes the host that was asked for.
+	for asked, found := range l.listeners {
+		if asked.Port == on.Port && asked.Path == "" {
+			return found
+		}
+	}
+	return nil
+}
+
+// forwarded serves a channel that the peer opens. It can reach only what a rule
+// exports over this link.
+func (l *Link) forwarded(channel ssh.NewChannel) {
+	in := Incoming{link: l, channel: channel}
+	var found *listener
+	switch channel.ChannelType() {
+	case sshwire.ForwardedTCP:
+		var open sshwire.OpenTCP
+		if ssh.Unmarshal(channel.ExtraData(), &open) == nil && open.Port <= 65535 {
+			found = l.listenerFor(address.Address{Host: open.Host, Port: uint16(open.Port)})
+		}
+		if ip := net.ParseIP(open.OriginHost); ip != nil {
+			in.Source = net.JoinHostPort(ip.String(), strconv.FormatUint(uint64(open.OriginPort), 10))
+		}
+	case sshwire.ForwardedSocket:
+		var open sshwire.OpenSocket
+		if ssh.Unmarshal(channel.ExtraData(), &open) == nil && open.Path != "" {
+			found = l.listenerFor(address.Address{Path: open.Path})
+		}
+	}
+	if found == nil {
+		_ = channel.Reject(ssh.Prohibited, "no rule listens there")
+		return
+	}
+	found.serve(in)
+}

@@ -1,0 +1,50 @@
+// Package retry paces what is tried again without end, and the complaints about it.
+package retry
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+// The longest wait keeps the promise that what can work again does within 2 s.
+const firstWait, longestWait = 50 * time.Millisecond, 1500 * time.Millisecond
+
+// A Backoff waits longer each time, with jitter. The zero Backoff starts afresh.
+type Backoff struct{ last time.Duration }
+
+// Wait reports false if ctx ended first.
+func (b *Backoff) Wait(ctx context.Context) bool {
+	b.last = min(max(firstWait, 2*b.last), longestWait)
+	return Sleep(ctx, b.last/2+rand.N(b.last/2))
+}
+
+// Sleep reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// A Complaint keeps a lasting failure from flooding the log. The zero Complaint
+// starts afresh.
+type Complaint struct {
+	last  string
+	at    time.Time
+	count int
+}
+
+// Due reports whether to log an error: the first few that differ, and later one
+// now and then. Errors that hold a client's port never repeat exactly.
+func (c *Complaint) Due(err error) bool {
+	const firstFew, reminder = 4, 30 * time.Second
+	if (c.count >= firstFew || err.Error() == c.last) && time.Since(c.at) < reminder {
+		return false
+	}
+	c.last, c.at = err.Error(), time.Now()
+	c.count++
+	return true
+}
