@@ -24,7 +24,7 @@ type Table struct {
 	locked   index[string, struct{}] // by user, from authorized ConfigMaps
 	entries  index[Subject, *Entry]
 
-	Surroundings
+	*Surroundings
 }
 
 // Surroundings is what decisions need to know about the gateway itself. Its
@@ -54,6 +54,8 @@ func NewTable() *Table {
 		revoked:    index[string, struct{}]{},
 		locked:     index[string, struct{}]{},
 		entries:    index[Subject, *Entry]{},
+
+		Surroundings: &Surroundings{},
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/manifest"
 )
 
@@ -23,21 +24,20 @@ const rescanPeriod = time.Second
 type Directory struct {
 	path, labelKey string
 
-	mu      sync.Mutex
-	current *snapshot
+	mu        sync.Mutex // guards the fields below, and is held while followers are told
+	current   snapshot
+	followers map[*Follower]labels.Selector
 }
 
-// A snapshot never changes once it is current.
 type snapshot struct {
-	docs     []config.Document
-	err      error
-	read     bool          // false only for the first, which stands for "not yet"
-	replaced chan struct{} // closed when it is current no more
+	docs []config.Document
+	err  error
+	read bool // false stands for "not yet"
 }
 
 // NewDirectory returns a Directory that has nothing to tell until it runs.
 func NewDirectory(path, labelKey string) *Directory {
-	return &Directory{path: path, labelKey: labelKey, current: &snapshot{replaced: make(chan struct{})}}
+	return &Directory{path: path, labelKey: labelKey, followers: map[*Follower]labels.Selector{}}
 }
 
 // Run reads the folder until ctx ends. It fails only if it cannot start.
@@ -87,39 +87,63 @@ func awaitChange(ctx context.Context, watcher *fsnotify.Watcher, rescan <-chan t
 	}
 }
 
-func (d *Directory) latest() *snapshot {
+func (d *Directory) latest() snapshot {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.current
 }
 
+// publish puts keys and grants in force as one change, and then the other kinds.
 func (d *Directory) publish(docs []config.Document, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	close(d.current.replaced)
-	d.current = &snapshot{docs: docs, err: err, read: true, replaced: make(chan struct{})}
+	d.current = snapshot{docs: docs, err: err, read: true}
+	ofAccess := map[*live.State][]*Follower{}
+	var others []*Follower
+	for f := range d.followers {
+		if f.conf.Kind == config.Authorized || f.conf.Kind == config.Allows {
+			ofAccess[f.conf.State] = append(ofAccess[f.conf.State], f)
+		} else {
+			others = append(others, f)
+		}
+	}
+	for state, followers := range ofAccess {
+		state.Together(func() {
+			for _, f := range followers {
+				d.tell(f)
+				f.apply()
+			}
+		})
+	}
+	for _, f := range others {
+		d.tell(f)
+	}
 }
 
-// Follow implements Source.
-func (d *Directory) Follow(ctx context.Context, selector labels.Selector, relist <-chan struct{}, h informer.Handler[config.Document]) {
+func (d *Directory) tell(f *Follower) {
+	h := (*handler)(f)
+	h.Listing()
+	if d.current.err != nil {
+		h.Broken(d.current.err)
+	} else if d.current.read {
+		h.Replace(slices.DeleteFunc(slices.Clone(d.current.docs), func(doc config.Document) bool {
+			return !d.followers[f].Matches(labels.Set(doc.Labels))
+		}), "")
+	}
+}
+
+func (d *Directory) follow(ctx context.Context, selector labels.Selector, f *Follower) {
 	for ctx.Err() == nil {
-		h.Listing()
-		now := d.latest()
-		if now.err != nil {
-			h.Broken(now.err)
-		} else if now.read {
-			var matching []config.Document
-			for _, doc := range now.docs {
-				if selector.Matches(labels.Set(doc.Labels)) {
-					matching = append(matching, doc)
-				}
-			}
-			h.Replace(matching, "")
-		}
+		d.mu.Lock()
+		d.followers[f] = selector
+		d.tell(f)
+		d.mu.Unlock()
 		select {
-		case <-now.replaced:
-		case <-relist:
+		case <-f.feed.Relist:
 		case <-ctx.Done():
 		}
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.followers, f)
 }

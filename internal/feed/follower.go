@@ -68,7 +68,7 @@ type Follower struct {
 	listed   bool      // ever
 	started  bool      // Enforce has had the first list
 
-	// Only the source's goroutine uses these.
+	// Only the source uses these, from one goroutine at a time.
 	epoch   uint64
 	trouble informer.Trouble
 }
@@ -106,7 +106,7 @@ func (f *Follower) Run(ctx context.Context) error {
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() { f.loop.Run(ctx, f.apply) })
-	f.conf.Source.Follow(ctx, selector, f.feed.Relist, (*handler)(f))
+	f.conf.Source.follow(ctx, selector, f)
 	wg.Wait()
 	return nil
 }
@@ -118,6 +118,7 @@ func (f *Follower) Add(doc config.Document) {
 	f.put(doc, true)
 	f.mu.Unlock()
 	f.apply()
+	f.conf.State.Settle()
 }
 
 // Del takes a ConfigMap out of force, until the source speaks of it again.
@@ -126,6 +127,7 @@ func (f *Follower) Del(name string) {
 	f.remove(name)
 	f.mu.Unlock()
 	f.apply()
+	f.conf.State.Settle()
 }
 
 func (f *Follower) put(doc config.Document, byHand bool) {

@@ -17,9 +17,8 @@ import (
 
 // A Source is where ConfigMaps come from.
 type Source interface {
-	// Follow feeds h with the ConfigMaps that match, until ctx ends, and lists them
-	// afresh when relist says so.
-	Follow(ctx context.Context, selector labels.Selector, relist <-chan struct{}, h informer.Handler[config.Document])
+	// follow feeds f with the ConfigMaps that match, until ctx ends.
+	follow(ctx context.Context, selector labels.Selector, f *Follower)
 }
 
 // NewSource returns the directory if there is one, else a namespace of the API
@@ -38,10 +37,10 @@ type api struct {
 	configMaps informer.Client[*corev1.ConfigMapList]
 }
 
-func (a api) Follow(ctx context.Context, selector labels.Selector, relist <-chan struct{}, h informer.Handler[config.Document]) {
+func (a api) follow(ctx context.Context, selector labels.Selector, f *Follower) {
 	informer.Informer[*corev1.ConfigMap, *corev1.ConfigMapList, config.Document]{
-		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: Document, Relist: relist,
-	}.Run(ctx, h)
+		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: Document, Relist: f.feed.Relist,
+	}.Run(ctx, (*handler)(f))
 }
 
 // Document returns what parsers see of a ConfigMap. One that is being deleted

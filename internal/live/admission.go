@@ -43,7 +43,7 @@ func (s *State) Admit(req access.Request, cut func(Cut)) (*Admission, access.Ver
 	defer a.mu.Unlock()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	verdict := s.decide(req)
+	verdict := s.decide(s.admitting(), req)
 	if !verdict.Allowed {
 		return nil, verdict
 	}
@@ -71,7 +71,7 @@ func (a *Admission) recheck(cause string) {
 	if a.ended {
 		return
 	}
-	verdict := a.state.Decide(a.request)
+	verdict := a.state.stillAllowed(a.request)
 	if verdict.Allowed {
 		a.recheckAt(verdict.Until)
 		return

@@ -128,7 +128,7 @@ func (f *Feed) Apply(p Progress, enforce func() map[string][]config.Problem) {
 	s, kind := f.state, f.status.Kind
 	s.mu.Lock()
 	f.applying = time.Now()
-	if allows := s.feeds[config.Allows]; kind == config.Authorized && p.Listed && f.status.Synced && allows != nil {
+	if allows := s.feeds[config.Allows]; kind == config.Authorized && p.Listed && f.status.Synced && allows != nil && !s.gathering {
 		// Whatever broke this watch may have silenced the other, unnoticed so far.
 		s.doubtAllows()
 		select {
@@ -139,11 +139,11 @@ func (f *Feed) Apply(p Progress, enforce func() map[string][]config.Problem) {
 	s.mu.Unlock()
 
 	problems := enforce()
+
+	s.mu.Lock()
 	if kind == config.Allows && p.Listed {
 		s.trustAllows(p.Epoch)
 	}
-
-	s.mu.Lock()
 	f.applying = time.Time{}
 	maps.Copy(f.problems, problems)
 	for name, found := range problems {

@@ -154,3 +154,35 @@ func TestNoAdmissionSlipsPastARevocation(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeyThatOnlyChangesItsOptionsIsNotCutWhileAllowsIsBehind(t *testing.T) {
+	s := newSite(t)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", grant)
+	var cut bool
+	s.Admit(s.request, func(Cut) { cut = true })
+
+	s.allows.Broken(errors.New("away"))
+	s.setKeys(Progress{}, "no-pty "+s.keyLine)
+	s.expect(t, "a changed line while behind", false)
+	if cut {
+		t.Error("a stream was cut that both the old line and the new allow")
+	}
+	if s.setKeys(Progress{}, "no-port-forwarding "+s.keyLine); !cut {
+		t.Error("a stream outlived an edit that forbids it")
+	}
+}
+
+func TestKeysAndGrantsEditedTogetherNeverMeetTheirOldCounterparts(t *testing.T) {
+	s := newSite(t)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", "")
+	s.Together(func() {
+		s.setAllows(s.list(), "grant", grant)
+		s.expect(t, "the old key with the new grant", false)
+		s.setKeys(s.list(), "")
+	})
+	s.expect(t, "after the key was removed", false)
+	s.Together(func() { s.setKeys(s.list(), s.keyLine) })
+	s.expect(t, "after it was put back, with no list of allows", true)
+}

@@ -32,6 +32,10 @@ type State struct {
 	hold     hold
 	watchers []func()
 
+	together  sync.Mutex // taken first; held throughout Together
+	gathering bool
+	gathered  []func(causes)
+
 	admissions admissions
 }
 
@@ -66,27 +70,34 @@ func New(socketDir string) *State {
 func (s *State) Decide(req access.Request) access.Verdict {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.decide(req)
+	return s.decide(s.admitting(), req)
 }
 
-func (s *State) decide(req access.Request) access.Verdict {
+// stillAllowed is Decide for what was admitted before.
+func (s *State) stillAllowed(req access.Request) access.Verdict {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.decide(s.table, req)
+}
+
+func (s *State) decide(table *access.Table, req access.Request) access.Verdict {
 	if !s.isSynced {
 		return access.Verdict{Reason: "the gateway has not read its ConfigMaps yet"}
 	}
-	return s.table.Decide(req, time.Now())
+	return table.Decide(req, time.Now())
 }
 
 // Overview lists what a login may do now.
 func (s *State) Overview(login access.Login) access.Overview {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.table.Overview(login, time.Now())
+	return s.admitting().Overview(login, time.Now())
 }
 
 // SetAllows applies edits, by ConfigMap, as one change. nil removes. Like every
 // setter, it returns once the losers are cut.
 func (s *State) SetAllows(edits map[string][]*access.Entry) {
-	s.change(func(causes causes) {
+	s.changeAccess(func(causes causes) {
 		for name, entries := range edits {
 			s.table.SetAllows(name, entries, causes.blame(name))
 		}
@@ -95,23 +106,27 @@ func (s *State) SetAllows(edits map[string][]*access.Entry) {
 
 // SetAuthorized applies edits, by ConfigMap, as one change. nil removes.
 func (s *State) SetAuthorized(edits map[string]*access.Authorized) {
-	s.change(func(causes causes) {
+	s.changeAccess(func(causes causes) {
 		for name, authorized := range edits {
-			if s.hold.on {
-				s.hold.waiting[name] = authorized
-				authorized = access.Narrow(s.table.Authorized(name), authorized)
-			}
+			s.narrow(name, authorized)
 			s.table.SetAuthorized(name, authorized, causes.blame(name))
 		}
 	})
+}
+
+// Surroundings returns what decisions know about the gateway.
+func (s *State) Surroundings() access.Surroundings {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return *s.table.Surroundings
 }
 
 // SetSurroundings lets edit change what decisions know about the gateway. cause
 // goes on record with any cut that follows.
 func (s *State) SetSurroundings(cause string, edit func(*access.Surroundings)) {
 	s.change(func(causes causes) {
-		was := s.table.Surroundings
-		if edit(&s.table.Surroundings); !was.Equal(s.table.Surroundings) {
+		was := *s.table.Surroundings
+		if edit(s.table.Surroundings); !was.Equal(*s.table.Surroundings) {
 			causes[access.AnyUser] = cause
 		}
 	})
