@@ -41,11 +41,28 @@ type RuntimeControllerConfig struct {
 
 	// SSHListen is the gateway's address. If empty, only rules listen.
 	SSHListen string
-	// HostKeys are needed by every SSH listener; give one of each type.
-	HostKeys []ssh.Signer
+	// HostKeys are needed by every SSH listener; give one of each type. ClientKeys
+	// log in to peers.
+	HostKeys, ClientKeys []ssh.Signer
+	// LoadKeys, if set, is asked for both when Run starts. The gateway stays closed
+	// until it returns.
+	LoadKeys func(context.Context) (hostKeys, clientKeys []ssh.Signer, err error)
 	// PublicAddress is the host:port in the command that a plain ssh shows.
 	PublicAddress string
-	// DrainTimeout is how long open streams may go on after Run's context ends.
+	// ProxyProtocolFrom are load balancers, whose connections start with a PROXY header.
+	ProxyProtocolFrom []netip.Prefix
+
+	// HubPins are the host keys of hops that have a target_hub but no host_key.
+	HubPins map[string][]string
+	// IdentityFiles are what a hop's identity_file may name.
+	IdentityFiles []string
+	// InsecureAcceptAnyHostKey lets a hop go without a pin.
+	InsecureAcceptAnyHostKey bool
+
+	// ShutdownDelay is how long rules and reverse listeners go on accepting after Run's
+	// context ends, while peers move to another replica.
+	ShutdownDelay time.Duration
+	// DrainTimeout is how long open streams may go on after that.
 	DrainTimeout time.Duration
 	// Audit, if set, gets a JSON line for each login, denial, stream and cut.
 	Audit io.Writer
@@ -58,24 +75,44 @@ type RuntimeController struct {
 	state   *live.State
 	audit   *audit.Log
 	watcher *ConfigWatcher
-	server  *gateway.Server
+	changed *reload.Loop // what is served
+
+	server  *gateway.Server // these two are made once the keys are there
 	tunnels *tunnel.Runner
-	serving atomic.Bool
+
+	hasKeys, serving, leaving atomic.Bool
 }
 
 // NewRuntimeController returns a controller, and makes the Store wait for it.
 func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
-	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), audit: audit.New(conf.Audit)}
-	r.server = gateway.New(gateway.Config{
-		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver,
-		Log: conf.Logger, PublicAddress: conf.PublicAddress,
-	})
-	r.tunnels = tunnel.New(tunnel.Config{Audit: r.audit, Log: conf.Logger, ServeSSH: r.server.Serve})
+	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), audit: audit.New(conf.Audit), changed: reload.NewLoop()}
+	options := &rule.Options{
+		SocketDir: r.state.SocketDir, IdentityFiles: conf.IdentityFiles, HubPins: conf.HubPins, AcceptAnyHostKey: conf.InsecureAcceptAnyHostKey,
+	}
 	r.watcher = newConfigWatcher(&ConfigWatcherConfig{
 		Clientset: conf.Clientset, Logger: conf.Logger, Namespace: conf.Namespace, LabelSelector: conf.LabelSelector,
 		Store: (*reload.Store)(r.state), Directory: conf.Directory,
-	}, &rule.Options{SocketDir: r.state.SocketDir}, r.setRules)
+	}, options, r.setRules)
 	return r
+}
+
+func (r *RuntimeController) build(ctx context.Context) (err error) {
+	conf := &r.conf
+	if conf.LoadKeys != nil {
+		if conf.HostKeys, conf.ClientKeys, err = conf.LoadKeys(ctx); err != nil {
+			return err
+		}
+	}
+	if conf.SSHListen != "" && len(conf.HostKeys) == 0 {
+		return errors.New("SSHListen needs HostKeys")
+	}
+	r.server = gateway.New(gateway.Config{
+		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger,
+		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom, Changed: r.changed.Kick,
+	})
+	r.tunnels = tunnel.New(tunnel.Config{ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, ServeSSH: r.server.Serve, Changed: r.changed.Kick})
+	r.hasKeys.Store(true)
+	return nil
 }
 
 func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ bool) {
@@ -84,7 +121,7 @@ func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ b
 	for _, name := range slices.Sorted(maps.Keys(byConfigMap)) {
 		for _, fragment := range byConfigMap[name] {
 			wanted = append(wanted, tunnel.Wanted{ConfigMap: name, Rule: fragment.Rule})
-			for _, on := range fragment.Rule.Bind.Addresses {
+			for _, on := range fragment.Rule.Bind.Local() {
 				if on.Path != "" {
 					sockets[on.Path] = true
 				} else {
@@ -103,16 +140,23 @@ func (r *RuntimeController) Ready() error {
 	if r.serving.Load() {
 		return nil
 	}
+	if !r.hasKeys.Load() {
+		return errors.Join(r.state.Synced(), errors.New("waiting for the gateway's keys"))
+	}
 	return cmp.Or(r.state.Synced(), errors.New("not accepting connections"))
 }
 
 // Run serves from the first sync of every controller on the Store. When ctx ends
-// it stops accepting, and returns once the streams have ended or DrainTimeout has
-// passed. Keep the other controllers running until then, so that revocation
+// it tells peers to move, stops accepting after ShutdownDelay, and returns once the
+// streams have ended or DrainTimeout has passed.
+//
+// Keep the other controllers running until then, so that revocation
 // reaches the streams that drain.
 func (r *RuntimeController) Run(ctx context.Context) error {
-	if r.conf.SSHListen != "" && len(r.conf.HostKeys) == 0 {
-		return errors.New("SSHListen needs HostKeys")
+	if err := r.build(ctx); ctx.Err() != nil {
+		return nil //nolint:nilerr // being stopped while waiting for the keys is no failure
+	} else if err != nil {
+		return err
 	}
 	r.noteOwnAddresses()
 	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
@@ -120,6 +164,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	group.Go(func() error { return r.watcher.Run(lasting) })
 	group.Go(func() error { r.audit.Run(lasting); return nil })
 	group.Go(func() error { r.followOwnAddresses(lasting); return nil })
+	group.Go(func() error { r.followServing(lasting); return nil })
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -161,6 +206,13 @@ func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)
 }
 
 func (r *RuntimeController) drain() {
+	r.leaving.Store(true)
+	r.changed.Kick()
+	r.server.Leave()
+	r.tunnels.Leave()
+	if r.state.Synced() == nil {
+		time.Sleep(r.conf.ShutdownDelay)
+	}
 	r.server.StopAccepting()
 	r.tunnels.StopAccepting()
 	count, idle := r.audit.Streams()
@@ -169,31 +221,4 @@ func (r *RuntimeController) drain() {
 	case <-idle:
 	case <-time.After(r.conf.DrainTimeout):
 	}
-}
-
-// followOwnAddresses keeps up with a machine that joins a network or a VPN.
-func (r *RuntimeController) followOwnAddresses(ctx context.Context) {
-	for {
-		select {
-		case <-time.After(5 * time.Second):
-			r.noteOwnAddresses()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (r *RuntimeController) noteOwnAddresses() {
-	addresses, err := net.InterfaceAddrs()
-	if err != nil {
-		r.conf.Logger.Error(err, "cannot list this machine's addresses")
-		return
-	}
-	var own []netip.Addr
-	for _, a := range addresses {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-			own = append(own, prefix.Addr().Unmap())
-		}
-	}
-	r.state.SetSurroundings("the gateway's addresses", func(s *access.Surroundings) { s.Own = own })
 }

@@ -1,6 +1,9 @@
 package reload
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // A Loop applies a change at once, and all that arrive meanwhile in one further
 // run. Nothing waits on a timer.
@@ -17,6 +20,20 @@ func (l *Loop) Kick() {
 	select {
 	case l.kicked <- struct{}{}:
 	default:
+	}
+}
+
+// RunEvery is Run that also applies at once, and then at least once in each period.
+func (l *Loop) RunEvery(ctx context.Context, period time.Duration, apply func()) {
+	tick := time.NewTicker(period)
+	defer tick.Stop()
+	for ctx.Err() == nil {
+		apply()
+		select {
+		case <-l.kicked:
+		case <-tick.C:
+		case <-ctx.Done():
+		}
 	}
 }
 

@@ -8,13 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/lint"
 	"github.com/postern-dev/postern/internal/manifest"
 )
 
 func newCheckCommand() *cobra.Command {
 	var key labelKey
-	var options lint.Options
+	var f formatFlags
 	cmd := &cobra.Command{
 		Use:   "check PATH...",
 		Short: "Validate ConfigMap manifests, with no cluster",
@@ -23,7 +24,10 @@ func newCheckCommand() *cobra.Command {
   kustomize build . | postern check -`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			options.LabelKey = string(key)
+			if err := f.complete(cmd.Flags(), &key); err != nil {
+				return err
+			}
+			options := lint.Options{LabelKey: string(key), Rules: f.rules, Imports: imports.Options{Namespaces: []string{imports.AnyNamespace}}}
 			files, err := readManifests(paths, cmd.InOrStdin(), options.LabelKey)
 			if err != nil {
 				return err
@@ -32,7 +36,7 @@ func newCheckCommand() *cobra.Command {
 		},
 	}
 	key.register(cmd.Flags())
-	cmd.Flags().StringVar(&options.Rules.SocketDir, "socket-dir", config.DefaultSocketDir, "the gateway's socket `folder`")
+	f.register(cmd.Flags())
 	return cmd
 }
 

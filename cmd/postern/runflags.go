@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,21 +11,30 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/imports"
 )
 
 type runFlags struct {
 	clusterFlags
+	formatFlags
 	dir           string
 	sshListen     string
 	adminListen   string
 	publicAddress string
-	identityFiles []string
-	socketDir     string
-	drainTimeout  time.Duration
-	logFormat     string
-	verbose       bool
+	balancers     []netip.Prefix
+
+	serviceName      string
+	podName, podUID  string
+	podIPs           []netip.Addr
+	importNamespaces []string
+
+	shutdownDelay, drainTimeout time.Duration
+
+	logFormat string
+	verbose   bool
 }
 
 func newRunCommand() *cobra.Command {
@@ -47,21 +57,56 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 		},
 	}
 	flags := cmd.Flags()
-	f.register(flags)
+	f.clusterFlags.register(flags)
+	f.formatFlags.register(flags)
 	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
 	flags.StringVar(&f.sshListen, "ssh-listen", ":2222", "`address` for SSH")
 	flags.StringVar(&f.adminListen, "admin-listen", ":8080", "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
-	flags.StringArrayVar(&f.identityFiles, "identity", nil, "private key `file`, created if missing; repeatable")
-	flags.StringVar(&f.socketDir, "socket-dir", config.DefaultSocketDir, "the `folder` that unix sockets in grants and rules must lie under")
-	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after SIGTERM")
+	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
+	flags.StringVar(&f.serviceName, "service-name", config.DefaultServiceName, "the `name` of the gateway's Service, which also names its Secret and Leases")
+	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
+	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
+	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip", "this replica's `addresses`, so that an import is ready only where it is served")
+	flags.Var(&listFlag[string]{&f.importNamespaces, parseNamespace}, "import-namespaces", "further `namespaces` that imports may be in, or *")
+	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "how long rules go on accepting after SIGTERM, while peers move")
+	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after that")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "also log connections that do not log in")
 	return cmd
 }
 
 // complete reads the environment, and checks the flags against each other.
-func (f *runFlags) complete(flags *pflag.FlagSet) (err error) {
+func (f *runFlags) complete(flags *pflag.FlagSet) error {
+	if err := readEnvironment(flags); err != nil {
+		return err
+	}
+	if f.dir != "" && f.kubeconfig+f.context != "" {
+		return errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
+	}
+	if f.dir != "" && len(f.rules.IdentityFiles) == 0 {
+		home, err := os.UserConfigDir()
+		if err != nil {
+			return fmt.Errorf("give --identity FILE to keep the host key in, as %w", err)
+		}
+		f.rules.IdentityFiles = []string{filepath.Join(home, "postern", "identity")}
+	}
+	if f.podName == "" {
+		host, err := os.Hostname()
+		if f.podName = strings.ToLower(host); err != nil {
+			return fmt.Errorf("give --pod-name: %w", err)
+		}
+	}
+	if faults := validation.IsDNS1035Label(f.serviceName); faults != nil {
+		return fmt.Errorf("--service-name %q: %s", f.serviceName, faults[0])
+	}
+	if faults := validation.IsDNS1123Subdomain(f.podName); faults != nil && f.dir == "" {
+		return fmt.Errorf("--pod-name %q: %s", f.podName, faults[0])
+	}
+	return f.formatFlags.complete(flags, &f.labelKey)
+}
+
+func readEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "POSTERN_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(variable); value != "" && !flag.Changed {
@@ -70,14 +115,23 @@ func (f *runFlags) complete(flags *pflag.FlagSet) (err error) {
 			}
 		}
 	})
-	switch {
-	case err != nil:
-		return err
-	case f.dir != "" && f.kubeconfig+f.context != "":
-		return errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
-	case len(f.identityFiles) == 0:
-		return errors.New("--identity FILE is needed, to keep the host key in (a missing file is created)")
-	}
-	f.socketDir, err = filepath.Abs(f.socketDir)
 	return err
+}
+
+func parseRange(text string) (netip.Prefix, error) {
+	if ip, err := netip.ParseAddr(text); err == nil {
+		return ip.Unmap().Prefix(ip.Unmap().BitLen())
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		err = fmt.Errorf("%q is not an address range such as 10.2.0.0/16", text)
+	}
+	return prefix, err
+}
+
+func parseNamespace(text string) (string, error) {
+	if text != imports.AnyNamespace && validation.IsDNS1123Label(text) != nil {
+		return "", fmt.Errorf("%q cannot name a namespace", text)
+	}
+	return text, nil
 }

@@ -10,6 +10,9 @@ import (
 // DefaultLabelKey is the label whose value gives a ConfigMap its Kind.
 const DefaultLabelKey = "postern.dev/config"
 
+// DefaultServiceName names the gateway's own Service, and after it its Secret and Leases.
+const DefaultServiceName = "postern"
+
 // DefaultSocketDir is the folder that unix sockets must lie under.
 const DefaultSocketDir = "/run/postern/sockets"
 

@@ -5,6 +5,7 @@ package lint
 import (
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/rule"
 )
 
@@ -12,6 +13,7 @@ import (
 type Options struct {
 	LabelKey string
 	Rules    rule.Options
+	Imports  imports.Options
 }
 
 // Check returns the problems of each ConfigMap.
@@ -29,6 +31,8 @@ func Check(docs []config.Document, options Options) []config.Problem {
 			_, problems = access.ParseAllows(doc, options.Rules.SocketDir)
 		case config.KindOf(label) == config.Rules:
 			_, problems = rule.Parse(doc, &options.Rules)
+		case config.KindOf(label) == config.Service:
+			_, problems = imports.Parse(doc, options.Imports)
 		case config.KindOf(label) == config.Unknown:
 			problems = append(problems, config.UnknownKind(doc.Name, options.LabelKey, label))
 		}

@@ -8,12 +8,16 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/postern-dev/postern/internal/config"
 )
 
 // Version is that of the format.
 const Version = 1
+
+// Lifetime is how long a report holds unless it is renewed.
+const Lifetime = 15 * time.Second
 
 // Where a report is kept.
 const (

@@ -13,11 +13,14 @@ const firstWait, longestWait = 50 * time.Millisecond, 1500 * time.Millisecond
 // A Backoff waits longer each time, with jitter. The zero Backoff starts afresh.
 type Backoff struct{ last time.Duration }
 
-// Wait reports false if ctx ended first.
-func (b *Backoff) Wait(ctx context.Context) bool {
+// Next returns how long to wait this time.
+func (b *Backoff) Next() time.Duration {
 	b.last = min(max(firstWait, 2*b.last), longestWait)
-	return Sleep(ctx, b.last/2+rand.N(b.last/2))
+	return b.last/2 + rand.N(b.last/2)
 }
+
+// Wait reports false if ctx ended first.
+func (b *Backoff) Wait(ctx context.Context) bool { return Sleep(ctx, b.Next()) }
 
 // Sleep reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {

@@ -15,12 +15,12 @@ func TestImportsFlowOneWay(t *testing.T) {
 	serving := []string{module + "internal/gateway", module + "internal/tunnel"}
 	for _, layer := range []struct{ packages, mayNotImport []string }{
 		{ // pure logic
-			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/manifest"},
+			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/manifest", "internal/imports", "internal/report", "discovery"},
 			slices.Concat([]string{"k8s.io/client-go"}, state, serving),
 		},
 		{[]string{"internal/live", "reload"}, append([]string{"k8s.io/"}, serving...)},
-		{[]string{"internal/gateway", "internal/tunnel", "internal/stream", "internal/sshwire", "internal/audit"}, []string{"k8s.io/"}},
-		{[]string{"internal/feed", "internal/informer"}, append([]string{module + "controllers"}, serving...)},
+		{[]string{"internal/gateway", "internal/tunnel", "internal/link", "internal/stream", "internal/sshwire", "internal/audit"}, []string{"k8s.io/"}},
+		{[]string{"internal/feed", "internal/informer", "internal/publish", "internal/replica"}, append([]string{module + "controllers"}, serving...)},
 		{[]string{"cmd/postern"}, []string{"sigs.k8s.io/controller-runtime", "k8s.io/client-go/kubernetes/fake", module + "test/"}},
 	} {
 		for _, name := range layer.packages {

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/rule"
+)
+
+// formatFlags are the gateway's settings that bear on what a ConfigMap may say.
+type formatFlags struct {
+	rules       rule.Options
+	hubPins     []hubPin
+	ferryCompat bool
+}
+
+type hubPin struct{ hub, pin string }
+
+func (f *formatFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.rules.SocketDir, "socket-dir", config.DefaultSocketDir, "the `folder` that unix sockets in grants and rules must lie under")
+	flags.StringArrayVar(&f.rules.IdentityFiles, "identity", nil, "the gateway's private key `file`, instead of the Secret; run creates a missing one; repeatable")
+	flags.Var(&listFlag[hubPin]{&f.hubPins, parseHubPin}, "host-key", "`HUB=SHA256:...` pins the host key of hops with that target_hub; repeatable")
+	flags.BoolVar(&f.rules.AcceptAnyHostKey, "insecure-accept-any-host-key", false, "let hops that pin no host key trust whoever answers")
+	flags.BoolVar(&f.ferryCompat, "ferry-compat", false, "stand in for ferry's tunnel")
+}
+
+// complete gives ferry's defaults to the flags that were not set.
+func (f *formatFlags) complete(flags *pflag.FlagSet, key *labelKey) (err error) {
+	if f.ferryCompat && !flags.Changed("label-key") {
+		*key = "tunnel.ferryproxy.io/config"
+	}
+	if f.ferryCompat && !flags.Changed("socket-dir") {
+		f.rules.SocketDir = "/dev/shm"
+	}
+	f.rules.HubPins = map[string][]string{}
+	for _, p := range f.hubPins {
+		f.rules.HubPins[p.hub] = append(f.rules.HubPins[p.hub], p.pin)
+	}
+	f.rules.SocketDir, err = filepath.Abs(f.rules.SocketDir)
+	return err
+}
+
+func parseHubPin(text string) (hubPin, error) {
+	hub, fingerprint, found := strings.Cut(text, "=")
+	if !found || hub == "" {
+		return hubPin{}, fmt.Errorf("%q is not HUB=SHA256:FINGERPRINT", text)
+	}
+	pin, err := rule.ParsePin(fingerprint)
+	return hubPin{hub, pin}, err
+}
+
+// A listFlag may be repeated, and takes values apart by commas.
+type listFlag[T any] struct {
+	values *[]T
+	parse  func(string) (T, error)
+}
+
+func (l *listFlag[T]) String() string { return "" }
+func (l *listFlag[T]) Type() string   { return "list" }
+
+func (l *listFlag[T]) Set(text string) error {
+	for _, word := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+		value, err := l.parse(word)
+		if err != nil {
+			return err
+		}
+		*l.values = append(*l.values, value)
+	}
+	return nil
+}

@@ -1,0 +1,231 @@
+package controllers
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/internal/imports"
+	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/reload"
+)
+
+// DiscoveryControllerConfig configures a DiscoveryController.
+type DiscoveryControllerConfig struct {
+	Namespace     string
+	LabelSelector string
+	Logger        logr.Logger
+	Clientset     kubernetes.Interface
+
+	Store *reload.Store
+	// With a Directory and no Clientset, imports are checked and their ports are
+	// guarded, but nothing is written.
+	Directory *Directory
+
+	// ServiceName is that of the gateway's own Service, and tells its objects from
+	// those of another gateway. The default is postern.
+	ServiceName string
+	// ImportNamespaces may get Services besides Namespace. "*" stands for all.
+	ImportNamespaces []string
+	// AdoptFerry takes over the Services that ferry's tunnel made.
+	AdoptFerry bool
+}
+
+// A DiscoveryController makes a Service, with slices that lead to the gateway, for
+// ConfigMaps of the service kind. It writes no slice before the first UpdateIPs.
+type DiscoveryController struct {
+	follower  *feed.Follower
+	state     *live.State
+	log       logr.Logger
+	gateway   types.NamespacedName
+	options   imports.Options
+	published *publish.Imports // nil with no Clientset
+	loop      *reload.Loop
+	jobs      publish.Jobs
+
+	mu       sync.Mutex // guards the fields below, and orders what is told to state
+	imports  *feed.LastGood[*discovery.Import]
+	standIns []discovery.Import // for ConfigMaps that have been unreadable since the start
+	synced   bool
+	ips      []netip.Addr // nil before the first UpdateIPs
+}
+
+// NewDiscoveryController returns a controller, and makes the Store wait for it.
+func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryController {
+	s := &DiscoveryController{
+		state: stateOf(conf.Store), log: conf.Logger.WithValues("kind", config.Service), loop: reload.NewLoop(),
+		gateway: types.NamespacedName{Namespace: conf.Namespace, Name: cmp.Or(conf.ServiceName, config.DefaultServiceName)},
+		options: imports.Options{Namespace: conf.Namespace, Namespaces: slices.Clone(conf.ImportNamespaces)},
+		imports: feed.NewLastGood[*discovery.Import](),
+	}
+	s.jobs.Wake = s.loop.Kick
+	s.follower = feed.New(feed.Config{
+		Kind: config.Service, Selector: conf.LabelSelector, State: s.state, Log: conf.Logger,
+		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Enforce: s.enforce,
+	})
+	if conf.Clientset != nil {
+		namespaces := append([]string{conf.Namespace}, conf.ImportNamespaces...)
+		if slices.Contains(namespaces, imports.AnyNamespace) {
+			namespaces = []string{metav1.NamespaceAll}
+		}
+		s.published = publish.NewImports(publish.ImportsConfig{
+			Clientset: conf.Clientset, Gateway: s.gateway, Namespaces: namespaces, AdoptFerry: conf.AdoptFerry, Log: s.log, Changed: s.loop.Kick,
+		})
+	}
+	s.state.Team.OnChange(func() { s.change(func() {}) })
+	return s
+}
+
+// Run follows the ConfigMaps, and keeps their objects as they should be, until ctx ends.
+func (s *DiscoveryController) Run(ctx context.Context) error {
+	var wg sync.WaitGroup
+	defer s.jobs.Stop()
+	defer wg.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if s.published != nil && s.gateway.Namespace != "" {
+		s.published.Start(ctx, wg.Go)
+		wg.Go(func() { s.loop.Run(ctx, func() { s.reconcile(ctx) }) })
+	}
+	return s.follower.Run(ctx)
+}
+
+// Add imports a ConfigMap, whatever its labels, until Del or until the source has
+// one of that name. It is safe from any goroutine, also before Run.
+func (s *DiscoveryController) Add(cm *corev1.ConfigMap) { s.follower.Add(feed.Document(cm)) }
+
+// Del undoes Add.
+func (s *DiscoveryController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }
+
+// UpdateIPs gives the addresses of the gateway's replicas that are ready, which may
+// be none. It is safe from any goroutine, also before Run.
+func (s *DiscoveryController) UpdateIPs(ips []string) {
+	parsed := []netip.Addr{}
+	for _, text := range ips {
+		if ip, err := netip.ParseAddr(text); err != nil {
+			s.log.Error(err, "ignoring an address of the gateway")
+		} else {
+			parsed = append(parsed, ip.Unmap())
+		}
+	}
+	s.change(func() { s.ips = parsed })
+}
+
+func (s *DiscoveryController) enforce(batch feed.Batch) (problems feed.Problems) {
+	s.change(func() {
+		s.synced = true
+		problems = s.imports.Apply(batch, func(doc config.Document) (*discovery.Import, []config.Problem) { return imports.Parse(doc, s.options) })
+	})
+	return problems
+}
+
+// change has decisions follow an edit at once, and the objects soon.
+func (s *DiscoveryController) change(edit func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	edit()
+	s.guard()
+	s.loop.Kick()
+}
+
+func (s *DiscoveryController) guard() {
+	ports, replicas := map[uint16]bool{}, slices.Clone(s.ips)
+	for _, imported := range s.inForce() {
+		for _, port := range imported.Ports {
+			ports[port.TargetPort] = true
+		}
+	}
+	for _, member := range s.state.Team.Get().Members {
+		replicas = append(replicas, member.IPs...)
+	}
+	slices.SortFunc(replicas, netip.Addr.Compare)
+	s.state.SetSurroundings("imports", func(around *access.Surroundings) {
+		around.ImportPorts, around.Replicas = ports, slices.Compact(replicas)
+	})
+}
+
+func (s *DiscoveryController) unreadable(configMap string) bool {
+	imported, exists := s.imports.InForce[configMap]
+	return exists && imported == nil
+}
+
+func (s *DiscoveryController) inForce() []discovery.Import {
+	all := slices.DeleteFunc(slices.Clone(s.standIns), func(i discovery.Import) bool { return !s.unreadable(i.ConfigMap) })
+	for _, imported := range s.imports.InForce {
+		if imported != nil {
+			all = append(all, *imported)
+		}
+	}
+	return all
+}
+
+// wanted reports false while it is not known what the ConfigMaps ask for.
+func (s *DiscoveryController) wanted(view publish.ImportsView) (_ []discovery.Import, ips []netip.Addr, known bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.standIns = nil; slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), nil) {
+		s.standIns = view.Recorded()
+		s.guard()
+	}
+	return s.inForce(), s.ips, s.synced
+}
+
+func (s *DiscoveryController) reconcile(ctx context.Context) {
+	view, team := s.published.View(), s.state.Team.Get()
+	wanted, ips, known := s.wanted(view)
+	if !known || team.Follower {
+		s.state.ImportFailures.Set(nil)
+		return
+	}
+	gateway := discovery.Gateway{Service: s.gateway, IPs: ips, ByReports: team.ByReports}
+	for _, member := range team.Members {
+		gateway.Replicas = append(gateway.Replicas, discovery.Replica{IPs: member.IPs, Ports: member.Ports, LeavingPorts: member.LeavingPorts})
+	}
+	objects, conflicts := discovery.Build(gateway, wanted)
+	failed := s.jobs.Run(ctx, view.Plan(objects, ips != nil), func() bool { return !s.state.Team.Get().Follower })
+	if ctx.Err() == nil {
+		s.report(objects, conflicts, failed)
+	}
+}
+
+// report logs each failure once, and keeps them for the replica's report.
+func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []discovery.Conflict, failed map[types.NamespacedName]error) {
+	var failures []config.Problem
+	for _, conflict := range conflicts {
+		failures = append(failures, config.Problem{ConfigMap: conflict.ConfigMap, Place: config.Place{Key: imports.PortsKey}, Cause: conflict.Cause})
+	}
+	for _, o := range objects {
+		name := informer.NameOf(o.Service)
+		for _, configMap := range o.ConfigMaps {
+			if failed[name] != nil {
+				failures = append(failures, config.Problem{ConfigMap: configMap, Cause: failed[name].Error()})
+			}
+		}
+		delete(failed, name)
+	}
+	for _, name := range slices.SortedFunc(maps.Keys(failed), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) }) {
+		failures = append(failures, config.Problem{ConfigMap: name.String(), Cause: "the Service is no longer imported, but cannot be deleted: " + failed[name].Error()})
+	}
+	before := s.state.ImportFailures.Get()
+	for _, failure := range failures {
+		if !slices.Contains(before, failure) {
+			s.log.Error(nil, failure.String())
+		}
+	}
+	s.state.ImportFailures.Set(failures)
+}

@@ -1,0 +1,51 @@
+package controllers
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/metrics"
+	"github.com/postern-dev/postern/internal/report"
+	"github.com/postern-dev/postern/internal/retry"
+)
+
+// followServing tells the Store what the gateway serves, for the replica's report.
+func (r *RuntimeController) followServing(ctx context.Context) {
+	// A link that stays down stops counting as usable with no event to tell of it.
+	r.changed.RunEvery(ctx, time.Second, func() {
+		began := time.Now()
+		r.state.Serving.Set(r.nowServing())
+		retry.Sleep(ctx, 4*time.Since(began)) // with many rules, leave most of the time to them
+	})
+}
+
+func (r *RuntimeController) nowServing() report.Serving {
+	now := r.tunnels.Status()
+	now.HostKeys, now.ClientKeys = publicLines(r.conf.HostKeys), publicLines(r.conf.ClientKeys)
+	staying, leaving := r.server.Ports()
+	if now.Ports = append(now.Ports, staying...); r.leaving.Load() {
+		now.Ports, leaving = nil, append(leaving, now.Ports...)
+	}
+	now.Ports, now.LeavingPorts = slices.Compact(slices.Sorted(slices.Values(now.Ports))), slices.Compact(slices.Sorted(slices.Values(leaving)))
+
+	up := 0
+	for _, link := range now.Links {
+		if link.Up {
+			up++
+		}
+	}
+	metrics.Links.WithLabelValues("up").Set(float64(up))
+	metrics.Links.WithLabelValues("down").Set(float64(len(now.Links) - up))
+	return now
+}
+
+func publicLines(keys []ssh.Signer) (lines []string) {
+	for _, key := range keys {
+		lines = append(lines, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey()))))
+	}
+	return lines
+}

@@ -1,0 +1,154 @@
+// Package discovery turns imports and the gateway's addresses into Services and
+// EndpointSlices. It is pure: it imports no client, and the same input gives the
+// same objects in the same order.
+package discovery
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// An Import is what one ConfigMap asks for.
+type Import struct {
+	ConfigMap string
+	Service   types.NamespacedName
+	Ports     []Port
+}
+
+// A Port leads from a TCP port of a Service to one of the gateway's.
+type Port struct {
+	Name       string `json:"name,omitempty"`
+	Port       uint16 `json:"port"`
+	TargetPort uint16 `json:"targetPort"`
+}
+
+// Clash says why two ports cannot be in one Service, or returns "".
+func (p Port) Clash(other Port) string {
+	switch {
+	case p.Port == other.Port:
+		return fmt.Sprintf("port %d is taken", p.Port)
+	case p.Name == "" || other.Name == "":
+		return fmt.Sprintf("ports %d and %d both need a name to share the Service", p.Port, other.Port)
+	case p.Name == other.Name:
+		return fmt.Sprintf("the name %s of port %d is taken", p.Name, p.Port)
+	}
+	return ""
+}
+
+// A Gateway is what imports lead to.
+type Gateway struct {
+	// Service is the gateway's own. Its name marks all that is built.
+	Service types.NamespacedName
+	// IPs are the addresses of the replicas that are ready.
+	IPs []netip.Addr
+	// ByReports makes an address ready only for the ports that Replicas list.
+	ByReports bool
+	Replicas  []Replica
+}
+
+// A Replica tells which ports it serves. Both lists are sorted.
+type Replica struct {
+	IPs   []netip.Addr
+	Ports []uint16
+	// LeavingPorts are served, but not for long.
+	LeavingPorts []uint16
+}
+
+// Objects are those of one Service.
+type Objects struct {
+	Service    *corev1.Service
+	Slices     []*discoveryv1.EndpointSlice
+	ConfigMaps []string // that feed it
+}
+
+// A Conflict is a port that was left out.
+type Conflict struct {
+	ConfigMap string
+	Cause     string
+}
+
+// Build returns the objects of each Service. Where ports clash, the ConfigMap whose
+// name sorts first wins.
+func Build(gateway Gateway, imports []Import) ([]Objects, []Conflict) {
+	imports = slices.SortedFunc(slices.Values(imports), func(a, b Import) int {
+		return cmp.Or(cmp.Compare(a.Service.Namespace, b.Service.Namespace), cmp.Compare(a.Service.Name, b.Service.Name), cmp.Compare(a.ConfigMap, b.ConfigMap))
+	})
+	var all []Objects
+	var conflicts []Conflict
+	for len(imports) > 0 {
+		n := 1
+		for n < len(imports) && imports[n].Service == imports[0].Service {
+			n++
+		}
+		m := merge(imports[:n])
+		if conflicts = append(conflicts, m.conflicts...); len(m.ports) > 0 {
+			all = append(all, gateway.objects(imports[0].Service, m))
+		}
+		imports = imports[n:]
+	}
+	return all, conflicts
+}
+
+// merged is the imports of one Service.
+type merged struct {
+	ports       []Port
+	owners      []string // of each of ports
+	byConfigMap map[string][]Port
+	conflicts   []Conflict
+}
+
+func merge(imports []Import) merged {
+	m := merged{byConfigMap: map[string][]Port{}}
+	for _, imported := range imports {
+		for _, port := range imported.Ports {
+			i := slices.IndexFunc(m.ports, func(taken Port) bool { return port.Clash(taken) != "" })
+			if i < 0 {
+				m.ports, m.owners = append(m.ports, port), append(m.owners, imported.ConfigMap)
+			} else if m.ports[i] != port {
+				cause := fmt.Sprintf("in Service %s, %s; %s wins, as its name sorts first", imported.Service, port.Clash(m.ports[i]), m.owners[i])
+				m.conflicts = append(m.conflicts, Conflict{imported.ConfigMap, cause})
+				continue
+			}
+			m.byConfigMap[imported.ConfigMap] = append(m.byConfigMap[imported.ConfigMap], port)
+		}
+	}
+	slices.SortFunc(m.ports, func(a, b Port) int { return cmp.Compare(a.Port, b.Port) })
+	return m
+}
+
+// readiness returns the addresses for a port of the gateway, and which are ready.
+func (g Gateway) readiness(port uint16) map[netip.Addr]bool {
+	ready := make(map[netip.Addr]bool, len(g.IPs))
+	for _, ip := range g.IPs {
+		ready[ip] = !g.ByReports
+	}
+	if !g.ByReports {
+		return ready
+	}
+	served := false
+	var lastResort []netip.Addr
+	for _, replica := range g.Replicas {
+		_, stays := slices.BinarySearch(replica.Ports, port)
+		_, leaves := slices.BinarySearch(replica.LeavingPorts, port)
+		for _, ip := range replica.IPs {
+			if stays && slices.Contains(g.IPs, ip) {
+				ready[ip], served = true, true
+			} else if stays || leaves {
+				lastResort = append(lastResort, ip)
+			}
+		}
+	}
+	// A tunnel on a replica that is draining serves until its peer has moved.
+	for _, ip := range lastResort {
+		if !served {
+			ready[ip] = true
+		}
+	}
+	return ready
+}

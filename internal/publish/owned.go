@@ -1,0 +1,175 @@
+// Package publish makes generated objects on the API server what they should be.
+// It finds its own by their labels, and never writes to another. It builds none.
+package publish
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/postern-dev/postern/internal/informer"
+)
+
+// A Client is the part of a typed client that is needed to own objects.
+type Client[O informer.Object, L runtime.Object] interface {
+	informer.Client[L]
+	Get(context.Context, string, metav1.GetOptions) (O, error)
+	Create(context.Context, O, metav1.CreateOptions) (O, error)
+	Update(context.Context, O, metav1.UpdateOptions) (O, error)
+	Delete(context.Context, string, metav1.DeleteOptions) error
+}
+
+// A Type says how to own objects of one kind.
+type Type[O informer.Object, L runtime.Object] struct {
+	Kind, Resource string // for messages: "Service", "services"
+	Client         func(namespace string) Client[O, L]
+	// Overlay copies to an object those fields of want, beyond metadata, that we decide.
+	Overlay func(object, want O)
+	// Adopt, if set, reports whether an object that lacks our labels may have them.
+	Adopt func(ctx context.Context, object, want O) (bool, error)
+}
+
+// Owned is the objects of one type that carry a set of labels, in some namespaces.
+type Owned[O informer.Object, L runtime.Object] struct {
+	Type[O, L]
+	labels labels.Set
+	caches map[string]*informer.Cache[O] // by namespace, or just metav1.NamespaceAll
+}
+
+// Own has a cache for each namespace, so that one without rights holds up no other.
+func Own[O informer.Object, L runtime.Object](t Type[O, L], marks labels.Set, namespaces []string, log logr.Logger, changed func()) *Owned[O, L] {
+	o := &Owned[O, L]{Type: t, labels: marks, caches: map[string]*informer.Cache[O]{}}
+	for _, namespace := range namespaces {
+		o.caches[namespace] = informer.NewCache[O](t.Resource, t.Client(namespace), marks.AsSelector(), log.WithValues("namespace", namespace), changed)
+	}
+	return o
+}
+
+// Start has run called with what keeps each cache up to date.
+func (o *Owned[O, L]) Start(ctx context.Context, run func(func())) {
+	for _, cache := range o.caches {
+		run(func() { cache.Run(ctx) })
+	}
+}
+
+// A View is what was owned at one moment.
+type View[O informer.Object] struct {
+	Objects  map[types.NamespacedName]O
+	troubles map[string]error
+}
+
+// View returns the present one.
+func (o *Owned[O, L]) View() View[O] {
+	v := View[O]{map[types.NamespacedName]O{}, map[string]error{}}
+	for namespace, cache := range o.caches {
+		objects, err := cache.Objects()
+		maps.Copy(v.Objects, objects)
+		v.troubles[namespace] = err
+	}
+	return v
+}
+
+// Trouble says why the view of a namespace is not good enough to write by, or is nil.
+func (v View[O]) Trouble(namespace string) error {
+	return cmp.Or(v.troubles[namespace], v.troubles[metav1.NamespaceAll])
+}
+
+func (o *Owned[O, L]) cacheOf(object O) *informer.Cache[O] {
+	if cache := o.caches[object.GetNamespace()]; cache != nil {
+		return cache
+	}
+	return o.caches[metav1.NamespaceAll]
+}
+
+// A ForeignError is a name that something else has.
+type ForeignError struct {
+	Kind string
+	Name types.NamespacedName
+}
+
+func (e ForeignError) Error() string {
+	return fmt.Sprintf("%s %s exists and is not this gateway's, so it is left alone (delete it, or choose another name)", e.Kind, e.Name)
+}
+
+// repaired keeps the labels and annotations that others have added.
+func (o *Owned[O, L]) repaired(have, want O) O {
+	object := have.DeepCopyObject().(O)
+	object.SetLabels(labels.Merge(have.GetLabels(), want.GetLabels()))
+	object.SetAnnotations(labels.Merge(have.GetAnnotations(), want.GetAnnotations()))
+	if owners := want.GetOwnerReferences(); owners != nil {
+		object.SetOwnerReferences(owners)
+	}
+	o.Overlay(object, want)
+	return object
+}
+
+// Holds reports whether Ensure would have nothing to write.
+func (o *Owned[O, L]) Holds(view View[O], want O) bool {
+	have, ok := view.Objects[informer.NameOf(want)]
+	return ok && equality.Semantic.DeepEqual(have, o.repaired(have, want))
+}
+
+// Ensure creates or repairs an object. After a failure, set again: it then looks
+// before it tries to create, so that waiting for a name costs no writes.
+func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, again bool) (written O, err error) {
+	client := o.Client(want.GetNamespace())
+	have, found := view.Objects[informer.NameOf(want)]
+	if !found && again {
+		have, err = client.Get(ctx, want.GetName(), metav1.GetOptions{})
+		if found = err == nil; !found && !apierrors.IsNotFound(err) {
+			return written, err
+		}
+	}
+	switch {
+	case !found:
+		if written, err = client.Create(ctx, want, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) && !again {
+			return o.Ensure(ctx, view, want, true)
+		}
+	case equality.Semantic.DeepEqual(have, o.repaired(have, want)):
+		written = have
+	default:
+		if err = o.claim(ctx, have, want); err == nil {
+			written, err = client.Update(ctx, o.repaired(have, want), metav1.UpdateOptions{})
+		}
+	}
+	if err == nil {
+		o.cacheOf(want).Wrote(written.DeepCopyObject().(O))
+	}
+	return written, err
+}
+
+func (o *Owned[O, L]) claim(ctx context.Context, have, want O) error {
+	if o.labels.AsSelector().Matches(labels.Set(have.GetLabels())) {
+		return nil
+	}
+	if o.Adopt != nil {
+		if ours, err := o.Adopt(ctx, have, want); ours || err != nil {
+			return err
+		}
+	}
+	return ForeignError{o.Kind, informer.NameOf(have)}
+}
+
+// Delete removes an object of a View, unless it has changed since: it may have
+// become someone else's.
+func (o *Owned[O, L]) Delete(ctx context.Context, have O) error {
+	if have.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	unchanged := &metav1.Preconditions{UID: new(have.GetUID()), ResourceVersion: new(have.GetResourceVersion())}
+	err := o.Client(have.GetNamespace()).Delete(ctx, have.GetName(), metav1.DeleteOptions{Preconditions: unchanged})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	o.cacheOf(have).Deleted(have)
+	return nil
+}

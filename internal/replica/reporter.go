@@ -1,0 +1,90 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/report"
+	"github.com/postern-dev/postern/internal/retry"
+)
+
+const (
+	renewPeriod = report.Lifetime / 3
+	// A change is written at once. Those that follow within this time share a write.
+	writeGap = 100 * time.Millisecond
+)
+
+func (r *Replica) leaseName() string { return r.conf.ServiceName + "-replica-" + r.conf.PodName }
+
+func (r *Replica) keepReporting(ctx context.Context) {
+	var lease *coordinationv1.Lease // as last written; nil after a failure
+	var complaint retry.Complaint
+	r.news.RunEvery(ctx, time.Second, func() {
+		encoded := r.report().Encode()
+		if lease != nil && lease.Annotations[report.Annotation] == encoded && time.Since(lease.Spec.RenewTime.Time).Abs() < renewPeriod-time.Second {
+			return
+		}
+		var err error
+		if lease, err = r.write(ctx, lease, encoded); err != nil {
+			if lease = nil; ctx.Err() == nil && complaint.Due(err) {
+				r.conf.Log.Error(err, "cannot write this replica's Lease; access is enforced all the same")
+			}
+		}
+		retry.Sleep(ctx, writeGap)
+	})
+
+	last, cancel := farewell(ctx)
+	defer cancel()
+	if err := r.leases.Delete(last, r.leaseName(), metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		r.conf.Log.Error(err, "cannot sign off")
+	}
+}
+
+func (r *Replica) report() report.Report {
+	r.mu.Lock()
+	leading := r.leading
+	r.mu.Unlock()
+	state := r.conf.State
+	now := report.Report{Pod: r.conf.PodName, IPs: r.conf.PodIPs, Build: r.conf.Build, Leader: leading, Enforced: map[config.Kind]string{}, Serving: state.Serving.Get()}
+	now.Failures = slices.Concat(now.Failures, state.ImportFailures.Get())
+	for _, feed := range state.Status() {
+		now.Enforced[feed.Kind] = feed.Version
+		now.Problems = append(now.Problems, feed.Problems...)
+	}
+	return now
+}
+
+func (r *Replica) write(ctx context.Context, lease *coordinationv1.Lease, encoded string) (*coordinationv1.Lease, error) {
+	// A write that is under way at the end must not land after the sign-off.
+	writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellTimeout/2, cancel) })()
+
+	exists := true
+	if lease == nil {
+		var err error
+		if lease, err = r.leases.Get(writing, r.leaseName(), metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			lease, exists = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.leaseName()}}, false
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	metav1.SetMetaDataLabel(&lease.ObjectMeta, report.Label, r.conf.ServiceName)
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, report.Annotation, encoded)
+	if r.conf.PodUID != "" {
+		lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: r.conf.PodName, UID: r.conf.PodUID}}
+	}
+	lease.Spec = coordinationv1.LeaseSpec{
+		HolderIdentity: &r.conf.PodName, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(report.Lifetime / time.Second)),
+	}
+	if exists {
+		return r.leases.Update(writing, lease, metav1.UpdateOptions{})
+	}
+	return r.leases.Create(writing, lease, metav1.CreateOptions{})
+}
