@@ -43,6 +43,16 @@ func (e *Entry) void() { e.Dial, e.Listen = nil, nil }
 
 var entryFields = []string{"dial", "listen", "deny", "locked", "expires", "not_before", "when"}
 
+func isEntryField(key string) bool {
+	_, isChannel := ferryChannels[key]
+	return isChannel || slices.Contains(entryFields, key)
+}
+
+// shapedLikeEntry tells the entry of a user named "deny" from a deny out of place.
+func shapedLikeEntry(node *yamltree.Node) bool {
+	return node.Kind == yamltree.Map && !slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return !isEntryField(f.Key) })
+}
+
 // ParseAllows reads an allows ConfigMap. It returns whatever can safely be
 // enforced, however many problems there are.
 func ParseAllows(doc config.Document, socketDir string) ([]*Entry, []config.Problem) {
@@ -54,6 +64,9 @@ func ParseAllows(doc config.Document, socketDir string) ([]*Entry, []config.Prob
 		reported := p.Report
 		p.parseText(stray.Key, stray.Text, false)
 		p.Report = reported
+	}
+	for _, stray := range strays {
+		p.narrowByStray(stray, doc.Text(UserKey))
 	}
 	return p.entries, p.Problems
 }
@@ -100,12 +113,20 @@ func (p *allowsParser) parseText(key, text string, mayGrant bool) {
 
 func (p *allowsParser) parseSubjects(fields []yamltree.Field) {
 	var previous *Entry
+	var previousValue *yamltree.Node
 	for _, field := range fields {
+		misshapen := !shapedLikeEntry(field.Value)
+		if misshapen && resemblesRestriction(field.Key) { // as in "locked: [alice]"
+			p.lockSubjectsIn(field.Value)
+		}
 		// An expiry or a deny that slipped to the left must not free the entry above it.
-		if previous != nil && field.Value.Kind != yamltree.Map && slices.Contains(entryFields, strings.ToLower(field.Key)) {
+		if key := strings.ToLower(field.Key); previous != nil && misshapen && (isEntryField(key) || key == "blocks") {
 			p.Errorf(p.at(field.Line, field.Key), "stands where a user should (indent it under %s)", previous.Subject)
-			if resemblesRestriction(field.Key) {
+			if restrictionWord.MatchString(keysAndText(field)) {
 				previous.lockUnreadable()
+				if previousValue.Kind == yamltree.Scalar { // as in "user: alice"
+					p.lockSubjectsIn(previousValue)
+				}
 			}
 			previous.void()
 			continue
@@ -115,7 +136,7 @@ func (p *allowsParser) parseSubjects(fields []yamltree.Field) {
 			p.Errorf(p.at(field.Line, ""), "%v%s", err, p.lockIfRestricting(keysAndText(field)))
 			continue
 		}
-		previous = p.parseEntry(subject, field)
+		previous, previousValue = p.parseEntry(subject, field), field.Value
 	}
 }
 

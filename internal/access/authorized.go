@@ -1,11 +1,13 @@
 package access
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/yamltree"
 )
 
 // The data keys of an authorized ConfigMap.
@@ -16,6 +18,8 @@ const (
 	RevokedKeysKey    = "revoked_keys"
 )
 
+var authorizedDataKeys = []string{UserKey, GroupsKey, AuthorizedKeysKey, RevokedKeysKey}
+
 // Authorized is what one authorized ConfigMap says.
 type Authorized struct {
 	ConfigMap string
@@ -24,17 +28,37 @@ type Authorized struct {
 	// Restrictions. They hold even if the ConfigMap is invalid.
 	Members []Member
 	Revoked []string // fingerprints
-	Locked  []string // users whose revoked keys could not be read
+	Locked  []Party  // whose restrictions could not be read
 }
 
-// A Member puts a user under a group's restrictions, whichever key they use.
-type Member struct{ User, Group string }
+// A Party is whom a restriction binds. Exactly one field is set.
+type Party struct {
+	User, Group string
+	// Key is the fingerprint of a key or a CA, and stands for every login through it.
+	Key string
+}
+
+func (p Party) String() string {
+	switch {
+	case p.Group != "":
+		return groupPrefix + p.Group
+	case p.Key != "":
+		return "every login through " + p.Key
+	}
+	return p.User
+}
+
+// A Member puts a user, or the logins through a key, under a group's restrictions.
+type Member struct {
+	Who   Party
+	Group string
+}
 
 // ParseAuthorized reads an authorized ConfigMap. It returns whatever can safely
 // be enforced, however many problems there are.
 func ParseAuthorized(doc config.Document) (*Authorized, []config.Problem) {
 	p := authorizedParser{Report: config.Report{ConfigMap: doc.Name}, out: &Authorized{ConfigMap: doc.Name}}
-	strays := doc.Check(&p.Report, UserKey, GroupsKey, AuthorizedKeysKey, RevokedKeysKey)
+	strays := doc.Check(&p.Report, authorizedDataKeys...)
 	keysText, groupsText := doc.Text(AuthorizedKeysKey), doc.Text(GroupsKey)
 
 	user := strings.Trim(doc.Text(UserKey), " \t\r\n\"'")
@@ -43,21 +67,12 @@ func ParseAuthorized(doc config.Document) (*Authorized, []config.Problem) {
 	} else if err := CheckName(user); err != nil && user != "" && user != AnyUser {
 		p.Errorf(config.Place{Key: UserKey}, "%v", err)
 	}
-	p.users = nameInText.FindAllString(user, -1)
-	if user == AnyUser {
-		p.users = []string{AnyUser}
-	}
+	p.parties = partiesOf(user, keysText, strays)
 
 	groups := p.parseGroups(groupsText)
 	p.parseRevoked(RevokedKeysKey, doc.Text(RevokedKeysKey))
-	for _, stray := range strays { // a misspelt key must not lift a restriction
-		key, text := strings.ToLower(stray.Key), strings.ReplaceAll(stray.Text, "\x00", "")
-		switch meant := config.Nearest(key, []string{GroupsKey, RevokedKeysKey}); {
-		case meant == GroupsKey || strings.Contains(key, "group"):
-			p.bind(text)
-		case meant == RevokedKeysKey || strings.Contains(key, "revo"):
-			p.parseRevoked(stray.Key, text)
-		}
+	for _, stray := range append(strays, p.buriedIn(keysText)...) {
+		p.restrictByStray(stray)
 	}
 
 	valid := p.Errors() == 0
@@ -69,8 +84,8 @@ func ParseAuthorized(doc config.Document) (*Authorized, []config.Problem) {
 
 type authorizedParser struct {
 	config.Report
-	users []string // whom restrictions bind: one name, unless the user is invalid
-	out   *Authorized
+	parties []Party // whom the ConfigMap's restrictions bind
+	out     *Authorized
 }
 
 // parseGroups reads names set apart by commas or white space, or as a YAML list.
@@ -91,32 +106,46 @@ func (p *authorizedParser) parseGroups(text string) []string {
 
 var comment = regexp.MustCompile(`(?m)(^|\s)#.*$`)
 
-// bind puts the user under the restrictions of every group named in text.
+// bind puts the parties under the restrictions of every group named in text.
 func (p *authorizedParser) bind(text string) {
 	for _, group := range nameInText.FindAllString(text, -1) {
-		for _, user := range p.users {
+		for _, party := range p.parties {
 			if group != "-" {
-				p.out.Members = append(p.out.Members, Member{User: user, Group: group})
+				p.out.Members = append(p.out.Members, Member{Who: party, Group: group})
 			}
 		}
 	}
 }
 
+// lock locks the parties, and returns a remark for the error message.
+func (p *authorizedParser) lock() (remark string) {
+	p.out.Locked = union(p.out.Locked, p.parties)
+	for _, party := range p.parties {
+		remark += "; " + party.String() + " is locked until it can be read"
+	}
+	return remark
+}
+
+var keyStart = regexp.MustCompile(`(?i:SHA256):|\sAAAA`)
+
 func (p *authorizedParser) parseRevoked(key, text string) {
 	for number, line := range keyLines(text) {
 		found := fingerprintsIn(line)
 		p.out.Revoked = append(p.out.Revoked, found...)
-		if len(found) > 0 && len(found) >= strings.Count(strings.ToUpper(line), "SHA256:") || line == "[]" {
+		if len(found) > 0 && len(found) >= len(keyStart.FindAllString(line, -1)) || line == "[]" {
 			continue
 		}
-		remark := ""
-		if len(p.users) > 0 {
-			p.out.Locked = p.users
-			remark = "; " + strings.Join(p.users, ", ") + " is locked until it can be read"
+		p.Errorf(config.Place{Key: key, Line: number}, "expected a public key or its SHA256: fingerprint (%s)%s",
+			cmp.Or(yamltree.PasteHint(line), "see ssh-keygen -lf"), p.lock())
+	}
+	for i, line := range strings.Split(text, "\n") {
+		if strings.HasPrefix(strings.TrimSpace(line), "#") && len(fingerprintsIn(line)) > 0 {
+			p.Warnf(config.Place{Key: key, Line: i + 1}, "a key in a comment is not revoked (%s)", unfold)
 		}
-		p.Errorf(config.Place{Key: key, Line: number}, "expected a public key or its SHA256: fingerprint (see ssh-keygen -lf)%s", remark)
 	}
 }
+
+const unfold = `give it a line of its own, under | rather than >, which joins lines`
 
 func (p *authorizedParser) parseKeys(text, user string, groups []string) []*Key {
 	var keys []*Key
@@ -131,6 +160,9 @@ func (p *authorizedParser) parseKeys(text, user string, groups []string) []*Key 
 		default:
 			key.ConfigMap, key.Line, key.User, key.Groups = p.ConfigMap, number, user, groups
 			keys = append(keys, key)
+			if slices.ContainsFunc(fingerprintsIn(line), func(other string) bool { return other != key.Fingerprint }) {
+				p.Warnf(at, "the second key on the line counts as a comment (%s)", unfold)
+			}
 		}
 	}
 	return keys

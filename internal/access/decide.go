@@ -76,6 +76,7 @@ type standing struct {
 	now          time.Time
 	login        Login
 	lines        []admittingLine
+	parties      []Party // that the login is or belongs to
 	restrictions []*Entry
 }
 
@@ -94,10 +95,9 @@ func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
 		return standing{}, refuse("", "", "the key is not authorized for %s", login.User)
 	}
 
-	s := t.newStanding(login, now)
+	s := t.newStanding(login, authority, now)
 	var verdict Verdict
 	for _, line := range lines {
-		s.bindTo(line.value)
 		until, err := line.value.admits(login, now)
 		if err == nil {
 			s.lines = append(s.lines, admittingLine{line.value, until})
@@ -114,24 +114,18 @@ func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
 	return s, verdict
 }
 
-// newStanding gathers the restrictions that bind a user whichever key they use.
-func (t *Table) newStanding(login Login, now time.Time) standing {
+// newStanding gathers the restrictions that bind a login, whichever line admits it.
+func (t *Table) newStanding(login Login, authority string, now time.Time) standing {
 	s := standing{Table: t, now: now, login: login}
 	s.restrict(Subject{Name: login.User})
-	for _, group := range t.groupsOf[login.User] {
-		s.restrict(Subject{Name: group.value, Group: true})
+	for _, party := range []Party{{User: login.User}, {Key: login.Fingerprint}, {Key: authority}} {
+		s.parties = append(s.parties, party)
+		for _, group := range t.groupsOf[party] {
+			s.parties = append(s.parties, Party{Group: group.value})
+			s.restrict(Subject{Name: group.value, Group: true})
+		}
 	}
 	return s
-}
-
-// bindTo adds the groups that a CA for any user puts its logins in.
-func (s *standing) bindTo(line *Key) {
-	if line.User != AnyUser {
-		return
-	}
-	for _, m := range s.authorized[line.ConfigMap].Members {
-		s.restrict(Subject{Name: m.Group, Group: true})
-	}
 }
 
 func (s *standing) restrict(subject Subject) {
@@ -150,8 +144,10 @@ func (s *standing) barred(fingerprints ...string) (Verdict, bool) {
 		}
 	}
 	const unreadable = "%s is locked, because a restriction in %s cannot be read"
-	if by := s.locked[s.login.User]; by != nil {
-		return refuse(by[0].configMap, "", unreadable, s.login.User, by[0].configMap), true
+	for _, party := range s.parties {
+		if by := s.locked[party]; by != nil {
+			return refuse(by[0].configMap, "", unreadable, party, by[0].configMap), true
+		}
 	}
 	for _, entry := range s.restrictions {
 		if entry.Unreadable {

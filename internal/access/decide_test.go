@@ -37,6 +37,8 @@ func TestPatternsDecideWhatIsReached(t *testing.T) {
 		{`dial: ["*:*"], deny: ["[::ffff:10.2.0.0/112]:*"]`, "web:80", "denied by grant"},
 		{`dial: ["*:*"], deny: [10.2.0.8:*]`, "dual:80", "denied by grant"},
 		{`dial: ["*:*"], deny: [postgres:*]`, "Postgres.:80", "denied by grant"},
+		{`dial: ["*:*"], deny: [unresolvable:*]`, "unresolvable:80", "denied by grant"},
+		{`dial: [mapped.staging.svc:80], deny: [127.0.0.1:*]`, "mapped.staging.svc:80", "denied by grant"},
 		{`dial: ["*:*"], deny: [10.2.0.7:22]`, "web:80", allowed},
 
 		{`dial: ["*:*"]`, "127.0.0.1:80", "loopback"},
@@ -44,6 +46,7 @@ func TestPatternsDecideWhatIsReached(t *testing.T) {
 		{`dial: ["*:*"]`, "localhost:80", "loopback"},
 		{`dial: ["*:*"]`, "0.0.0.0:80", "unspecified"},
 		{`dial: ["*:*"]`, "[fe80::1]:80", "link-local"},
+		{`dial: ["*:*"]`, "224.0.0.251:80", "link-local"},
 		{`dial: ["*:*"]`, "10.9.0.2:80", "own address"},
 		{`dial: [0.0.0.0/0:*]`, "169.254.169.254:80", "link-local"},
 		{`dial: [127.0.0.0/8:*]`, "127.0.0.1:80", "loopback"},
@@ -64,8 +67,10 @@ func TestPatternsDecideWhatIsReached(t *testing.T) {
 		{`listen: [":9000"]`, "localhost:9000", "no grant"},
 		{`listen: [":*"], deny: [":9000"]`, "listen localhost:9000", "denied"},
 		{`listen: [":*"], deny: [10.9.0.1:9000]`, "listen :9000", "denied"},
+		{`listen: [":*"], deny: [127.0.0.0/8:9000]`, "listen :9000", "denied"},
 		{`listen: [":*"], deny: [10.2.0.7:*]`, "listen :9000", allowed},
 		{`listen: [":7001"]`, "listen :7001", "rules listens"},
+		{`listen: [unix:///sockets/ruled]`, "listen unix:///sockets/ruled", "rules listens"},
 		{`listen: [":7000-7999"]`, "listen :7002", "exactly that port"},
 		{`listen: [":7000-7999", ":7002"]`, "listen :7002", allowed},
 
@@ -73,6 +78,7 @@ func TestPatternsDecideWhatIsReached(t *testing.T) {
 		{`dial: [web:80], expires: 2027-01-15T12:00:00Z`, "web:80", "expired at"},
 		{`dial: [web:80], expires: 2027-01-15 13:00 +01:00`, "web:80", "expired at 2027-01-15T12:00:00Z"},
 		{`dial: [web:80], not_before: 2027-01-15t12:00:01z`, "web:80", "starts at"},
+		{`dial: [web:80], not_before: 2027-01-15T12:00:00Z`, "web:80", allowed},
 		{`locked: true, expires: 2020-01-01T00:00:00Z`, "login", "alice is locked by grant"},
 		{`locked: no`, "login", allowed},
 
@@ -86,6 +92,7 @@ func TestPatternsDecideWhatIsReached(t *testing.T) {
 		t.Run(c.entry+" "+c.request, func(t *testing.T) {
 			f := withUsers("alice").allow("grant", "alice: {"+c.entry+"}")
 			f.RulePorts, f.ImportPorts = map[uint16]bool{7001: true}, map[uint16]bool{7002: true}
+			f.RuleSockets = map[string]bool{"/sockets/ruled": true}
 			expect(t, f.ask("alice", key("alice"), c.request), c.refusal)
 		})
 	}
@@ -113,6 +120,13 @@ func TestNamesThatNoGrantCouldCoverAreNotLookedUp(t *testing.T) {
 		if got := f.ask("alice", key("alice"), target).Unresolved; got != want {
 			t.Errorf("%s: lookup wanted = %t, want %t", target, got, want)
 		}
+	}
+}
+
+func TestANameIsNotAllowedUntilItIsResolved(t *testing.T) {
+	f := withUsers("alice").allow("grant", `alice: {dial: [unresolvable:80]}`)
+	if verdict := f.ask("alice", key("alice"), "unresolvable:80"); verdict.Allowed || !verdict.Unresolved {
+		t.Errorf("got %+v", verdict)
 	}
 }
 
@@ -211,7 +225,7 @@ func TestGroupsGrantByKeyAndRestrictByUser(t *testing.T) {
 func TestAVerdictEndsWithTheFirstOfKeyAndGrant(t *testing.T) {
 	f := withUsers().authorize("keys", UserKey, "alice", AuthorizedKeysKey, `expiry-time="202701151300" `+line("alice")).
 		allow("a", `alice: {dial: [web:80], expires: 2027-01-15T12:30:00Z}`).allow("b", `alice: {dial: [web:81]}`)
-	for target, want := range map[string]time.Duration{"web:80": 30 * time.Minute, "web:81": time.Hour} {
+	for target, want := range map[string]time.Duration{"web:80": 30 * time.Minute, "web:81": time.Hour, "login": time.Hour} {
 		if got := f.ask("alice", key("alice"), target).Until.Sub(noon); got != want {
 			t.Errorf("%s holds for %s, want %s", target, got, want)
 		}

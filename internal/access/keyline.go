@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/yamltree"
 )
 
 const minRSABits = 2048
@@ -90,7 +92,7 @@ func ParseKeyLine(line string) (*Key, error) {
 }
 
 func explainKeyLine(line string) error {
-	switch {
+	switch pasted := yamltree.PasteHint(line); {
 	case strings.HasPrefix(line, "PuTTY-User-Key-File"):
 		return errors.New("this is a PuTTY private key: treat it as leaked, make a new one, and paste the output of puttygen -L KEY.ppk")
 	case strings.Contains(line, "PRIVATE KEY"):
@@ -101,6 +103,8 @@ func explainKeyLine(line string) error {
 		return errors.New("this is a public key in PEM format (convert it with ssh-keygen -i -m PKCS8 -f FILE)")
 	case strings.HasPrefix(line, "SHA256:"):
 		return errors.New("this is a fingerprint (paste the public key itself)")
+	case pasted != "":
+		return fmt.Errorf("not a public key (%s)", pasted)
 	default:
 		return errors.New("not a public key (expected one line such as ssh-ed25519 AAAA... comment; was it cut or wrapped?)")
 	}
@@ -136,6 +140,15 @@ func fingerprintsIn(text string) []string {
 		if public, err := ssh.ParsePublicKey(blob); err == nil {
 			found = append(found, ssh.FingerprintSHA256(underlying(public)))
 		}
+	}
+	return found
+}
+
+// fingerprintsListed is fingerprintsIn, but for the lines that are comments.
+func fingerprintsListed(text string) []string {
+	var found []string
+	for _, line := range keyLines(text) {
+		found = append(found, fingerprintsIn(line)...)
 	}
 	return found
 }

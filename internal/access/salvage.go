@@ -2,13 +2,18 @@ package access
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/postern-dev/postern/internal/config"
 )
 
 var (
-	userInManifest = regexp.MustCompile(`\buser["']?\s*:\s*["']?([A-Za-z0-9._@-]+)`)
+	// The name may follow a block indicator or a comment, on a later line.
+	userInManifest = regexp.MustCompile(`\buser\w*["']?\s*:(?:\s|[|>][-+0-9]*|#.*|["'\\])*([A-Za-z0-9._@-]+|\*)`)
+	// In JSON, a name at the start of a line would otherwise read as "nalice".
+	escapedSpace  = strings.NewReplacer(`\n`, "\n", `\r`, "\n", `\t`, " ")
+	authorityLine = regexp.MustCompile(`cert-authority.*`)
 	// A value of revoked_keys runs until the next data key or document.
 	revokedInManifest = regexp.MustCompile(`(?s)revoked_keys(.*?)(?:authorized_keys|\n---|$)`)
 )
@@ -16,16 +21,17 @@ var (
 // Salvage returns documents that keep up the restrictions in a file of
 // manifests that does not parse, from its text alone. They grant nothing.
 func Salvage(name, text, fault string) map[config.Kind]config.Document {
-	text = strings.ReplaceAll(text, "\x00", "") // as in UTF-16
-	var locked []string
-	if restrictionWord.MatchString(text) {
-		locked = nameInText.FindAllString(text, -1)
-	} else if strings.Contains(text, GroupsKey) { // a group may bring restrictions from elsewhere
+	text = escapedSpace.Replace(withoutNULs(text))
+	locked := restrictedNames(text)
+	var revoked []string
+	if strings.Contains(text, GroupsKey) { // a group may bring restrictions from elsewhere
 		for _, match := range userInManifest.FindAllStringSubmatch(text, -1) {
 			locked = append(locked, match[1])
 		}
+		if slices.Contains(locked, AnyUser) { // its members are whoever its CAs vouch for
+			revoked = fingerprintsIn(strings.Join(authorityLine.FindAllString(text, -1), "\n"))
+		}
 	}
-	var revoked []string
 	for _, match := range revokedInManifest.FindAllStringSubmatch(text, -1) {
 		revoked = append(revoked, fingerprintsIn(match[1])...)
 	}

@@ -18,10 +18,10 @@ type Table struct {
 	allows     map[string][]*Entry    // by ConfigMap
 
 	keys     index[keyID, *Key]
-	groupsOf index[string, string]   // by user
-	members  index[string, string]   // by group
+	groupsOf index[Party, string]
+	members  index[string, Party]    // by group
 	revoked  index[string, struct{}] // by fingerprint
-	locked   index[string, struct{}] // by user, from authorized ConfigMaps
+	locked   index[Party, struct{}]  // by authorized ConfigMaps
 	entries  index[Subject, *Entry]
 
 	*Surroundings
@@ -49,10 +49,10 @@ func NewTable() *Table {
 		authorized: map[string]*Authorized{},
 		allows:     map[string][]*Entry{},
 		keys:       index[keyID, *Key]{},
-		groupsOf:   index[string, string]{},
-		members:    index[string, string]{},
+		groupsOf:   index[Party, string]{},
+		members:    index[string, Party]{},
 		revoked:    index[string, struct{}]{},
-		locked:     index[string, struct{}]{},
+		locked:     index[Party, struct{}]{},
 		entries:    index[Subject, *Entry]{},
 
 		Surroundings: &Surroundings{},
@@ -75,14 +75,14 @@ func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched
 			touched(key.User)
 		}
 		for _, m := range was.Members {
-			t.groupsOf.remove(m.User, configMap)
+			t.groupsOf.remove(m.Who, configMap)
 			t.members.remove(m.Group, configMap)
 		}
 		for _, fingerprint := range was.Revoked {
 			t.revoked.remove(fingerprint, configMap)
 		}
-		for _, user := range was.Locked {
-			t.locked.remove(user, configMap)
+		for _, party := range was.Locked {
+			t.locked.remove(party, configMap)
 		}
 	}
 	if now == nil {
@@ -94,17 +94,30 @@ func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched
 		touched(key.User)
 	}
 	for _, m := range now.Members {
-		t.groupsOf.add(m.User, configMap, m.Group)
-		t.members.add(m.Group, configMap, m.User)
-		touched(m.User)
+		t.groupsOf.add(m.Who, configMap, m.Group)
+		t.members.add(m.Group, configMap, m.Who)
+		t.touch(m.Who, touched)
 	}
 	for _, fingerprint := range now.Revoked {
 		t.revoked.add(fingerprint, configMap, struct{}{})
 		touched(AnyUser) // it may be inside anyone's certificate
 	}
-	for _, user := range now.Locked {
-		t.locked.add(user, configMap, struct{}{})
-		touched(user)
+	for _, party := range now.Locked {
+		t.locked.add(party, configMap, struct{}{})
+		t.touch(party, touched)
+	}
+}
+
+func (t *Table) touch(party Party, touched Touched) {
+	switch {
+	case party.Group != "":
+		for _, member := range t.members[party.Group] {
+			t.touch(member.value, touched)
+		}
+	case party.Key != "":
+		touched(AnyUser)
+	default:
+		touched(party.User)
 	}
 }
 
@@ -121,12 +134,10 @@ func (t *Table) SetAllows(configMap string, now []*Entry, touched Touched) {
 		delete(t.allows, configMap)
 	}
 	for _, entry := range slices.Concat(was, now) {
-		if !entry.Subject.Group {
+		if entry.Subject.Group {
+			t.touch(Party{Group: entry.Subject.Name}, touched)
+		} else {
 			touched(entry.Subject.Name)
-			continue
-		}
-		for _, member := range t.members[entry.Subject.Name] {
-			touched(member.value)
 		}
 	}
 }

@@ -26,25 +26,73 @@ func resemblesRestriction(field string) bool {
 
 func (e *Entry) lockUnreadable() { e.Locked, e.Unreadable = true, true }
 
-// lockIfRestricting locks every user and group named in text that could not be
-// read, if it mentions a restriction. It returns a remark for the error message.
-func (p *allowsParser) lockIfRestricting(text string) string {
-	text = strings.ReplaceAll(text, "\x00", "") // as in UTF-16
+// withoutNULs makes the words of UTF-16 legible.
+func withoutNULs(text string) string { return strings.ReplaceAll(text, "\x00", "") }
+
+// restrictedNames returns every name in text that could not be read, if it
+// mentions a restriction.
+func restrictedNames(text string) []string {
+	text = withoutNULs(text)
 	if !restrictionWord.MatchString(text) {
-		return ""
+		return nil
 	}
 	names := nameInText.FindAllString(text, -1)
 	for _, name := range names {
-		if bare := strings.TrimLeft(name, "-"); bare != name { // "-alice" for "- alice"
+		if bare := strings.TrimLeft(name, "-"); bare != name && bare != "" { // "-alice" for "- alice"
 			names = append(names, bare)
 		}
 	}
 	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		p.lock(Subject{Name: name})
-		p.lock(Subject{Name: name, Group: true})
+	return slices.Compact(names)
+}
+
+const everyoneNamedIsLocked = "it mentions a restriction, so every user and group named in it is locked"
+
+// lockIfRestricting locks the restrictedNames of text. It returns a remark for
+// the error message.
+func (p *allowsParser) lockIfRestricting(text string) string {
+	names := restrictedNames(text)
+	if len(names) == 0 {
+		return ""
 	}
-	return "; it mentions a restriction, so every user and group named in it is locked"
+	for _, name := range names {
+		p.lockNamed(name)
+	}
+	return "; " + everyoneNamedIsLocked
+}
+
+// lockSubjectsIn locks the words of a value that could be subjects, and so not
+// the hosts of its patterns.
+func (p *allowsParser) lockSubjectsIn(value *yamltree.Node) {
+	for word := range strings.FieldsSeq(strings.ReplaceAll(keysAndText(yamltree.Field{Value: value}), ",", " ")) {
+		p.lockNamed(word)
+	}
+}
+
+// narrowByStray handles a data key that is not allows. It may be a field that
+// slipped out of any of the entries, or belong in an authorized ConfigMap of user.
+func (p *allowsParser) narrowByStray(stray config.Value, user string) {
+	if config.Nearest(stray.Key, []string{AllowsKey}) != "" {
+		return // read already, for its restrictions
+	}
+	_, isChannel := ferryChannels[stray.Key]
+	locks := resemblesRestriction(stray.Key) || stray.Key == GroupsKey || isChannel && restrictionWord.MatchString(stray.Text)
+	at := config.Place{Key: stray.Key}
+	switch {
+	case locks:
+		p.Warnf(at, "may be a restriction, so everyone whom the ConfigMap names is locked")
+		for _, entry := range p.entries {
+			entry.lockUnreadable()
+		}
+		p.lockSubjectsIn(&yamltree.Node{Text: user + " " + strings.NewReplacer("[", " ", "]", " ", `"`, " ", "'", " ").Replace(stray.Text)})
+	case config.Nearest(stray.Key, entryFields) != "":
+		p.Warnf(at, "may belong to an entry, so the ConfigMap grants nothing")
+		for _, entry := range p.entries {
+			entry.void()
+		}
+	case restrictionWord.MatchString(stray.Text): // an entry, with its subject for a key
+		p.lockNamed(stray.Key)
+	}
 }
 
 // lockIfBuried handles an invalid field with restrictions inside it: another
@@ -57,9 +105,7 @@ func (p *allowsParser) lockIfBuried(entry *Entry, field yamltree.Field) {
 				continue
 			}
 			entry.lockUnreadable()
-			if subject, err := ParseSubject(inner.Key); err == nil {
-				p.lock(subject)
-			}
+			p.lockNamed(inner.Key)
 		}
 		for _, item := range node.Items {
 			if slices.ContainsFunc(item.Fields, restricts) {
@@ -69,8 +115,16 @@ func (p *allowsParser) lockIfBuried(entry *Entry, field yamltree.Field) {
 	}
 }
 
-func (p *allowsParser) lock(subject Subject) {
-	p.entries = append(p.entries, &Entry{ConfigMap: p.ConfigMap, Subject: subject, Locked: true, Unreadable: true})
+// lockNamed locks the subject that a word names. A bare name may be a group's
+// that lost its prefix.
+func (p *allowsParser) lockNamed(word string) {
+	subject, err := ParseSubject(word)
+	if err != nil {
+		return
+	}
+	for _, subject := range slices.Compact([]Subject{subject, {Name: subject.Name, Group: true}}) {
+		p.entries = append(p.entries, &Entry{ConfigMap: p.ConfigMap, Subject: subject, Locked: true, Unreadable: true})
+	}
 }
 
 // keysAndText flattens a field into words.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -97,30 +96,7 @@ func Parse(text string) ([]*Node, *SyntaxError) {
 	}
 }
 
-var (
-	lineBreak   = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
-	errorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	leadingStar = regexp.MustCompile(`(?m)(?:^|[\[,:-])[ \t]*\*[.:]`)
-	leadingTab  = regexp.MustCompile(`(?m)^ *\t`)
-	bareIPv6    = regexp.MustCompile(`(?:^|[^"'])\[[0-9a-fA-F:]*:[0-9a-fA-F:]*\]:`)
-)
-
-// explain adds to the library's error the likely reason, where there is one.
-func explain(err error, text string) *SyntaxError {
-	e := &SyntaxError{Cause: "not valid YAML: " + errorPrefix.ReplaceAllString(err.Error(), "")}
-	if match := errorPrefix.FindStringSubmatch(err.Error()); match != nil {
-		e.Line, _ = strconv.Atoi(match[1])
-	}
-	switch {
-	case leadingTab.MatchString(text):
-		e.Cause += " (indent with spaces, not tabs)"
-	case leadingStar.MatchString(text):
-		e.Cause += ` (put quotes around text that starts with *)`
-	case bareIPv6.MatchString(text):
-		e.Cause += ` (put quotes around text that starts with [)`
-	}
-	return e
-}
+var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
 type builder struct {
 	lines [][]rune // the source, if it may hold a tag
@@ -151,6 +127,12 @@ func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
 		node.Kind, node.Items = List, children
 	case from.Kind == yaml.MappingNode:
 		node.Kind, node.Fields = Map, pair(children)
+		// Such a key was meant to be indented, so the whole shape is in doubt.
+		for i := 0; i < len(children); i += 2 {
+			if key := children[i]; !key.Quoted && falseSpace.MatchString(key.Text) {
+				return nil, &SyntaxError{key.Line, PasteHint(key.Text)}
+			}
+		}
 	case from.Tag == "!!null":
 		node.Text = from.Value // "null" is a name where it is a key
 	default:

@@ -1,0 +1,46 @@
+package yamltree
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+)
+
+var (
+	errorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	leadingStar = regexp.MustCompile(`(?m)(?:^|[\[,:-])[ \t]*\*[.:]`)
+	leadingTab  = regexp.MustCompile(`(?m)^ *\t`)
+	bareIPv6    = regexp.MustCompile(`(?:^|[^"'])\[[0-9a-fA-F:]*:[0-9a-fA-F:]*\]:`)
+	fence       = regexp.MustCompile("(?m)^[ \t]*(```|~~~)")
+	falseSpace  = regexp.MustCompile(`[\x{a0}\x{2000}-\x{200b}\x{202f}\x{2060}\x{3000}\x{feff}]`)
+)
+
+// explain adds to the library's error the likely reason, where there is one.
+func explain(err error, text string) *SyntaxError {
+	e := &SyntaxError{Cause: "not valid YAML: " + errorPrefix.ReplaceAllString(err.Error(), "")}
+	if match := errorPrefix.FindStringSubmatch(err.Error()); match != nil {
+		e.Line, _ = strconv.Atoi(match[1])
+	}
+	switch pasted := PasteHint(text); {
+	case leadingTab.MatchString(text):
+		e.Cause += " (indent with spaces, not tabs)"
+	case pasted != "":
+		e.Cause += " (" + pasted + ")"
+	case leadingStar.MatchString(text):
+		e.Cause += ` (put quotes around text that starts with *)`
+	case bareIPv6.MatchString(text):
+		e.Cause += ` (put quotes around text that starts with [)`
+	}
+	return e
+}
+
+// PasteHint names what copying from a chat or a web page left in text, or is "".
+func PasteHint(text string) string {
+	if mark := fence.FindStringSubmatch(text); mark != nil {
+		return "remove the Markdown fence, the lines with " + mark[1]
+	}
+	if space := falseSpace.FindString(text); space != "" {
+		return fmt.Sprintf("%U is a non-breaking or invisible space: retype it as a plain one", []rune(space)[0])
+	}
+	return ""
+}
