@@ -15,14 +15,17 @@ type Listing struct {
 	Folders []string // that were read, with links resolved
 }
 
-// An Entry is a file that may hold manifests.
+// An Entry is a file that may hold manifests, or something that cannot be
+// looked at and so may be such a file, or a folder of them.
 type Entry struct {
 	Path string
-	Info fs.FileInfo
+	Info fs.FileInfo // nil if Err is set
+	Err  error
 }
 
 // List finds the .yaml, .yml and .json files under dir. It follows links, and
 // skips hidden names: editors' scratch files, .git, and the kubelet's ..data.
+// It fails only if dir itself cannot be read.
 func List(dir string) (Listing, error) {
 	var l Listing
 	err := l.walk(dir)
@@ -50,10 +53,11 @@ func (l *Listing) walk(dir string) error {
 		case info.IsDir():
 			err = l.walk(path)
 		case info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
-			l.Files = append(l.Files, Entry{path, info})
+			l.Files = append(l.Files, Entry{Path: path, Info: info})
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		deletedMeanwhile := errors.Is(err, fs.ErrNotExist) && child.Type() != fs.ModeSymlink
+		if err != nil && !deletedMeanwhile {
+			l.Files = append(l.Files, Entry{Path: path, Err: err})
 		}
 	}
 	return nil

@@ -58,58 +58,76 @@ func Unreadable(name, text, labelKey string, err error) File {
 }
 
 func (f *File) add(object *yamltree.Node, labelKey string) error {
+	labelLine := findLabel(object, labelKey)
+	if labelLine == 0 {
+		return nil
+	}
+	for _, field := range object.Fields {
+		if field.Fault != "" {
+			return fmt.Errorf("line %d: %s: %s; is a --- missing between two objects?", field.Line, field.Key, field.Fault)
+		}
+	}
 	switch kind := object.Get("kind").Text; {
 	case kind == "List" || kind == "ConfigMapList":
+		if err := checkFields(object, "a List", listFields); err != nil {
+			return err
+		}
 		for _, item := range object.Get("items").Elements() {
 			if err := f.add(item, labelKey); err != nil {
 				return err
 			}
 		}
 	case kind == "ConfigMap":
-		return f.addConfigMap(object, labelKey)
-	case (kind == "" || config.Nearest(kind, []string{"ConfigMap"}) != "") && mentions(object, labelKey):
+		return f.addConfigMap(object, labelKey, labelLine)
+	case config.Nearest(kind, []string{"List"}) != "" && findLabel(object.Get("items"), labelKey) > 0:
+		return fmt.Errorf("line %d: has items, but not kind: List", object.Line)
+	case kind == "" || config.Nearest(kind, []string{"ConfigMap"}) != "" || kind != "Secret" && object.Get("data").Kind == yamltree.Map:
 		return fmt.Errorf("line %d: has the label %s, but not kind: ConfigMap", object.Line, labelKey)
 	}
 	return nil
 }
 
-func mentions(object *yamltree.Node, key string) bool {
-	for node := range object.All() {
-		if slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return f.Key == key }) {
-			return true
+var (
+	listFields      = []string{"apiVersion", "kind", "metadata", "items"}
+	configMapFields = []string{"apiVersion", "kind", "metadata", "data", "binaryData", "immutable"}
+	metadataFields  = []string{"name", "namespace", "labels", "annotations", "finalizers", "ownerReferences", "managedFields",
+		"generateName", "uid", "resourceVersion", "generation", "selfLink", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"}
+)
+
+func checkFields(node *yamltree.Node, what string, known []string) error {
+	for _, field := range node.Fields {
+		if !slices.Contains(known, field.Key) {
+			return fmt.Errorf("line %d: unknown field %q in %s (%s)", field.Line, field.Key, what, config.Suggest(field.Key, known))
 		}
 	}
-	return false
+	return nil
 }
 
-var configMapFields = []string{"apiVersion", "kind", "metadata", "data", "binaryData", "immutable"}
-
-func (f *File) addConfigMap(object *yamltree.Node, labelKey string) error {
+func (f *File) addConfigMap(object *yamltree.Node, labelKey string, labelLine int) error {
 	metadata := object.Get("metadata")
-	if !mentions(object, labelKey) || metadata.Get("deletionTimestamp").Kind != yamltree.Null {
+	if metadata.Get("deletionTimestamp").Kind != yamltree.Null {
 		return nil
 	}
 	if line, fault := object.FirstFault(); fault != "" {
 		return fmt.Errorf("line %d: %s", line, fault)
 	}
-	for _, field := range object.Fields {
-		if !slices.Contains(configMapFields, field.Key) {
-			return fmt.Errorf("line %d: unknown field %q in a ConfigMap (%s)", field.Line, field.Key, config.Suggest(field.Key, configMapFields))
-		}
-	}
 	doc := config.Document{Name: metadata.Get("name").Text, Labels: map[string]string{}}
-	if doc.Name == "" {
-		return fmt.Errorf("line %d: the ConfigMap has no metadata.name", object.Line)
-	}
 	for _, label := range metadata.Get("labels").Fields {
 		doc.Labels[label.Key] = label.Value.Text
 	}
 	if _, labelled := doc.Labels[labelKey]; !labelled {
-		// kubectl's managedFields and annotations may name the label harmlessly.
-		if metadata.Get(labelKey).Kind == yamltree.Null && !mentions(metadata.Get("label"), labelKey) {
-			return nil
+		return fmt.Errorf("line %d: %s is not a key of metadata.labels (write \"%[2]s: KIND\" there, with a space after the colon and no dash)", labelLine, labelKey)
+	}
+	if err := cmp.Or(checkFields(object, "a ConfigMap", configMapFields), checkFields(metadata, "metadata", metadataFields)); err != nil {
+		return err
+	}
+	for _, field := range slices.Concat(metadata.Get("labels").Fields, metadata.Get("annotations").Fields) {
+		if !isText(field.Value) {
+			return fmt.Errorf("line %d: %s is %s, but labels and annotations hold only text", field.Line, field.Key, field.Value.Kind)
 		}
-		return fmt.Errorf("line %d: %s belongs under metadata.labels", metadata.Line, labelKey)
+	}
+	if doc.Name == "" {
+		return fmt.Errorf("line %d: the ConfigMap has no metadata.name", object.Line)
 	}
 	for _, section := range []string{"data", "binaryData"} {
 		values, err := readValues(object.Get(section), section)
@@ -129,7 +147,7 @@ func readValues(node *yamltree.Node, section string) ([]config.Value, error) {
 	}
 	var values []config.Value
 	for _, field := range node.Fields {
-		if field.Value.Kind == yamltree.List || field.Value.Kind == yamltree.Map {
+		if !isText(field.Value) {
 			return nil, fmt.Errorf("line %d: %s.%s is %s, but a ConfigMap holds only text (write \"%[3]s: |\" and indent the value below it)",
 				field.Line, section, field.Key, field.Value.Kind)
 		}
@@ -138,7 +156,10 @@ func readValues(node *yamltree.Node, section string) ([]config.Value, error) {
 			value.Text = field.Value.Text
 		}
 		if value.Binary {
-			decoded, _ := base64.StdEncoding.DecodeString(strings.TrimSpace(value.Text))
+			decoded, err := base64.StdEncoding.DecodeString(strings.TrimSpace(value.Text))
+			if err != nil {
+				return nil, fmt.Errorf("line %d: binaryData.%s is not base64 (put text under data)", field.Line, field.Key)
+			}
 			value.Text = string(decoded)
 		}
 		values = append(values, value)

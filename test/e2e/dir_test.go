@@ -189,3 +189,47 @@ func TestBadConfigMapInAFolderIsExplainedAndStaysLocal(t *testing.T) {
 	s.WaitLog("typo: allows: line 2: alice.dial[1]", "has no port (write postgres:5432)")
 	stream.AssertAlive()
 }
+
+func TestUnreadableEntryKeepsItsDenyAndDoesNotStopRevocation(t *testing.T) {
+	t.Parallel()
+	s, denied := startSite(t), testbed.StartBackend(t)
+	s.allow("dial: [%q]", denied.Addr)
+	s.apply(testbed.Allows("limits", "alice: {deny: [%q]}", denied.Addr))
+	client := s.login()
+	stream := client.Open(s.backend.Addr)
+
+	must(t, os.Symlink("loop", filepath.Join(s.dir.Path, "loop")))
+	must(t, os.Symlink("nowhere", filepath.Join(s.dir.Path, ".staged")))
+	must(t, os.Rename(filepath.Join(s.dir.Path, ".staged"), filepath.Join(s.dir.Path, "limits.yaml")))
+	s.WaitLog("loop", "too many levels")
+	s.WaitLog("limits.yaml", "no such file")
+	client.AssertRefused(denied.Addr)
+	stream.AssertAlive()
+
+	s.dir.Delete("alice-db")
+	stream.WaitClosed()
+}
+
+func TestUnreadableEntryFailsTheStartAndTheCheck(t *testing.T) {
+	t.Parallel()
+	dir := testbed.NewDir(t, testbed.Allows("alice-db", "alice: {dial: [web:80]}"))
+	must(t, os.Symlink("nowhere", filepath.Join(dir.Path, "limits.yaml")))
+	assertFails(t, testbed.Postern(t, "check", dir.Path), "limits.yaml")
+	assertFails(t, testbed.GatewayCommand(t, "--dir", dir.Path), "limits.yaml")
+}
+
+func TestRemovingTheFolderClosesAccess(t *testing.T) {
+	t.Parallel()
+	s := startSite(t)
+	stream := s.login().Open(s.backend.Addr)
+
+	// In one step, so that no file is seen to go before the folder does.
+	away := filepath.Join(t.TempDir(), "away")
+	must(t, os.Rename(s.dir.Path, away))
+	stream.WaitClosed()
+	s.WaitLog(s.dir.Path, "counts as empty")
+	s.AssertNoLogin("alice", s.key)
+
+	must(t, os.Rename(away, s.dir.Path))
+	s.login().Open(s.backend.Addr).AssertAlive()
+}
