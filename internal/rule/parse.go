@@ -123,6 +123,9 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 	}
 	end := End{Routes: []Route{nil}}
 	p.eachAlternative(path+"[0]", elements[0], func(text string) error {
+		if strings.Contains(text, "@") && !strings.HasPrefix(text, address.SocketScheme) { // never quoted: it may hold a password
+			return errors.New("is a hop, but the address comes first and its hops after it")
+		}
 		a, err := parseAddress(text)
 		if err == nil && len(elements) == 1 { // a socket behind a hop is the peer's to judge
 			err = a.CheckUnder(p.options.SocketDir)

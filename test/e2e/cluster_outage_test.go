@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	"github.com/postern-dev/postern/test/testbed"
 )
 
@@ -148,12 +150,15 @@ func TestAStartWithoutRightsSaysWhichAndStaysClosed(t *testing.T) {
 		t.Run(missing, func(t *testing.T) {
 			t.Parallel()
 			s := newClusterSite(t)
-			s.account = s.ns.ServiceAccount(t, "underpowered")
-			s.ns.Permit(t, "underpowered", held)
+			testbed.MustRun(t, s.ns.Cluster.Admin.Kubectl(t, "-n", s.ns.Name, "patch", "role", "postern", "--type=json",
+				"--patch", `[{"op": "replace", "path": "/rules/0/verbs", "value": ["`+held+`"]}]`))
+			testbed.Eventually(t, "the right is gone", func() bool {
+				return !s.installation.Account.Can(t, authorizationv1.ResourceAttributes{Namespace: s.ns.Name, Resource: "configmaps", Verb: missing})
+			})
 
 			s.launchAndAssertClosed("not allowed to " + missing + " configmaps")
 
-			s.ns.Permit(t, "underpowered", "list", "watch")
+			s.ns.Install(t)
 			s.waitReady()
 		})
 	}

@@ -14,8 +14,8 @@ import (
 type clusterSite struct {
 	t  *testing.T
 	ns *testbed.Namespace
-	// account is what the gateway will run as. It can only list and watch ConfigMaps.
-	account testbed.Account
+	// installation gives the gateway the shipped rights, arguments and environment.
+	installation *testbed.Installation
 
 	aliceKey, bobKey testbed.Key
 	db, web          *testbed.Backend
@@ -37,11 +37,10 @@ func newClusterSiteOn(t *testing.T, cluster *testbed.Cluster) *clusterSite {
 	t.Helper()
 	ns := cluster.NewNamespace(t)
 	s := &clusterSite{
-		t: t, ns: ns, account: ns.ServiceAccount(t, "postern"),
+		t: t, ns: ns, installation: ns.Install(t),
 		aliceKey: testbed.NewKey(t), bobKey: testbed.NewKey(t),
 		db: testbed.StartBackend(t), web: testbed.StartBackend(t),
 	}
-	ns.Permit(t, "postern", "list", "watch")
 	s.apply(testbed.Authorized("bob-keys", "bob", s.bobKey.Line), testbed.Allows("bob-web", "bob: {dial: [%s]}", s.web.Addr))
 	return s
 }
@@ -68,15 +67,15 @@ func (s *clusterSite) denyDB(name string) *corev1.ConfigMap {
 
 // behindRelay routes the gateway's way to the API server through a relay. Call it before start.
 func (s *clusterSite) behindRelay() *testbed.Relay {
-	relay := testbed.StartRelay(s.t, s.account.Addr)
-	s.account = s.account.Via(relay)
+	relay := testbed.StartRelay(s.t, s.installation.Account.Addr)
+	s.installation.Account = s.installation.Account.Via(relay)
 	return relay
 }
 
 // behindGate routes the gateway's way to the API server through a gate. Call it before start.
 func (s *clusterSite) behindGate() *testbed.WatchGate {
-	gate := testbed.StartWatchGate(s.t, s.account)
-	s.account = gate.Account
+	gate := testbed.StartWatchGate(s.t, s.installation.Account)
+	s.installation.Account = gate.Account
 	return gate
 }
 
@@ -91,7 +90,7 @@ func (s *clusterSite) start(configMaps ...*corev1.ConfigMap) {
 // launch runs the gateway without waiting for it to be ready. The namespace is the kubeconfig's.
 func (s *clusterSite) launch(args ...string) {
 	s.t.Helper()
-	s.gateway = testbed.LaunchGateway(s.t, append([]string{"--kubeconfig", s.account.Kubeconfig(s.t)}, args...)...)
+	s.gateway = s.installation.Launch(s.t, s.installation.NewPod(s.t), args...)
 }
 
 // waitReady waits for the gateway and connects bob.

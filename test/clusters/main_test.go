@@ -1,0 +1,18 @@
+// Package clusters tests replicas, and two linked clusters, each with a real API server and a real
+// kube-proxy. Nodes and pods are network namespaces that the test makes, with no way out of them.
+package clusters
+
+import (
+	"flag"
+	"testing"
+
+	"github.com/postern-dev/postern/test/testbed"
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so one for each core is too few. The command line still wins.
+	if err := flag.Set("test.parallel", "4"); err != nil {
+		panic(err)
+	}
+	testbed.Main(m)
+}
