@@ -25,14 +25,9 @@ type Directory struct {
 	path, labelKey string
 
 	mu        sync.Mutex // guards the fields below, and is held while followers are told
-	current   snapshot
+	docs      []config.Document
+	read      bool // ever
 	followers map[*Follower]labels.Selector
-}
-
-type snapshot struct {
-	docs []config.Document
-	err  error
-	read bool // false stands for "not yet"
 }
 
 // NewDirectory returns a Directory that has nothing to tell until it runs.
@@ -56,13 +51,13 @@ func (d *Directory) Run(ctx context.Context) error {
 	scanner := manifest.NewScanner(d.path, d.labelKey)
 	rescan := time.NewTicker(rescanPeriod)
 	defer rescan.Stop()
-	for {
+	for first := true; ; first = false {
 		// Watch before reading, so that no change falls in between.
 		changed, err := scanner.Scan(ctx, func(folder string) { _ = watcher.Add(folder) })
-		if last := d.latest(); err != nil && !last.read {
+		if err != nil { // only the first Scan can fail
 			return fmt.Errorf("read the folder of ConfigMaps: %w", err)
-		} else if changed || err != nil || last.err != nil || !last.read {
-			d.publish(scanner.ConfigMaps(), err)
+		} else if first || changed {
+			d.publish(scanner.ConfigMaps())
 		}
 		if !awaitChange(ctx, watcher, rescan.C, root) {
 			return nil
@@ -87,17 +82,11 @@ func awaitChange(ctx context.Context, watcher *fsnotify.Watcher, rescan <-chan t
 	}
 }
 
-func (d *Directory) latest() snapshot {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.current
-}
-
 // publish puts keys and grants in force as one change, and then the other kinds.
-func (d *Directory) publish(docs []config.Document, err error) {
+func (d *Directory) publish(docs []config.Document) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.current = snapshot{docs: docs, err: err, read: true}
+	d.docs, d.read = docs, true
 	ofAccess := map[*live.State][]*Follower{}
 	var others []*Follower
 	for f := range d.followers {
@@ -123,10 +112,8 @@ func (d *Directory) publish(docs []config.Document, err error) {
 func (d *Directory) tell(f *Follower) {
 	h := (*handler)(f)
 	h.Listing()
-	if d.current.err != nil {
-		h.Broken(d.current.err)
-	} else if d.current.read {
-		h.Replace(slices.DeleteFunc(slices.Clone(d.current.docs), func(doc config.Document) bool {
+	if d.read {
+		h.Replace(slices.DeleteFunc(slices.Clone(d.docs), func(doc config.Document) bool {
 			return !d.followers[f].Matches(labels.Set(doc.Labels))
 		}), "")
 	}
