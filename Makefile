@@ -16,6 +16,7 @@ MODULES := . test/tools
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
+	@ln -sf postern bin/kubectl-postern && ln -sf postern bin/kubectl_complete-postern
 
 need_image = $(or $(IMAGE),$(error Set IMAGE to a name in your registry, as in IMAGE=REGISTRY/postern:$(VERSION)))
 

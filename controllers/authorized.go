@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/internal/manifest"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -48,7 +49,7 @@ func (s *AuthorizedController) Run(ctx context.Context) error { return s.followe
 // Add puts a ConfigMap in force, whatever its labels, until Del or until the
 // source has one of that name. It is safe from any goroutine. Before the first
 // sync it takes effect with that; afterwards, before it returns.
-func (s *AuthorizedController) Add(cm *corev1.ConfigMap) { s.follower.Add(feed.Document(cm)) }
+func (s *AuthorizedController) Add(cm *corev1.ConfigMap) { s.follower.Add(manifest.Document(cm)) }
 
 // Del undoes Add, and cuts whatever depended on the ConfigMap.
 func (s *AuthorizedController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }

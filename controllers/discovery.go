@@ -21,6 +21,7 @@ import (
 	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/informer"
 	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/manifest"
 	"github.com/postern-dev/postern/internal/publish"
 	"github.com/postern-dev/postern/reload"
 )
@@ -107,7 +108,7 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 
 // Add imports a ConfigMap, whatever its labels, until Del or until the source has
 // one of that name. It is safe from any goroutine, also before Run.
-func (s *DiscoveryController) Add(cm *corev1.ConfigMap) { s.follower.Add(feed.Document(cm)) }
+func (s *DiscoveryController) Add(cm *corev1.ConfigMap) { s.follower.Add(manifest.Document(cm)) }
 
 // Del undoes Add.
 func (s *DiscoveryController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }

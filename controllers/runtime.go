@@ -110,7 +110,9 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger,
 		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom, Changed: r.changed.Kick,
 	})
-	r.tunnels = tunnel.New(tunnel.Config{ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, ServeSSH: r.server.Serve, Changed: r.changed.Kick})
+	r.tunnels = tunnel.New(tunnel.Config{
+		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, ServeSSH: r.server.Serve, Refuse: r.state.TooStale, Changed: r.changed.Kick,
+	})
 	r.hasKeys.Store(true)
 	return nil
 }

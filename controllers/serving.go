@@ -3,11 +3,10 @@ package controllers
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
-	"golang.org/x/crypto/ssh"
-
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/identity"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/retry"
@@ -25,7 +24,7 @@ func (r *RuntimeController) followServing(ctx context.Context) {
 
 func (r *RuntimeController) nowServing() report.Serving {
 	now := r.tunnels.Status()
-	now.HostKeys, now.ClientKeys = publicLines(r.conf.HostKeys), publicLines(r.conf.ClientKeys)
+	now.HostKeys, now.ClientKeys = identity.PublicLines(r.conf.HostKeys), identity.PublicLines(r.conf.ClientKeys)
 	staying, leaving := r.server.Ports()
 	if now.Ports = append(now.Ports, staying...); r.leaving.Load() {
 		now.Ports, leaving = nil, append(leaving, now.Ports...)
@@ -43,9 +42,8 @@ func (r *RuntimeController) nowServing() report.Serving {
 	return now
 }
 
-func publicLines(keys []ssh.Signer) (lines []string) {
-	for _, key := range keys {
-		lines = append(lines, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey()))))
-	}
-	return lines
-}
+// An Activity is a login, a reverse listener or a stream.
+type Activity = audit.Open
+
+// Open lists what is open now, oldest first.
+func (r *RuntimeController) Open() []Activity { return r.audit.Open() }

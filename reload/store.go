@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -26,11 +27,16 @@ type StoreConfig struct {
 	// SocketDir is the folder that unix sockets in grants and rules must lie
 	// under. The default is /run/postern/sockets.
 	SocketDir string
+	// MaxStaleness, if set, refuses new connections once the API server has been
+	// away for so long. Those that are open go on.
+	MaxStaleness time.Duration
 }
 
 // NewStore returns an empty Store.
 func NewStore(conf StoreConfig) *Store {
-	return (*Store)(live.New(cmp.Or(conf.SocketDir, config.DefaultSocketDir)))
+	state := live.New(cmp.Or(conf.SocketDir, config.DefaultSocketDir))
+	state.MaxStaleness = conf.MaxStaleness
+	return (*Store)(state)
 }
 
 // A Request asks whether the holder of a key may do something. With neither

@@ -3,10 +3,14 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/lint"
@@ -16,50 +20,93 @@ import (
 func newCheckCommand() *cobra.Command {
 	var key labelKey
 	var f formatFlags
+	var assertions []string
+	var at string
+	var output outputFormat
 	cmd := &cobra.Command{
 		Use:   "check PATH...",
 		Short: "Validate ConfigMap manifests, with no cluster",
-		Long:  "Validate the ConfigMaps in files, in folders, or on standard input (-). Exits with 1 if any is invalid.",
+		Long: `Validate the ConfigMaps in files, in folders, or on standard input (-): each by itself, then against each
+other, then against a file of assertions. A folder is read as it stands, so pipe in what kustomize builds.
+Exits with 1 if it finds an error.`,
 		Example: `  postern check ./config
-  kustomize build . | postern check -`,
-		Args: cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, paths []string) error {
+  kustomize build . | postern check - --assert access.yaml`,
+		Args: takes(1, math.MaxInt),
+		RunE: func(cmd *cobra.Command, paths []string) (err error) {
+			now := time.Now()
+			if at != "" {
+				if now, err = access.ParseTime(at); err != nil {
+					return fmt.Errorf("--at: %w", err)
+				}
+			}
 			if err := f.complete(cmd.Flags(), &key); err != nil {
 				return err
 			}
-			options := lint.Options{LabelKey: string(key), Rules: f.rules, Imports: imports.Options{Namespaces: []string{imports.AnyNamespace}}}
-			files, err := readManifests(paths, cmd.InOrStdin(), options.LabelKey)
+			files, err := readManifests(paths, cmd.InOrStdin(), string(key))
 			if err != nil {
 				return err
 			}
-			return check(cmd, files, options)
+			result, c := check(files, f.settings(key, "", []string{imports.AnyNamespace}), now)
+			for _, path := range assertions {
+				text, err := readText(cmd, path)
+				if err != nil {
+					return fmt.Errorf("--assert: %w", err)
+				}
+				count, failures := lint.Assert(c, path, text, now)
+				result.Assertions, result.Problems = result.Assertions+count, append(result.Problems, failures...)
+			}
+			return result.print(cmd, output, key)
 		},
 	}
+	cmd.Flags().StringArrayVar(&assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
+	cmd.Flags().StringVar(&at, "at", "", "judge expiry and assertions at this `time`, such as 2027-01-31T18:00:00Z")
 	key.register(cmd.Flags())
 	f.register(cmd.Flags())
+	output.register(cmd)
 	return cmd
 }
 
-func check(cmd *cobra.Command, files []manifest.File, options lint.Options) error {
-	var problems []config.Problem
+type checkResult struct {
+	ConfigMaps int              `json:"configMaps"`
+	Assertions int              `json:"assertions"`
+	Problems   []config.Problem `json:"problems"`
+}
+
+func check(files []manifest.File, settings config.Settings, now time.Time) (checkResult, *catalog.Catalog) {
+	result := checkResult{Problems: []config.Problem{}}
 	for i, file := range files {
 		if file.Err != nil {
-			problems = append(problems, config.Problem{ConfigMap: file.Name, Cause: file.Err.Error()})
+			result.Problems = append(result.Problems, config.Problem{ConfigMap: file.Name, Cause: file.Err.Error()})
 			files[i].ConfigMaps = nil
 		}
 	}
 	docs := manifest.Combine(files)
-	problems = append(problems, lint.Check(docs, options)...)
-	for _, problem := range problems {
-		_, _ = fmt.Fprintln(cmd.OutOrStdout(), problem)
+	c := catalog.Read(docs, settings)
+	for _, item := range c.Items {
+		result.Problems = append(result.Problems, item.Problems...)
+	}
+	result.ConfigMaps, result.Problems = len(docs), append(result.Problems, lint.Across(c, now)...)
+	return result, c
+}
+
+func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey) error {
+	if output == "" {
+		for _, problem := range r.Problems {
+			say(cmd.OutOrStdout(), "%s", problem)
+		}
+	} else if err := printData(cmd.OutOrStdout(), output, r); err != nil {
+		return err
 	}
 	switch {
-	case config.Invalid(problems):
+	case config.Invalid(r.Problems):
 		return errNo
-	case len(docs) == 0:
-		return fmt.Errorf("found no ConfigMap with the label %s", options.LabelKey)
+	case r.ConfigMaps == 0:
+		return fmt.Errorf("found no ConfigMap with the label %s", key)
+	case r.Assertions > 0:
+		cmd.PrintErrf("ok: %d checked; assertions that hold: %d\n", r.ConfigMaps, r.Assertions)
+	default:
+		cmd.PrintErrf("ok: %d checked\n", r.ConfigMaps)
 	}
-	cmd.PrintErrf("ok: %d checked\n", len(docs))
 	return nil
 }
 

@@ -1,60 +1,114 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/remote"
 )
 
-// clusterFlags find a cluster and a namespace as kubectl does.
+// clusterFlags find a cluster and a namespace as kubectl does, and a gateway in it.
 type clusterFlags struct {
 	kubeconfig, context, namespace string
+	serviceName                    string
 	labelKey                       labelKey
+	flags                          *pflag.FlagSet
 }
 
-func (f *clusterFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "path to the kubeconfig `file`")
-	flags.StringVar(&f.context, "context", "", "the kubeconfig context to use")
-	flags.StringVarP(&f.namespace, "namespace", "n", "", "the gateway's namespace")
-	f.labelKey.register(flags)
+func (f *clusterFlags) register(cmd *cobra.Command) {
+	f.flags = cmd.Flags()
+	f.flags.StringVar(&f.kubeconfig, "kubeconfig", "", "path to the kubeconfig `file`")
+	f.flags.StringVar(&f.context, "context", "", "the kubeconfig `context` to use")
+	f.flags.StringVarP(&f.namespace, "namespace", "n", "", "the gateway's `namespace`")
+	f.flags.StringVar(&f.serviceName, "service-name", config.DefaultServiceName, "the `name` of the gateway's Service, which also names its Secret and Leases")
+	f.labelKey.register(f.flags)
+	_ = cmd.RegisterFlagCompletionFunc("context", f.completeContext)
 }
 
-// A cluster is one namespace on one API server.
-type cluster struct {
-	clientset kubernetes.Interface
-	namespace string
-}
-
-func (f *clusterFlags) connect() (cluster, error) {
+func (f *clusterFlags) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: f.context}
 	overrides.Context.Namespace = f.namespace
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+}
 
+func (f *clusterFlags) contextName() string {
+	kubeconfig, _ := f.loader().RawConfig() // connect tells of an error
+	return cmp.Or(f.context, kubeconfig.CurrentContext)
+}
+
+// connect is for commands that end: none of its requests can hang.
+func (f *clusterFlags) connect() (*remote.Gateway, error) { return f.connectWithin(20 * time.Second) }
+
+func (f *clusterFlags) snapshot(ctx context.Context) (*remote.Gateway, *remote.Snapshot, error) {
+	gateway, err := f.connect()
+	if err != nil {
+		return nil, nil, err
+	}
+	snapshot, err := gateway.Snapshot(ctx)
+	return gateway, snapshot, err
+}
+
+func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*remote.Gateway, error) {
+	loader := f.loader()
 	rest, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return cluster{}, errors.New("no cluster is configured (give --kubeconfig, set KUBECONFIG, or use --dir for a folder of ConfigMaps)")
+		alternative := ""
+		if f.flags.Lookup("dir") != nil {
+			alternative = "; or use --dir for a folder of ConfigMaps"
+		}
+		return nil, errors.New("no cluster is configured (give --kubeconfig, or set KUBECONFIG" + alternative + ")")
 	} else if err != nil {
-		return cluster{}, fmt.Errorf("kubeconfig: %w", err)
+		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	namespace, _, err := loader.Namespace()
 	if err != nil {
-		return cluster{}, fmt.Errorf("kubeconfig: %w", err)
+		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	rest.UserAgent = "postern/" + buildVersion()
 	rest.ContentType = runtime.ContentTypeProtobuf
 	rest.QPS = -1 // the server's priority and fairness does the limiting
-	clientset, err := kubernetes.NewForConfig(rest)
-	return cluster{clientset, namespace}, err
+	rest.Timeout = requestTimeout
+	gateway := &remote.Gateway{Config: rest, Namespace: namespace, ServiceName: f.serviceName}
+	if f.flags.Changed("label-key") {
+		gateway.LabelKey = string(f.labelKey)
+	}
+	gateway.Clientset, err = kubernetes.NewForConfig(rest)
+	return gateway, err
+}
+
+func (f *clusterFlags) completeContext(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	kubeconfig, _ := f.loader().RawConfig()
+	return slices.Sorted(maps.Keys(kubeconfig.Contexts)), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (f *clusterFlags) completeUser(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
+	defer cancel()
+	var users []string
+	if _, snapshot, err := f.snapshot(ctx); err == nil {
+		users = catalog.FromConfigMaps(snapshot.ConfigMaps, snapshot.Settings).Users()
+	}
+	return users, cobra.ShellCompDirectiveNoFileComp
 }
 
 // labelKey is the value of --label-key.

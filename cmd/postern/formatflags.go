@@ -44,6 +44,13 @@ func (f *formatFlags) complete(flags *pflag.FlagSet, key *labelKey) (err error) 
 	return err
 }
 
+func (f *formatFlags) settings(key labelKey, namespace string, importNamespaces []string) config.Settings {
+	return config.Settings{
+		LabelKey: string(key), SocketDir: f.rules.SocketDir, IdentityFiles: f.rules.IdentityFiles, HubPins: f.rules.HubPins,
+		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, Namespace: namespace, ImportNamespaces: importNamespaces,
+	}
+}
+
 func parseHubPin(text string) (hubPin, error) {
 	hub, fingerprint, found := strings.Cut(text, "=")
 	if !found || hub == "" {

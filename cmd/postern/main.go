@@ -1,4 +1,5 @@
 // Command postern is an SSH gateway whose access is set by labelled ConfigMaps.
+// Under the name kubectl-postern it is a plugin of kubectl.
 package main
 
 import (
@@ -7,23 +8,44 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/postern-dev/postern/internal/config"
 )
 
 // errNo ends a command with status 1 after it has said all there is to say.
 var errNo = errors.New("no")
 
+// answersByStatus marks a command whose status 1 means no, so that its errors need another.
+const answersByStatus = "answersByStatus"
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
-		if !errors.Is(err, errNo) {
-			fmt.Fprintln(os.Stderr, "error:", err)
-		}
-		os.Exit(1)
+	root := newRootCommand()
+	switch name := filepath.Base(os.Args[0]); {
+	case strings.HasPrefix(name, "kubectl-"):
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl postern"}
+	case strings.HasPrefix(name, "kubectl_complete-"):
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
 	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return
+	}
+	if !errors.Is(err, errNo) {
+		for line := range strings.Lines("error: " + err.Error()) {
+			fmt.Fprintln(os.Stderr, config.Printable(strings.TrimSpace(line)))
+		}
+		if cmd.Annotations[answersByStatus] != "" {
+			os.Exit(2)
+		}
+	}
+	os.Exit(1)
 }
 
 func newRootCommand() *cobra.Command {
@@ -36,6 +58,27 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newCheckCommand(), newVersionCommand())
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	cobra.EnableCommandSorting = false
+	group("Change access", newGrantCommand(), newRevokeCommand(), newLockCommand(), newUnlockCommand(), newLinkCommand())
+	group("Inspect", newStatusCommand(), newWhoCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(), newIdentityCommand())
+	group("Serve", newRunCommand())
+	root.AddCommand(newVersionCommand())
 	return root
+}
+
+// takes checks the number of arguments, and shows the usage if it is wrong.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("usage: %s (see %s --help)", cmd.UseLine(), cmd.CommandPath())
+		}
+		return nil
+	}
 }

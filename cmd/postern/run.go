@@ -2,19 +2,17 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"os"
 
-	"github.com/go-logr/logr"
-	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/controllers"
-	"github.com/postern-dev/postern/internal/admin"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/identity"
 	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/remote"
 	"github.com/postern-dev/postern/internal/replica"
 	"github.com/postern-dev/postern/reload"
 )
@@ -26,47 +24,49 @@ func run(ctx context.Context, f *runFlags) error {
 		return err
 	}
 	var parts []func(context.Context) error
-	var from cluster
+	from := &remote.Gateway{}
 	var directory *controllers.Directory
 	if f.dir != "" {
 		directory = controllers.NewDirectory(&controllers.DirectoryConfig{Path: f.dir, LabelKey: string(f.labelKey)})
 		parts = append(parts, directory.Run)
-	} else if from, err = f.connect(); err != nil {
+	} else if from, err = f.connectWithin(0); err != nil {
 		return err
 	}
 
-	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir})
+	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness})
 	state := (*live.State)(store)
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{
-		Namespace: from.namespace, Clientset: from.clientset, Directory: directory, Store: store, Logger: log,
+		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Allows),
 	})
 	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{
-		Namespace: from.namespace, Clientset: from.clientset, Directory: directory, Store: store, Logger: log,
+		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Authorized),
 	})
 	gateway := controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
-		Namespace: from.namespace, Clientset: from.clientset, Directory: directory, Store: store, Logger: log,
+		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Rules),
 		SSHListen:     f.sshListen, LoadKeys: f.keysFrom(from, log), PublicAddress: f.publicAddress, ProxyProtocolFrom: f.balancers,
 		HubPins: f.rules.HubPins, IdentityFiles: f.rules.IdentityFiles, InsecureAcceptAnyHostKey: f.rules.AcceptAnyHostKey,
 		ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
 	})
 	discovery := controllers.NewDiscoveryController(&controllers.DiscoveryControllerConfig{
-		Namespace: from.namespace, Clientset: from.clientset, Directory: directory, Store: store, Logger: log,
+		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Service),
 		ServiceName:   f.serviceName, ImportNamespaces: f.importNamespaces, AdoptFerry: f.ferryCompat,
 	})
-	unknown := feed.NewUnknownKinds(string(f.labelKey), feed.NewSource((*feed.Directory)(directory), from.clientset, from.namespace), state, log)
-	parts = append(parts, allow.Run, authorized.Run, discovery.Run, unknown.Run, f.adminServer(state, gateway, log))
+	unknown := feed.NewUnknownKinds(string(f.labelKey), feed.NewSource((*feed.Directory)(directory), from.Clientset, from.Namespace), state, log)
+	instance := rand.Text()[:12]
+	parts = append(parts, allow.Run, authorized.Run, discovery.Run, unknown.Run, f.adminServer(state, gateway, log), f.controlServer(instance, gateway, log))
 
 	if directory == nil {
 		endpoints := controllers.NewEndpointWatcher(&controllers.EndpointWatcherConfig{
-			Name: f.serviceName, Namespace: from.namespace, Clientset: from.clientset, SyncFunc: discovery.UpdateIPs, Logger: log,
+			Name: f.serviceName, Namespace: from.Namespace, Clientset: from.Clientset, SyncFunc: discovery.UpdateIPs, Logger: log,
 		})
 		self := replica.New(replica.Config{
-			Namespace: from.namespace, Clientset: from.clientset, State: state, Log: log,
-			ServiceName: f.serviceName, PodName: f.podName, PodUID: types.UID(f.podUID), PodIPs: f.podIPs, Build: buildVersion(),
+			Namespace: from.Namespace, Clientset: from.Clientset, State: state, Log: log,
+			ServiceName: f.serviceName, PodName: f.podName, PodUID: types.UID(f.podUID), PodIPs: f.podIPs,
+			Build: buildVersion(), Instance: instance, PublicAddress: f.publicAddress, Settings: f.settings(f.labelKey, from.Namespace, f.importNamespaces),
 		})
 		parts = append(parts, endpoints.Run, self.Run)
 	}
@@ -86,28 +86,4 @@ func runAround(ctx context.Context, gateway func(context.Context) error, parts [
 		return gateway(ctx)
 	})
 	return group.Wait()
-}
-
-// keysFrom prefers --identity to the cluster's Secret.
-func (f *runFlags) keysFrom(from cluster, log logr.Logger) func(context.Context) (host, client []ssh.Signer, err error) {
-	return func(ctx context.Context) (host, client []ssh.Signer, err error) {
-		var id identity.Identity
-		if len(f.rules.IdentityFiles) > 0 {
-			id, err = identity.FromFiles(f.rules.IdentityFiles)
-		} else {
-			id, err = replica.LoadIdentity(ctx, from.clientset.CoreV1().Secrets(from.namespace), replica.SecretName(f.serviceName), log)
-		}
-		return id.HostKeys, id.ClientKeys, err
-	}
-}
-
-func (f *runFlags) adminServer(state *live.State, gateway *controllers.RuntimeController, log logr.Logger) func(context.Context) error {
-	mux := admin.Handler(state.Healthy, gateway.Ready)
-	if f.ferryCompat {
-		admin.ServeFerry(mux, gateway.Ready, func(port uint16) bool {
-			around := state.Surroundings()
-			return around.RulePorts[port] || around.ImportPorts[port]
-		})
-	}
-	return func(ctx context.Context) error { return admin.ListenAndServe(ctx, f.adminListen, mux, log) }
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/imports"
 )
 
@@ -26,12 +25,11 @@ type runFlags struct {
 	publicAddress string
 	balancers     []netip.Prefix
 
-	serviceName      string
 	podName, podUID  string
 	podIPs           []netip.Addr
 	importNamespaces []string
 
-	shutdownDelay, drainTimeout time.Duration
+	shutdownDelay, drainTimeout, maxStaleness time.Duration
 
 	logFormat string
 	verbose   bool
@@ -48,7 +46,7 @@ Each flag can also be set in the environment: POSTERN_SSH_LISTEN for --ssh-liste
 and so on. Diagnostics go to standard error, the audit log to standard output.`,
 		Example: `  postern run -n postern
   postern run --dir ./config --identity ./host_key`,
-		Args: cobra.NoArgs,
+		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.complete(cmd.Flags()); err != nil {
 				return err
@@ -57,20 +55,20 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 		},
 	}
 	flags := cmd.Flags()
-	f.clusterFlags.register(flags)
+	f.clusterFlags.register(cmd)
 	f.formatFlags.register(flags)
 	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
 	flags.StringVar(&f.sshListen, "ssh-listen", ":2222", "`address` for SSH")
 	flags.StringVar(&f.adminListen, "admin-listen", ":8080", "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
 	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
-	flags.StringVar(&f.serviceName, "service-name", config.DefaultServiceName, "the `name` of the gateway's Service, which also names its Secret and Leases")
 	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
 	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
 	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip", "this replica's `addresses`, so that an import is ready only where it is served")
 	flags.Var(&listFlag[string]{&f.importNamespaces, parseNamespace}, "import-namespaces", "further `namespaces` that imports may be in, or *")
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "how long rules go on accepting after SIGTERM, while peers move")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after that")
+	flags.DurationVar(&f.maxStaleness, "max-staleness", 0, "refuse new connections once the API server has been away this long (default: never)")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "also log connections that do not log in")
 	return cmd
@@ -82,7 +80,7 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 		return err
 	}
 	if f.dir != "" && f.kubeconfig+f.context != "" {
-		return errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
+		return errDirAndCluster
 	}
 	if f.dir != "" && len(f.rules.IdentityFiles) == 0 {
 		home, err := os.UserConfigDir()

@@ -32,13 +32,6 @@ type Entry struct {
 	Unreadable bool
 }
 
-func (e *Entry) grants(action Action) []Pattern {
-	if action == Listen {
-		return e.Listen
-	}
-	return e.Dial
-}
-
 func (e *Entry) void() { e.Dial, e.Listen = nil, nil }
 
 var entryFields = []string{"dial", "listen", "deny", "locked", "expires", "not_before", "when"}

@@ -184,7 +184,7 @@ func Narrow(was, now *Authorized) *Authorized {
 		return both
 	}
 	for _, key := range now.Keys {
-		i := slices.IndexFunc(was.Keys, func(old *Key) bool { return old.id() == key.id() && old.optionText == key.optionText })
+		i := slices.IndexFunc(was.Keys, key.SameAs)
 		if i >= 0 {
 			kept := *key
 			kept.Groups = slices.DeleteFunc(slices.Clone(key.Groups), func(group string) bool { return !slices.Contains(was.Keys[i].Groups, group) })

@@ -39,8 +39,9 @@ type Verdict struct {
 	Allowed bool
 	Reason  string // for a refusal: why, in words for the client
 
-	ConfigMap string // that decided, if one did
-	Pattern   string // in that ConfigMap
+	ConfigMap string  // that decided, if one did
+	Subject   Subject // of the entry in it that granted
+	Pattern   string  // in that ConfigMap
 
 	// Until is when an allowed request must be asked again though nothing was
 	// edited. Zero means never.
@@ -130,7 +131,7 @@ func (t *Table) newStanding(login Login, authority string, now time.Time) standi
 
 func (s *standing) restrict(subject Subject) {
 	for _, entry := range s.entries[subject] {
-		if entry.value.Locked || len(entry.value.Deny) > 0 {
+		if entry.value.Restricts() {
 			s.restrictions = append(s.restrictions, entry.value)
 		}
 	}
@@ -279,14 +280,14 @@ func (s *standing) denied(covers func(Pattern) bool) (Verdict, bool) {
 func (s *standing) granted(action Action, target address.Address, covers func(Pattern) bool) Verdict {
 	var nearMiss Verdict
 	for line, entry := range s.grantingEntries {
-		i := slices.IndexFunc(entry.grants(action), covers)
+		i := slices.IndexFunc(entry.Grants(action), covers)
 		if i < 0 {
 			continue
 		}
-		pattern := entry.grants(action)[i].Text
+		pattern := entry.Grants(action)[i].Text
 		obstacle := s.obstacle(line, entry, action, target)
 		if obstacle == "" {
-			return Verdict{Allowed: true, ConfigMap: entry.ConfigMap, Pattern: pattern, Until: earlier(line.until, entry.Expires)}
+			return Verdict{Allowed: true, ConfigMap: entry.ConfigMap, Subject: entry.Subject, Pattern: pattern, Until: earlier(line.until, entry.Expires)}
 		}
 		if nearMiss.Reason == "" {
 			nearMiss = Verdict{Reason: obstacle, ConfigMap: entry.ConfigMap, Pattern: pattern}

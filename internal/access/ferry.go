@@ -19,6 +19,12 @@ var ferryChannels = map[string]ferryChannel{
 	"streamlocal-forward": {Listen, address.SocketScheme},
 }
 
+// FerryChannel tells whether a field is one of ferry's, and what its patterns mean.
+func FerryChannel(field string) (action Action, scheme string, ok bool) {
+	channel, ok := ferryChannels[field]
+	return channel.action, channel.scheme, ok
+}
+
 func (p *allowsParser) parseFerryChannel(entry *Entry, path string, node *yamltree.Node, channel ferryChannel) {
 	var grants []Pattern
 	var byDefault, listed bool

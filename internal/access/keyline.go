@@ -34,6 +34,11 @@ type keyID struct {
 
 func (k *Key) id() keyID { return keyID{k.User, k.Fingerprint, k.Authority} }
 
+// SameAs reports whether two lines have the same key and options.
+func (k *Key) SameAs(other *Key) bool {
+	return k.id() == other.id() && k.optionText == other.optionText
+}
+
 var (
 	puttyCount  = regexp.MustCompile(`^(Public-Lines|Private-Lines|Encryption|Comment|Key-Derivation|Argon2-\w+|Private-MAC):`)
 	base64Alone = regexp.MustCompile(`^[A-Za-z0-9+/=]+$`)

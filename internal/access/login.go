@@ -17,7 +17,8 @@ type Login struct {
 	Fingerprint string // of the key; for a certificate, of the key inside it
 	Source      netip.Addr
 
-	cert *certificate
+	cert      *certificate
+	anySource bool // only in a supposed login
 }
 
 // certificate is what remains to be checked of one whose signature is good.
@@ -89,7 +90,7 @@ func (k *Key) admits(login Login, now time.Time) (until time.Time, err error) {
 	if !k.Expires.IsZero() && !now.Before(k.Expires) {
 		return until, fmt.Errorf("the key expired at %s", k.Expires.Format(time.RFC3339))
 	}
-	if k.from != nil && !sourceMatches(k.from, login.Source) {
+	if k.from != nil && !login.anySource && !sourceMatches(k.from, login.Source) {
 		return until, fmt.Errorf("the key's from= option does not cover %s", login.Source)
 	}
 	cert := login.cert

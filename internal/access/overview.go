@@ -32,7 +32,7 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 			continue
 		}
 		for _, action := range []Action{Dial, Listen} {
-			for _, pattern := range entry.grants(action) {
+			for _, pattern := range entry.Grants(action) {
 				grant := Grant{action, pattern, earlier(line.until, entry.Expires)}
 				if !slices.Contains(o.Grants, grant) && !s.refuses(grant) {
 					o.Grants = append(o.Grants, grant)

@@ -142,15 +142,6 @@ func (t *Table) SetAllows(configMap string, now []*Entry, touched Touched) {
 	}
 }
 
-// Keys returns every line of authorized_keys, by ConfigMap and line.
-func (t *Table) Keys() []*Key {
-	var keys []*Key
-	for _, name := range slices.Sorted(maps.Keys(t.authorized)) {
-		keys = append(keys, t.authorized[name].Keys...)
-	}
-	return keys
-}
-
 // An index finds values by key. Each key's values are in the order of their
 // ConfigMaps' names, so verdicts do not depend on the order of edits.
 type index[K comparable, V any] map[K][]indexed[V]

@@ -11,18 +11,21 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/metrics"
 )
 
-// Handler serves /healthz, /readyz and /metrics. Each check returns the reason
-// why it fails.
-func Handler(healthy, ready func() error) *http.ServeMux {
+// Handler serves /healthz, /readyz and /metrics. ready returns the reason why not.
+func Handler(state *live.State, ready func() error, build string) *http.ServeMux {
+	ofState := prometheus.NewRegistry()
+	ofState.MustRegister(stateCollector{state, build})
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", Check(healthy))
+	mux.Handle("GET /healthz", Check(state.Healthy))
 	mux.Handle("GET /readyz", Check(ready))
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, ofState}, promhttp.HandlerOpts{}))
 	return mux
 }
 

@@ -273,7 +273,7 @@ func (h *handler) record(version string, edit func(*Follower)) {
 }
 
 func (h *handler) Broken(err error) {
-	h.feed.Broken(err)
+	h.feed.Broken(err, errors.Is(err, informer.ErrSilent))
 	if h.trouble.Broken(err) && h.listed {
 		reason := "failed"
 		if errors.Is(err, informer.ErrSilent) {

@@ -3,9 +3,7 @@
 package feed
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/manifest"
 )
 
 // A Source is where ConfigMaps come from.
@@ -39,23 +38,6 @@ type api struct {
 
 func (a api) follow(ctx context.Context, selector labels.Selector, f *Follower) {
 	informer.Informer[*corev1.ConfigMap, *corev1.ConfigMapList, config.Document]{
-		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: Document, Relist: f.feed.Relist,
+		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: manifest.Document, Relist: f.feed.Relist,
 	}.Run(ctx, (*handler)(f))
-}
-
-// Document returns what parsers see of a ConfigMap. One that is being deleted
-// is empty, whatever finalizer keeps it around.
-func Document(cm *corev1.ConfigMap) config.Document {
-	doc := config.Document{Name: cm.Name, Labels: cm.Labels}
-	if cm.DeletionTimestamp != nil {
-		return doc
-	}
-	for key, text := range cm.Data {
-		doc.Values = append(doc.Values, config.Value{Key: key, Text: text})
-	}
-	for key, content := range cm.BinaryData {
-		doc.Values = append(doc.Values, config.Value{Key: key, Text: string(content), Binary: true})
-	}
-	slices.SortFunc(doc.Values, func(a, b config.Value) int { return cmp.Compare(a.Key, b.Key) })
-	return doc
 }

@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/crypto/ssh"
 )
@@ -58,6 +59,19 @@ func FromFiles(paths []string) (Identity, error) {
 		id.HostKeys = append(id.HostKeys, key)
 	}
 	return id, nil
+}
+
+// PublicLine returns a key in the format of authorized_keys.
+func PublicLine(key ssh.PublicKey) string {
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
+}
+
+// PublicLines is PublicLine for each of keys.
+func PublicLines(keys []ssh.Signer) (lines []string) {
+	for _, key := range keys {
+		lines = append(lines, PublicLine(key.PublicKey()))
+	}
+	return lines
 }
 
 func (id Identity) hasHostKey(keyType string) bool {

@@ -96,7 +96,7 @@ func (in Informer[O, L, V]) listAndWatch(ctx context.Context, h Handler[V], sync
 	h.Listing()
 	items, version, err := in.list(ctx)
 	if err != nil {
-		return in.explain("list", err)
+		return Explain("list", in.Resource, err)
 	}
 	replace := sync.OnceFunc(func() { h.Replace(items, version); items, *synced = nil, true })
 	// The first list counts only once it can be followed: with the right to list
@@ -106,7 +106,7 @@ func (in Informer[O, L, V]) listAndWatch(ctx context.Context, h Handler[V], sync
 	}
 	for {
 		if again, err := in.watch(ctx, h, &version, replace); !again {
-			return in.explain("watch", err)
+			return Explain("watch", in.Resource, err)
 		}
 	}
 }
@@ -198,19 +198,19 @@ func (in Informer[O, L, V]) deliver(h Handler[V], event watch.Event, version *st
 	return nil
 }
 
-// explain tells missing rights from a missing server.
-func (in Informer[O, L, V]) explain(verb string, err error) error {
+// Explain tells missing rights from a missing server.
+func Explain(verb, resource string, err error) error {
 	var status apierrors.APIStatus
 	switch {
 	case err == nil:
 		return nil
 	case apierrors.IsForbidden(err):
-		return fmt.Errorf("not allowed to %s %s (check the Role and its binding): %w", verb, in.Resource, err)
+		return fmt.Errorf("not allowed to %s %s (check the Role and its binding): %w", verb, resource, err)
 	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("not allowed to %s %s, as the API server rejects the credentials: %w", verb, in.Resource, err)
+		return fmt.Errorf("not allowed to %s %s, as the API server rejects the credentials: %w", verb, resource, err)
 	case errors.As(err, &status):
-		return fmt.Errorf("the API server failed to %s %s: %w", verb, in.Resource, err)
+		return fmt.Errorf("the API server failed to %s %s: %w", verb, resource, err)
 	default:
-		return fmt.Errorf("cannot reach the API server to %s %s: %w", verb, in.Resource, err)
+		return fmt.Errorf("cannot reach the API server to %s %s: %w", verb, resource, err)
 	}
 }

@@ -1,42 +1,154 @@
-// Package lint finds what is wrong in a set of ConfigMaps, with the parsers that
-// the gateway uses. It does no I/O.
+// Package lint finds what is wrong between ConfigMaps that are each valid alone,
+// and checks assertions about them. It does no I/O.
 package lint
 
 import (
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/rule"
 )
 
-// Options are the settings of the gateway that the ConfigMaps are for.
-type Options struct {
-	LabelKey string
-	Rules    rule.Options
-	Imports  imports.Options
+// Across returns the problems that lie between ConfigMaps. Where no ConfigMap is of
+// the kind that should hold what is missing, the set is likely a part of a larger
+// one, and that is only a warning.
+func Across(c *catalog.Catalog, now time.Time) []config.Problem {
+	l := linter{Catalog: c, now: now, kinds: map[config.Kind]bool{}, groups: map[string]bool{}, bound: map[place][]binding{}}
+	for _, item := range c.Items {
+		l.survey(item)
+	}
+	var imported []discovery.Import
+	for _, item := range c.Items {
+		l.checkName(item)
+		for _, entry := range item.Entries {
+			l.checkEntry(entry)
+		}
+		for _, r := range item.Rules {
+			l.checkRule(item.Name, r)
+		}
+		if item.Import != nil {
+			l.checkImport(item.Import)
+			imported = append(imported, *item.Import)
+		}
+	}
+	_, conflicts := discovery.Build(discovery.Gateway{}, imported)
+	for _, conflict := range conflicts {
+		l.add(conflict.ConfigMap, config.Place{Key: imports.PortsKey}, false, "%s", conflict.Cause)
+	}
+	return l.problems
 }
 
-// Check returns the problems of each ConfigMap.
-func Check(docs []config.Document, options Options) []config.Problem {
-	var all []config.Problem
-	for _, doc := range docs {
-		var problems []config.Problem
-		switch label := doc.Labels[options.LabelKey]; {
-		case doc.Empty():
-		case doc.IsFacts():
-			problems = append(problems, config.ReservedName(doc.Name))
-		case config.KindOf(label) == config.Authorized:
-			_, problems = access.ParseAuthorized(doc)
-		case config.KindOf(label) == config.Allows:
-			_, problems = access.ParseAllows(doc, options.Rules.SocketDir)
-		case config.KindOf(label) == config.Rules:
-			_, problems = rule.Parse(doc, &options.Rules)
-		case config.KindOf(label) == config.Service:
-			_, problems = imports.Parse(doc, options.Imports)
-		case config.KindOf(label) == config.Unknown:
-			problems = append(problems, config.UnknownKind(doc.Name, options.LabelKey, label))
+type linter struct {
+	*catalog.Catalog
+	now      time.Time
+	problems []config.Problem
+
+	kinds     map[config.Kind]bool
+	groups    map[string]bool // that have a member with a key
+	listens   []access.Pattern
+	openPorts []uint16 // that rules open to other machines
+	bound     map[place][]binding
+}
+
+// A place is a port or a socket, at the end of a route.
+type place struct {
+	route string
+	on    address.Address // with no host
+}
+
+type binding struct {
+	configMap, ruleID, host string
+}
+
+func (l *linter) add(configMap string, at config.Place, warning bool, format string, args ...any) {
+	l.problems = append(l.problems, config.Problem{ConfigMap: configMap, Place: at, Warning: warning, Cause: fmt.Sprintf(format, args...)})
+}
+
+func (l *linter) survey(item catalog.Item) {
+	l.kinds[item.Kind] = true
+	if item.Authorized != nil {
+		for _, key := range item.Authorized.Keys {
+			for _, group := range key.Groups {
+				l.groups[group] = true
+			}
 		}
-		all = append(all, problems...)
 	}
-	return all
+	for _, entry := range item.Entries {
+		l.listens = append(l.listens, entry.Listen...)
+	}
+	for _, r := range item.Rules {
+		for _, on := range r.Bind.Local() {
+			if on.OpenToOthers() {
+				l.openPorts = append(l.openPorts, on.Port)
+			}
+		}
+	}
+}
+
+// kustomizeHash is the suffix of a generated name. Its alphabet spells no words.
+var kustomizeHash = regexp.MustCompile(`-[bcdfghkmt2456789]{10}$`)
+
+func (l *linter) checkName(item catalog.Item) {
+	if kustomizeHash.MatchString(item.Name) {
+		l.add(item.Name, config.Place{}, true, "the name ends in a kustomize hash, so an edit makes a new ConfigMap and the old one stays in force "+
+			"(set disableNameSuffixHash: true, and delete the old ones)")
+	}
+}
+
+func (l *linter) checkEntry(entry *access.Entry) {
+	at, subject := config.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String()}, entry.Subject
+	switch grants := len(entry.Dial)+len(entry.Listen) > 0; {
+	case !subject.Group && l.groups[subject.Name] && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
+		l.add(entry.ConfigMap, at, false, "%s is no user but a group (write group:%[1]s)", subject)
+	case !grants:
+	case !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
+		l.add(entry.ConfigMap, at, false, "the grant expired at %s (remove it, or renew it)", entry.Expires.Format(time.RFC3339))
+	case subject.Group && !l.groups[subject.Name]:
+		l.add(entry.ConfigMap, at, true, "no key belongs to this group")
+	case !subject.Group && l.KeysOf(subject.Name) == nil:
+		l.add(entry.ConfigMap, at, !l.kinds[config.Authorized], "%s has no key, so the grant is of no use (no valid authorized ConfigMap lists one)", subject)
+	}
+	if len(entry.Deny) == 0 {
+		return
+	}
+	for _, other := range l.EntriesFor(subject) {
+		if deny, grant, found := access.DenyByNameBeside(entry.Deny, other.Dial); found && other != entry {
+			l.add(entry.ConfigMap, at, true, "%s; that grant is in %s", access.AliasWarning(deny, grant), other.ConfigMap)
+			return
+		}
+	}
+}
+
+func (l *linter) checkRule(configMap string, r rule.Rule) {
+	for _, route := range r.Bind.Routes {
+		for _, on := range r.Bind.Addresses {
+			where, mine := place{route.String(), address.Address{Port: on.Port, Path: on.Path}}, binding{configMap, r.ID(), on.Host}
+			if i := slices.IndexFunc(l.bound[where], mine.clashesWith); i >= 0 {
+				l.add(configMap, config.Place{Key: rule.TunnelKey}, false, "two rules listen on %s: this one, and one in %s", r.Bind, l.bound[where][i].configMap)
+			}
+			l.bound[where] = append(l.bound[where], mine)
+		}
+	}
+}
+
+func (b binding) clashesWith(other binding) bool {
+	return b.ruleID != other.ruleID && (b.host == other.host || b.host == "" || other.host == "")
+}
+
+func (l *linter) checkImport(imported *discovery.Import) {
+	for _, port := range imported.Ports {
+		granted := func(p access.Pattern) bool { return p.OnlyPort() == port.TargetPort }
+		if !slices.Contains(l.openPorts, port.TargetPort) && !slices.ContainsFunc(l.listens, granted) {
+			l.add(imported.ConfigMap, config.Place{Key: imports.PortsKey}, !l.kinds[config.Rules] && !l.kinds[config.Allows],
+				"no rule serves targetPort %d, and no grant lets a peer listen on exactly that port", port.TargetPort)
+		}
+	}
 }

@@ -43,7 +43,7 @@ func (s *State) Admit(req access.Request, cut func(Cut)) (*Admission, access.Ver
 	defer a.mu.Unlock()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	verdict := s.decide(s.admitting(), req)
+	verdict := s.decideNew(req)
 	if !verdict.Allowed {
 		return nil, verdict
 	}

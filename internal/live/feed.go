@@ -19,6 +19,7 @@ type Feed struct {
 	state    *State
 	status   FeedStatus
 	problems map[string][]config.Problem // by ConfigMap; only those that have any
+	lostAt   time.Time                   // while there is Trouble: when the source was last known to be there
 	applying time.Time                   // since when a batch is being enforced, if one is
 }
 
@@ -28,7 +29,7 @@ type FeedStatus struct {
 	Synced      bool
 	Version     string    // the resourceVersion enforced
 	Trouble     error     // why the watch is broken, or nil
-	LastContact time.Time // with the source
+	LastContact time.Time // with the source; before the first, the start
 	Problems    []config.Problem
 }
 
@@ -37,7 +38,7 @@ type FeedStatus struct {
 func (s *State) Feed(kind config.Kind) *Feed {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := &Feed{Relist: make(chan struct{}, 1), state: s, status: FeedStatus{Kind: kind}, problems: map[string][]config.Problem{}}
+	f := &Feed{Relist: make(chan struct{}, 1), state: s, status: FeedStatus{Kind: kind, LastContact: time.Now()}, problems: map[string][]config.Problem{}}
 	s.feeds[kind] = f
 	s.updateSynced()
 	return f
@@ -175,9 +176,15 @@ func (f *Feed) Contact() {
 	}
 }
 
-// Broken records that edits may be going unseen. What is known stays in force.
-func (f *Feed) Broken(trouble error) {
+// Broken records that edits may be going unseen: from now or, if the watch fell
+// silent, since it was last heard. What is known stays in force.
+func (f *Feed) Broken(trouble error, silent bool) {
 	f.state.mu.Lock()
+	if f.status.Trouble == nil {
+		if f.lostAt = time.Now(); silent {
+			f.lostAt = f.status.LastContact
+		}
+	}
 	if f.status.Trouble = trouble; f.status.Kind == config.Allows {
 		f.state.doubtAllows()
 	}

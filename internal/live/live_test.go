@@ -83,7 +83,7 @@ func TestKeysOnlyNarrowWhileAllowsIsBehind(t *testing.T) {
 	s.setAllows(s.list(), "grant", grant)
 
 	tooEarly := s.list()
-	s.allows.Broken(errors.New("away"))
+	s.allows.Broken(errors.New("away"), false)
 	s.setKeys(Progress{Version: "7"}, s.keyLine)
 	s.expect(t, "a new key while behind", false)
 	s.setAllows(tooEarly, "grant", grant)
@@ -97,7 +97,7 @@ func TestKeysOnlyNarrowWhileAllowsIsBehind(t *testing.T) {
 		t.Errorf("enforced version = %q, want 7", version)
 	}
 
-	s.allows.Broken(errors.New("away"))
+	s.allows.Broken(errors.New("away"), false)
 	s.setKeys(Progress{}, s.keyLine+"# a comment")
 	s.expect(t, "a key that stays while behind", true)
 	s.setKeys(Progress{}, "")
@@ -162,7 +162,7 @@ func TestAKeyThatOnlyChangesItsOptionsIsNotCutWhileAllowsIsBehind(t *testing.T) 
 	var cut bool
 	s.Admit(s.request, func(Cut) { cut = true })
 
-	s.allows.Broken(errors.New("away"))
+	s.allows.Broken(errors.New("away"), false)
 	s.setKeys(Progress{}, "no-pty "+s.keyLine)
 	s.expect(t, "a changed line while behind", false)
 	if cut {

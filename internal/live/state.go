@@ -17,6 +17,9 @@ import (
 type State struct {
 	// SocketDir is the folder that unix sockets must lie under. It never changes.
 	SocketDir string
+	// MaxStaleness, if set, is how long the source may be away before nothing new is
+	// admitted. It never changes.
+	MaxStaleness time.Duration
 
 	// What the gateway, discovery and the replica's Leases learn from each other.
 	Serving        Value[report.Serving]
@@ -70,7 +73,15 @@ func New(socketDir string) *State {
 func (s *State) Decide(req access.Request) access.Verdict {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.decide(s.admitting(), req)
+	return s.decideNew(req)
+}
+
+func (s *State) decideNew(req access.Request) access.Verdict {
+	verdict := s.decide(s.admitting(), req)
+	if err := s.tooStale(); err != nil && (verdict.Allowed || verdict.Unresolved) {
+		return access.Verdict{Reason: err.Error(), KnownKey: true}
+	}
+	return verdict
 }
 
 // stillAllowed is Decide for what was admitted before.

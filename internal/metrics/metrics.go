@@ -62,3 +62,18 @@ var (
 		Help: "Bytes that streams carried, to the target (sent) and back (received).",
 	}, []string{"direction"})
 )
+
+// Gauges that are read from the live state at each scrape.
+var (
+	WatchUp           = describe("postern_watch_up", "1 while the kind has synced and its watch is not known to be broken.", "kind")
+	ContactAge        = describe("postern_api_contact_age_seconds", "Time since the source last answered. A quiet watch is heard from every 20 s.", "kind")
+	InvalidConfigMaps = describe("postern_invalid_configmaps", "ConfigMaps with an error in them.", "kind")
+	FailingConfigMaps = describe("postern_failing_configmaps", "Valid ConfigMaps with a rule or an import that does not work.", "kind")
+	Leader            = describe("postern_leader", "1 on the replica that writes.")
+	TooStale          = describe("postern_too_stale", "1 while --max-staleness refuses new connections.")
+	BuildInfo         = describe("postern_build_info", "Always 1.", "version")
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}

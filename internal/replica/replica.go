@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/reload"
 )
@@ -33,7 +34,10 @@ type Config struct {
 	PodName string
 	PodUID  types.UID    // if set, the Lease goes with the pod
 	PodIPs  []netip.Addr // if set, imports are ready only where they are served
-	Build   string
+
+	// For the report.
+	Build, Instance, PublicAddress string
+	Settings                       config.Settings
 
 	State *live.State
 	Log   logr.Logger
@@ -41,9 +45,10 @@ type Config struct {
 
 // A Replica tells the State of its team, and the team of its State.
 type Replica struct {
-	conf   Config
-	leases typedcoordinationv1.LeaseInterface
-	news   *reload.Loop // of this replica, for its report
+	conf      Config
+	leases    typedcoordinationv1.LeaseInterface
+	news      *reload.Loop // of this replica, for its report
+	faultNews *reload.Loop
 
 	mu      sync.Mutex // guards the fields below, and orders what is told to the State
 	leading bool
@@ -52,11 +57,14 @@ type Replica struct {
 
 // New returns a Replica, and keeps the State's controllers from writing until it leads.
 func New(conf Config) *Replica {
-	r := &Replica{conf: conf, leases: conf.Clientset.CoordinationV1().Leases(conf.Namespace), news: reload.NewLoop()}
+	r := &Replica{conf: conf, leases: conf.Clientset.CoordinationV1().Leases(conf.Namespace), news: reload.NewLoop(), faultNews: reload.NewLoop()}
 	r.update(func() {})
 	conf.State.OnChange(r.news.Kick)
 	conf.State.Serving.OnChange(r.news.Kick)
 	conf.State.ImportFailures.OnChange(r.news.Kick)
+	conf.State.OnChange(r.faultNews.Kick)
+	conf.State.ImportFailures.OnChange(r.faultNews.Kick)
+	conf.State.Team.OnChange(r.faultNews.Kick)
 	return r
 }
 
@@ -68,6 +76,7 @@ func (r *Replica) Run(ctx context.Context) error {
 	defer cancel()
 	wg.Go(func() { r.keepReporting(ctx) })
 	wg.Go(func() { r.followMembers(ctx) })
+	wg.Go(func() { r.recordEvents(ctx) })
 	return r.campaign(ctx)
 }
 

@@ -51,7 +51,10 @@ func (r *Replica) report() report.Report {
 	leading := r.leading
 	r.mu.Unlock()
 	state := r.conf.State
-	now := report.Report{Pod: r.conf.PodName, IPs: r.conf.PodIPs, Build: r.conf.Build, Leader: leading, Enforced: map[config.Kind]string{}, Serving: state.Serving.Get()}
+	now := report.Report{
+		Pod: r.conf.PodName, IPs: r.conf.PodIPs, Build: r.conf.Build, Leader: leading, Instance: r.conf.Instance,
+		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Enforced: map[config.Kind]string{}, Serving: state.Serving.Get(),
+	}
 	now.Failures = slices.Concat(now.Failures, state.ImportFailures.Get())
 	for _, feed := range state.Status() {
 		now.Enforced[feed.Kind] = feed.Version

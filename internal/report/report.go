@@ -16,6 +16,9 @@ import (
 // Version is that of the format.
 const Version = 1
 
+// MostListed bounds each list of problems, failures and links.
+const MostListed = 50
+
 // Lifetime is how long a report holds unless it is renewed.
 const Lifetime = 15 * time.Second
 
@@ -34,6 +37,10 @@ type Report struct {
 	IPs     []netip.Addr `json:"ips,omitempty"`
 	Build   string       `json:"build,omitempty"`
 	Leader  bool         `json:"leader,omitempty"`
+	// Instance is random for each process.
+	Instance      string          `json:"instance,omitempty"`
+	PublicAddress string          `json:"publicAddress,omitempty"`
+	Settings      config.Settings `json:"settings,omitzero"`
 
 	// Enforced has, for each kind, the resourceVersion up to which every edit is in
 	// force and its losers are closed.
@@ -124,9 +131,8 @@ func (r Report) Encode() string {
 }
 
 func first[T any](r *Report, items []T) []T {
-	const most = 50
-	r.Omitted += max(0, len(items)-most)
-	return items[:min(len(items), most)]
+	r.Omitted += max(0, len(items)-MostListed)
+	return items[:min(len(items), MostListed)]
 }
 
 // shorten keeps a few problems of each ConfigMap, each of a bounded size.

@@ -67,6 +67,11 @@ func (t *tunnel) proxy(clientAlive context.Context, source string, accept func()
 
 // dial spreads streams over the ways, and skips the dead.
 func (t *tunnel) dial(ctx context.Context) (dialled, error) {
+	if refuse := t.runner.conf.Refuse; refuse != nil {
+		if err := refuse(); err != nil {
+			return dialled{}, err
+		}
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, errDialTimeout)
 	defer cancel()
 	ways, paths := t.nextWays()

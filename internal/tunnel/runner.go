@@ -27,6 +27,8 @@ type Config struct {
 	Log        logr.Logger
 	// ServeSSH runs a connection to one of the gateway's further SSH listeners.
 	ServeSSH func(context.Context, net.Conn)
+	// Refuse, if set, says why no new stream may start now.
+	Refuse func() error
 	// Changed is called when Status may have changed. It must not block.
 	Changed func()
 }

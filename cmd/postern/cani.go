@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/catalog"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/manifest"
+)
+
+// questionFlags are those of a command that asks about access.
+type questionFlags struct {
+	clusterFlags
+	dir, socketDir string
+	output         outputFormat
+
+	listen   bool
+	at, from string
+	resolved []netip.Addr
+}
+
+func (f *questionFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&f.listen, "listen", false, "ask about listening on the target with ssh -R")
+	flags.StringVar(&f.at, "at", "", "ask about this `time`, such as 2027-01-31T18:00:00Z")
+	flags.StringVar(&f.from, "from", "", "the client's `address`")
+	flags.Var(&listFlag[netip.Addr]{&f.resolved, netip.ParseAddr}, "resolves-to", "the `addresses` that the gateway's DNS gives for the target")
+	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
+	flags.StringVar(&f.socketDir, "socket-dir", config.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
+	f.clusterFlags.register(cmd)
+	f.output.register(cmd)
+}
+
+func (f *questionFlags) prepare(cmd *cobra.Command, target string) (_ *catalog.Catalog, q catalog.Question, err error) {
+	q = catalog.Question{At: time.Now(), Resolved: f.resolved}
+	if f.at != "" {
+		if q.At, err = access.ParseTime(f.at); err != nil {
+			return nil, q, fmt.Errorf("--at: %w", err)
+		}
+	}
+	if f.from != "" {
+		if q.Source, err = netip.ParseAddr(f.from); err != nil {
+			return nil, q, fmt.Errorf("--from: %q is not an IP address", f.from)
+		}
+	}
+	if err := q.SetTarget(target, f.listen); err != nil {
+		return nil, q, err
+	}
+	c, err := f.read(cmd)
+	if err != nil {
+		return nil, q, err
+	}
+	for _, item := range c.Items {
+		if item.Kind != config.Rules && item.Kind != config.Service && config.Invalid(item.Problems) {
+			warn(cmd, "%s", item.Problems[0])
+		}
+	}
+	return c, q, nil
+}
+
+func (f *questionFlags) read(cmd *cobra.Command) (*catalog.Catalog, error) {
+	if f.dir == "" {
+		_, snapshot, err := f.snapshot(cmd.Context())
+		if err != nil {
+			return nil, err
+		}
+		c := catalog.FromConfigMaps(snapshot.ConfigMaps, snapshot.Settings)
+		for _, r := range snapshot.Replicas {
+			c.Table.Replicas = append(c.Table.Replicas, r.IPs...)
+		}
+		return c, nil
+	}
+	if f.kubeconfig+f.context != "" {
+		return nil, errDirAndCluster
+	}
+	scanner := manifest.NewScanner(f.dir, string(f.labelKey))
+	if _, err := scanner.Scan(cmd.Context(), func(string) {}); err != nil {
+		return nil, err
+	}
+	return catalog.Read(scanner.ConfigMaps(), config.Settings{LabelKey: string(f.labelKey), SocketDir: f.socketDir, ImportNamespaces: []string{"*"}}), nil
+}
+
+var errDirAndCluster = errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
+
+func newCanICommand() *cobra.Command {
+	var f questionFlags
+	cmd := &cobra.Command{
+		Use:   "can-i USER TARGET",
+		Short: "Tell whether a user may reach a target, and why",
+		Long: `Ask the gateway's own decision code whether USER, with any of their keys, may reach TARGET. It names
+the ConfigMap and pattern that decide, and whatever else the answer depends on. Exits with 0 for yes,
+1 for no, and 2 if it cannot tell.`,
+		Example: `  postern can-i alice postgres:5432
+  postern can-i alice db.internal:5432 --resolves-to 10.2.0.7 --dir ./config`,
+		Args:        takes(2, 2),
+		Annotations: map[string]string{answersByStatus: "true"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := access.CheckName(args[0]); err != nil {
+				return err
+			}
+			c, q, err := f.prepare(cmd, args[1])
+			if err != nil {
+				return err
+			}
+			q.User = args[0]
+			answer := c.Ask(q)
+			if f.output != "" {
+				err = printData(cmd.OutOrStdout(), f.output, answer)
+			} else {
+				printAnswer(cmd, answer)
+			}
+			if !answer.Allowed {
+				return cmp.Or(err, errNo)
+			}
+			return err
+		},
+	}
+	f.register(cmd)
+	cmd.ValidArgsFunction = f.completeUser
+	return cmd
+}
+
+func printAnswer(cmd *cobra.Command, a catalog.Answer) {
+	switch out := cmd.OutOrStdout(); {
+	case a.Allowed && a.Until.IsZero():
+		say(out, "yes: %s grants %q to %s", a.ConfigMap, a.Pattern, a.Subject)
+	case a.Allowed:
+		say(out, "yes: %s grants %q to %s, until %s", a.ConfigMap, a.Pattern, a.Subject, a.Until.Format(time.RFC3339))
+	case !strings.Contains(a.Reason, a.ConfigMap):
+		say(out, "no: %s (see %s)", a.Reason, a.ConfigMap)
+	default:
+		say(out, "no: %s", a.Reason)
+	}
+	for _, unknown := range a.Depends {
+		say(cmd.OutOrStdout(), "it depends on %s", unknown)
+	}
+}

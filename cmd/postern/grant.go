@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/amend"
+)
+
+func newGrantCommand() *cobra.Command {
+	f := changeFlags{standsAlone: true}
+	grant := amend.Grant{Action: access.Dial}
+	var keyFiles []string
+	var listen bool
+	var lasts period
+	cmd := &cobra.Command{
+		Use:   "grant USER [TARGET...]",
+		Short: "Give a user keys, groups or targets",
+		Long: `Write the ConfigMaps that let USER, or group:NAME, reach each TARGET: a pattern such as
+postgres:5432 or "*.staging.svc:*". It is safe to repeat. Each target gets a ConfigMap of its own,
+and a grant that lasts longer is never shortened.`,
+		Example: `  postern grant alice postgres:5432 --key alice.pub --for 2h
+  curl -fsS https://github.com/bob.keys | postern grant bob --key - --group dba
+  postern grant group:dba postgres:5432 --dry-run > dba.yaml`,
+		Args: takes(1, math.MaxInt),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if grant.Subject, err = access.ParseSubject(args[0]); err != nil {
+				return err
+			}
+			if len(args) > 1 {
+				grant.Targets = args[1:]
+			}
+			if listen {
+				grant.Action = access.Listen
+			}
+			if lasts != 0 {
+				grant.Expires = time.Now().Add(time.Duration(lasts)).Round(time.Second)
+			}
+			if grant.KeyLines, err = readKeys(cmd, keyFiles); err != nil {
+				return err
+			}
+			return f.change(cmd, func(draft *amend.Draft) error { return draft.Grant(grant) })
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&keyFiles, "key", nil, "add the public keys in this `file`, or - for standard input; repeatable")
+	flags.BoolVar(&grant.ReplaceKeys, "replace-keys", false, "remove the user's other keys; the new ones take over their groups")
+	flags.StringSliceVar(&grant.Groups, "group", nil, "put the user's keys in this `group`; repeatable")
+	flags.Var(&lasts, "for", "let the targets expire after this `time`, such as 90m, 2h or 7d")
+	flags.BoolVar(&listen, "listen", false, "the targets are where ssh -R may listen")
+	f.register(cmd)
+	return cmd
+}
+
+func readKeys(cmd *cobra.Command, paths []string) (all []string, err error) {
+	for _, path := range paths {
+		if _, err := access.ParseKeyLine(path); err == nil {
+			return nil, errors.New("--key takes a file; pipe the key into --key - instead")
+		} else if strings.Contains(path, "\n") { // never quoted: it may be a private key
+			return nil, errors.New("--key takes the name of a file, not its content")
+		}
+		text, err := readText(cmd, path)
+		if err != nil {
+			return nil, fmt.Errorf("--key: %w", err)
+		}
+		lines, err := access.ParseKeyLines(text)
+		switch {
+		case strings.Contains(text, "PRIVATE KEY") || strings.Contains(text, "PuTTY-User-Key-File"):
+			return nil, fmt.Errorf("--key %s: this is a private key, and nothing was written (give the public key, from its .pub file)", path)
+		case err != nil:
+			return nil, fmt.Errorf("--key %s: %w", path, err)
+		case lines == nil:
+			return nil, fmt.Errorf("--key %s: it holds no key", path)
+		}
+		all = append(all, lines...)
+	}
+	return all, nil
+}
+
+// readText reads a file or, for "-", standard input.
+func readText(cmd *cobra.Command, path string) (string, error) {
+	from := cmd.InOrStdin()
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return "", err
+		}
+		defer func() { _ = file.Close() }()
+		from = file
+	}
+	text, err := io.ReadAll(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
+	return string(text), err
+}
+
+// A period is a positive duration that may start with days.
+type period time.Duration
+
+func (p *period) String() string { return "" }
+func (p *period) Type() string   { return "time" }
+
+func (p *period) Set(text string) error {
+	var days uint64
+	var rest time.Duration
+	var dayErr, restErr error
+	if count, after, found := strings.Cut(text, "d"); found {
+		days, dayErr = strconv.ParseUint(count, 10, 15)
+		text = "0h" + after
+	}
+	rest, restErr = time.ParseDuration(text)
+	if *p = period(time.Duration(days)*24*time.Hour + rest); dayErr != nil || restErr != nil || *p < period(time.Second) {
+		return errors.New("expected a time such as 90m, 2h or 7d")
+	}
+	return nil
+}

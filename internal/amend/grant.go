@@ -1,0 +1,220 @@
+package amend
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/catalog"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/manifest"
+)
+
+// A Grant is what to give a user or a group.
+type Grant struct {
+	Subject access.Subject
+	Action  access.Action
+	Targets []string
+	Expires time.Time // of the grant of Targets; zero for never
+
+	KeyLines    []string
+	ReplaceKeys bool
+	Groups      []string
+}
+
+// Grant adds to the draft. Each target gets a ConfigMap of its own, so that it
+// shares its expiry with nothing.
+func (d *Draft) Grant(g Grant) error {
+	if err := g.check(); err != nil {
+		return err
+	}
+	if g.KeyLines != nil {
+		d.addKeys(g)
+	} else if err := d.joinGroups(g.Subject.Name, g.Groups); err != nil {
+		return err
+	}
+	for _, target := range g.Targets {
+		if err := d.grantTarget(g, target); err != nil {
+			return err
+		}
+	}
+	d.noteObstacles(g)
+	return nil
+}
+
+func (g Grant) check() error {
+	switch {
+	case g.Targets == nil && g.KeyLines == nil && g.Groups == nil:
+		return errors.New("nothing to grant (give a target, --key or --group)")
+	case g.Subject.Group && (g.KeyLines != nil || g.Groups != nil):
+		return errors.New("a group has no keys and no groups")
+	case g.ReplaceKeys && g.KeyLines == nil:
+		return errors.New("--replace-keys needs --key")
+	case !g.Expires.IsZero() && (g.Targets == nil || g.Groups != nil):
+		return errors.New("--for limits targets; keys and membership of a group do not expire (grant those apart)")
+	}
+	for _, group := range g.Groups {
+		if err := access.CheckName(group); err != nil {
+			return fmt.Errorf("--group: %w", err)
+		}
+	}
+	return nil
+}
+
+// KeysName is that of the ConfigMap which gets a user's keys, if it is free.
+func KeysName(user string) string { return nameOf(user, "keys") }
+
+func (d *Draft) addKeys(g Grant) {
+	user, groups, before := g.Subject.Name, slices.Clone(g.Groups), d.catalog()
+	name := d.claim(KeysName(user), func(cm *corev1.ConfigMap) bool {
+		item := before.Item(cm.Name) // one with no keys only keeps restrictions up: its groups must not come back to life
+		return item.Authorized != nil && !config.Invalid(item.Problems) && len(item.Authorized.Keys) > 0 && item.Authorized.Keys[0].User == user
+	})
+	data := d.edit(name)
+	lines, _ := access.ParseKeyLines(data[access.AuthorizedKeysKey])
+	for _, key := range before.KeysOf(user) {
+		if key.User == user && (key.ConfigMap == name || g.ReplaceKeys) {
+			groups = append(groups, key.Groups...)
+		}
+	}
+	if g.ReplaceKeys {
+		lines, data[access.AuthorizedKeysKey] = nil, ""
+	}
+	for _, line := range g.KeyLines {
+		if !slices.ContainsFunc(lines, func(have string) bool { return sameKeyLine(have, line) }) {
+			lines = append(lines, line)
+			data[access.AuthorizedKeysKey] = strings.TrimPrefix(strings.TrimRight(data[access.AuthorizedKeysKey], "\r\n")+"\n"+line+"\n", "\n")
+		}
+	}
+	data[access.UserKey] = user
+	setGroups(data, groups)
+	d.put(name, config.Authorized, data)
+	if g.ReplaceKeys {
+		d.removeKeys(user, name)
+	}
+}
+
+// sameKeyLine ignores the comments.
+func sameKeyLine(a, b string) bool {
+	x, errX := access.ParseKeyLine(a)
+	y, errY := access.ParseKeyLine(b)
+	return errX == nil && errY == nil && x.SameAs(y)
+}
+
+func setGroups(data map[string]string, groups []string) {
+	slices.Sort(groups)
+	if data[access.GroupsKey] = strings.Join(slices.Compact(groups), ", "); len(groups) == 0 {
+		delete(data, access.GroupsKey)
+	}
+}
+
+// joinGroups puts all of a user's keys in the groups.
+func (d *Draft) joinGroups(user string, groups []string) error {
+	joined := groups == nil
+	for _, key := range d.catalog().KeysOf(user) {
+		if key.User != user || groups == nil {
+			continue
+		}
+		data := d.edit(key.ConfigMap)
+		if joined = true; slices.ContainsFunc(groups, func(group string) bool { return !slices.Contains(key.Groups, group) }) {
+			setGroups(data, slices.Concat(key.Groups, groups))
+		}
+		d.put(key.ConfigMap, config.Authorized, data)
+	}
+	if !joined {
+		return fmt.Errorf("%s has no key, and groups go with keys (add --key FILE)", user)
+	}
+	return nil
+}
+
+func (d *Draft) grantTarget(g Grant, target string) error {
+	if _, err := access.ParsePattern(target, g.Action); err != nil {
+		return err
+	}
+	words := []string{g.Subject.String(), target}
+	if g.Action == access.Listen {
+		words = []string{g.Subject.String(), "listen", strings.TrimPrefix(target, ":")}
+	}
+	if !g.Expires.IsZero() {
+		words = append(words, "temporary")
+	}
+	expires := g.Expires
+	name := d.claim(nameOf(words...), func(cm *corev1.ConfigMap) bool { // only one that says just this
+		entries, _ := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir)
+		if len(entries) != 1 || len(cm.Data) != 1 || entries[0].Expires.IsZero() != g.Expires.IsZero() ||
+			cm.Data[access.AllowsKey] != entryText(g.Subject, g.Action, []string{target}, entries[0].Expires) {
+			return false
+		}
+		if _, inForce := cm.Labels[d.settings.LabelKey]; inForce && entries[0].Expires.After(expires) {
+			expires = entries[0].Expires
+			d.note("%s already lasts longer, until %s, and stays so (revoke it first to shorten it)", cm.Name, expires.Format(time.RFC3339))
+		}
+		return true
+	})
+	cm := d.put(name, config.Allows, map[string]string{access.AllowsKey: entryText(g.Subject, g.Action, []string{target}, expires)})
+	if _, problems := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir); config.Invalid(problems) {
+		return errors.New(problems[0].Cause)
+	}
+	return nil
+}
+
+func entryText(subject access.Subject, action access.Action, targets []string, expires time.Time) string {
+	text := fmt.Sprintf("%s:\n  %s: %s\n", subjectKey(subject), action, flowList(targets...))
+	if !expires.IsZero() {
+		text += "  expires: " + expires.UTC().Format(time.RFC3339) + "\n"
+	}
+	return text
+}
+
+// subjectKey quotes the names that YAML would not take for text.
+func subjectKey(subject access.Subject) string {
+	if text := subject.String(); plainText.MatchString(text) {
+		return text
+	}
+	return fmt.Sprintf("%q", subject) // a name holds nothing that needs an escape
+}
+
+func flowList(words ...string) string {
+	var list strings.Builder
+	encoder := json.NewEncoder(&list)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(words) // strings cannot fail
+	return strings.TrimSpace(strings.ReplaceAll(list.String(), `","`, `", "`))
+}
+
+// noteObstacles tells why a grant will not do what was meant.
+func (d *Draft) noteObstacles(g Grant) {
+	c := d.catalog()
+	for _, group := range g.Groups {
+		if c.EntriesOf(access.Subject{Name: group, Group: true}) == nil {
+			d.note("nothing is granted to group:%s yet", group)
+		}
+	}
+	if g.Subject.Group {
+		return
+	}
+	if login := c.Ask(catalog.Question{User: g.Subject.Name, Action: access.LogIn, At: d.now}); !login.Allowed {
+		d.note("%s cannot log in: %s", g.Subject, login.Reason)
+		return
+	}
+	for _, target := range g.Targets {
+		q := catalog.Question{User: g.Subject.Name, At: d.now}
+		if q.SetTarget(target, g.Action == access.Listen) != nil { // a pattern
+			continue
+		}
+		if answer := c.Ask(q); !answer.Allowed {
+			d.note("%s is refused all the same: %s", target, answer.Reason)
+		}
+		if q.At = g.Expires; !g.Expires.IsZero() {
+			if later := c.Ask(q); later.Allowed && !slices.Contains(d.touched, later.ConfigMap) {
+				d.note("%s can still %s %s after that, through %s", g.Subject, g.Action, target, later.ConfigMap)
+			}
+		}
+	}
+}

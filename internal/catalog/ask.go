@@ -1,0 +1,120 @@
+package catalog
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/address"
+)
+
+// A Question is whether a user could do something, with any of their keys.
+type Question struct {
+	User   string
+	Action access.Action
+	Target address.Address
+	At     time.Time
+
+	// What is not known may be left out.
+	Source   netip.Addr
+	Resolved []netip.Addr
+}
+
+// SetTarget reads a target, to dial or to listen on.
+func (q *Question) SetTarget(text string, listen bool) (err error) {
+	if listen {
+		q.Action = access.Listen
+		q.Target, err = address.ParseListen(text)
+		return err
+	}
+	q.Action = access.Dial
+	if q.Target, err = address.Parse(text); err == nil && q.Target.Host == "" && q.Target.Path == "" {
+		err = fmt.Errorf("%q has no host to dial (is it an address to listen on?)", text)
+	}
+	return err
+}
+
+// An Answer is the gateway's, for the key that gets furthest.
+type Answer struct {
+	User    string `json:"user"`
+	Allowed bool   `json:"allowed"`
+	Reason  string `json:"reason,omitempty"`
+
+	// What decided, if a ConfigMap did.
+	ConfigMap string    `json:"configMap,omitempty"`
+	Subject   string    `json:"subject,omitempty"`
+	Pattern   string    `json:"pattern,omitempty"`
+	Until     time.Time `json:"until,omitzero"`
+	Key       string    `json:"key,omitempty"`
+
+	// Depends tells of what cannot be seen from here and could change the answer.
+	Depends []string `json:"depends,omitempty"`
+}
+
+// Ask answers a question.
+func (c *Catalog) Ask(q Question) Answer {
+	best := Answer{User: q.User, Reason: q.User + " has no key (no valid authorized ConfigMap lists one)"}
+	for i, key := range c.KeysOf(q.User) {
+		if answer := c.askWith(key, q); i == 0 || answer.rank() > best.rank() {
+			best = answer
+		}
+	}
+	return best
+}
+
+func (a Answer) rank() int {
+	switch {
+	case a.Allowed && a.Depends == nil:
+		return 4
+	case a.Allowed:
+		return 3
+	case a.Depends != nil:
+		return 2
+	case a.ConfigMap != "":
+		return 1
+	}
+	return 0
+}
+
+func (c *Catalog) askWith(key *access.Key, q Question) Answer {
+	request := access.Request{Login: key.Holder(q.User, q.Source), Action: q.Action, Target: q.Target, Resolved: q.Resolved}
+	v := c.Table.Decide(request, q.At)
+	a := Answer{
+		User: q.User, Allowed: v.Allowed || v.Unresolved && v.Reason == "", Reason: v.Reason,
+		ConfigMap: v.ConfigMap, Subject: v.Subject.String(), Pattern: v.Pattern, Until: v.Until, Key: key.Fingerprint,
+	}
+	depends := func(format string, args ...any) { a.Depends = append(a.Depends, fmt.Sprintf(format, args...)) }
+	if v.Unresolved {
+		grants, denies := c.Table.ByAddress(request, q.At)
+		switch host := q.Target.Host; {
+		case !a.Allowed:
+			depends("the gateway's DNS: allowed if %s resolves into %s", host, strings.Join(grants, " or "))
+		case denies != nil:
+			depends("the gateway's DNS: denied if %s resolves into %s", host, strings.Join(denies, " or "))
+		}
+		if host, _, _ := address.Split(v.Pattern); a.Allowed && strings.Contains(host, "*") {
+			depends("the gateway's DNS: denied if %s resolves to a loopback or link-local address, or to the gateway", q.Target.Host)
+		}
+	}
+	if a.Allowed && key.LimitsSource() && !q.Source.IsValid() {
+		depends("the client's address: the key in %s has a from= option", key.ConfigMap)
+	}
+	if a.Allowed && key.Authority {
+		depends("a valid certificate from the CA in %s", key.ConfigMap)
+	}
+	return a
+}
+
+// WhoCan asks for every user, and returns the answers that are or may be yes. The
+// user "*" stands for anyone else whom a CA names.
+func (c *Catalog) WhoCan(q Question) []Answer {
+	answers := []Answer{}
+	for _, q.User = range c.Users() {
+		if answer := c.Ask(q); answer.Allowed || answer.Depends != nil {
+			answers = append(answers, answer)
+		}
+	}
+	return answers
+}

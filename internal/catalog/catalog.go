@@ -1,0 +1,163 @@
+// Package catalog reads a whole set of ConfigMaps at once, with the gateway's own
+// parsers, and answers questions about it with the gateway's own decision. It does
+// no I/O.
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/imports"
+	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/internal/rule"
+)
+
+// An Item is one ConfigMap, parsed. Only the fields of its kind are set.
+type Item struct {
+	Name     string
+	Kind     config.Kind
+	Problems []config.Problem
+
+	Authorized *access.Authorized
+	Entries    []*access.Entry
+	Rules      []rule.Rule
+	Import     *discovery.Import
+}
+
+// A Catalog is the ConfigMaps that carry the label and are not empty.
+type Catalog struct {
+	Items []Item // by name
+	// Table is what the gateway would hold, but for its own addresses.
+	Table *access.Table
+
+	keys    map[string][]*access.Key // by user
+	entries map[access.Subject][]*access.Entry
+}
+
+// FromConfigMaps is Read for objects from an API server.
+func FromConfigMaps(configMaps []*corev1.ConfigMap, settings config.Settings) *Catalog {
+	docs := make([]config.Document, len(configMaps))
+	for i, cm := range configMaps {
+		docs[i] = manifest.Document(cm)
+	}
+	return Read(docs, settings)
+}
+
+// Read parses the documents as a gateway with these settings would.
+func Read(docs []config.Document, settings config.Settings) *Catalog {
+	c := &Catalog{Table: access.NewTable(), keys: map[string][]*access.Key{}, entries: map[access.Subject][]*access.Entry{}}
+	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
+	for _, doc := range slices.SortedStableFunc(slices.Values(docs), func(a, b config.Document) int { return cmp.Compare(a.Name, b.Name) }) {
+		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
+			c.add(parse(doc, settings))
+		}
+	}
+	return c
+}
+
+func parse(doc config.Document, settings config.Settings) Item {
+	label := doc.Labels[settings.LabelKey]
+	item := Item{Name: doc.Name, Kind: config.KindOf(label)}
+	switch {
+	case doc.IsFacts():
+		item.Problems = []config.Problem{config.ReservedName(doc.Name)}
+	case item.Kind == config.Authorized:
+		item.Authorized, item.Problems = access.ParseAuthorized(doc)
+	case item.Kind == config.Allows:
+		item.Entries, item.Problems = access.ParseAllows(doc, settings.SocketDir)
+	case item.Kind == config.Rules:
+		var fragments []rule.Fragment
+		fragments, item.Problems = rule.Parse(doc, &rule.Options{
+			SocketDir: settings.SocketDir, IdentityFiles: settings.IdentityFiles, HubPins: settings.HubPins, AcceptAnyHostKey: settings.AcceptAnyHostKey,
+		})
+		for _, fragment := range fragments {
+			item.Rules = append(item.Rules, fragment.Rule)
+		}
+	case item.Kind == config.Service:
+		item.Import, item.Problems = imports.Parse(doc, imports.Options{Namespace: settings.Namespace, Namespaces: settings.ImportNamespaces})
+	default:
+		item.Problems = []config.Problem{config.UnknownKind(doc.Name, settings.LabelKey, label)}
+	}
+	return item
+}
+
+func (c *Catalog) add(item Item) {
+	c.Items = append(c.Items, item)
+	nobody := func(string) {}
+	if item.Authorized != nil {
+		c.Table.SetAuthorized(item.Name, item.Authorized, nobody)
+		for _, key := range item.Authorized.Keys {
+			c.keys[key.User] = append(c.keys[key.User], key)
+		}
+	}
+	if item.Entries != nil {
+		c.Table.SetAllows(item.Name, item.Entries, nobody)
+	}
+	for _, entry := range item.Entries {
+		c.entries[entry.Subject] = append(c.entries[entry.Subject], entry)
+	}
+	for _, r := range item.Rules {
+		for _, on := range r.Bind.Local() {
+			if on.Path != "" {
+				c.Table.RuleSockets[on.Path] = true
+			} else {
+				c.Table.RulePorts[on.Port] = true
+			}
+		}
+	}
+	if item.Import != nil {
+		for _, port := range item.Import.Ports {
+			c.Table.ImportPorts[port.TargetPort] = true
+		}
+	}
+}
+
+// Item returns the one of that name, or the zero Item.
+func (c *Catalog) Item(name string) Item {
+	if i, found := slices.BinarySearchFunc(c.Items, name, func(item Item, name string) int { return cmp.Compare(item.Name, name) }); found {
+		return c.Items[i]
+	}
+	return Item{}
+}
+
+// KeysOf returns the lines that may admit a user: their own, then those of CAs for anyone.
+func (c *Catalog) KeysOf(user string) []*access.Key {
+	return slices.Concat(c.keys[user], c.keys[access.AnyUser])
+}
+
+// EntriesOf returns what is said of a user or a group.
+func (c *Catalog) EntriesOf(subject access.Subject) []*access.Entry { return c.entries[subject] }
+
+// EntriesFor returns a subject's entries and, for a user, those of the groups that
+// any of their keys brings.
+func (c *Catalog) EntriesFor(subject access.Subject) []*access.Entry {
+	entries := slices.Clone(c.entries[subject])
+	groups := map[string]bool{}
+	for _, key := range c.KeysOf(subject.Name) {
+		for _, group := range key.Groups {
+			if !subject.Group && !groups[group] {
+				groups[group] = true
+				entries = append(entries, c.entries[access.Subject{Name: group, Group: true}]...)
+			}
+		}
+	}
+	return entries
+}
+
+// Users returns all who have a key or an entry, sorted.
+func (c *Catalog) Users() []string {
+	users := slices.Collect(maps.Keys(c.keys))
+	for subject := range c.entries {
+		if !subject.Group {
+			users = append(users, subject.Name)
+		}
+	}
+	slices.Sort(users)
+	return slices.Compact(users)
+}

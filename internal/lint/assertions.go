@@ -1,0 +1,126 @@
+package lint
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/catalog"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/yamltree"
+)
+
+var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to"}
+
+// Assert checks a file of assertions, and returns how many it holds. Those that fail
+// or cannot be read are problems, under the file's name.
+func Assert(c *catalog.Catalog, name, text string, now time.Time) (count int, problems []config.Problem) {
+	a := asserter{Report: config.Report{ConfigMap: name}, catalog: c}
+	documents, err := yamltree.Parse(text)
+	if err != nil {
+		a.Errorf(config.Place{Line: err.Line}, "%s", err.Cause)
+	}
+	for _, document := range documents {
+		for _, item := range document.Elements() {
+			a.check(item, now)
+		}
+	}
+	if a.count == 0 && a.Errors() == 0 {
+		a.Errorf(config.Place{}, "holds no assertion")
+	}
+	return a.count, a.Problems
+}
+
+type asserter struct {
+	config.Report
+	catalog *catalog.Catalog
+	count   int
+}
+
+func (a *asserter) check(item *yamltree.Node, now time.Time) {
+	if line, fault := item.FirstFault(); fault != "" {
+		a.Errorf(config.Place{Line: line}, "%s", fault)
+		return
+	}
+	q, errorsBefore := catalog.Question{At: now}, a.Errors()
+	for _, field := range item.Fields {
+		if err := setField(&q, field); err != nil {
+			a.Errorf(config.Place{Line: field.Line, Path: field.Key}, "%v", err)
+		}
+	}
+	allow, deny := item.Get("allow").Elements(), item.Get("deny").Elements()
+	if a.Errors() > errorsBefore {
+		return
+	} else if q.User == "" || len(allow)+len(deny) == 0 {
+		a.Errorf(config.Place{Line: item.Line}, "expected an assertion such as {user: alice, allow: [postgres:5432], deny: [vault:8200]}")
+		return
+	}
+	for i, target := range slices.Concat(allow, deny) {
+		a.count++
+		if err := a.expect(q, target, i < len(allow)); err != nil {
+			a.Errorf(config.Place{Line: target.Line}, "%v", err)
+		}
+	}
+}
+
+func setField(q *catalog.Question, field yamltree.Field) error {
+	if !slices.Contains(assertionFields, field.Key) {
+		return fmt.Errorf("unknown field (%s)", config.Suggest(field.Key, assertionFields))
+	}
+	values := []*yamltree.Node{field.Value}
+	switch field.Key {
+	case "allow", "deny":
+		return nil
+	case "resolves_to":
+		values = field.Value.Elements()
+	}
+	for _, value := range values {
+		text, err := value.Word("one word")
+		if err != nil {
+			return err
+		}
+		var ip netip.Addr
+		switch field.Key {
+		case "user":
+			q.User, err = text, access.CheckName(text)
+		case "action":
+			if q.Action = access.Action(strings.ToLower(text)); q.Action != access.Dial && q.Action != access.Listen {
+				err = errors.New("expected dial or listen")
+			}
+		case "at":
+			q.At, err = access.ParseTime(text)
+		case "from":
+			q.Source, err = netip.ParseAddr(text)
+		case "resolves_to":
+			ip, err = netip.ParseAddr(text)
+			q.Resolved = append(q.Resolved, ip)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed bool) error {
+	text, err := target.Word("a target such as postgres:5432, with no space after the colon")
+	if err == nil {
+		err = q.SetTarget(text, q.Action == access.Listen)
+	}
+	if err != nil {
+		return err
+	}
+	switch answer := a.catalog.Ask(q); {
+	case allowed && !answer.Allowed:
+		return fmt.Errorf("%s should be allowed to %s %s, but %s", q.User, q.Action, text, strings.Join(append([]string{answer.Reason}, answer.Depends...), "; it depends on "))
+	case !allowed && answer.Allowed:
+		return fmt.Errorf("%s should not be allowed to %s %s, but %s grants %q to %s", q.User, q.Action, text, answer.ConfigMap, answer.Pattern, answer.Subject)
+	case !allowed && answer.Depends != nil: // a denial that is not certain proves nothing
+		return fmt.Errorf("whether %s may %s %s depends on %s (give resolves_to)", q.User, q.Action, text, answer.Depends[0])
+	}
+	return nil
+}

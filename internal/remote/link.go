@@ -1,0 +1,88 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/retry"
+)
+
+// ServicePorts returns a Service's TCP ports: all, or those that only names or numbers.
+func (g *Gateway) ServicePorts(ctx context.Context, name types.NamespacedName, only []string, skipped func(note string)) ([]discovery.Port, error) {
+	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, informer.Explain("get", "the Service "+name.String(), err)
+	}
+	var ports []discovery.Port
+	missing := slices.Clone(only)
+	for _, port := range service.Spec.Ports {
+		named := func(text string) bool { return text == port.Name || text == strconv.Itoa(int(port.Port)) }
+		switch {
+		case only != nil && !slices.ContainsFunc(only, named):
+		case port.Protocol != corev1.ProtocolTCP:
+			skipped(fmt.Sprintf("port %d/%s is left out: postern carries only TCP", port.Port, port.Protocol))
+		default:
+			ports, missing = append(ports, discovery.Port{Name: port.Name, Port: uint16(port.Port)}), slices.DeleteFunc(missing, named)
+		}
+	}
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("the Service %s has no TCP port %s", name, missing[0])
+	} else if ports == nil {
+		return nil, fmt.Errorf("the Service %s has no TCP port", name)
+	}
+	return ports, nil
+}
+
+// Poll returns nil once check does, and at the deadline its last error.
+func Poll(ctx context.Context, deadline time.Time, check func() error) error {
+	for {
+		if err := check(); err == nil || time.Now().After(deadline) || !retry.Sleep(ctx, 200*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+// Runs says why one of the ConfigMaps is not Enforced, or is nil.
+func (g *Gateway) Runs(ctx context.Context, configMaps []*corev1.ConfigMap) error {
+	snapshot, err := g.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	for _, status := range snapshot.Status(time.Now()) {
+		if status.Conditions[1].Status != metav1.ConditionTrue && slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool { return cm.Name == status.Name }) {
+			return fmt.Errorf("%s: %s", status.Name, status.Cause())
+		}
+	}
+	return nil
+}
+
+// Serves says why an import does not work yet, or is nil.
+func (g *Gateway) Serves(ctx context.Context, name types.NamespacedName, ports []discovery.Port) error {
+	replicas, err := g.Replicas(ctx)
+	if err != nil {
+		return err
+	}
+	for _, port := range ports {
+		if !slices.ContainsFunc(replicas, func(r Replica) bool { return r.Ports.Has(port.TargetPort) }) {
+			return fmt.Errorf("no replica serves port %d", port.TargetPort)
+		}
+	}
+	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	if err != nil {
+		return informer.Explain("get", "the Service "+name.String(), err)
+	}
+	if !discovery.Labels(types.NamespacedName{Namespace: g.Namespace, Name: g.ServiceName}).AsSelector().Matches(labels.Set(service.Labels)) {
+		return fmt.Errorf("the Service %s exists and is not the gateway's (choose another name with --as)", name)
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package remote
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/postern-dev/postern/internal/catalog"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/lint"
+	"github.com/postern-dev/postern/internal/report"
+)
+
+// The types of condition.
+const (
+	Accepted = "Accepted" // it parses
+	Enforced = "Enforced" // every replica runs it
+)
+
+// A ConfigMapStatus is how one ConfigMap is doing.
+type ConfigMapStatus struct {
+	Name       string             `json:"name"`
+	Kind       config.Kind        `json:"kind"`
+	Conditions []metav1.Condition `json:"conditions"` // Accepted, then Enforced
+	Warnings   []string           `json:"warnings,omitempty"`
+}
+
+// Status judges each ConfigMap by its text and by the replicas' reports.
+func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
+	c := catalog.FromConfigMaps(s.ConfigMaps, s.Settings)
+	across := map[string][]config.Problem{}
+	for _, problem := range lint.Across(c, now) {
+		problem.Warning = true // the gateway runs it all the same
+		across[problem.ConfigMap] = append(across[problem.ConfigMap], problem)
+	}
+	all := []ConfigMapStatus{}
+	for _, cm := range s.ConfigMaps {
+		item := c.Item(cm.Name)
+		if item.Name == "" {
+			continue
+		}
+		status := ConfigMapStatus{Name: item.Name, Kind: item.Kind}
+		for _, problem := range slices.Concat(item.Problems, across[item.Name]) {
+			if problem.Warning {
+				problem.Warning = false // the field says so
+				status.Warnings = append(status.Warnings, problem.Detail())
+			}
+		}
+		accepted := s.accepted(item, cm.ResourceVersion)
+		enforced := s.enforced(item, cm.ResourceVersion)
+		if accepted.Status != metav1.ConditionTrue {
+			enforced = condition(metav1.ConditionFalse, "NotAccepted", "")
+		}
+		accepted.Type, enforced.Type = Accepted, Enforced
+		accepted.LastTransitionTime = cm.CreationTimestamp
+		for _, write := range cm.ManagedFields {
+			if write.Time != nil && write.Time.After(accepted.LastTransitionTime.Time) {
+				accepted.LastTransitionTime = *write.Time
+			}
+		}
+		enforced.LastTransitionTime = accepted.LastTransitionTime // the last edit: nothing records more
+		status.Conditions = []metav1.Condition{accepted, enforced}
+		all = append(all, status)
+	}
+	return all
+}
+
+func condition(status metav1.ConditionStatus, reason, message string) metav1.Condition {
+	return metav1.Condition{Status: status, Reason: reason, Message: message}
+}
+
+func firstError(problems []config.Problem, configMap string) string {
+	for _, problem := range problems {
+		if problem.ConfigMap == configMap && !problem.Warning {
+			return problem.Detail()
+		}
+	}
+	return ""
+}
+
+// accepted also asks the replicas, which may be of another release.
+func (s *Snapshot) accepted(item catalog.Item, version string) metav1.Condition {
+	cause := firstError(item.Problems, item.Name)
+	for _, r := range s.Replicas {
+		if r.Enforces(item.Kind, version) {
+			cause = cmp.Or(cause, firstError(r.Problems, item.Name))
+		}
+	}
+	if cause != "" {
+		return condition(metav1.ConditionFalse, "Invalid", cause)
+	}
+	return condition(metav1.ConditionTrue, "Valid", "")
+}
+
+func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition {
+	if len(s.Replicas) == 0 {
+		return condition(metav1.ConditionFalse, "NoReplica", ErrNoReplica.Error())
+	}
+	result := condition(metav1.ConditionTrue, "Enforced", "")
+	for _, r := range s.Replicas {
+		switch failure := firstError(r.Failures, item.Name); {
+		case r.Trouble != "":
+			result = condition(metav1.ConditionUnknown, "ReplicaSilent", "replica "+config.Printable(r.Pod)+" does not report")
+		case !r.Enforces(item.Kind, version):
+			return condition(metav1.ConditionFalse, "Behind", "replica "+config.Printable(r.Pod)+" has not seen this version")
+		case failure != "":
+			return condition(metav1.ConditionFalse, "Failing", config.Printable(r.Pod)+": "+failure)
+		case r.Omitted > 0 && (item.Kind == config.Rules || item.Kind == config.Service) && len(r.Failures) >= report.MostListed:
+			result = condition(metav1.ConditionUnknown, "TooManyFailures", "replica "+config.Printable(r.Pod)+" has more failures than its report holds: see its log")
+		}
+	}
+	return result
+}
+
+// Cause returns the first thing to tell of the ConfigMap, or "".
+func (c ConfigMapStatus) Cause() string {
+	cause := cmp.Or(c.Conditions[0].Message, c.Conditions[1].Message)
+	if cause == "" && c.Warnings != nil {
+		return "warning: " + c.Warnings[0]
+	}
+	return cause
+}

@@ -1,0 +1,98 @@
+package replica
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/retry"
+)
+
+// A fault is what an Event says of a ConfigMap. The zero fault is a recovery.
+type fault struct{ reason, message string }
+
+// recordEvents has the leader tell of each ConfigMap that turns bad or recovers.
+func (r *Replica) recordEvents(ctx context.Context) {
+	const gap, retryPeriod = 50 * time.Millisecond, 5 * time.Second
+	told := map[string]fault{}
+	var complaint retry.Complaint
+	r.faultNews.RunEvery(ctx, retryPeriod, func() {
+		// One that begins to lead tells of all. The names of Events keep that from repeating any.
+		if r.conf.State.Team.Get().Follower {
+			clear(told)
+			return
+		}
+		faults := r.faults()
+		names := maps.Clone(told)
+		maps.Copy(names, faults)
+		for name := range names {
+			if faults[name] == told[name] {
+				continue
+			}
+			if err := r.record(ctx, name, faults[name]); err != nil {
+				if ctx.Err() == nil && complaint.Due(err) {
+					r.conf.Log.Error(err, "cannot record an Event", "configMap", name)
+				}
+				retry.Sleep(ctx, time.Second)
+				return
+			}
+			if told[name] = faults[name]; faults[name] == (fault{}) {
+				delete(told, name)
+			}
+			retry.Sleep(ctx, gap)
+		}
+	})
+}
+
+func (r *Replica) faults() map[string]fault {
+	faults := map[string]fault{}
+	add := func(reason string, problems []config.Problem) {
+		for _, problem := range problems {
+			if _, has := faults[problem.ConfigMap]; !has && !problem.Warning {
+				faults[problem.ConfigMap] = fault{reason, fmt.Sprintf("%.1000s", problem.Detail())}
+			}
+		}
+	}
+	for _, feed := range r.conf.State.Status() {
+		add("Invalid", feed.Problems)
+	}
+	add("NotEnforced", r.conf.State.ImportFailures.Get())
+	return faults
+}
+
+func (r *Replica) record(ctx context.Context, name string, f fault) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	core := r.conf.Clientset.CoreV1()
+	// kubectl describe goes by the UID. The Role allows no get.
+	found, err := core.ConfigMaps(r.conf.Namespace).List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String(), LabelSelector: r.conf.Settings.LabelKey,
+	})
+	if err != nil || len(found.Items) == 0 {
+		return err
+	}
+	cm, now, eventType := found.Items[0], metav1.Now(), corev1.EventTypeWarning
+	if f == (fault{}) {
+		f, eventType = fault{"Recovered", "the ConfigMap is valid and in force again"}, corev1.EventTypeNormal
+	}
+	_, err = core.Events(r.conf.Namespace).Create(ctx, &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("postern.%.10x", sha256.Sum256(fmt.Append(nil, cm.UID, cm.ResourceVersion, f)))},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: "v1", Kind: "ConfigMap", Namespace: cm.Namespace, Name: cm.Name, UID: cm.UID, ResourceVersion: cm.ResourceVersion,
+		},
+		Type: eventType, Reason: f.reason, Message: f.message,
+		Source: corev1.EventSource{Component: "postern"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
