@@ -75,13 +75,14 @@ func (f *changeFlags) change(cmd *cobra.Command, amendment func(*amend.Draft) er
 		if err := amendment(draft); err != nil {
 			return err
 		}
-		if !f.dryRun {
-			wrote = wrote || draft.Changes() != nil
-			if err = f.write(cmd, gateway, draft, versions, ""); remote.Outdated(err) && attempt < attempts {
-				continue
-			}
+		if f.dryRun {
+			return f.tell(cmd, draft, "")
 		}
-		if err := errors.Join(err, f.tell(cmd, draft, "")); err != nil || f.dryRun {
+		wrote = wrote || draft.Changes() != nil
+		if err = f.write(cmd, gateway, draft, versions, ""); remote.Outdated(err) && attempt < attempts {
+			continue
+		}
+		if err := errors.Join(err, f.tell(cmd, draft, "")); err != nil {
 			return err
 		}
 		if !wrote && f.output == "" {
