@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/postern-dev/postern/internal/address"
 	"github.com/postern-dev/postern/internal/sshwire"
 	"github.com/postern-dev/postern/internal/stream"
 )
@@ -102,10 +101,7 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 	default:
 		return nil, hostKey, err
 	}
-	link := &Link{
-		pool: p.pool, route: p.route, parent: parent, hostKey: ssh.FingerprintSHA256(hostKey),
-		conn: sshConn, transport: transport, listeners: map[address.Address]*listener{},
-	}
+	link := newLink(p.pool, p.route, parent, ssh.FingerprintSHA256(hostKey), sshConn, transport)
 	link.start(channels, requests)
 	return link, hostKey, nil
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/postern-dev/postern/internal/address"
 	"github.com/postern-dev/postern/internal/config"
@@ -30,8 +31,19 @@ type Link struct {
 	alive   context.Context // its cause says how the link ended
 	staying context.Context // ends, too, when the peer or one before it is draining
 
+	// x/crypto/ssh has one request under way at a time. Listens queue here instead,
+	// where they can give up, and retries queue before that.
+	askTurn, retryTurn *semaphore.Weighted
+
 	mu        sync.Mutex
 	listeners map[address.Address]*listener
+}
+
+func newLink(pool *Pool, route rule.Route, parent *Link, hostKey string, conn ssh.Conn, transport *sshwire.Transport) *Link {
+	return &Link{
+		pool: pool, route: route, parent: parent, hostKey: hostKey, conn: conn, transport: transport,
+		askTurn: semaphore.NewWeighted(1), retryTurn: semaphore.NewWeighted(1), listeners: map[address.Address]*listener{},
+	}
 }
 
 var errPeerLeaving = errors.New("the peer is draining")
@@ -75,6 +87,9 @@ func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 
 // Stays reports whether the link is up, and its peer is not draining.
 func (l *Link) Stays() bool { return l.staying.Err() == nil }
+
+// Leaves is closed once Stays is false.
+func (l *Link) Leaves() <-chan struct{} { return l.staying.Done() }
 
 // trustedBy reports whether a route to the same peer accepts every host key on
 // the way.

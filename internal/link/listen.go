@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/postern-dev/postern/internal/address"
 	"github.com/postern-dev/postern/internal/config"
@@ -50,8 +51,9 @@ var errUnlistened = errors.New("the peer cut the listener")
 
 // Listen has the peer listen on an address, calls listening once it does, and
 // then serve for each connection. It returns why that ended: the peer's refusal,
-// the end of ctx or of the link, or a cut.
-func (l *Link) Listen(ctx context.Context, on address.Address, listening func(), serve func(Incoming)) error {
+// the end of ctx or of the link, or a cut. A retry yields to first tries, so that
+// rules which keep failing do not hold up the others.
+func (l *Link) Listen(ctx context.Context, on address.Address, retry bool, listening func(), serve func(Incoming)) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	defer context.AfterFunc(l.alive, func() { end(context.Cause(l.alive)) })()
@@ -74,10 +76,9 @@ func (l *Link) Listen(ctx context.Context, on address.Address, listening func(),
 	if on.Path != "" {
 		listen, cancel, payload = sshwire.ListenSocket, sshwire.CancelSocket, ssh.Marshal(sshwire.BindSocket{Path: on.Path})
 	}
-	// This blocks only while the link is stuck, which its keepalive ends.
-	ok, reply, err := l.conn.SendRequest(listen, true, payload)
+	ok, reply, err := l.ask(ctx, listen, payload, retry)
 	if err != nil {
-		return fmt.Errorf("the link to %s was lost: %w", l.hop(), err)
+		return err
 	}
 	if !ok {
 		refusal := sshwire.Refusal{Reason: on.String() + ": is the port busy, or forwarding not allowed?"}
@@ -88,6 +89,24 @@ func (l *Link) Listen(ctx context.Context, on address.Address, listening func(),
 	<-ctx.Done()
 	_, _, _ = l.conn.SendRequest(cancel, false, payload)
 	return context.Cause(ctx)
+}
+
+func (l *Link) ask(ctx context.Context, request string, payload []byte, retry bool) (ok bool, reply []byte, err error) {
+	turns := []*semaphore.Weighted{l.askTurn}
+	if retry {
+		turns = []*semaphore.Weighted{l.retryTurn, l.askTurn}
+	}
+	for _, turn := range turns {
+		if turn.Acquire(ctx, 1) != nil {
+			return false, nil, context.Cause(ctx)
+		}
+		defer turn.Release(1)
+	}
+	// This blocks only while the link is stuck, which its keepalive ends.
+	if ok, reply, err = l.conn.SendRequest(request, true, payload); err != nil {
+		err = fmt.Errorf("the link to %s was lost: %w", l.hop(), err)
+	}
+	return ok, reply, err
 }
 
 func (l *Link) unlistened(payload []byte) {
@@ -103,16 +122,21 @@ func (l *Link) unlistened(payload []byte) {
 func (l *Link) listenerFor(on address.Address) *listener {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if found := l.listeners[on]; found != nil || on.Path != "" {
+	if found := l.listeners[on]; found != nil || on.Path != "" || sshwire.IsPostern(l.conn.ServerVersion()) {
 		return found
 	}
-	// Not every server echoes the host that was asked for.
+	// Not every other server echoes the host that was asked for. A guess between two
+	// rules could lead to the wrong target.
+	var only *listener
 	for asked, found := range l.listeners {
 		if asked.Port == on.Port && asked.Path == "" {
-			return found
+			if only != nil {
+				return nil
+			}
+			only = found
 		}
 	}
-	return nil
+	return only
 }
 
 // forwarded serves a channel that the peer opens. It can reach only what a rule

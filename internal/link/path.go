@@ -28,6 +28,23 @@ func (p Path) Close() {
 	}
 }
 
+// Repin closes the path, and returns one along a route that differs in its pins
+// alone. Links that these accept stay up.
+func (p Path) Repin(route rule.Route) Path {
+	if p.peer == nil {
+		return p
+	}
+	pool := p.peer.pool
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	next := pool.open(route)
+	for from, to := p.peer, next.peer; from != to; from, to = from.via.peer, to.via.peer {
+		to.inherit(from)
+	}
+	pool.release(p.peer)
+	return next
+}
+
 // Dial connects to a target. The context that it returns ends with the link that
 // carries the connection.
 func (p Path) Dial(ctx context.Context, target address.Address) (stream.Conn, context.Context, error) {

@@ -30,7 +30,7 @@ type Peer struct {
 
 	// Guarded by pool.mu.
 	users     int
-	links     []*Link // oldest first; all but the last are to replicas that are draining
+	links     []*Link // new streams take the last; the others are inherited, or to replicas that are draining
 	trouble   error
 	wasUp     bool
 	downSince time.Time
@@ -52,6 +52,18 @@ func (p *Peer) own(link *Link) {
 	p.links = append(slices.DeleteFunc(p.links, func(l *Link) bool { return l.alive.Err() != nil }), link)
 	p.trouble, p.wasUp = nil, true
 	p.announce()
+}
+
+// inherit keeps open those of another Peer's links that this one's pins accept, as
+// streams run on them. They go first, so that the current link stays the same.
+func (p *Peer) inherit(from *Peer) {
+	for _, link := range slices.Backward(from.links) {
+		if link.alive.Err() == nil && link.trustedBy(p.route) && !slices.Contains(p.links, link) {
+			link.owners++
+			p.links, p.wasUp = slices.Insert(p.links, 0, link), true
+			p.announce()
+		}
+	}
 }
 
 func (p *Peer) announce() {
@@ -87,11 +99,22 @@ func (p *Peer) maintain(ctx context.Context) {
 		}
 
 		hadLink := link != nil
+		if via := p.via.State(); hadLink && via.Link != nil && !via.Link.Stays() {
+			select { // a link made through a hop that is draining would be no better
+			case <-via.Changed:
+			case <-link.alive.Done():
+			case <-ctx.Done():
+			}
+			continue
+		}
 		link, err := p.connect(ctx)
 		if err == nil {
 			p.adopt(link)
 			complaint = retry.Complaint{}
 			log.Info("the link is up", "hostKey", link.hostKey)
+			if !link.Stays() {
+				backoff.Wait(ctx)
+			}
 		} else if ctx.Err() == nil {
 			err = errors.New(config.Printable(err.Error())) // it may quote the peer
 			if p.note(err, hadLink); complaint.Due(err) {

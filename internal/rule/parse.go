@@ -143,7 +143,10 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 				return err
 			}
 			for _, route := range end.Routes {
-				longer = append(longer, append(slices.Clone(route), hop))
+				route = append(slices.Clone(route), hop)
+				if !slices.ContainsFunc(longer, func(other Route) bool { return other.PinnedID() == route.PinnedID() }) {
+					longer = append(longer, route)
+				}
 			}
 			return nil
 		})

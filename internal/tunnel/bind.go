@@ -49,20 +49,23 @@ func (t *tunnel) listen(on address.Address) error {
 	return nil
 }
 
-// listenAtPeer listens over each link that the route comes to have. A link to a
-// peer that is draining keeps its listener: connections arrive there until the
-// peer's cluster has caught up.
+// listenAtPeer listens over one link for as long as that stays, and then over the
+// next. A link to a peer that is draining keeps its listener: connections arrive
+// there until the peer's cluster has caught up.
 func (t *tunnel) listenAtPeer(j job) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	var newest *link.Link
 	for t.accepting.Err() == nil {
 		t.mu.Lock()
 		state, repinned := t.paths[j.route].State(), t.repinned
 		t.mu.Unlock()
-		if state.Link != nil && state.Link != newest && state.Link.Stays() {
-			newest = state.Link
+		if state.Link != nil && state.Link.Stays() {
 			wg.Go(func() { t.listenOver(state.Link, j) })
+			select {
+			case <-state.Link.Leaves():
+			case <-t.accepting.Done():
+			}
+			continue
 		}
 		select {
 		case <-state.Changed:
@@ -73,8 +76,8 @@ func (t *tunnel) listenAtPeer(j job) {
 }
 
 func (t *tunnel) listenOver(l *link.Link, j job) {
-	for backoff := (retry.Backoff{}); ; {
-		err := l.Listen(t.accepting, j.on, func() { backoff = retry.Backoff{}; t.note(j, nil) }, t.serveRemote)
+	for backoff, again := (retry.Backoff{}), false; ; again = true {
+		err := l.Listen(t.accepting, j.on, again, func() { backoff = retry.Backoff{}; t.note(j, nil) }, t.serveRemote)
 		if !l.Stays() {
 			return
 		}

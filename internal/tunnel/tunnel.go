@@ -81,9 +81,7 @@ func (t *tunnel) update(w Wanted) bool {
 		}
 	}
 	for i, route := range routes {
-		old := t.paths[i]
-		t.paths[i] = t.runner.links.Open(route)
-		old.Close()
+		t.paths[i] = t.paths[i].Repin(route)
 	}
 	close(t.repinned)
 	t.pinned, t.repinned = routes, make(chan struct{})

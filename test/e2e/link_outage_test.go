@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -181,4 +182,44 @@ func resolvingBy(t *testing.T, hosts string, cmd *exec.Cmd) *exec.Cmd {
 	}
 	cmd.Path, cmd.Args = unshare, append(prefix, cmd.Args...)
 	return cmd
+}
+
+func TestRelayOverAUnixSocketResetsOneSideWhenTheOthersLinkIsLost(t *testing.T) {
+	t.Parallel()
+	near, relay, far := startPeer(t), startPeer(t), startPeer(t)
+	socket := relay.socket("db")
+	relay.admit("east", far.identity, "listen: [%q]", spelt(socket))
+	relay.admit("west", near.identity, "dial: [%q]", spelt(socket))
+	nearHop, nearNetwork := relay.hopOverRelay("west")
+	farHop, farNetwork := relay.hopOverRelay("east")
+	far.setRules(exportRule(socket, far.backend.Addr, farHop))
+	addr := near.imports(socket, nearHop)
+
+	client := waitEchoing(t, addr)
+	farNetwork.Cut()
+	assertReset(t, client)
+
+	farNetwork.Restore()
+	waitEchoing(t, addr)
+	nearNetwork.Cut()
+	if err := far.backend.Last().WaitEnded(); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the backend saw %v, want a reset", err)
+	}
+}
+
+func TestChainMakesNoFurtherLinksThroughAHopThatIsDraining(t *testing.T) {
+	t.Parallel()
+	near, far := startPair(t)
+	middle := startPeer(t, "--shutdown-delay", "1m")
+	middle.admit("west", near.identity, "dial: [%q]", far.SSHAddr)
+	addr := near.imports(far.backend.Addr, far.hop("west"), middle.hop("west"))
+	echoing(t, addr)
+
+	var attempts atomic.Int32
+	middle.Signal(syscall.SIGTERM)
+	near.WaitLog("cannot link", "connection refused")
+	successor := testbed.Serve(t, testbed.Listen(t, middle.SSHAddr), func(net.Conn) error { attempts.Add(1); return nil })
+	testbed.Eventually(t, "the gateway has tried "+successor.Addr+" a few times", func() bool { return attempts.Load() > 3 })
+	echoing(t, addr)
+	far.assertLogins("west", 1)
 }

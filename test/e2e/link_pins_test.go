@@ -42,6 +42,30 @@ func TestEditedPinsTouchNothingWhileOneMatchesAndEndTheStreamsOnceNoneDoes(t *te
 	far.assertLogins("west", 1)
 }
 
+func TestRuleKeepsItsStreamsWhenItsPinsBecomeThoseOfARuleOnAnotherLink(t *testing.T) {
+	t.Parallel()
+	near, far, next := startPeer(t), startPeer(t), testbed.NewKey(t)
+	first, imported, exported := testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)
+	old, both := far.hop("west"), sshHop("west", far.SSHAddr, far.identity, next)
+	pin := func(hop string) {
+		near.setRules(importRule(first, far.backend.Addr, both), importRule(imported, far.backend.Addr, hop), exportRule(exported, near.backend.Addr, hop))
+	}
+	pin(old) // before the peer lets it in, so that neither set of pins finds a link to share
+	far.admit("west", near.identity, "dial: [%q], listen: [%q]", far.backend.Addr, exported)
+	waitEchoing(t, first)
+	streams := []*testbed.Stream{waitEchoing(t, imported), waitEchoing(t, exported)}
+
+	pin(both)
+	far.assertLogins("west", 2)
+	for _, stream := range streams {
+		stream.AssertAlive()
+	}
+	echoing(t, exported)
+	if listens := far.audited("listen", "west"); listens != 1 {
+		t.Errorf("the export was set up %d times, want once", listens)
+	}
+}
+
 func TestPinOnAnyTypeOfSSHDsHostKeysMatches(t *testing.T) {
 	t.Parallel()
 	near := startPeer(t)
