@@ -29,6 +29,12 @@ func Labels(gateway types.NamespacedName) labels.Set {
 	return labels.Set{gatewayLabel: gateway.Name, gatewayNamespaceLabel: gateway.Namespace}
 }
 
+// SliceLabels mark its slices. Labels alone would not do: Kubernetes copies those of
+// a Service to the slices that it makes itself.
+func SliceLabels(gateway types.NamespacedName) labels.Set {
+	return labels.Merge(Labels(gateway), labels.Set{discoveryv1.LabelManagedBy: "postern.dev"})
+}
+
 func (g Gateway) objects(name types.NamespacedName, m merged) Objects {
 	record, _ := json.Marshal(m.byConfigMap) // it holds nothing that can fail
 	o := Objects{ConfigMaps: slices.Sorted(maps.Keys(m.byConfigMap)), Service: &corev1.Service{
@@ -63,7 +69,7 @@ func (g Gateway) slices(service types.NamespacedName, port Port) (all []*discove
 		all = append(all, &discoveryv1.EndpointSlice{
 			ObjectMeta: metav1.ObjectMeta{
 				Name: fmt.Sprintf("%s-postern-%d-%s", service.Name, port.Port, strings.ToLower(string(family))), Namespace: service.Namespace,
-				Labels: labels.Merge(Labels(g.Service), labels.Set{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: "postern.dev"}),
+				Labels: labels.Merge(SliceLabels(g.Service), labels.Set{discoveryv1.LabelServiceName: service.Name}),
 			},
 			AddressType: family,
 			Endpoints:   endpoints,

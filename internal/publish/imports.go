@@ -61,8 +61,10 @@ func NewImports(conf ImportsConfig) *Imports {
 			return slices.ContainsFunc(have.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == want.OwnerReferences[0].UID }), nil
 		},
 	}
-	marks := discovery.Labels(conf.Gateway)
-	return &Imports{Own(services, marks, conf.Namespaces, conf.Log, conf.Changed), Own(endpointSlices, marks, conf.Namespaces, conf.Log, conf.Changed)}
+	return &Imports{
+		Own(services, discovery.Labels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
+		Own(endpointSlices, discovery.SliceLabels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
+	}
 }
 
 // overlayService also undoes a change of type, which would open the import to others.
@@ -70,6 +72,12 @@ func overlayService(service, want *corev1.Service) {
 	service.Spec.Ports, service.Spec.Selector, service.Spec.ExternalIPs = want.Spec.Ports, nil, nil
 	if service.Spec.Type != "" {
 		service.Spec.Type, service.Spec.ExternalName = corev1.ServiceTypeClusterIP, ""
+	}
+	// The API server drops the other settings of a LoadBalancer, but rejects these.
+	service.Spec.LoadBalancerSourceRanges = nil
+	delete(service.Annotations, corev1.AnnotationLoadBalancerSourceRangesKey)
+	if service.Spec.InternalTrafficPolicy != nil { // Local finds no endpoint, as ours name no node
+		service.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyCluster)
 	}
 }
 
@@ -185,15 +193,17 @@ func (p *servicePlan) write(ctx context.Context, again bool) error {
 	service, err := p.owner.services.Ensure(ctx, p.services, p.want.Service, again)
 	if errors.As(err, new(ForeignError)) {
 		return errors.Join(err, p.deleteSlices(ctx, nil))
-	} else if err != nil || !p.withSlices {
+	} else if !wasWritten(err) || !p.withSlices {
 		return err
 	}
 	for _, slice := range p.slicesOf(service) {
-		if _, err := p.owner.slices.Ensure(ctx, p.slices, slice, again); err != nil {
-			return err
+		_, sliceErr := p.owner.slices.Ensure(ctx, p.slices, slice, again)
+		if !wasWritten(sliceErr) {
+			return sliceErr
 		}
+		err = cmp.Or(err, sliceErr)
 	}
-	return p.deleteSlices(ctx, p.want.Slices)
+	return cmp.Or(p.deleteSlices(ctx, p.want.Slices), err)
 }
 
 func (p *servicePlan) deleteSlices(ctx context.Context, except []*discoveryv1.EndpointSlice) (err error) {

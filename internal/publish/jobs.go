@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -16,6 +17,10 @@ import (
 const (
 	concurrentJobs = 8
 	jobTimeout     = 15 * time.Second
+
+	// Jobs that are refused share a budget of tries, so that a thousand imports into
+	// a namespace that is terminating do not flood the API server.
+	waitPerRefusal, longestRefusalWait = 50 * time.Millisecond, 30 * time.Second
 )
 
 // A Job writes what one name lacks. again is set if its last try failed.
@@ -40,6 +45,7 @@ type failure struct {
 // each is not done. Call it serially, with all that is still to do.
 func (j *Jobs) Run(ctx context.Context, jobs map[types.NamespacedName]Job, mayWrite func() bool) map[types.NamespacedName]error {
 	maps.DeleteFunc(j.failing, func(name types.NamespacedName, _ *failure) bool { return jobs[name] == nil })
+	refusalWait := min(waitPerRefusal*time.Duration(len(j.failing)), longestRefusalWait)
 	failing := map[types.NamespacedName]*failure{}
 	var mu sync.Mutex
 	var group errgroup.Group
@@ -48,7 +54,7 @@ func (j *Jobs) Run(ctx context.Context, jobs map[types.NamespacedName]Job, mayWr
 		group.Go(func() error {
 			failed := j.failing[name]
 			if (failed == nil || time.Now().After(failed.due)) && ctx.Err() == nil && mayWrite() {
-				failed = attempt(ctx, job, failed)
+				failed = attempt(ctx, job, failed, refusalWait)
 			}
 			if failed != nil {
 				mu.Lock()
@@ -63,7 +69,7 @@ func (j *Jobs) Run(ctx context.Context, jobs map[types.NamespacedName]Job, mayWr
 	return j.schedule()
 }
 
-func attempt(ctx context.Context, job Job, before *failure) *failure {
+func attempt(ctx context.Context, job Job, before *failure, refusalWait time.Duration) *failure {
 	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
 	defer cancel()
 	err := job(ctx, before != nil)
@@ -73,11 +79,21 @@ func attempt(ctx context.Context, job Job, before *failure) *failure {
 	if before == nil {
 		before = &failure{}
 	}
-	before.due = time.Now().Add(before.backoff.Next())
+	wait := before.backoff.Next()
+	if isRefusal(err) {
+		wait = max(wait, refusalWait)
+	}
+	before.due = time.Now().Add(wait)
 	if !apierrors.IsConflict(err) { // which only means that the cache lags
 		before.err = err
 	}
 	return before
+}
+
+// isRefusal reports whether an error will last until someone does something about it.
+func isRefusal(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) ||
+		errors.As(err, new(ForeignError)) || errors.As(err, new(alteredError))
 }
 
 func (j *Jobs) schedule() map[types.NamespacedName]error {

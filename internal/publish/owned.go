@@ -5,6 +5,7 @@ package publish
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 
@@ -100,6 +101,20 @@ func (e ForeignError) Error() string {
 	return fmt.Sprintf("%s %s exists and is not this gateway's, so it is left alone (delete it, or choose another name)", e.Kind, e.Name)
 }
 
+// An alteredError is a write that came back other than it was sent. As a failure,
+// it is tried again at a pace, not at each of its own echoes.
+type alteredError struct {
+	kind string
+	name types.NamespacedName
+}
+
+func (e alteredError) Error() string {
+	return fmt.Sprintf("%s %s is altered each time that it is written (exempt it from the admission webhook or policy that does so)", e.kind, e.name)
+}
+
+// wasWritten reports whether Ensure has returned an object with its error.
+func wasWritten(err error) bool { return err == nil || errors.As(err, new(alteredError)) }
+
 // repaired keeps the labels and annotations that others have added.
 func (o *Owned[O, L]) repaired(have, want O) O {
 	object := have.DeepCopyObject().(O)
@@ -115,7 +130,11 @@ func (o *Owned[O, L]) repaired(have, want O) O {
 // Holds reports whether Ensure would have nothing to write.
 func (o *Owned[O, L]) Holds(view View[O], want O) bool {
 	have, ok := view.Objects[informer.NameOf(want)]
-	return ok && equality.Semantic.DeepEqual(have, o.repaired(have, want))
+	return ok && o.matches(have, want)
+}
+
+func (o *Owned[O, L]) matches(have, want O) bool {
+	return equality.Semantic.DeepEqual(have, o.repaired(have, want))
 }
 
 // Ensure creates or repairs an object. After a failure, set again: it then looks
@@ -134,17 +153,20 @@ func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, again bo
 		if written, err = client.Create(ctx, want, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) && !again {
 			return o.Ensure(ctx, view, want, true)
 		}
-	case equality.Semantic.DeepEqual(have, o.repaired(have, want)):
+	case o.matches(have, want):
 		written = have
 	default:
 		if err = o.claim(ctx, have, want); err == nil {
 			written, err = client.Update(ctx, o.repaired(have, want), metav1.UpdateOptions{})
 		}
 	}
-	if err == nil {
-		o.cacheOf(want).Wrote(written.DeepCopyObject().(O))
+	if err != nil {
+		return written, err
 	}
-	return written, err
+	if o.cacheOf(want).Wrote(written.DeepCopyObject().(O)); !o.matches(written, want) {
+		return written, alteredError{o.Kind, informer.NameOf(want)}
+	}
+	return written, nil
 }
 
 func (o *Owned[O, L]) claim(ctx context.Context, have, want O) error {

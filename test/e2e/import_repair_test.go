@@ -40,6 +40,43 @@ func TestDriftOfAnImportIsRepaired(t *testing.T) {
 	s.waitImported("postgres", postgresRoute)
 }
 
+func TestServiceOfAnotherTypeIsTurnedBackAndThenLeftInPeace(t *testing.T) {
+	t.Parallel()
+	s := startImportSite(t)
+	for name, edit := range map[string]func(*corev1.Service){
+		"NodePort": func(service *corev1.Service) {
+			service.Spec.Type, service.Spec.ExternalTrafficPolicy = corev1.ServiceTypeNodePort, corev1.ServiceExternalTrafficPolicyLocal
+		},
+		"LoadBalancer": func(service *corev1.Service) {
+			service.Spec.Type, service.Spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal
+			service.Spec.LoadBalancerClass, service.Spec.LoadBalancerSourceRanges = new("example.com/lb"), []string{"192.0.2.0/24"}
+		},
+		"LoadBalancer with its ranges in an annotation": func(service *corev1.Service) {
+			service.Spec.Type, service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey] = corev1.ServiceTypeLoadBalancer, "192.0.2.0/24"
+		},
+		"ExternalName": func(service *corev1.Service) {
+			service.Spec.Type, service.Spec.ExternalName = corev1.ServiceTypeExternalName, "example.com"
+		},
+		"external IPs": func(service *corev1.Service) { service.Spec.ExternalIPs = []string{"192.0.2.7"} },
+		"node-local traffic": func(service *corev1.Service) {
+			service.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal)
+		},
+	} {
+		service := s.service("postgres")
+		edit(service)
+		_, err := s.services().Update(t.Context(), service, metav1.UpdateOptions{})
+		must(t, err)
+		testbed.Eventually(t, "the change to "+name+" is undone", func() bool {
+			spec := s.service("postgres").Spec
+			return spec.Type == corev1.ServiceTypeClusterIP && spec.ExternalIPs == nil && *spec.InternalTrafficPolicy == corev1.ServiceInternalTrafficPolicyCluster
+		})
+	}
+	s.settle()
+	before := len(s.importWrites())
+	s.settle()
+	assertOnlyWrote(t, s.importWrites()[before:], "marker2")
+}
+
 func TestRestartCleansUpWhatWasDeletedMeanwhileAndWritesNothingElse(t *testing.T) {
 	t.Parallel()
 	s := startImportSite(t)
