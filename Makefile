@@ -48,7 +48,7 @@ lint:
 	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
 
 bench: tools
-	go test -run '^$$' -bench '$(BENCH)' -benchtime 200x -timeout 30m $(TESTFLAGS) ./test/bench
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 200x -timeout 30m ./test/bench $(TESTFLAGS)
 
 clean:
 	rm -rf bin .tools

@@ -1,0 +1,159 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/postern-dev/postern/test/testbed"
+)
+
+var (
+	turnTime = flag.Duration("turn", 900*time.Millisecond, "how long each contender is measured in a round")
+	warmUp   = flag.Duration("warm-up", 50*time.Millisecond, "how long a load runs before it is measured, on top of five round trips")
+	rounds   = flag.Int("rounds", 3, "how many turns each contender gets")
+	entrants = flag.String("contenders", "", "run only the contenders that match this regular expression")
+)
+
+// figures are measurements, by unit.
+type figures map[string]float64
+
+// runOnce runs a sub-benchmark that keeps its own time. It measures in the call with b.N = 1, which
+// begins each -count, and only repeats the figures in the calls that -benchtime adds.
+func runOnce(b *testing.B, name string, measure func(*testing.B) figures) {
+	var measured figures
+	b.Run(name, func(b *testing.B) {
+		if b.N == 1 {
+			measured = measure(b)
+		}
+		b.ReportMetric(0, "ns/op")
+		for unit, value := range measured {
+			b.ReportMetric(value, unit)
+		}
+	})
+}
+
+// contest puts contenders under the same load in turns, so that the machine's drift hits all alike.
+type contest struct {
+	contenders []contender
+	rtt        time.Duration
+	export     bool
+}
+
+func (c contest) run(b *testing.B, loads ...load) {
+	picked, err := regexp.Compile(*entrants)
+	if err != nil {
+		b.Fatalf("-contenders: %v", err)
+	}
+	c.contenders = slices.DeleteFunc(c.contenders, func(who contender) bool { return !picked.MatchString(who.name) })
+	for _, load := range loads {
+		runOnce(b, load.name, func(b *testing.B) figures { return c.summarize(c.measure(b, load)) })
+	}
+}
+
+// measure returns each contender's figures, round by round.
+func (c contest) measure(b *testing.B, load load) [][]figures {
+	s := site{b: b, backend: startBackend(b), rtt: c.rtt, export: c.export}
+	routes := make([]route, len(c.contenders))
+	for i, who := range c.contenders {
+		routes[i] = who.start(s)
+	}
+	turns := make([]turn, len(routes))
+	for i, route := range routes {
+		route.waitServing(b)
+		turns[i] = turn{site: s, addr: route.addr, pids: withDescendants(route.processes)}
+	}
+	results := make([][]figures, len(turns))
+	for round := range *rounds {
+		for place := range turns {
+			i := (round + place) % len(turns) // another goes first in each round
+			result, err := load.run(turns[i])
+			if err != nil {
+				b.Fatalf("%s: %v", c.contenders[i].name, err)
+			}
+			results[i] = append(results[i], result)
+		}
+	}
+	return results
+}
+
+// summarize returns the medians as NAME-UNIT, and their ratios to the peer's as NAME/PEER-UNIT.
+func (c contest) summarize(results [][]figures) figures {
+	summary, peer := figures{}, ""
+	for i, who := range c.contenders {
+		byUnit := map[string][]float64{}
+		for _, result := range results[i] {
+			for unit, value := range result {
+				byUnit[unit] = append(byUnit[unit], value)
+			}
+		}
+		for unit, values := range byUnit {
+			slices.Sort(values)
+			median := (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+			summary[who.name+"-"+unit] = median
+			if base := summary[peer+"-"+unit]; base > 0 {
+				summary[who.name+"/"+peer+"-"+unit] = median / base
+			}
+		}
+		if who.peer {
+			peer = who.name
+		}
+	}
+	return summary
+}
+
+func (r route) waitServing(b *testing.B) {
+	testbed.Retry(b, r.addr+" leads to the backend", func() (time.Duration, error) { return request(r.addr) })
+}
+
+// Fields of /proc/PID/stat, counted from the one after the program's name.
+const statParent, statUserTicks, statSystemTicks = 1, 11, 12
+
+// readStat returns nil for a process that has ended, and off Linux.
+func readStat(pid int) []int {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	var stat []int
+	for _, field := range strings.Fields(string(text[strings.LastIndexByte(string(text), ')')+1:])) {
+		number, _ := strconv.Atoi(field) // the fields in use are all numbers
+		stat = append(stat, number)
+	}
+	return stat
+}
+
+// withDescendants is needed for sshd, whose children do the work.
+func withDescendants(processes []*testbed.Process) []int {
+	children := map[int][]int{}
+	dirs, _ := filepath.Glob("/proc/[0-9]*") // fails only on a bad pattern
+	for _, dir := range dirs {
+		pid, _ := strconv.Atoi(filepath.Base(dir))
+		if stat := readStat(pid); stat != nil {
+			children[stat[statParent]] = append(children[stat[statParent]], pid)
+		}
+	}
+	var pids []int
+	for _, process := range processes {
+		pids = append(pids, process.PID())
+	}
+	for i := 0; i < len(pids); i++ {
+		pids = append(pids, children[pids[i]]...)
+	}
+	return pids
+}
+
+func cpuSeconds(pids []int) float64 {
+	const ticksPerSecond = 100
+	ticks := 0
+	for _, pid := range pids {
+		if stat := readStat(pid); stat != nil {
+			ticks += stat[statUserTicks] + stat[statSystemTicks]
+		}
+	}
+	return float64(ticks) / ticksPerSecond
+}

@@ -1,0 +1,211 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/postern-dev/postern/test/testbed"
+)
+
+var clients = flag.Int("clients", 8, "how many clients make connections or round trips at once")
+
+// load is what clients do for one turn.
+type load struct {
+	name string
+	run  func(turn) (figures, error)
+}
+
+var (
+	upload      = load{"upload", func(t turn) (figures, error) { return t.bulk(1, t.upload) }}
+	upload8     = load{"8-streams", func(t turn) (figures, error) { return t.bulk(8, t.upload) }}
+	download    = load{"download", func(t turn) (figures, error) { return t.bulk(1, t.download) }}
+	connections = load{"connections", turn.connections}
+	roundTrips  = load{"round-trips", turn.roundTrips}
+	firstReply  = load{"first-reply", turn.firstReply}
+	besideBulk  = load{"beside-bulk", turn.besideBulk}
+)
+
+// turn is a contender as a load sees it.
+type turn struct {
+	site
+	addr string
+	pids []int
+}
+
+// rates are for each second of a turn.
+type rates struct{ count, cpuSeconds float64 }
+
+// watch runs n clients, and sees how fast count grows after the warm-up, during a call of meanwhile.
+// It then stops the clients and waits for them, so that nothing spills into the next turn.
+func (t turn) watch(count *atomic.Int64, n int, client func(context.Context) error, meanwhile func() error) (rates, error) {
+	ctx, stop := context.WithCancel(t.b.Context())
+	var running errgroup.Group
+	for range n {
+		running.Go(func() error { return client(ctx) })
+	}
+	time.Sleep(*warmUp + 5*t.rtt)
+	cpu, counted, began := cpuSeconds(t.pids), count.Load(), time.Now()
+	err := meanwhile()
+	counted, seconds := count.Load()-counted, time.Since(began).Seconds()
+	cpu = cpuSeconds(t.pids) - cpu
+	stop()
+	return rates{float64(counted) / seconds, cpu / seconds}, errors.Join(err, running.Wait())
+}
+
+func waitTurn() error {
+	time.Sleep(*turnTime)
+	return nil
+}
+
+// timeTurn calls attempt, at least once, until the turn is over.
+func timeTurn(attempt func() (time.Duration, error)) (samples, error) {
+	var times samples
+	for began := time.Now(); len(times) == 0 || time.Since(began) < *turnTime; {
+		took, err := attempt()
+		if err != nil {
+			return nil, err
+		}
+		times = append(times, took)
+		time.Sleep(time.Millisecond) // a probe, not a load of its own
+	}
+	return times, nil
+}
+
+func (t turn) bulk(streams int, client func(context.Context) error) (figures, error) {
+	rate, err := t.watch(&t.backend.received, streams, client, waitTurn)
+	result := figures{"MB/s": rate.count / 1e6}
+	if rate.cpuSeconds > 0 {
+		result["cpu-s/GB"] = rate.cpuSeconds / (rate.count / 1e9)
+	}
+	return result, err
+}
+
+func (t turn) upload(ctx context.Context) error {
+	conn, err := open(t.addr, askSink)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := flood(ctx, conn); err != nil {
+		return err
+	}
+	return discard(conn, &t.backend.received) // the backend closes once it has everything
+}
+
+func (t turn) download(ctx context.Context) error {
+	conn, err := open(t.addr, askSource)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.CloseWrite() })() // a failure shows in discard
+	if err := discard(conn, &t.backend.received); err != nil || ctx.Err() != nil {
+		return err
+	}
+	return io.ErrUnexpectedEOF
+}
+
+func (t turn) connections() (figures, error) {
+	var done atomic.Int64
+	rate, err := t.watch(&done, *clients, func(ctx context.Context) error {
+		for ; ctx.Err() == nil; done.Add(1) {
+			if _, err := request(t.addr); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, waitTurn)
+	return figures{"conns/s": rate.count}, err
+}
+
+func (t turn) roundTrips() (figures, error) {
+	var done atomic.Int64
+	rate, err := t.watch(&done, *clients, func(ctx context.Context) error {
+		conn, err := open(t.addr, askEcho)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		for message := make([]byte, messageSize); ctx.Err() == nil; done.Add(1) {
+			if _, err := ping(conn, message); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, waitTurn)
+	return figures{"trips/s": rate.count}, err
+}
+
+func (t turn) firstReply() (figures, error) {
+	times, err := timeTurn(func() (time.Duration, error) { return request(t.addr) })
+	if err != nil {
+		return nil, err
+	}
+	return figures{"rtts": times.percentile(50) / (t.rtt.Seconds() * 1000)}, nil
+}
+
+func (t turn) besideBulk() (figures, error) {
+	conn, err := open(t.addr, askEcho)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	var times samples
+	message := make([]byte, messageSize)
+	rate, err := t.watch(&t.backend.received, 1, t.upload, func() (err error) {
+		times, err = timeTurn(func() (time.Duration, error) { return ping(conn, message) })
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return figures{"p50-ms": times.percentile(50), "p99-ms": times.percentile(99), "MB/s": rate.count / 1e6}, nil
+}
+
+// open connects, and sends the first message.
+func open(addr string, ask byte) (*net.TCPConn, error) {
+	dialer := net.Dialer{Timeout: testbed.Patience, KeepAlive: -1}
+	conn, err := dialer.Dial("tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	message := [messageSize]byte{ask}
+	err = conn.SetDeadline(time.Now().Add(*warmUp + *turnTime + testbed.Patience))
+	if err == nil {
+		_, err = conn.Write(message[:])
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn.(*net.TCPConn), nil
+}
+
+// request returns how long a new connection waited for its reply. It does not wait for the backend's
+// close, which OpenSSH may hold back for a delayed ACK.
+func request(addr string) (time.Duration, error) {
+	began := time.Now()
+	conn, err := open(addr, askReply)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	_, err = io.ReadFull(conn, make([]byte, messageSize))
+	return time.Since(began), err
+}
+
+func ping(conn net.Conn, message []byte) (time.Duration, error) {
+	began := time.Now()
+	if _, err := conn.Write(message); err != nil {
+		return 0, err
+	}
+	_, err := io.ReadFull(conn, message)
+	return time.Since(began), err
+}
