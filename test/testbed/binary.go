@@ -64,6 +64,7 @@ func Postern(t testing.TB, args ...string) *exec.Cmd {
 	cmd.Dir = t.TempDir() // nothing that it writes can land in the checkout
 	// The race detector would otherwise sleep for a second at each exit.
 	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(cmd.Env, HomeEnv(t)...)
 	return cmd
 }
 
