@@ -72,12 +72,17 @@ func (l *Log) write(e event) {
 		return
 	}
 	e.Time = time.Now().UTC()
-	// JSON escapes only some of what can steer a terminal.
-	e.User, e.Target, e.Reason = clip(e.User), clip(e.Target), clip(e.Reason)
+	e.Subject, e.Reason = e.printable(), clip(e.Reason)
 	line, _ := json.Marshal(e) // an event holds nothing that can fail
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	_, _ = l.out.Write(append(line, '\n'))
+}
+
+// printable is for all that leaves the Log: JSON escapes only some of what can steer a terminal.
+func (s Subject) printable() Subject {
+	s.User, s.Target = clip(s.User), clip(s.Target)
+	return s
 }
 
 func clip(text string) string {
@@ -150,6 +155,9 @@ func (l *Log) Open() []Open {
 		all = append(all, Open{a.id, a.kind, a.subject, a.since, a.traffic()})
 	}
 	l.mu.Unlock()
+	for i := range all {
+		all[i].Subject = all[i].printable()
+	}
 	slices.SortFunc(all, func(a, b Open) int { return cmp.Compare(a.ID, b.ID) })
 	return all
 }

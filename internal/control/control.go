@@ -81,8 +81,12 @@ func Serve(ctx context.Context, listener net.Listener, list func() Listing) {
 func Ask(ctx context.Context) (listings []Listing, err error) {
 	var paths []string
 	for _, folder := range folders() {
-		found, _ := filepath.Glob(filepath.Join(folder, "*.sock"))
-		paths = append(paths, found...)
+		entries, _ := os.ReadDir(folder) // one that is missing, or another user's, has none
+		for _, entry := range entries {
+			if filepath.Ext(entry.Name()) == ".sock" {
+				paths = append(paths, filepath.Join(folder, entry.Name()))
+			}
+		}
 	}
 	listings = make([]Listing, len(paths))
 	failures := make([]error, len(paths))
