@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/manifest"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
@@ -36,6 +37,10 @@ func (r *Replica) recordEvents(ctx context.Context) {
 		for name := range names {
 			if faults[name] == told[name] {
 				continue
+			}
+			// The term may have ended since, which also empties the failures of imports.
+			if r.conf.State.Team.Get().Follower {
+				return
 			}
 			if err := r.record(ctx, name, faults[name]); err != nil {
 				if ctx.Err() == nil && complaint.Due(err) {
@@ -81,6 +86,9 @@ func (r *Replica) record(ctx context.Context, name string, f fault) error {
 	}
 	cm, now, eventType := found.Items[0], metav1.Now(), corev1.EventTypeWarning
 	if f == (fault{}) {
+		if manifest.Document(&cm).Empty() { // it has not recovered, but is gone
+			return nil
+		}
 		f, eventType = fault{"Recovered", "the ConfigMap is valid and in force again"}, corev1.EventTypeNormal
 	}
 	_, err = core.Events(r.conf.Namespace).Create(ctx, &corev1.Event{
@@ -89,7 +97,7 @@ func (r *Replica) record(ctx context.Context, name string, f fault) error {
 			APIVersion: "v1", Kind: "ConfigMap", Namespace: cm.Namespace, Name: cm.Name, UID: cm.UID, ResourceVersion: cm.ResourceVersion,
 		},
 		Type: eventType, Reason: f.reason, Message: f.message,
-		Source: corev1.EventSource{Component: "postern"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+		Source: corev1.EventSource{Component: "postern", Host: r.conf.PodName}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil
