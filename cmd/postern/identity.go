@@ -69,8 +69,12 @@ func (id *publicIdentity) clientLines() (lines []string) {
 }
 
 func identityOf(gateway *remote.Gateway, replicas []remote.Replica) (id publicIdentity, err error) {
+	// The Lease of a dead replica may hold keys that were since replaced, perhaps for a leak.
+	anyAlive := slices.ContainsFunc(replicas, func(r remote.Replica) bool { return r.Trouble == "" })
 	for _, r := range replicas {
-		id.add(r.HostKeys, r.ClientKeys)
+		if r.Trouble == "" || !anyAlive {
+			id.add(r.HostKeys, r.ClientKeys)
+		}
 	}
 	if len(replicas) == 0 {
 		err = gateway.NoReplica()

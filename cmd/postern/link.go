@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,6 +24,7 @@ type linkFlags struct {
 	from, to   linkSide
 	as, host   string
 	ports      []string
+	firstPort  uint16
 	undo, wait bool
 }
 
@@ -66,6 +68,7 @@ LoadBalancer or NodePort. If both have one, --to dials. An address given here se
 	flags.StringVar(&f.as, "as", "", "the `NAME[.NAMESPACE]` of the new Service (default: the same name, in the gateway's namespace)")
 	flags.StringSliceVar(&f.ports, "port", nil, "link only this `port`, by name or number; repeatable")
 	flags.StringVar(&f.host, "host", "", "the `host` that the gateway in --from dials (default: SERVICE.NAMESPACE.svc)")
+	flags.Uint16Var(&f.firstPort, "first-port", 10001, "the lowest `port` that the gateway in --to may be given for the link")
 	flags.BoolVar(&f.undo, "undo", false, "delete what link wrote, on both sides")
 	flags.BoolVar(&f.wait, "wait", true, "return only when the link works, or is gone")
 	f.clusterFlags.register(cmd)
@@ -102,13 +105,14 @@ func (f *linkFlags) link(cmd *cobra.Command, text string) error {
 		f.ports = append(f.ports, port)
 	}
 	service := serviceName(text, f.from.gateway.Namespace)
-	link := &amend.Link{Import: serviceName(cmp.Or(f.as, service.Name), f.to.gateway.Namespace)}
+	link := &amend.Link{Origin: service, Import: serviceName(cmp.Or(f.as, service.Name), f.to.gateway.Namespace), FirstPort: f.firstPort}
 
 	if f.undo {
 		id := f.to.draft.LinkID(link.Import)
-		if id == "" {
+		if id == "" { // it waits all the same: an earlier --undo may not have taken hold
 			say(cmd.ErrOrStderr(), "nothing to change: no link imports %s into %s", link.Import, f.to.context)
-			return nil
+		} else {
+			f.from.draft.ExpectShare(id)
 		}
 		f.from.draft.Unlink(id)
 		f.to.draft.Unlink(id) // last, as it holds the ID
@@ -123,6 +127,9 @@ func (f *linkFlags) link(cmd *cobra.Command, text string) error {
 			err = f.write(cmd, side.gateway, side.draft, side.versions, side.prefix())
 		}
 		if err := errors.Join(err, f.tell(cmd, side.draft, side.prefix())); err != nil {
+			if side == &f.from && !f.undo {
+				err = fmt.Errorf("%w\nthe part in %s is written: repeat the command to finish, or add --undo", err, f.to.context)
+			}
 			return fmt.Errorf("%s%w", side.prefix(), err)
 		}
 	}
@@ -156,10 +163,8 @@ func (f *linkFlags) draft(cmd *cobra.Command, service types.NamespacedName, link
 			f.to.address = f.to.gateway.Address(cmd.Context(), f.to.snapshot.Replicas)
 		}
 	}
-	dialler, dialled := &f.to, &f.from
-	if link.ExporterDials = f.from.address == ""; link.ExporterDials {
-		dialler, dialled = dialled, dialler
-	}
+	link.ExporterDials = f.from.address == ""
+	dialler, dialled := f.roles(link)
 	if dialled.address == "" {
 		return errors.New("neither gateway has a public address (give one a LoadBalancer or a NodePort, or give --from-address or --to-address; " +
 			"with both behind NAT, link each to a third)")
@@ -173,32 +178,28 @@ func (f *linkFlags) draft(cmd *cobra.Command, service types.NamespacedName, link
 	for _, r := range f.to.snapshot.Replicas {
 		link.BusyPorts = append(link.BusyPorts, r.Ports...)
 	}
+	// If it may not look, the gateway will tell of a clash.
+	if owner, _ := f.to.gateway.OwnerOf(cmd.Context(), link.Import); owner == remote.SomeoneElse {
+		return fmt.Errorf("%sthe Service %s exists and is not the gateway's (choose another name with --as)", f.to.prefix(), link.Import)
+	}
 	return amend.WriteLink(f.from.draft, f.to.draft, link)
 }
 
 func (f *linkFlags) awaitLink(cmd *cobra.Command, link *amend.Link) error {
-	deadline := time.Now().Add(f.timeout)
+	ctx, deadline := cmd.Context(), time.Now().Add(f.timeout)
 	for _, side := range []*linkSide{&f.from, &f.to} {
-		err := side.gateway.Mark(cmd.Context(), side.versions, config.Authorized, config.Allows, config.Rules)
+		err := side.gateway.Mark(ctx, side.versions, config.Authorized, config.Allows, config.Rules, config.Service)
 		if err == nil {
-			_, err = side.gateway.Wait(cmd.Context(), side.versions, time.Until(deadline))
+			_, err = side.gateway.Wait(ctx, side.versions, time.Until(deadline))
 		}
 		if err != nil {
 			return fmt.Errorf("the change is written, but in %s%w", side.prefix(), err)
 		}
 	}
 	if f.undo {
-		return nil
+		return remote.Poll(ctx, deadline, func() error { return f.checkGone(ctx, link) })
 	}
-	err := remote.Poll(cmd.Context(), deadline, func() error {
-		for _, side := range []*linkSide{&f.from, &f.to} {
-			if err := side.gateway.Runs(cmd.Context(), side.draft.Result()); err != nil {
-				return fmt.Errorf("%s%w", side.prefix(), err)
-			}
-		}
-		return f.to.gateway.Serves(cmd.Context(), link.Import, link.Ports)
-	})
-	if err != nil {
+	if err := remote.Poll(ctx, deadline, func() error { return f.checkWorks(ctx, link) }); err != nil {
 		return fmt.Errorf("the link is written, but does not work yet (--undo removes it): %w", err)
 	}
 	for _, port := range link.Ports {
@@ -207,4 +208,40 @@ func (f *linkFlags) awaitLink(cmd *cobra.Command, link *amend.Link) error {
 		}
 	}
 	return nil
+}
+
+func (f *linkFlags) checkWorks(ctx context.Context, link *amend.Link) error {
+	dialler, _ := f.roles(link)
+	if err := dialler.gateway.Reaches(ctx, link.Login, link.Address); err != nil {
+		return fmt.Errorf("%s%w", dialler.prefix(), err)
+	}
+	for _, side := range []*linkSide{&f.from, &f.to} {
+		if err := side.gateway.Runs(ctx, side.draft.Result()); err != nil {
+			return fmt.Errorf("%s%w", side.prefix(), err)
+		}
+	}
+	owner, err := f.to.gateway.OwnerOf(ctx, link.Import)
+	if err == nil && owner != remote.ThisGateway {
+		err = fmt.Errorf("the gateway has not made the Service %s", link.Import)
+	}
+	return err
+}
+
+// checkGone leaves be a Service that a ConfigMap of someone's own imports.
+func (f *linkFlags) checkGone(ctx context.Context, link *amend.Link) error {
+	owner, err := f.to.gateway.OwnerOf(ctx, link.Import)
+	if err == nil && owner == remote.ThisGateway && !f.to.draft.Imports(link.Import) {
+		err = fmt.Errorf("the gateway has not deleted the Service %s", link.Import)
+	}
+	if err != nil {
+		return fmt.Errorf("the link is undone, but in %s%w", f.to.prefix(), err)
+	}
+	return nil
+}
+
+func (f *linkFlags) roles(link *amend.Link) (dialler, dialled *linkSide) {
+	if link.ExporterDials {
+		return &f.from, &f.to
+	}
+	return &f.to, &f.from
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/rule"
@@ -24,10 +25,12 @@ import (
 // linkLabel marks the ConfigMaps of one link, on both sides, with its ID. It is stored.
 const linkLabel = "postern.dev/link"
 
-const firstLinkPort = 10001
+// originAnnotation, on a link's import, names the Service that it comes from. It is stored.
+const originAnnotation = "postern.dev/link-origin"
 
 // A Link brings a Service from one cluster, the exporter, into another.
 type Link struct {
+	Origin types.NamespacedName // the exporter's Service
 	Host   string               // that the exporter dials
 	Ports  []discovery.Port     // TargetPort is chosen
 	Import types.NamespacedName // the Service to make
@@ -39,8 +42,13 @@ type Link struct {
 	DialerName    string   // for the dialling side's login
 	DialerKeys    []string
 
+	// Login is filled in: the user whom the dialling side logs in as.
+	Login string
+
 	// ImporterKey tells this importer from others of the same Service.
 	ImporterKey string
+	// FirstPort is where the search for free ports begins.
+	FirstPort uint16
 	// BusyPorts are in use on the importer, whatever its ConfigMaps say.
 	BusyPorts []uint16
 }
@@ -57,17 +65,27 @@ func (d *Draft) LinkID(service types.NamespacedName) string {
 	return ""
 }
 
+// Imports reports whether any ConfigMap asks for a Service.
+func (d *Draft) Imports(service types.NamespacedName) bool {
+	return slices.ContainsFunc(d.catalog().Items, func(item catalog.Item) bool { return item.Import != nil && item.Import.Service == service })
+}
+
 // WriteLink drafts both sides, and fills in the link's target ports. A link that
 // exists keeps its own.
 func WriteLink(exporter, importer *Draft, l *Link) error {
 	id := importer.LinkID(l.Import)
 	if id == "" {
 		id = shortHash(l.ImporterKey+l.Import.String()) + shortHash(l.Import.String()+l.ImporterKey)
+	} else if origin := importer.is[importName(l.Import)].Annotations[originAnnotation]; origin != "" && origin != l.Origin.String() {
+		return fmt.Errorf("the Service %s already comes from %s (choose another name with --as, or --undo that link)", l.Import, origin)
+	} else {
+		exporter.ExpectShare(id)
 	}
 	if err := importer.choosePorts(l, id); err != nil {
 		return err
 	}
 	user := access.Subject{Name: "link-" + nameOf(strings.ToLower(l.DialerName)) + "-" + shortHash(strings.Join(l.DialerKeys, "\n"))}
+	l.Login = user.Name
 	hop := fmt.Sprintf("ssh://%s@%s?host_key=%s", user, l.Address, strings.Join(l.Pins, "&host_key="))
 	dialer, dialled, action := importer, exporter, access.Dial
 	if l.ExporterDials {
@@ -89,7 +107,7 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 	exporter.Unlink(id)
 	importer.Unlink(id)
 	prefix := nameOf("link", l.Import.Name, id)
-	return errors.Join(
+	err := errors.Join(
 		importer.putLinked(id, importName(l.Import), config.Service, map[string]string{
 			imports.NameKey: l.Import.Name, imports.NamespaceKey: l.Import.Namespace, imports.PortsKey: ports.String(),
 		}),
@@ -98,6 +116,20 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 		}),
 		dialled.putLinked(id, prefix+"-grant", config.Allows, map[string]string{access.AllowsKey: entryText(user, action, granted, time.Time{})}),
 		dialer.putLinked(id, prefix+"-rules", config.Rules, map[string]string{rule.TunnelKey: rules.String()}))
+	if err == nil {
+		metav1.SetMetaDataAnnotation(&importer.is[importName(l.Import)].ObjectMeta, originAnnotation, l.Origin.String())
+	}
+	return err
+}
+
+// ExpectShare notes if the exporter has nothing of a link that the importer has.
+func (d *Draft) ExpectShare(id string) {
+	for _, cm := range d.is {
+		if cm.Labels[linkLabel] == id {
+			return
+		}
+	}
+	d.note("it had no part of this link: if another cluster has, delete the ConfigMaps labelled %s=%s there", linkLabel, id)
 }
 
 func (d *Draft) putLinked(id, name string, kind config.Kind, data map[string]string) error {
@@ -106,8 +138,10 @@ func (d *Draft) putLinked(id, name string, kind config.Kind, data map[string]str
 	}
 	cm := d.put(name, kind, data)
 	metav1.SetMetaDataLabel(&cm.ObjectMeta, linkLabel, id)
-	if problems := d.catalog().Item(name).Problems; config.Invalid(problems) {
-		return errors.New(problems[0].String())
+	for _, problem := range d.catalog().Item(name).Problems {
+		if !problem.Warning {
+			return errors.New(problem.String())
+		}
 	}
 	return nil
 }
@@ -144,7 +178,7 @@ func (d *Draft) choosePorts(l *Link, id string) error {
 			kept[port.Port] = port.TargetPort
 		}
 	}
-	next := uint16(firstLinkPort)
+	next := max(l.FirstPort, 1)
 	for i, port := range l.Ports {
 		for taken[next] && next != 0 {
 			next++

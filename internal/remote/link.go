@@ -5,14 +5,17 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/informer"
 	"github.com/postern-dev/postern/internal/retry"
 )
@@ -57,32 +60,58 @@ func (g *Gateway) Runs(ctx context.Context, configMaps []*corev1.ConfigMap) erro
 	snapshot, err := g.Snapshot(ctx)
 	if err != nil {
 		return err
+	} else if snapshot.ReplicasErr != nil {
+		return snapshot.ReplicasErr
 	}
+	// An import is only as good as the rest, which has the better causes.
+	var ofImport error
 	for _, status := range snapshot.Status(time.Now()) {
-		if status.Conditions[1].Status != metav1.ConditionTrue && slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool { return cm.Name == status.Name }) {
-			return fmt.Errorf("%s: %s", status.Name, status.Cause())
+		if status.Conditions[1].Status == metav1.ConditionTrue || !slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool { return cm.Name == status.Name }) {
+			continue
 		}
+		err := fmt.Errorf("%s: %s", status.Name, status.Cause())
+		if status.Kind != config.Service {
+			return err
+		}
+		ofImport = err
 	}
-	return nil
+	return ofImport
 }
 
-// Serves says why an import does not work yet, or is nil.
-func (g *Gateway) Serves(ctx context.Context, name types.NamespacedName, ports []discovery.Port) error {
+// Reaches says why a replica has no link to the peer at an address, or is nil. A link
+// that is still connecting is no failure of its rule, so Runs does not tell.
+func (g *Gateway) Reaches(ctx context.Context, login, address string) error {
 	replicas, err := g.Replicas(ctx)
-	if err != nil {
-		return err
-	}
-	for _, port := range ports {
-		if !slices.ContainsFunc(replicas, func(r Replica) bool { return r.Ports.Has(port.TargetPort) }) {
-			return fmt.Errorf("no replica serves port %d", port.TargetPort)
+	for _, r := range replicas {
+		for _, link := range r.Links {
+			if !link.Up && strings.HasSuffix(link.Peer, login+"@"+address) {
+				return fmt.Errorf("%s: %s: %s", r.Pod, link.Peer, link.Trouble)
+			}
 		}
 	}
+	return err
+}
+
+// An Owner is whose a Service is.
+type Owner int
+
+// The Owners of a Service.
+const (
+	Nobody Owner = iota // there is no such Service
+	ThisGateway
+	SomeoneElse
+)
+
+// OwnerOf looks a Service up.
+func (g *Gateway) OwnerOf(ctx context.Context, name types.NamespacedName) (Owner, error) {
 	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if err != nil {
-		return informer.Explain("get", "the Service "+name.String(), err)
+	switch {
+	case apierrors.IsNotFound(err):
+		return Nobody, nil
+	case err != nil:
+		return Nobody, informer.Explain("get", "the Service "+name.String(), err)
+	case discovery.Labels(types.NamespacedName{Namespace: g.Namespace, Name: g.ServiceName}).AsSelector().Matches(labels.Set(service.Labels)):
+		return ThisGateway, nil
 	}
-	if !discovery.Labels(types.NamespacedName{Namespace: g.Namespace, Name: g.ServiceName}).AsSelector().Matches(labels.Set(service.Labels)) {
-		return fmt.Errorf("the Service %s exists and is not the gateway's (choose another name with --as)", name)
-	}
-	return nil
+	return SomeoneElse, nil
 }

@@ -2,11 +2,13 @@ package remote
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/lint"
@@ -111,7 +113,24 @@ func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition 
 			result = condition(metav1.ConditionUnknown, "TooManyFailures", "replica "+config.Printable(r.Pod)+" has more failures than its report holds: see its log")
 		}
 	}
+	if result.Status == metav1.ConditionTrue && item.Import != nil {
+		return s.imported(item.Import)
+	}
 	return result
+}
+
+// imported judges an import that every replica has read, and that none has failed at.
+func (s *Snapshot) imported(wanted *discovery.Import) metav1.Condition {
+	for _, port := range wanted.Ports {
+		if !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Ports.Has(port.TargetPort) || r.LeavingPorts.Has(port.TargetPort) }) {
+			return condition(metav1.ConditionFalse, "NotServed",
+				fmt.Sprintf("no replica serves targetPort %d (it takes a rule that binds :%[1]d and whose link is up, or a peer that listens there)", port.TargetPort))
+		}
+	}
+	if !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Leader }) {
+		return condition(metav1.ConditionUnknown, "NoLeader", "no replica leads, and only the leader writes Services")
+	}
+	return condition(metav1.ConditionTrue, "Enforced", "")
 }
 
 // Cause returns the first thing to tell of the ConfigMap, or "".

@@ -42,15 +42,16 @@ func (g *Gateway) Write(ctx context.Context, change amend.Change, versions Versi
 		delete(unlabelled.Labels, g.LabelKey)
 		written, err = client.Update(ctx, unlabelled, metav1.UpdateOptions{})
 	}
-	if err == nil {
-		// One that was out of force and stays so makes no event.
-		if label, ok := cmp.Or(change.Now, change.Was).Labels[g.LabelKey]; ok {
-			versions[config.KindOf(label)] = written.ResourceVersion
-		}
-		if change.Now == nil {
-			verb = "delete"
-			err = client.Delete(ctx, written.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &written.UID}})
-		}
+	switch label, labelled := cmp.Or(change.Now, change.Was).Labels[g.LabelKey]; {
+	case !labelled: // one that was out of force and stays so makes no event
+	case err == nil:
+		versions[config.KindOf(label)] = written.ResourceVersion
+	default: // someone else may have made the change, after the version noted so far
+		delete(versions, config.KindOf(label))
+	}
+	if err == nil && change.Now == nil {
+		verb = "delete"
+		err = client.Delete(ctx, written.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &written.UID}})
 	}
 	if err == nil || change.Now == nil && apierrors.IsNotFound(err) {
 		return nil
