@@ -81,6 +81,9 @@ func (p Pattern) OnlyPort() uint16 {
 	return p.low
 }
 
+// OnLoopback reports whether a pattern for listening is out of reach of other machines.
+func (p Pattern) OnLoopback() bool { return p.name == "localhost" || p.prefix.Addr().IsLoopback() }
+
 // Grants returns the entry's patterns for an action.
 func (e *Entry) Grants(action Action) []Pattern {
 	if action == Listen {

@@ -36,6 +36,15 @@ func (q *Question) SetTarget(text string, listen bool) (err error) {
 	return err
 }
 
+// ParseIP reads a Question's Source, or one of its Resolved.
+func ParseIP(text string) (netip.Addr, error) {
+	ip, err := netip.ParseAddr(text)
+	if err != nil {
+		return ip, fmt.Errorf("%q is not an IP address", text)
+	}
+	return ip, nil
+}
+
 // An Answer is the gateway's, for the key that gets furthest.
 type Answer struct {
 	User    string `json:"user"`
@@ -53,8 +62,24 @@ type Answer struct {
 	Depends []string `json:"depends,omitempty"`
 }
 
-// Ask answers a question.
+// Ask answers a question. Where one grant or key outlasts another, it names the later.
 func (c *Catalog) Ask(q Question) Answer {
+	if q.Action == access.Dial && q.Target.Host == "localhost" && q.Resolved == nil { // it needs no DNS
+		q.Resolved = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	}
+	answer := c.askOnce(q)
+	for answer.Allowed && answer.Until.After(q.At) {
+		q.At = answer.Until
+		later := c.askOnce(q)
+		if later.rank() < answer.rank() {
+			break
+		}
+		answer = later
+	}
+	return answer
+}
+
+func (c *Catalog) askOnce(q Question) Answer {
 	best := Answer{User: q.User, Reason: q.User + " has no key (no valid authorized ConfigMap lists one)"}
 	for i, key := range c.KeysOf(q.User) {
 		if answer := c.askWith(key, q); i == 0 || answer.rank() > best.rank() {

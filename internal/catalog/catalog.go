@@ -37,6 +37,7 @@ type Catalog struct {
 	Table *access.Table
 
 	keys    map[string][]*access.Key // by user
+	groups  map[string]bool          // that a key brings
 	entries map[access.Subject][]*access.Entry
 }
 
@@ -51,7 +52,7 @@ func FromConfigMaps(configMaps []*corev1.ConfigMap, settings config.Settings) *C
 
 // Read parses the documents as a gateway with these settings would.
 func Read(docs []config.Document, settings config.Settings) *Catalog {
-	c := &Catalog{Table: access.NewTable(), keys: map[string][]*access.Key{}, entries: map[access.Subject][]*access.Entry{}}
+	c := &Catalog{Table: access.NewTable(), keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{}}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
 	for _, doc := range slices.SortedStableFunc(slices.Values(docs), func(a, b config.Document) int { return cmp.Compare(a.Name, b.Name) }) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
@@ -94,6 +95,9 @@ func (c *Catalog) add(item Item) {
 		c.Table.SetAuthorized(item.Name, item.Authorized, nobody)
 		for _, key := range item.Authorized.Keys {
 			c.keys[key.User] = append(c.keys[key.User], key)
+			for _, group := range key.Groups {
+				c.groups[group] = true
+			}
 		}
 	}
 	if item.Entries != nil {
@@ -148,6 +152,19 @@ func (c *Catalog) EntriesFor(subject access.Subject) []*access.Entry {
 		}
 	}
 	return entries
+}
+
+// HasMembers reports whether any key brings a group.
+func (c *Catalog) HasMembers(group string) bool { return c.groups[group] }
+
+// SuggestUser returns " (did you mean NAME?)" if another user's name is near, or "".
+func (c *Catalog) SuggestUser(name string) string {
+	const shortest = 3 // any two shorter names are near
+	others := slices.DeleteFunc(c.Users(), func(user string) bool { return user == name || len(user) < shortest })
+	if near := config.Nearest(name, others); near != "" {
+		return " (did you mean " + near + "?)"
+	}
+	return ""
 }
 
 // Users returns all who have a key or an entry, sorted.

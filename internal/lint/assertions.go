@@ -59,6 +59,10 @@ func (a *asserter) check(item *yamltree.Node, now time.Time) {
 		a.Errorf(config.Place{Line: item.Line}, "expected an assertion such as {user: alice, allow: [postgres:5432], deny: [vault:8200]}")
 		return
 	}
+	// Any denial holds for a name that is misspelt. Someone who has left has no key either.
+	if hint := a.catalog.SuggestUser(q.User); hint != "" && len(allow) == 0 && !slices.Contains(a.catalog.Users(), q.User) {
+		a.Warnf(config.Place{Line: item.Line}, "%s has no key and no grant%s", q.User, hint)
+	}
 	for i, target := range slices.Concat(allow, deny) {
 		a.count++
 		if err := a.expect(q, target, i < len(allow)); err != nil {
@@ -94,9 +98,9 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 		case "at":
 			q.At, err = access.ParseTime(text)
 		case "from":
-			q.Source, err = netip.ParseAddr(text)
+			q.Source, err = catalog.ParseIP(text)
 		case "resolves_to":
-			ip, err = netip.ParseAddr(text)
+			ip, err = catalog.ParseIP(text)
 			q.Resolved = append(q.Resolved, ip)
 		}
 		if err != nil {

@@ -21,7 +21,7 @@ import (
 // the kind that should hold what is missing, the set is likely a part of a larger
 // one, and that is only a warning.
 func Across(c *catalog.Catalog, now time.Time) []config.Problem {
-	l := linter{Catalog: c, now: now, kinds: map[config.Kind]bool{}, groups: map[string]bool{}, bound: map[place][]binding{}}
+	l := linter{Catalog: c, now: now, kinds: map[config.Kind]bool{}, bound: map[place][]binding{}}
 	for _, item := range c.Items {
 		l.survey(item)
 	}
@@ -52,7 +52,6 @@ type linter struct {
 	problems []config.Problem
 
 	kinds     map[config.Kind]bool
-	groups    map[string]bool // that have a member with a key
 	listens   []access.Pattern
 	openPorts []uint16 // that rules open to other machines
 	bound     map[place][]binding
@@ -74,13 +73,6 @@ func (l *linter) add(configMap string, at config.Place, warning bool, format str
 
 func (l *linter) survey(item catalog.Item) {
 	l.kinds[item.Kind] = true
-	if item.Authorized != nil {
-		for _, key := range item.Authorized.Keys {
-			for _, group := range key.Groups {
-				l.groups[group] = true
-			}
-		}
-	}
 	for _, entry := range item.Entries {
 		l.listens = append(l.listens, entry.Listen...)
 	}
@@ -106,12 +98,12 @@ func (l *linter) checkName(item catalog.Item) {
 func (l *linter) checkEntry(entry *access.Entry) {
 	at, subject := config.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String()}, entry.Subject
 	switch grants := len(entry.Dial)+len(entry.Listen) > 0; {
-	case !subject.Group && l.groups[subject.Name] && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
+	case !subject.Group && l.HasMembers(subject.Name) && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
 		l.add(entry.ConfigMap, at, false, "%s is no user but a group (write group:%[1]s)", subject)
 	case !grants:
 	case !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
 		l.add(entry.ConfigMap, at, false, "the grant expired at %s (remove it, or renew it)", entry.Expires.Format(time.RFC3339))
-	case subject.Group && !l.groups[subject.Name]:
+	case subject.Group && !l.HasMembers(subject.Name):
 		l.add(entry.ConfigMap, at, true, "no key belongs to this group")
 	case !subject.Group && l.KeysOf(subject.Name) == nil:
 		l.add(entry.ConfigMap, at, !l.kinds[config.Authorized], "%s has no key, so the grant is of no use (no valid authorized ConfigMap lists one)", subject)
@@ -119,12 +111,26 @@ func (l *linter) checkEntry(entry *access.Entry) {
 	if len(entry.Deny) == 0 {
 		return
 	}
-	for _, other := range l.EntriesFor(subject) {
+	for _, other := range l.entriesBeside(subject) {
 		if deny, grant, found := access.DenyByNameBeside(entry.Deny, other.Dial); found && other != entry {
 			l.add(entry.ConfigMap, at, true, "%s; that grant is in %s", access.AliasWarning(deny, grant), other.ConfigMap)
 			return
 		}
 	}
+}
+
+// entriesBeside returns those whose grants a subject's deny is set against.
+func (l *linter) entriesBeside(subject access.Subject) []*access.Entry {
+	entries := l.EntriesFor(subject)
+	if !subject.Group {
+		return entries
+	}
+	for _, user := range l.Users() {
+		if slices.ContainsFunc(l.KeysOf(user), func(key *access.Key) bool { return slices.Contains(key.Groups, subject.Name) }) {
+			entries = append(entries, l.EntriesFor(access.Subject{Name: user})...)
+		}
+	}
+	return entries
 }
 
 func (l *linter) checkRule(configMap string, r rule.Rule) {
@@ -145,7 +151,7 @@ func (b binding) clashesWith(other binding) bool {
 
 func (l *linter) checkImport(imported *discovery.Import) {
 	for _, port := range imported.Ports {
-		granted := func(p access.Pattern) bool { return p.OnlyPort() == port.TargetPort }
+		granted := func(p access.Pattern) bool { return p.OnlyPort() == port.TargetPort && !p.OnLoopback() }
 		if !slices.Contains(l.openPorts, port.TargetPort) && !slices.ContainsFunc(l.listens, granted) {
 			l.add(imported.ConfigMap, config.Place{Key: imports.PortsKey}, !l.kinds[config.Rules] && !l.kinds[config.Allows],
 				"no rule serves targetPort %d, and no grant lets a peer listen on exactly that port", port.TargetPort)
