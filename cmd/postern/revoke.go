@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"math"
 
 	"github.com/spf13/cobra"
@@ -12,7 +11,7 @@ import (
 
 func newRevokeCommand() *cobra.Command {
 	var f changeFlags
-	var groups []string
+	var revocation amend.Revocation
 	cmd := &cobra.Command{
 		Use:   "revoke USER [TARGET...]",
 		Short: "Take away a user's keys and grants, or some targets",
@@ -23,30 +22,17 @@ whatever still lets them in.`,
   postern revoke alice postgres:5432
   postern revoke alice --group dba`,
 		Args: takes(1, math.MaxInt),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			subject, err := access.ParseSubject(args[0])
-			if err != nil {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if revocation.Subject, err = access.ParseSubject(args[0]); err != nil {
 				return err
-			} else if subject.Group && groups != nil {
-				return errors.New("a group is in no group")
 			}
-			return f.change(cmd, func(draft *amend.Draft) error {
-				if len(args) == 1 && !cmd.Flags().Changed("group") {
-					draft.RevokeAll(subject)
-				}
-				for _, group := range groups {
-					draft.LeaveGroup(subject.Name, group)
-				}
-				for _, target := range args[1:] {
-					if err := draft.RevokeTarget(subject, target); err != nil {
-						return err
-					}
-				}
-				return nil
-			})
+			if len(args) > 1 {
+				revocation.Targets = args[1:]
+			}
+			return f.change(cmd, func(draft *amend.Draft) error { return draft.Revoke(revocation) })
 		},
 	}
-	cmd.Flags().StringSliceVar(&groups, "group", nil, "take the user out of this `group`; repeatable")
+	cmd.Flags().StringSliceVar(&revocation.Groups, "group", nil, "take the user out of this `group`; repeatable")
 	f.register(cmd)
 	return cmd
 }

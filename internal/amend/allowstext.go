@@ -7,50 +7,15 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/yamltree"
 )
 
-// withoutGrants edits the text of an allows ConfigMap, and keeps its comments. It
-// returns "" if no entry is left.
-func withoutGrants(text string, subject access.Subject, drop func(action access.Action, pattern string) bool) (edited string, changed bool) {
-	var document yaml.Node
-	// yamltree bounds the aliases, which are expanded below.
-	if documents, err := yamltree.Parse(text); err != nil || len(documents) != 1 || documents[0].Kind != yamltree.Map {
-		return text, false
-	} else if yaml.Unmarshal([]byte(text), &document) != nil || len(document.Content) == 0 {
-		return text, false
-	}
-	e := editor{drop: drop}
-	root := unshared(document.Content[0])
-	filterFields(root, func(key string, entry *yaml.Node) bool {
-		return key != subject.String() || e.keepsEntry(entry)
+// withoutGrants edits the text of an allows ConfigMap. It returns "" if no entry is left.
+func withoutGrants(text string, subject access.Subject, drop func(action access.Action, pattern string) bool) string {
+	return editFields(text, subject.String(), func(entry *yaml.Node) (changed, keep bool) {
+		e := editor{drop: drop}
+		keep = e.keepsEntry(entry)
+		return e.changed, keep
 	})
-	if !e.changed {
-		return text, false
-	} else if len(root.Content) == 0 {
-		return "", true
-	}
-	var out strings.Builder
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	document.Content[0] = root
-	if encoder.Encode(&document) != nil {
-		return text, false
-	}
-	return out.String(), true
-}
-
-// unshared expands aliases, so that editing one user's entry edits nobody else's.
-func unshared(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return unshared(node.Alias)
-	}
-	copied := *node
-	copied.Anchor, copied.Content = "", nil
-	for _, child := range node.Content {
-		copied.Content = append(copied.Content, unshared(child))
-	}
-	return &copied
 }
 
 func filterFields(mapping *yaml.Node, keep func(key string, value *yaml.Node) bool) {

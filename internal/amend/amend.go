@@ -86,8 +86,21 @@ func (d *Draft) note(format string, args ...any) {
 	}
 }
 
+func (d *Draft) leaveUndone(format string, args ...any) {
+	if why := fmt.Sprintf(format, args...); !slices.Contains(d.Undone, why) {
+		d.Undone = append(d.Undone, why)
+	}
+}
+
+func isImmutable(cm *corev1.ConfigMap) bool { return cm != nil && cm.Immutable != nil && *cm.Immutable }
+
 // set replaces a ConfigMap. nil deletes it.
 func (d *Draft) set(name string, cm *corev1.ConfigMap) {
+	// To delete it and create it again would lift its restrictions, and cut the others, for a moment.
+	if was := d.was[name]; isImmutable(was) && cm != nil && !maps.Equal(was.Data, cm.Data) {
+		d.leaveUndone("%s is immutable: apply an edited copy under another name, then delete it", name)
+		return
+	}
 	if d.read = nil; !slices.Contains(d.touched, name) {
 		d.touched = append(d.touched, name)
 	}
@@ -96,7 +109,7 @@ func (d *Draft) set(name string, cm *corev1.ConfigMap) {
 	}
 	if was := d.was[name]; was != nil && (cm == nil || !maps.Equal(was.Data, cm.Data)) {
 		if tool := gitOpsTool(was); tool != "" {
-			d.note("%s is managed by %s, which may put it back: change it in Git too (postern lock holds meanwhile)", name, tool)
+			d.note("%s is managed by %s, which may put it back: change it in Git too", name, tool)
 		}
 	}
 }

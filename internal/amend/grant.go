@@ -59,76 +59,17 @@ func (g Grant) check() error {
 	case !g.Expires.IsZero() && (g.Targets == nil || g.Groups != nil):
 		return errors.New("--for limits targets; keys and membership of a group do not expire (grant those apart)")
 	}
-	for _, group := range g.Groups {
+	return checkGroups(g.Groups)
+}
+
+func checkGroups(groups []string) error {
+	if groups != nil && len(groups) == 0 { // such as from a variable that is not set
+		return errors.New("--group: the name is empty")
+	}
+	for _, group := range groups {
 		if err := access.CheckName(group); err != nil {
 			return fmt.Errorf("--group: %w", err)
 		}
-	}
-	return nil
-}
-
-// KeysName is that of the ConfigMap which gets a user's keys, if it is free.
-func KeysName(user string) string { return nameOf(user, "keys") }
-
-func (d *Draft) addKeys(g Grant) {
-	user, groups, before := g.Subject.Name, slices.Clone(g.Groups), d.catalog()
-	name := d.claim(KeysName(user), func(cm *corev1.ConfigMap) bool {
-		item := before.Item(cm.Name) // one with no keys only keeps restrictions up: its groups must not come back to life
-		return item.Authorized != nil && !config.Invalid(item.Problems) && len(item.Authorized.Keys) > 0 && item.Authorized.Keys[0].User == user
-	})
-	data := d.edit(name)
-	lines, _ := access.ParseKeyLines(data[access.AuthorizedKeysKey])
-	for _, key := range before.KeysOf(user) {
-		if key.User == user && (key.ConfigMap == name || g.ReplaceKeys) {
-			groups = append(groups, key.Groups...)
-		}
-	}
-	if g.ReplaceKeys {
-		lines, data[access.AuthorizedKeysKey] = nil, ""
-	}
-	for _, line := range g.KeyLines {
-		if !slices.ContainsFunc(lines, func(have string) bool { return sameKeyLine(have, line) }) {
-			lines = append(lines, line)
-			data[access.AuthorizedKeysKey] = strings.TrimPrefix(strings.TrimRight(data[access.AuthorizedKeysKey], "\r\n")+"\n"+line+"\n", "\n")
-		}
-	}
-	data[access.UserKey] = user
-	setGroups(data, groups)
-	d.put(name, config.Authorized, data)
-	if g.ReplaceKeys {
-		d.removeKeys(user, name)
-	}
-}
-
-// sameKeyLine ignores the comments.
-func sameKeyLine(a, b string) bool {
-	x, errX := access.ParseKeyLine(a)
-	y, errY := access.ParseKeyLine(b)
-	return errX == nil && errY == nil && x.SameAs(y)
-}
-
-func setGroups(data map[string]string, groups []string) {
-	slices.Sort(groups)
-	if data[access.GroupsKey] = strings.Join(slices.Compact(groups), ", "); len(groups) == 0 {
-		delete(data, access.GroupsKey)
-	}
-}
-
-// joinGroups puts all of a user's keys in the groups.
-func (d *Draft) joinGroups(user string, groups []string) error {
-	joined := groups == nil
-	for _, key := range d.catalog().KeysOf(user) {
-		if key.User != user || groups == nil {
-			continue
-		}
-		data := d.edit(key.ConfigMap)
-		if joined = true; slices.ContainsFunc(groups, func(group string) bool { return !slices.Contains(key.Groups, group) }) {
-			setGroups(data, slices.Concat(key.Groups, groups))
-		}
-		d.put(key.ConfigMap, config.Authorized, data)
-	}
-	if !joined {
-		return fmt.Errorf("%s has no key, and groups go with keys (add --key FILE)", user)
 	}
 	return nil
 }
@@ -149,6 +90,9 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 		entries, _ := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir)
 		if len(entries) != 1 || len(cm.Data) != 1 || entries[0].Expires.IsZero() != g.Expires.IsZero() ||
 			cm.Data[access.AllowsKey] != entryText(g.Subject, g.Action, []string{target}, entries[0].Expires) {
+			return false
+		}
+		if isImmutable(cm) && entries[0].Expires.Before(expires) {
 			return false
 		}
 		if _, inForce := cm.Labels[d.settings.LabelKey]; inForce && entries[0].Expires.After(expires) {

@@ -1,7 +1,6 @@
 package amend
 
 import (
-	"fmt"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,8 +18,10 @@ func lockData(subject access.Subject) map[string]string {
 func (d *Draft) Lock(subject access.Subject) {
 	data := lockData(subject)
 	name := d.claim(nameOf(subject.String(), "lock"), func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
-	if !subject.Group && d.catalog().KeysOf(subject.Name) == nil {
-		d.note("%s has no key: is the name spelt right?", subject)
+	if c := d.catalog(); !subject.Group && c.KeysOf(subject.Name) == nil {
+		d.note("%s has no key%s", subject, c.SuggestUser(subject.Name))
+	} else if subject.Group && !c.HasMembers(subject.Name) {
+		d.note("no key belongs to %s", subject)
 	}
 	d.put(name, config.Allows, data)
 }
@@ -31,7 +32,7 @@ func (d *Draft) Unlock(subject access.Subject) {
 		if cm := d.is[entry.ConfigMap]; cm != nil && maps.Equal(cm.Data, lockData(subject)) {
 			d.set(cm.Name, nil)
 		} else if entry.Locked {
-			d.Undone = append(d.Undone, fmt.Sprintf("%s is still locked by %s, which postern lock did not write: edit it by hand", subject, entry.ConfigMap))
+			d.leaveUndone("%s is still locked by %s, which postern lock did not write: edit it by hand", subject, entry.ConfigMap)
 		}
 	}
 	if !subject.Group && d.Undone == nil {

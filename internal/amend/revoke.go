@@ -1,21 +1,65 @@
 package amend
 
 import (
-	"fmt"
+	"errors"
 	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 )
 
-// RevokeAll takes away every grant of a subject, and a user's keys.
-func (d *Draft) RevokeAll(subject access.Subject) {
+// A Revocation is what to take from a user or a group: with no Targets and no Groups, all.
+type Revocation struct {
+	Subject access.Subject
+	Targets []string
+	Groups  []string
+}
+
+// Revoke changes nobody else's share, and lifts no restriction.
+func (d *Draft) Revoke(r Revocation) error {
+	if r.Subject.Group && r.Groups != nil {
+		return errors.New("a group is in no group")
+	}
+	if err := checkGroups(r.Groups); err != nil {
+		return err
+	}
+	before := d.catalog()
+	for _, group := range r.Groups {
+		d.leaveGroup(r.Subject.Name, group)
+	}
+	if r.Targets != nil {
+		if err := d.revokeTargets(r.Subject, r.Targets); err != nil {
+			return err
+		}
+	} else if r.Groups == nil {
+		d.revokeAll(r.Subject)
+	}
+	if d.touched == nil && d.Notes == nil && d.Undone == nil {
+		d.noteIfUnknown(before, r.Subject)
+	}
+	if d.Undone != nil || slices.ContainsFunc(d.Changes(), func(c Change) bool { return c.Was != nil && gitOpsTool(c.Was) != "" }) {
+		d.note("postern lock %s shuts them out meanwhile", r.Subject)
+	}
+	return nil
+}
+
+// noteIfUnknown keeps a misspelt name from passing for a revocation.
+func (d *Draft) noteIfUnknown(c *catalog.Catalog, subject access.Subject) {
+	switch {
+	case c.EntriesOf(subject) != nil:
+	case subject.Group:
+		d.note("no ConfigMap grants anything to %s", subject)
+	case !slices.Contains(c.Users(), subject.Name):
+		d.note("%s has no key and no grant%s", subject, c.SuggestUser(subject.Name))
+	}
+}
+
+func (d *Draft) revokeAll(subject access.Subject) {
+	keys := d.catalog().KeysOf(subject.Name)
 	if !subject.Group {
 		d.removeKeys(subject.Name, "")
 	}
@@ -23,38 +67,52 @@ func (d *Draft) RevokeAll(subject access.Subject) {
 	if subject.Group {
 		return
 	}
-	c := d.catalog()
-	if login := c.Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); login.Allowed {
+	if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); login.Allowed {
 		d.note("%s can still log in, through %s (postern lock %[1]s stops that)", subject, login.ConfigMap)
 		d.noteRemaining(subject, func(access.Action, access.Pattern) bool { return true })
 	}
+	d.noteOtherNames(subject.Name, keys)
 }
 
-// RevokeTarget takes away the grants that lie wholly within a pattern.
-func (d *Draft) RevokeTarget(subject access.Subject, target string) error {
-	targets := map[access.Action]access.Pattern{}
-	var err error
-	for _, action := range []access.Action{access.Listen, access.Dial} {
-		var pattern access.Pattern
-		if pattern, err = access.ParsePattern(target, action); err == nil {
-			targets[action] = pattern
+// noteOtherNames tells of the users as whom someone with these keys can log in.
+func (d *Draft) noteOtherNames(user string, keys []*access.Key) {
+	c := d.catalog()
+	for _, other := range c.Users() {
+		for _, key := range c.KeysOf(other) {
+			shared := other != user && slices.ContainsFunc(keys, func(own *access.Key) bool { return !own.Authority && own.Fingerprint == key.Fingerprint })
+			if shared && c.Table.Decide(access.Request{Login: key.Holder(other, netip.Addr{}), Action: access.LogIn}, d.now).Allowed {
+				d.note("%s's key %s still logs in as %s, through %s (revoked_keys stops a key everywhere)", user, key.Fingerprint, other, key.ConfigMap)
+			}
 		}
 	}
-	if len(targets) == 0 {
-		return err
+}
+
+// revokeTargets takes away the grants that lie wholly within one of the patterns.
+func (d *Draft) revokeTargets(subject access.Subject, targets []string) error {
+	patterns := map[access.Action][]access.Pattern{}
+	for _, target := range targets {
+		dial, dialErr := access.ParsePattern(target, access.Dial)
+		if dialErr == nil {
+			patterns[access.Dial] = append(patterns[access.Dial], dial)
+		}
+		if listen, err := access.ParsePattern(target, access.Listen); err == nil {
+			patterns[access.Listen] = append(patterns[access.Listen], listen)
+		} else if dialErr != nil {
+			return dialErr
+		}
 	}
 	d.removeGrants(subject, func(action access.Action, text string) bool {
-		within, applies := targets[action]
 		granted, err := access.ParsePattern(text, action)
-		return applies && err == nil && within.Covers(granted, action)
+		return err == nil && slices.ContainsFunc(patterns[action], func(p access.Pattern) bool { return p.Covers(granted, action) })
 	})
 	d.noteRemaining(subject, func(action access.Action, granted access.Pattern) bool {
-		within, applies := targets[action]
-		return applies && within.Overlaps(granted, action)
+		return slices.ContainsFunc(patterns[action], func(p access.Pattern) bool { return p.Overlaps(granted, action) })
 	})
-	if q := (catalog.Question{User: subject.Name, At: d.now}); !subject.Group && q.SetTarget(target, false) == nil {
-		if answer := d.catalog().Ask(q); !answer.Allowed && answer.Depends != nil {
-			d.note("whether %s can still dial %s depends on %s", subject, target, answer.Depends[0])
+	for _, target := range targets {
+		if q := (catalog.Question{User: subject.Name, At: d.now}); !subject.Group && q.SetTarget(target, false) == nil {
+			if answer := d.catalog().Ask(q); !answer.Allowed && answer.Depends != nil {
+				d.note("whether %s can still dial %s depends on %s", subject, target, answer.Depends[0])
+			}
 		}
 	}
 	return nil
@@ -72,62 +130,6 @@ func (d *Draft) noteRemaining(subject access.Subject, matters func(access.Action
 	}
 }
 
-// LeaveGroup takes a group's grants from a user. Its restrictions go on binding them.
-func (d *Draft) LeaveGroup(user, group string) {
-	for _, key := range d.catalog().KeysOf(user) {
-		if !slices.Contains(key.Groups, group) {
-			continue
-		} else if key.User != user {
-			d.note("a certificate from the CA in %s still puts %s in group:%s", key.ConfigMap, user, group)
-			continue
-		}
-		if d.restricts(group) { // written first, so that there is no gap
-			data := map[string]string{access.UserKey: user, access.GroupsKey: group}
-			name := d.claim(nameOf(user, "bound-by", group), func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
-			d.put(name, config.Authorized, data)
-			d.note("the restrictions of group:%s still bind %s, through %s", group, user, name)
-		}
-		data := d.edit(key.ConfigMap)
-		setGroups(data, slices.DeleteFunc(slices.Clone(key.Groups), func(other string) bool { return other == group }))
-		d.put(key.ConfigMap, config.Authorized, data)
-	}
-}
-
-func (d *Draft) restricts(group string) bool {
-	return slices.ContainsFunc(d.catalog().EntriesOf(access.Subject{Name: group, Group: true}), (*access.Entry).Restricts)
-}
-
-// removeKeys spares one ConfigMap. What restricts stays: revoked keys, and membership
-// of a group that has a deny.
-func (d *Draft) removeKeys(user, except string) {
-	before := d.catalog()
-	restricts := func(m access.Member) bool {
-		return slices.ContainsFunc(before.EntriesOf(access.Subject{Name: m.Group, Group: true}), (*access.Entry).Restricts)
-	}
-	for _, item := range before.Items {
-		if item.Authorized == nil || item.Name == except {
-			continue
-		}
-		data := d.edit(item.Name)
-		if strings.Trim(data[access.UserKey], "\ufeff \t\r\n\"'") != user {
-			d.noteIfDormant(item, user)
-			continue
-		}
-		keeps := len(item.Authorized.Revoked)+len(item.Authorized.Locked) > 0 || slices.ContainsFunc(item.Authorized.Members, restricts)
-		switch {
-		case !keeps:
-			d.set(item.Name, nil)
-		case data[access.AuthorizedKeysKey] == "":
-		case config.Invalid(item.Problems) && len(item.Authorized.Keys) == 0: // its restrictions may be among its keys
-			d.noteIfDormant(item, user)
-		default:
-			delete(data, access.AuthorizedKeysKey)
-			d.put(item.Name, config.Authorized, data)
-			d.note("%s is kept, with no keys, for its restrictions", item.Name)
-		}
-	}
-}
-
 // noteIfDormant tells of an invalid ConfigMap that could grant once it is mended.
 func (d *Draft) noteIfDormant(item catalog.Item, name string) {
 	cm := d.is[item.Name]
@@ -138,75 +140,4 @@ func (d *Draft) noteIfDormant(item catalog.Item, name string) {
 	if slices.ContainsFunc(slices.Collect(maps.Values(cm.Data)), named.MatchString) {
 		d.note("%s is invalid and names %s: mending it may let them back in", item.Name, name)
 	}
-}
-
-func (d *Draft) removeGrants(subject access.Subject, drop func(action access.Action, pattern string) bool) {
-	for _, item := range d.catalog().Items {
-		if item.Kind == config.Unknown {
-			d.noteIfDormant(item, subject.Name)
-		}
-		if item.Kind != config.Allows {
-			continue
-		}
-		data := d.edit(item.Name)
-		text, changed := withoutGrants(data[access.AllowsKey], subject, drop)
-		if data[access.AllowsKey] = text; text == "" {
-			delete(data, access.AllowsKey)
-		}
-		switch {
-		case !changed:
-		case !d.onlyNarrows(item, data, subject):
-			d.Undone = append(d.Undone, fmt.Sprintf("%s cannot be edited without changing what else it says: edit it by hand", item.Name))
-		case len(data)+len(d.is[item.Name].BinaryData) == 0:
-			d.set(item.Name, nil)
-		default:
-			d.put(item.Name, config.Allows, data)
-		}
-		d.noteIfDormant(item, subject.Name)
-	}
-}
-
-// onlyNarrows has the gateway's parser confirm that an edit takes grants from the
-// subject, and does nothing else.
-func (d *Draft) onlyNarrows(was catalog.Item, data map[string]string, subject access.Subject) bool {
-	edited := d.is[was.Name].DeepCopy()
-	edited.Data = data
-	now := catalog.FromConfigMaps([]*corev1.ConfigMap{edited}, d.settings).Item(was.Name)
-	before, after := statements(was.Entries), statements(now.Entries)
-	for s := range after {
-		if !before[s] {
-			return false
-		}
-	}
-	for s := range before {
-		if !after[s] && (s.subject != subject || s.action == "") {
-			return false
-		}
-	}
-	return true
-}
-
-// A statement is one grant or, with no action, one restriction.
-type statement struct {
-	subject access.Subject
-	action  access.Action
-	text    string
-}
-
-func statements(entries []*access.Entry) map[statement]bool {
-	all := map[statement]bool{}
-	for _, entry := range entries {
-		for _, action := range []access.Action{access.Dial, access.Listen} {
-			for _, pattern := range entry.Grants(action) {
-				all[statement{entry.Subject, action, fmt.Sprint(pattern.Text, entry.NotBefore, entry.Expires)}] = true
-			}
-		}
-		for _, pattern := range entry.Deny {
-			all[statement{entry.Subject, "", pattern.Text}] = true
-		}
-		if entry.Locked {
-			all[statement{subject: entry.Subject}] = true
-		}
-	}
-	return all
 }
