@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,7 +34,7 @@ func (f *questionFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.listen, "listen", false, "ask about listening on the target with ssh -R")
 	flags.StringVar(&f.at, "at", "", "ask about this `time`, such as 2027-01-31T18:00:00Z")
 	flags.StringVar(&f.from, "from", "", "the client's `address`")
-	flags.Var(&listFlag[netip.Addr]{&f.resolved, netip.ParseAddr}, "resolves-to", "the `addresses` that the gateway's DNS gives for the target")
+	flags.Var(&listFlag[netip.Addr]{&f.resolved, catalog.ParseIP}, "resolves-to", "the `addresses` that the gateway's DNS gives for the target")
 	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
 	flags.StringVar(&f.socketDir, "socket-dir", config.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
 	f.clusterFlags.register(cmd)
@@ -47,8 +49,8 @@ func (f *questionFlags) prepare(cmd *cobra.Command, target string) (_ *catalog.C
 		}
 	}
 	if f.from != "" {
-		if q.Source, err = netip.ParseAddr(f.from); err != nil {
-			return nil, q, fmt.Errorf("--from: %q is not an IP address", f.from)
+		if q.Source, err = catalog.ParseIP(f.from); err != nil {
+			return nil, q, fmt.Errorf("--from: %w", err)
 		}
 	}
 	if err := q.SetTarget(target, f.listen); err != nil {
@@ -59,8 +61,9 @@ func (f *questionFlags) prepare(cmd *cobra.Command, target string) (_ *catalog.C
 		return nil, q, err
 	}
 	for _, item := range c.Items {
-		if item.Kind != config.Rules && item.Kind != config.Service && config.Invalid(item.Problems) {
-			warn(cmd, "%s", item.Problems[0])
+		first := slices.IndexFunc(item.Problems, func(p config.Problem) bool { return !p.Warning })
+		if item.Kind != config.Rules && item.Kind != config.Service && first >= 0 {
+			warn(cmd, "%s", item.Problems[first])
 		}
 	}
 	return c, q, nil
@@ -81,11 +84,26 @@ func (f *questionFlags) read(cmd *cobra.Command) (*catalog.Catalog, error) {
 	if f.kubeconfig+f.context != "" {
 		return nil, errDirAndCluster
 	}
+	socketDir, err := filepath.Abs(f.socketDir)
+	if err != nil {
+		return nil, err
+	}
 	scanner := manifest.NewScanner(f.dir, string(f.labelKey))
 	if _, err := scanner.Scan(cmd.Context(), func(string) {}); err != nil {
 		return nil, err
 	}
-	return catalog.Read(scanner.ConfigMaps(), config.Settings{LabelKey: string(f.labelKey), SocketDir: f.socketDir, ImportNamespaces: []string{"*"}}), nil
+	return catalog.Read(scanner.ConfigMaps(), config.Settings{LabelKey: string(f.labelKey), SocketDir: socketDir, ImportNamespaces: []string{"*"}}), nil
+}
+
+func (f *questionFlags) completeUser(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	if f.dir == "" || len(args) > 0 {
+		return f.clusterFlags.completeUser(cmd, args, prefix)
+	}
+	var users []string
+	if c, err := f.read(cmd); err == nil {
+		users = slices.DeleteFunc(c.Users(), func(user string) bool { return user == access.AnyUser })
+	}
+	return users, cobra.ShellCompDirectiveNoFileComp
 }
 
 var errDirAndCluster = errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")

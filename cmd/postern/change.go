@@ -65,7 +65,7 @@ func (f *changeFlags) change(cmd *cobra.Command, amendment func(*amend.Draft) er
 	versions, wrote := remote.Versions{}, false
 	for attempt := 1; ; attempt++ {
 		gateway, snapshot, err := f.snapshot(cmd.Context())
-		if err != nil && bool(f.dryRun) && f.standsAlone {
+		if named := f.kubeconfig+f.context != ""; err != nil && bool(f.dryRun) && f.standsAlone && !named {
 			warn(cmd, "drafting as for an empty namespace: %v", err)
 			snapshot = &remote.Snapshot{Settings: config.Settings{LabelKey: string(f.labelKey), SocketDir: config.DefaultSocketDir, Namespace: f.namespace}}
 		} else if err != nil {
@@ -82,7 +82,10 @@ func (f *changeFlags) change(cmd *cobra.Command, amendment func(*amend.Draft) er
 		if err = f.write(cmd, gateway, draft, versions, ""); remote.Outdated(err) && attempt < attempts {
 			continue
 		}
-		if err := errors.Join(err, f.tell(cmd, draft, "")); err != nil {
+		if err != nil { // no manifests: they would pass for what is written
+			return errors.Join(err, tellNotes(cmd, draft, ""))
+		}
+		if err := f.tell(cmd, draft, ""); err != nil {
 			return err
 		}
 		if !wrote && f.output == "" {
@@ -124,6 +127,10 @@ func (f *writeFlags) tell(cmd *cobra.Command, draft *amend.Draft, side string) e
 			return err
 		}
 	}
+	return tellNotes(cmd, draft, side)
+}
+
+func tellNotes(cmd *cobra.Command, draft *amend.Draft, side string) error {
 	for _, note := range draft.Notes {
 		warn(cmd, "%s%s", side, note)
 	}
@@ -137,6 +144,7 @@ func (f *writeFlags) tell(cmd *cobra.Command, draft *amend.Draft, side string) e
 type configMapManifest struct {
 	metav1.TypeMeta
 	Metadata   metav1.ObjectMeta `json:"metadata"`
+	Immutable  *bool             `json:"immutable,omitempty"`
 	Data       map[string]string `json:"data,omitempty"`
 	BinaryData map[string][]byte `json:"binaryData,omitempty"`
 }
@@ -145,7 +153,7 @@ func manifestOf(cm *corev1.ConfigMap) configMapManifest {
 	meta := cm.ObjectMeta.DeepCopy()
 	delete(meta.Annotations, corev1.LastAppliedConfigAnnotation)
 	return configMapManifest{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, Data: cm.Data, BinaryData: cm.BinaryData,
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, Immutable: cm.Immutable, Data: cm.Data, BinaryData: cm.BinaryData,
 		Metadata: metav1.ObjectMeta{Name: meta.Name, Namespace: meta.Namespace, Labels: meta.Labels, Annotations: meta.Annotations},
 	}
 }

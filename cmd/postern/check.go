@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -83,7 +84,11 @@ func check(files []manifest.File, settings config.Settings, now time.Time) (chec
 	docs := manifest.Combine(files)
 	c := catalog.Read(docs, settings)
 	for _, item := range c.Items {
-		result.Problems = append(result.Problems, item.Problems...)
+		for _, problem := range item.Problems {
+			if !manifest.RepeatsClash(problem) {
+				result.Problems = append(result.Problems, problem)
+			}
+		}
 	}
 	result.ConfigMaps, result.Problems = len(docs), append(result.Problems, lint.Across(c, now)...)
 	return result, c
@@ -113,6 +118,7 @@ func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey
 // readManifests reads files, folders and, for "-", standard input.
 func readManifests(paths []string, stdin io.Reader, labelKey string) ([]manifest.File, error) {
 	var files []manifest.File
+	seen := map[string]bool{} // a file may be named twice, as by itself and through its folder
 	for _, path := range paths {
 		if path == "-" {
 			content, err := io.ReadAll(stdin)
@@ -129,6 +135,13 @@ func readManifests(paths []string, stdin io.Reader, labelKey string) ([]manifest
 			}
 		}
 		for _, entry := range listing.Files {
+			absolute, err := filepath.Abs(entry.Path)
+			if err != nil {
+				return nil, err
+			} else if seen[absolute] {
+				continue
+			}
+			seen[absolute] = true
 			content, err := os.ReadFile(entry.Path)
 			if err != nil {
 				return nil, err

@@ -74,7 +74,7 @@ func readKeys(cmd *cobra.Command, paths []string) (all []string, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("--key: %w", err)
 		}
-		lines, err := access.ParseKeyLines(text)
+		lines, err := access.ParseKeyLines(strings.ToValidUTF8(text, "?")) // a comment in Latin-1 has no place in a ConfigMap
 		switch {
 		case strings.Contains(text, "PRIVATE KEY") || strings.Contains(text, "PuTTY-User-Key-File"):
 			return nil, fmt.Errorf("--key %s: this is a private key, and nothing was written (give the public key, from its .pub file)", path)

@@ -168,7 +168,8 @@ func readValues(node *yamltree.Node, section string) ([]config.Value, error) {
 }
 
 // Combine returns the ConfigMaps of all files. Which of two with one name was
-// meant cannot be known, so both become invalid.
+// meant cannot be known, so both become invalid. The later is kept, for its
+// restrictions, as "NAME in FILE".
 func Combine(files []File) []config.Document {
 	var docs []config.Document
 	type origin struct {
@@ -177,16 +178,31 @@ func Combine(files []File) []config.Document {
 	}
 	first := map[string]origin{}
 	for _, file := range files {
+		copies := map[string]int{}
 		for _, doc := range file.ConfigMaps {
 			if seen, twice := first[doc.Name]; !twice {
 				first[doc.Name] = origin{len(docs), file.Name}
 			} else if doc.Name != file.Name { // not a stand-in
-				doc.Fault = fmt.Sprintf("defined twice, in %s and in %s", seen.file, file.Name)
+				doc.Fault = fmt.Sprintf("%s, in %s and in %s", definedTwice, seen.file, file.Name)
 				docs[seen.index].Fault = doc.Fault
-				doc.Name = fmt.Sprintf("%s (%d)", doc.Name, len(docs))
+				doc.Name += inFile + file.Name
+				if copies[doc.Name]++; copies[doc.Name] > 1 {
+					doc.Name += fmt.Sprintf(", repeat %d", copies[doc.Name])
+				}
 			}
 			docs = append(docs, doc)
 		}
 	}
 	return docs
+}
+
+const (
+	definedTwice = "defined twice"
+	inFile       = " in " // no ConfigMap's name holds a space
+)
+
+// RepeatsClash reports whether a problem only says of a later definition what
+// Combine has said of the first.
+func RepeatsClash(p config.Problem) bool {
+	return strings.HasPrefix(p.Cause, definedTwice) && strings.Contains(p.ConfigMap, inFile)
 }

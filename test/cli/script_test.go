@@ -52,6 +52,7 @@ func setUp(env *testscript.Env) error {
 	env.Setenv("KUBECONFIG", admin.Kubeconfig(t))
 	env.Setenv("NS", s.namespace.Name)
 	env.Setenv("REPO", testbed.RepoPath())
+	env.Setenv("BINARY", testbed.Binary(t))
 	env.Setenv("GORACE", "atexit_sleep_ms=0")
 	return nil
 }
