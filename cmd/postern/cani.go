@@ -115,7 +115,7 @@ func newCanICommand() *cobra.Command {
 		Short: "Tell whether a user may reach a target, and why",
 		Long: `Ask the gateway's own decision code whether USER, with any of their keys, may reach TARGET. It names
 the ConfigMap and pattern that decide, and whatever else the answer depends on. Exits with 0 for yes,
-1 for no, and 2 if it cannot tell.`,
+1 for no, and 2 on an error.`,
 		Example: `  postern can-i alice postgres:5432
   postern can-i alice db.internal:5432 --resolves-to 10.2.0.7 --dir ./config`,
 		Args:        takes(2, 2),
