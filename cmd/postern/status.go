@@ -68,7 +68,11 @@ func (s status) print(w io.Writer) {
 		for i, ip := range r.IPs {
 			ips[i] = ip.String()
 		}
-		replicas = append(replicas, []string{r.Pod, role, r.Build, cmp.Or(strings.Join(ips, ","), "-"), age(r.Renewed) + " ago", r.Trouble})
+		reported := "never"
+		if !r.Renewed.IsZero() {
+			reported = age(r.Renewed) + " ago"
+		}
+		replicas = append(replicas, []string{r.Pod, role, cmp.Or(r.Build, "-"), cmp.Or(strings.Join(ips, ","), "-"), reported, r.Trouble})
 		for _, link := range r.Links {
 			state := "down"
 			if link.Up {

@@ -8,11 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -37,9 +40,9 @@ type Gateway struct {
 // A Replica is one that has not signed off, and whose pod is not known to be gone.
 type Replica struct {
 	report.Report
-	Lease   string    `json:"lease"`
-	Renewed time.Time `json:"renewed"`
-	// Trouble is set if the report is out of date or cannot be read.
+	Lease   string    `json:"lease,omitempty"`
+	Renewed time.Time `json:"renewed,omitzero"`
+	// Trouble is set if the report is missing, is out of date or cannot be read.
 	Trouble string `json:"trouble,omitempty"`
 }
 
@@ -67,7 +70,7 @@ func (g *Gateway) Replicas(ctx context.Context) ([]Replica, error) {
 	for _, lease := range leases.Items {
 		r := Replica{Lease: lease.Name, Renewed: cmp.Or(lease.Spec.RenewTime, &metav1.MicroTime{}).Time}
 		if r.Report, err = report.Decode(lease.Annotations[report.Annotation]); err != nil {
-			r.Report, r.Trouble = report.Report{Pod: lease.Name}, err.Error()
+			r.Report, r.Trouble = report.Report{Pod: *cmp.Or(lease.Spec.HolderIdentity, &lease.Name)}, err.Error()
 		}
 		if time.Since(r.Renewed) > report.Lifetime {
 			if g.podIsGone(ctx, &lease) {
@@ -78,7 +81,33 @@ func (g *Gateway) Replicas(ctx context.Context) ([]Replica, error) {
 		}
 		replicas = append(replicas, r)
 	}
+	replicas = append(replicas, g.unreported(ctx, replicas)...)
+	slices.SortFunc(replicas, func(a, b Replica) int { return cmp.Compare(a.Pod, b.Pod) })
 	return replicas, nil
+}
+
+// unreported returns the pods that the gateway's Service sends people to, but that have
+// no Lease: they admit all the same. Without the right to look, there are none.
+func (g *Gateway) unreported(ctx context.Context, reported []Replica) (missing []Replica) {
+	list, err := g.Clientset.DiscoveryV1().EndpointSlices(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + g.ServiceName})
+	if err != nil {
+		return nil
+	}
+	for _, slice := range list.Items {
+		for _, endpoint := range slice.Endpoints {
+			pod, ready := endpoint.TargetRef, endpoint.Conditions.Ready
+			if pod == nil || pod.Kind != "Pod" || ready != nil && !*ready {
+				continue
+			}
+			isIt := func(r Replica) bool {
+				return r.Pod == pod.Name || slices.ContainsFunc(r.IPs, func(ip netip.Addr) bool { return slices.Contains(endpoint.Addresses, ip.String()) })
+			}
+			if !slices.ContainsFunc(reported, isIt) && !slices.ContainsFunc(missing, isIt) {
+				missing = append(missing, Replica{Report: report.Report{Pod: pod.Name}, Trouble: "its pod is ready, but it has no Lease (see its log)"})
+			}
+		}
+	}
+	return missing
 }
 
 // podIsGone is ahead of the garbage collector. Without the right to look, it is false.
