@@ -11,6 +11,7 @@ envtest_kubernetes=1.34.1 # envtest is not built for every patch release
 setup_envtest=0.25.3
 kustomize=5.8.1
 golangci_lint=2.12.2
+prometheus=2.34.0
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.tools
@@ -51,6 +52,7 @@ install_program() {
     kube-proxy) from_conda "$1" kubernetes-server $kubernetes ;;
     kubectl) from_conda "$1" kubernetes-client $kubernetes || from_envtest "$1" ;;
     kustomize) from_conda "$1" kustomize $kustomize || from_source sigs.k8s.io/kustomize/kustomize/v5 $kustomize ;;
+    promtool) from_conda "$1" prometheus $prometheus ;;
     golangci-lint)
       from_conda "$1" golangci-lint $golangci_lint ||
         from_source github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_lint

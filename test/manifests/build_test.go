@@ -18,6 +18,7 @@ import (
 
 func TestEveryComponentIsAdmittedAsRestricted(t *testing.T) {
 	t.Parallel()
+	installMonitoringCRDs(t)
 	for _, dir := range kustomizations(t, testbed.RepoPath("manifests", "components")) {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			t.Parallel()
