@@ -12,7 +12,7 @@ COMPONENTS ?=
 
 MODULES := . test/tools
 
-.PHONY: build image deploy demo tools test lint bench clean
+.PHONY: build image deploy demo docs tools test lint bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
@@ -30,8 +30,12 @@ deploy:
 demo: build
 	scripts/demo.sh
 
+# The command reference is generated from the commands, and a test fails if it differs.
+docs:
+	go test ./cmd/postern -run TestTheCommandReferenceIsCurrent -update
+
 tools:
-	scripts/tools.sh etcd kube-apiserver kubectl kustomize $(if $(filter linux,$(shell go env GOOS)),kube-proxy)
+	scripts/tools.sh etcd kube-apiserver kubectl kustomize promtool $(if $(filter linux,$(shell go env GOOS)),kube-proxy)
 
 # A tool that cannot be installed does not stop the run: the tests that need it say so and skip.
 # Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.
