@@ -24,6 +24,7 @@ import (
 	"github.com/postern-dev/postern/internal/gateway"
 	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/sshwire"
 	"github.com/postern-dev/postern/internal/stream"
 	"github.com/postern-dev/postern/internal/tunnel"
 	"github.com/postern-dev/postern/reload"
@@ -58,6 +59,12 @@ type RuntimeControllerConfig struct {
 	IdentityFiles []string
 	// InsecureAcceptAnyHostKey lets a hop go without a pin.
 	InsecureAcceptAnyHostKey bool
+
+	// PlainSSH keeps links to other posterns from being fast ones.
+	PlainSSH bool
+	// LinkBuffer is how many bytes a fast link holds for readers that lag. Past it, the
+	// stream that has stalled the longest is reset. The default is 128 MiB.
+	LinkBuffer int64
 
 	// ShutdownDelay is how long rules and reverse listeners go on accepting after Run's
 	// context ends, while peers move to another replica.
@@ -106,12 +113,14 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	if conf.SSHListen != "" && len(conf.HostKeys) == 0 {
 		return errors.New("SSHListen needs HostKeys")
 	}
+	links := sshwire.Options{PlainSSH: conf.PlainSSH, LinkBuffer: conf.LinkBuffer}
 	r.server = gateway.New(gateway.Config{
-		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger,
+		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger, Links: links,
 		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom, Changed: r.changed.Kick,
 	})
 	r.tunnels = tunnel.New(tunnel.Config{
-		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, ServeSSH: r.server.Serve, Refuse: r.state.TooStale, Changed: r.changed.Kick,
+		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, Links: links,
+		ServeSSH: r.server.Serve, Refuse: r.state.TooStale, Changed: r.changed.Kick,
 	})
 	r.hasKeys.Store(true)
 	return nil

@@ -48,7 +48,7 @@ func run(ctx context.Context, f *runFlags) error {
 		LabelSelector: f.labelKey.selector(config.Rules),
 		SSHListen:     f.sshListen, LoadKeys: f.keysFrom(from, log), PublicAddress: f.publicAddress, ProxyProtocolFrom: f.balancers,
 		HubPins: f.rules.HubPins, IdentityFiles: f.rules.IdentityFiles, InsecureAcceptAnyHostKey: f.rules.AcceptAnyHostKey,
-		ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
+		PlainSSH: !f.fastLinks, LinkBuffer: int64(f.linkBuffer), ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
 	})
 	discovery := controllers.NewDiscoveryController(&controllers.DiscoveryControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,

@@ -11,9 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/postern-dev/postern/internal/imports"
+	"github.com/postern-dev/postern/internal/mux"
 )
 
 type runFlags struct {
@@ -23,6 +25,8 @@ type runFlags struct {
 	sshListen     string
 	adminListen   string
 	publicAddress string
+	fastLinks     bool
+	linkBuffer    byteSize
 	balancers     []netip.Prefix
 
 	podName, podUID  string
@@ -62,6 +66,9 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.StringVar(&f.adminListen, "admin-listen", ":8080", "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
 	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
+	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false keeps to plain SSH")
+	f.linkBuffer = mux.DefaultBudget
+	flags.Var(&f.linkBuffer, "link-buffer", "what a fast link holds for readers that lag; past it, the stream that has stalled the longest is reset")
 	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
 	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
 	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip", "this replica's `addresses`, so that an import is ready only where it is served")
@@ -132,4 +139,21 @@ func parseNamespace(text string) (string, error) {
 		return "", fmt.Errorf("%q cannot name a namespace", text)
 	}
 	return text, nil
+}
+
+// A byteSize is written as in Kubernetes: 128Mi.
+type byteSize int64
+
+func (b *byteSize) String() string {
+	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
+}
+func (b *byteSize) Type() string { return "size" }
+
+func (b *byteSize) Set(text string) error {
+	const least = 1 << 20
+	quantity, err := resource.ParseQuantity(strings.TrimSuffix(text, "B"))
+	if *b = byteSize(quantity.Value()); err != nil || *b < least {
+		return errors.New("expected a size of at least 1Mi, such as 128Mi")
+	}
+	return nil
 }

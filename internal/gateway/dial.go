@@ -18,7 +18,7 @@ import (
 )
 
 // dial serves -L, -D, -J and -W.
-func (l *login) dial(ctx context.Context, channel ssh.NewChannel) {
+func (l *login) dial(ctx context.Context, channel sshwire.Offer) {
 	target, asked, err := dialTarget(channel)
 	refuse := func(verdict access.Verdict) {
 		_ = channel.Reject(ssh.Prohibited, l.deny(access.Dial, asked, verdict))
@@ -44,20 +44,14 @@ func (l *login) dial(ctx context.Context, channel ssh.NewChannel) {
 		return
 	}
 
-	verdict = l.carry(ctx, request, socket, func() (stream.Conn, error) {
-		accepted, requests, err := channel.Accept()
-		if err != nil {
-			return nil, err
-		}
-		return l.transport.Adopt(&l.wg, accepted, requests), nil
-	})
+	verdict, _ = l.carry(ctx, request, socket, nil, func(context.Context) (stream.Conn, error) { return channel.Take() })
 	if !verdict.Allowed {
 		refuse(verdict)
 	}
 }
 
 // dialTarget also returns the target as the client wrote it.
-func dialTarget(channel ssh.NewChannel) (target address.Address, asked string, err error) {
+func dialTarget(channel sshwire.Offer) (target address.Address, asked string, err error) {
 	if channel.ChannelType() == sshwire.DirectSocket {
 		var open sshwire.OpenSocket
 		if err := ssh.Unmarshal(channel.ExtraData(), &open); err != nil {

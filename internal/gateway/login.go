@@ -63,11 +63,7 @@ func (l *login) run(ctx context.Context, channels <-chan ssh.NewChannel, request
 	defer admission.Release()
 	activity := l.conf.Audit.Begin(ctx, audit.Login, l.subject(access.LogIn, "", verdict))
 
-	wg.Go(func() {
-		for channel := range channels {
-			l.wg.Go(func() { l.open(ctx, channel) }) // never dial inline
-		}
-	})
+	wg.Go(func() { l.transport.Serve(&l.wg, channels, func(offer sshwire.Offer) { l.open(ctx, offer) }) })
 	wg.Go(func() {
 		for request := range requests {
 			l.answer(ctx, request)
@@ -102,14 +98,15 @@ func (l *login) hangUpAfter(ctx context.Context) {
 	_ = l.transport.Close()
 }
 
-func (l *login) open(ctx context.Context, channel ssh.NewChannel) {
-	switch channel.ChannelType() {
-	case sshwire.DirectTCP, sshwire.DirectSocket:
-		l.dial(ctx, channel)
-	case "session":
+func (l *login) open(ctx context.Context, offer sshwire.Offer) {
+	channel, overSSH := offer.(sshwire.ChannelOffer)
+	switch channelType := offer.ChannelType(); {
+	case channelType == sshwire.DirectTCP || channelType == sshwire.DirectSocket:
+		l.dial(ctx, offer)
+	case channelType == "session" && overSSH:
 		l.session(ctx, channel)
 	default:
-		_ = channel.Reject(ssh.UnknownChannelType, "postern only forwards ports and sockets")
+		_ = offer.Reject(ssh.UnknownChannelType, "postern only forwards ports and sockets")
 	}
 }
 
@@ -128,11 +125,13 @@ func (l *login) answer(ctx context.Context, request *ssh.Request) {
 	}
 }
 
-// carry runs a stream between a channel and the socket that the gateway holds
-// for it. accept makes the channel, and is called only if the request is allowed.
-// Admitting comes after connecting and before the first byte, so an edit made
-// while connecting counts.
-func (l *login) carry(ctx context.Context, request access.Request, socket stream.Socket, accept func() (stream.Conn, error)) access.Verdict {
+// carry runs a stream between the client's side and the socket that the gateway holds
+// for it. connect makes the client's side, and is called only if the request is
+// allowed. Admitting comes before the first byte, so an edit made while the socket
+// was being connected counts. The error is connect's.
+func (l *login) carry(ctx context.Context, request access.Request, socket stream.Socket, early *stream.Early,
+	connect func(context.Context) (stream.Conn, error),
+) (access.Verdict, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	admission, verdict := l.conf.State.Admit(request, func(cut live.Cut) {
@@ -142,22 +141,22 @@ func (l *login) carry(ctx context.Context, request access.Request, socket stream
 	})
 	if !verdict.Allowed {
 		socket.Reset()
-		return verdict
+		return verdict, nil
 	}
 	defer admission.Release()
 
-	activity := l.conf.Audit.Begin(ctx, audit.Stream, l.subject(request.Action, request.Target.String(), verdict))
-	channel, err := accept()
-	switch {
-	case err != nil:
+	channel, err := connect(ctx)
+	if err != nil {
 		socket.Reset()
-	case request.Action == access.Dial:
-		err = stream.Join(ctx, channel, socket, activity)
-	default:
-		err = stream.Join(ctx, socket, channel, activity)
+		return verdict, err
 	}
-	activity.End(err)
-	return verdict
+	activity := l.conf.Audit.Begin(ctx, audit.Stream, l.subject(request.Action, request.Target.String(), verdict))
+	if request.Action == access.Dial {
+		activity.End(stream.Join(ctx, channel, socket, activity))
+	} else {
+		activity.End(early.Join(ctx, socket, channel, activity))
+	}
+	return verdict, nil
 }
 
 func (l *login) subject(action access.Action, target string, verdict access.Verdict) audit.Subject {

@@ -110,24 +110,34 @@ func (r *reverseListeners) forward(held *reverseListener, socket stream.Socket) 
 	r.mu.Unlock()
 	holders = stream.Prefer(holders, (*holder).stays)
 
-	ctx, cancel := context.WithTimeout(context.Background(), 2*stream.DialTimeout)
-	channel, way, err := stream.First(ctx, len(holders), func(ctx context.Context, way int) (*sshwire.Channel, error) {
-		return holders[way].open(ctx, socket.RemoteAddr())
-	})
-	cancel()
-	if err != nil {
-		socket.Reset()
-		if len(holders) > 0 {
-			h := holders[0]
-			r.server.conf.Audit.Fail(h.login.subject(access.Listen, h.request.Target.String(), access.Verdict{}), err)
-		}
+	if len(holders) == 1 { // with no other to fall back on, the first bytes can go with the open
+		h, early := holders[0], stream.NewEarly(socket)
+		_, err := h.login.carry(h.streams, h.request, socket, early, func(ctx context.Context) (stream.Conn, error) {
+			return h.open(ctx, socket.RemoteAddr(), early)
+		})
+		h.noteFailure(err)
 		return
 	}
 
+	channel, way, err := stream.First(context.Background(), len(holders), func(ctx context.Context, way int) (stream.Conn, error) {
+		return holders[way].open(ctx, socket.RemoteAddr(), nil)
+	})
+	if err != nil {
+		if socket.Reset(); len(holders) > 0 {
+			holders[0].noteFailure(err)
+		}
+		return
+	}
 	h := holders[way]
 	r.prefer(held, h)
-	if verdict := h.login.carry(h.streams, h.request, socket, func() (stream.Conn, error) { return channel, nil }); !verdict.Allowed {
+	if verdict, _ := h.login.carry(h.streams, h.request, socket, nil, func(context.Context) (stream.Conn, error) { return channel, nil }); !verdict.Allowed {
 		channel.Reset()
+	}
+}
+
+func (h *holder) noteFailure(err error) {
+	if err != nil {
+		h.login.conf.Audit.Fail(h.login.subject(access.Listen, h.request.Target.String(), access.Verdict{}), err)
 	}
 }
 
@@ -140,7 +150,9 @@ func (r *reverseListeners) prefer(held *reverseListener, h *holder) {
 }
 
 // open tells the holder's client of a connection.
-func (h *holder) open(ctx context.Context, from net.Addr) (*sshwire.Channel, error) {
+func (h *holder) open(ctx context.Context, from net.Addr, early *stream.Early) (stream.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*stream.DialTimeout)
+	defer cancel()
 	select {
 	case <-h.answered:
 	case <-ctx.Done():
@@ -149,11 +161,11 @@ func (h *holder) open(ctx context.Context, from net.Addr) (*sshwire.Channel, err
 	l, target := h.login, h.request.Target
 	if target.Path != "" {
 		emptyString := make([]byte, 4)
-		return l.transport.Open(ctx, &l.wg, l.conn, sshwire.ForwardedSocket, ssh.Marshal(sshwire.OpenSocket{Path: target.Path, Reserved: emptyString}))
+		return l.transport.Open(ctx, &l.wg, l.conn, sshwire.ForwardedSocket, ssh.Marshal(sshwire.OpenSocket{Path: target.Path, Reserved: emptyString}), early)
 	}
 	origin := from.(*net.TCPAddr).AddrPort()
 	return l.transport.Open(ctx, &l.wg, l.conn, sshwire.ForwardedTCP, ssh.Marshal(sshwire.OpenTCP{
 		Host: h.askedHost, Port: uint32(target.Port),
 		OriginHost: origin.Addr().Unmap().String(), OriginPort: uint32(origin.Port()),
-	}))
+	}), early)
 }

@@ -42,6 +42,7 @@ type Config struct {
 	HostKeys []ssh.Signer
 	Resolver Resolver
 	Log      logr.Logger
+	Links    sshwire.Options
 
 	// PublicAddress is the host:port that clients use, for the command that is
 	// shown to them. By default it is the address that they were seen to reach.
@@ -94,27 +95,26 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
 		conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE))
 	}
-	transport := sshwire.NewTransport(conn)
-	defer func() { _ = transport.Close() }()
+	defer func() { _ = conn.Close() }()
 
 	auth := authentication{Server: s}
-	handshakeCtx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	stop := context.AfterFunc(handshakeCtx, func() { _ = transport.Close() })
-	sshConn, channels, requests, err := ssh.NewServerConn(transport, auth.config())
-	stop()
-	cancel()
+	sshConn, channels, requests, err := auth.handshake(ctx, conn)
+	if auth.transport != nil {
+		defer func() { _ = auth.transport.Close() }()
+	}
 	if err != nil {
 		s.conf.Log.V(1).Info("no login", "source", conn.RemoteAddr().String(), "cause", config.Printable(err.Error()))
 		s.conf.Audit.Unauthenticated(auth.lastRefused, auth.lastReason)
 		return
 	}
-	newLogin(s, auth.proven, sshConn, transport).run(ctx, channels, requests)
+	newLogin(s, auth.proven, sshConn, auth.transport).run(ctx, channels, requests)
 }
 
 // An authentication is one connection's way to a login.
 type authentication struct {
 	*Server
-	proven access.Login
+	transport *sshwire.Transport
+	proven    access.Login
 
 	lastRefused audit.Subject // of a key that was offered but not proven
 	lastReason  string
@@ -122,11 +122,21 @@ type authentication struct {
 
 var errKeyRefused = errors.New("key refused")
 
+func (a *authentication) handshake(ctx context.Context, conn net.Conn) (_ *ssh.ServerConn, _ <-chan ssh.NewChannel, _ <-chan *ssh.Request, err error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if a.transport, err = sshwire.Greet(conn, false, a.conf.Links); err != nil {
+		return nil, nil, nil, err
+	}
+	return ssh.NewServerConn(a.transport, a.config())
+}
+
 func (a *authentication) config() *ssh.ServerConfig {
 	conf := &ssh.ServerConfig{
-		Config:                    sshwire.Algorithms(),
+		Config:                    a.transport.Algorithms,
 		PublicKeyAuthAlgorithms:   ssh.SupportedAlgorithms().PublicKeyAuths,
-		ServerVersion:             sshwire.Version,
+		ServerVersion:             a.transport.Version,
 		MaxAuthTries:              maxAuthTries,
 		PublicKeyCallback:         a.offered,
 		VerifiedPublicKeyCallback: a.verified,
@@ -151,6 +161,7 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 	who, verdict := a.judge(conn, key)
 	if verdict.Allowed {
 		a.proven = who
+		a.transport.Trust()
 		return nil, nil
 	}
 	a.lastRefused = audit.Subject{}

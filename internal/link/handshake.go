@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,14 +54,22 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, fmt.Errorf("no SSH handshake within %s", handshakeTimeout))
 	defer cancel()
 	hop := p.route[len(p.route)-1]
-	conn, parent, err := p.via.dial(ctx, hop.Address) // resolves the name anew each time
+	conn, parent, err := p.via.dial(ctx, hop.Address, nil) // resolves the name anew each time
 	if err != nil {
 		return nil, nil, err
 	}
 
+	raw := stream.AsNetConn(conn)
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+	transport, err := sshwire.Greet(raw, true, p.pool.conf.Links)
+	if err != nil {
+		_ = raw.Close()
+		return nil, nil, cmp.Or(context.Cause(ctx), err)
+	}
+
 	presented := make(chan ssh.PublicKey, 1)
 	conf := &ssh.ClientConfig{
-		Config: sshwire.Algorithms(), ClientVersion: sshwire.Version,
+		Config: transport.Algorithms, ClientVersion: transport.Version,
 		User: hop.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(p.pool.conf.ClientKeys...)},
 	}
 	var first ssh.PublicKey
@@ -84,10 +93,7 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 		}
 	}
 
-	transport := sshwire.NewTransport(stream.AsNetConn(conn))
-	stop := context.AfterFunc(ctx, func() { _ = transport.Close() })
 	sshConn, channels, requests, err := ssh.NewClientConn(transport, hop.Address.String(), conf)
-	stop()
 	var hostKey ssh.PublicKey
 	if len(presented) > 0 {
 		hostKey = <-presented
@@ -101,6 +107,7 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 	default:
 		return nil, hostKey, err
 	}
+	transport.Trust()
 	link := newLink(p.pool, p.route, parent, ssh.FingerprintSHA256(hostKey), sshConn, transport)
 	link.start(channels, requests)
 	return link, hostKey, nil

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"golang.org/x/crypto/ssh"
@@ -53,11 +54,7 @@ func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 	l.alive, end = context.WithCancelCause(context.Background())
 	l.staying, leave = context.WithCancelCause(l.alive)
 	wg := &l.pool.wg
-	wg.Go(func() {
-		for channel := range channels {
-			wg.Go(func() { l.forwarded(channel) })
-		}
-	})
+	wg.Go(func() { l.transport.Serve(wg, channels, l.forwarded) })
 	wg.Go(func() {
 		for request := range requests {
 			switch request.Type {
@@ -103,15 +100,16 @@ func (l *Link) trustedBy(route rule.Route) bool {
 }
 
 // dial has the peer connect to a target.
-func (l *Link) dial(ctx context.Context, target address.Address) (stream.Conn, error) {
+func (l *Link) dial(ctx context.Context, target address.Address, early *stream.Early) (stream.Conn, error) {
 	channelType, payload := sshwire.DirectTCP, ssh.Marshal(sshwire.OpenTCP{Host: target.Host, Port: uint32(target.Port), OriginHost: "0.0.0.0"})
 	if target.Path != "" {
 		emptyStringAndNumber := make([]byte, 8)
 		channelType, payload = sshwire.DirectSocket, ssh.Marshal(sshwire.OpenSocket{Path: target.Path, Reserved: emptyStringAndNumber})
 	}
-	channel, err := l.transport.Open(ctx, &l.pool.wg, l.conn, channelType, payload)
+	channel, err := l.transport.Open(ctx, &l.pool.wg, l.conn, channelType, payload, early)
 	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
-		return nil, refused{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, config.Printable(refusal.Message))}
+		reason := strings.TrimPrefix(refusal.Message, target.String()+": ")
+		return nil, refused{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, config.Printable(reason))}
 	} else if err != nil {
 		return nil, err
 	}

@@ -22,17 +22,11 @@ type Incoming struct {
 	Source string
 
 	link    *Link
-	channel ssh.NewChannel
+	channel sshwire.Offer
 }
 
 // Accept takes the connection.
-func (in Incoming) Accept() (stream.Conn, error) {
-	channel, requests, err := in.channel.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return in.link.transport.Adopt(&in.link.pool.wg, channel, requests), nil
-}
+func (in Incoming) Accept() (stream.Conn, error) { return in.channel.Take() }
 
 // Reject lets the peer offer the connection to another replica.
 func (in Incoming) Reject(cause error) {
@@ -141,7 +135,7 @@ func (l *Link) listenerFor(on address.Address) *listener {
 
 // forwarded serves a channel that the peer opens. It can reach only what a rule
 // exports over this link.
-func (l *Link) forwarded(channel ssh.NewChannel) {
+func (l *Link) forwarded(channel sshwire.Offer) {
 	in := Incoming{link: l, channel: channel}
 	var found *listener
 	switch channel.ChannelType() {

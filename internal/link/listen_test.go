@@ -47,7 +47,7 @@ func linkTo(t *testing.T, version string) (*Link, slowPeer) {
 
 func TestListenWaitsNeitherForRemovedRulesNorForAllThatAreRetrying(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		link, peer := linkTo(t, sshwire.Version)
+		link, peer := linkTo(t, "SSH-2.0-postern")
 		var wg sync.WaitGroup
 		defer wg.Wait()
 		listen := func(ctx context.Context, port uint16, retry bool) {
@@ -82,7 +82,7 @@ func TestConnectionGoesByItsPortAloneOnlyWhereThatCannotBeAnotherRules(t *testin
 		{"SSH-2.0-other", []string{"192.0.2.1"}, true},
 		{"SSH-2.0-other", []string{"192.0.2.1", "192.0.2.2"}, false},
 		{"SSH-2.0-other", []string{"192.0.2.1", "192.0.2.9"}, true},
-		{sshwire.Version, []string{"192.0.2.1"}, false},
+		{"SSH-2.0-postern", []string{"192.0.2.1"}, false},
 	} {
 		link, _ := linkTo(t, c.version)
 		for _, host := range c.hosts {

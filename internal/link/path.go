@@ -47,21 +47,24 @@ func (p Path) Repin(route rule.Route) Path {
 
 // Dial connects to a target. The context that it returns ends with the link that
 // carries the connection.
-func (p Path) Dial(ctx context.Context, target address.Address) (stream.Conn, context.Context, error) {
-	conn, link, err := p.dial(ctx, target)
+func (p Path) Dial(ctx context.Context, target address.Address, early *stream.Early) (stream.Conn, context.Context, error) {
+	conn, link, err := p.dial(ctx, target, early)
 	if link == nil {
 		return conn, context.Background(), err
 	}
 	return conn, link.alive, err
 }
 
-func (p Path) dial(ctx context.Context, target address.Address) (stream.Conn, *Link, error) {
+func (p Path) dial(ctx context.Context, target address.Address, early *stream.Early) (stream.Conn, *Link, error) {
+	if len(p.proxies) > 0 { // a proxy must be asked first
+		early = nil
+	}
 	stops := make([]address.Address, 0, len(p.proxies)+1)
 	for _, hop := range p.proxies {
 		stops = append(stops, hop.Address)
 	}
 	stops = append(stops, target)
-	conn, link, err := p.dialFirst(ctx, stops[0])
+	conn, link, err := p.dialFirst(ctx, stops[0], early)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -74,19 +77,19 @@ func (p Path) dial(ctx context.Context, target address.Address) (stream.Conn, *L
 	return conn, link, nil
 }
 
-func (p Path) dialFirst(ctx context.Context, to address.Address) (stream.Conn, *Link, error) {
+func (p Path) dialFirst(ctx context.Context, to address.Address, early *stream.Early) (stream.Conn, *Link, error) {
 	if p.peer == nil {
 		socket, err := stream.Dial(ctx, to)
 		return socket, nil, err
 	}
-	// No byte was sent yet, so a link that fails under the open can be replaced.
+	// A link that fails under the open can be replaced, unless bytes went with it.
 	for link := (*Link)(nil); ; {
 		var err error
 		if link, err = p.peer.await(ctx, link); err != nil {
 			return nil, nil, err
 		}
-		conn, err := link.dial(ctx, to)
-		if err == nil || ctx.Err() != nil || errors.As(err, new(refused)) && link.Stays() {
+		conn, err := link.dial(ctx, to, early)
+		if err == nil || ctx.Err() != nil || early.Spent() || errors.As(err, new(refused)) && link.Stays() {
 			return conn, link, err
 		}
 	}

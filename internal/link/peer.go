@@ -111,7 +111,7 @@ func (p *Peer) maintain(ctx context.Context) {
 		if err == nil {
 			p.adopt(link)
 			complaint = retry.Complaint{}
-			log.Info("the link is up", "hostKey", link.hostKey)
+			log.Info("the link is up", "hostKey", link.hostKey, "fast", link.transport.Fast())
 			if !link.Stays() {
 				backoff.Wait(ctx)
 			}

@@ -13,12 +13,14 @@ import (
 
 	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/sshwire"
 )
 
 // Config configures a Pool.
 type Config struct {
 	ClientKeys []ssh.Signer
 	Log        logr.Logger
+	Links      sshwire.Options
 	// Changed is called when a link goes up or down. It must not block.
 	Changed func()
 }
@@ -124,7 +126,7 @@ func (p *Pool) Status() []report.Link {
 		peer := p.peers[id]
 		status := report.Link{Peer: peer.route.String()}
 		if link := peer.current(); link != nil {
-			status.Up, status.HostKey = true, link.hostKey
+			status.Up, status.Fast, status.HostKey = true, link.transport.Fast(), link.hostKey
 		} else {
 			status.Trouble = cmp.Or(peer.trouble, errConnecting).Error()
 		}

@@ -98,7 +98,7 @@ type ForeignError struct {
 }
 
 func (e ForeignError) Error() string {
-	return fmt.Sprintf("%s %s exists and is not this gateway's, so it is left alone (delete it, or choose another name)", e.Kind, e.Name)
+	return fmt.Sprintf("%s %s exists and is not this gateway's, so it is left alone (choose another name)", e.Kind, e.Name)
 }
 
 // An alteredError is a write that came back other than it was sent. As a failure,

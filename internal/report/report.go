@@ -73,6 +73,7 @@ type Serving struct {
 type Link struct {
 	Peer    string `json:"peer"`
 	Up      bool   `json:"up"`
+	Fast    bool   `json:"fast,omitempty"`
 	HostKey string `json:"hostKey,omitempty"`
 	Trouble string `json:"trouble,omitempty"`
 }
@@ -124,15 +125,23 @@ func (p *Ports) UnmarshalText(text []byte) error {
 
 // Encode returns the report as it is stored, cut down to fit an annotation.
 func (r Report) Encode() string {
+	const room = 128 << 10 // half of what all of an object's annotations may take
 	r.Version = Version
-	r.Problems, r.Failures, r.Links = shorten(&r, r.Problems), shorten(&r, r.Failures), first(&r, r.Links)
-	encoded, _ := json.Marshal(r) // it holds nothing that can fail
-	return string(encoded)
+	r.Problems, r.Failures, r.Links = shorten(&r, r.Problems), shorten(&r, r.Failures), slices.Clone(r.Links)
+	for i, link := range r.Links {
+		r.Links[i].Trouble = fmt.Sprintf("%.400s", link.Trouble)
+	}
+	for most := MostListed; ; most /= 2 {
+		r.Problems, r.Failures, r.Links = first(&r, r.Problems, most), first(&r, r.Failures, most), first(&r, r.Links, most)
+		if encoded, _ := json.Marshal(r); len(encoded) <= room || most == 0 { // it holds nothing that can fail
+			return string(encoded)
+		}
+	}
 }
 
-func first[T any](r *Report, items []T) []T {
-	r.Omitted += max(0, len(items)-MostListed)
-	return items[:min(len(items), MostListed)]
+func first[T any](r *Report, items []T, most int) []T {
+	r.Omitted += max(0, len(items)-most)
+	return items[:min(len(items), most)]
 }
 
 // shorten keeps a few problems of each ConfigMap, each of a bounded size.
@@ -148,7 +157,7 @@ func shorten(r *Report, problems []config.Problem) []config.Problem {
 		p.Path, p.Cause = fmt.Sprintf("%.100s", p.Path), fmt.Sprintf("%.400s", p.Cause)
 		kept = append(kept, p)
 	}
-	return first(r, kept)
+	return kept
 }
 
 // Decode reads a stored report.

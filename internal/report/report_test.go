@@ -75,3 +75,16 @@ func TestReportOfManyTroublesFitsAnAnnotationAndCountsWhatItOmits(t *testing.T) 
 		t.Error("one ConfigMap crowds out the others")
 	}
 }
+
+func TestReportFitsAnAnnotationWhateverItsTextGrowsToInJSON(t *testing.T) {
+	var r report.Report
+	for i := range 100 {
+		escaped := strings.Repeat("<", 1000)
+		r.Problems = append(r.Problems, config.Problem{ConfigMap: fmt.Sprint(i), Place: config.Place{Path: escaped}, Cause: escaped})
+		r.Links = append(r.Links, report.Link{Peer: escaped, Trouble: escaped})
+	}
+	r.Failures = r.Problems
+	if size := len(r.Encode()); size > 256<<10 {
+		t.Errorf("the report takes %d bytes", size)
+	}
+}

@@ -52,6 +52,7 @@ func parseHop(text string, options *Options) (Hop, error) {
 
 func parsePins(query string, options *Options) ([]string, error) {
 	var pins, hubPins []string
+	remedy := "add ?host_key=SHA256:..., the fingerprint of the peer's host key"
 	err := eachParameter(query, []string{"host_key", "identity_file", "target_hub"}, func(name, value string) error {
 		switch name {
 		case "host_key":
@@ -59,7 +60,7 @@ func parsePins(query string, options *Options) ([]string, error) {
 			pins = append(pins, pin)
 			return err
 		case "target_hub":
-			hubPins = options.HubPins[value]
+			hubPins, remedy = options.HubPins[value], fmt.Sprintf("give the gateway --host-key %.80s=SHA256:...", value)
 		case "identity_file":
 			if !slices.Contains(options.IdentityFiles, value) {
 				return fmt.Errorf("identity_file %q is not one of the gateway's --identity files", value)
@@ -71,7 +72,7 @@ func parsePins(query string, options *Options) ([]string, error) {
 		pins = slices.Clone(hubPins)
 	}
 	if err == nil && pins == nil && !options.AcceptAnyHostKey {
-		err = errors.New("the hop's host key is not pinned (add ?host_key=SHA256:..., the fingerprint of the peer's host key)")
+		err = fmt.Errorf("the hop's host key is not pinned (%s)", remedy)
 	}
 	slices.Sort(pins)
 	return slices.Compact(pins), err

@@ -1,7 +1,6 @@
 package sshwire
 
 import (
-	"context"
 	"errors"
 	"io"
 	"sync"
@@ -13,7 +12,7 @@ import (
 // The ways in which a channel ends badly.
 var (
 	ErrReset    = errors.New("reset by the other side")
-	ErrLinkLost = errors.New("the SSH connection was lost")
+	ErrLinkLost = errors.New("the SSH connection ended")
 )
 
 // A Channel is an SSH channel as one end of a stream.
@@ -25,9 +24,9 @@ type Channel struct {
 	gone      chan struct{}
 }
 
-// Adopt wraps a channel of the connection over t. A goroutine of wg answers its
+// adopt wraps a channel of the connection over t. A goroutine of wg answers its
 // requests until the channel has closed on both sides.
-func (t *Transport) Adopt(wg *sync.WaitGroup, channel ssh.Channel, requests <-chan *ssh.Request) *Channel {
+func (t *Transport) adopt(wg *sync.WaitGroup, channel ssh.Channel, requests <-chan *ssh.Request) *Channel {
 	c := &Channel{Channel: channel, transport: t, catchUp: make(chan struct{}), gone: make(chan struct{})}
 	t.channels.Add(1)
 	wg.Go(func() {
@@ -92,33 +91,3 @@ func (c *Channel) Reset() {
 
 // Gone implements stream.Conn.
 func (c *Channel) Gone() <-chan struct{} { return c.gone }
-
-// Open opens a channel, and stops waiting for it when ctx ends. A goroutine of wg
-// then resets the channel if it opens after all.
-func (t *Transport) Open(ctx context.Context, wg *sync.WaitGroup, conn ssh.Conn, channelType string, payload []byte) (*Channel, error) {
-	type result struct {
-		channel *Channel
-		err     error
-	}
-	opened := make(chan result)
-	wg.Go(func() {
-		channel, requests, err := conn.OpenChannel(channelType, payload)
-		r := result{err: err}
-		if err == nil {
-			r.channel = t.Adopt(wg, channel, requests)
-		}
-		select {
-		case opened <- r:
-		case <-ctx.Done():
-			if err == nil {
-				r.channel.Reset()
-			}
-		}
-	})
-	select {
-	case r := <-opened:
-		return r.channel, r.err
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-}

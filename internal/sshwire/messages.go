@@ -3,12 +3,6 @@
 // decision about access.
 package sshwire
 
-import (
-	"bytes"
-
-	"golang.org/x/crypto/ssh"
-)
-
 // Types of channel (RFC 4254 section 7, and OpenSSH's PROTOCOL 2.4).
 const (
 	DirectTCP       = "direct-tcpip"
@@ -74,22 +68,3 @@ type BoundPort struct{ Port uint32 }
 // Refusal goes with a failed global request. The protocol has no place for a
 // reason, so only postern reads it.
 type Refusal struct{ Reason string }
-
-// Version is postern's identification string.
-const Version = "SSH-2.0-postern"
-
-// IsPostern reports whether an identification string is that of a postern.
-func IsPostern(version []byte) bool { return bytes.HasPrefix(version, []byte(Version)) }
-
-// Algorithms leaves out SHA-1 and the classic Diffie-Hellman groups, which cost
-// the server far more than a client that never logs in.
-func Algorithms() ssh.Config {
-	return ssh.Config{
-		KeyExchanges: []string{
-			ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeCurve25519,
-			ssh.KeyExchangeECDHP256, ssh.KeyExchangeECDHP384, ssh.KeyExchangeECDHP521,
-		},
-		Ciphers: ssh.SupportedAlgorithms().Ciphers,
-		MACs:    []string{ssh.HMACSHA256ETM, ssh.HMACSHA512ETM, ssh.HMACSHA256, ssh.HMACSHA512},
-	}
-}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/mux"
 )
 
 const (
@@ -27,8 +29,13 @@ var ErrSilent = errors.New("no answer to keepalives for 15s")
 // connection was lost; watching the library read tells the two apart.
 type Transport struct {
 	net.Conn
-	born     time.Time
-	lastRead atomic.Int64 // as a duration since born
+	// Version and Algorithms belong in the ssh package's configuration.
+	Version    string
+	Algorithms ssh.Config
+
+	fast     *mux.Session // nil for plain SSH
+	heard    *listening
+	greeted  bool         // the ssh package has tried to send Version, which Greet did before
 	channels atomic.Int32 // that are open
 
 	mu      sync.Mutex
@@ -38,17 +45,51 @@ type Transport struct {
 	lost    bool
 }
 
-// NewTransport wraps a connection. Give the result to the ssh package.
-func NewTransport(conn net.Conn) *Transport {
-	t := &Transport{Conn: conn, born: time.Now()}
+func newTransport(conn net.Conn, heard *listening, version string) *Transport {
+	t := &Transport{Conn: conn, Version: version, Algorithms: algorithms(), heard: heard}
 	t.changed.L = &t.mu
 	return t
+}
+
+// Fast reports whether this is a fast link.
+func (t *Transport) Fast() bool { return t.fast != nil }
+
+// Trust must be called once the peer has proved who it is, and before it is told so.
+func (t *Transport) Trust() {
+	if t.fast != nil {
+		t.fast.Trust()
+	}
+}
+
+// listening notes when anything last arrived, be it for SSH or for a fast link's streams.
+type listening struct {
+	net.Conn
+	last atomic.Int64 // as a duration since started
+}
+
+var started = time.Now()
+
+func (l *listening) Read(p []byte) (int, error) {
+	n, err := l.Conn.Read(p)
+	l.last.Store(int64(time.Since(started)))
+	return n, err
+}
+
+func (l *listening) silence() time.Duration {
+	return time.Since(started) - time.Duration(l.last.Load())
+}
+
+func (t *Transport) Write(p []byte) (int, error) {
+	if !t.greeted {
+		t.greeted = true
+		return len(p), nil
+	}
+	return t.Conn.Write(p)
 }
 
 func (t *Transport) Read(p []byte) (int, error) {
 	t.update(func() { t.reads++; t.reading = true })
 	n, err := t.Conn.Read(p)
-	t.lastRead.Store(int64(time.Since(t.born)))
 	if err != nil && t.channels.Load() > 0 && !errors.Is(err, net.ErrClosed) {
 		time.Sleep(hangUpDelay)
 	}
@@ -95,7 +136,7 @@ func (t *Transport) KeepAlive(conn ssh.Conn) error {
 	})
 	wg.Go(func() { // apart from the pings, which block on a dead peer
 		for left := longestSilence; pause(left, ended); {
-			if left = longestSilence - time.Since(t.born) + time.Duration(t.lastRead.Load()); left <= 0 {
+			if left = longestSilence - t.heard.silence(); left <= 0 {
 				silent.Store(true)
 				_ = t.Close()
 				return

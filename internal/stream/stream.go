@@ -25,6 +25,11 @@ type Conn interface {
 	Gone() <-chan struct{}
 }
 
+// A Breaker is a Conn that knows when it was reset, even if nobody is reading it.
+type Breaker interface {
+	Broken() context.Context
+}
+
 // A Meter is told of the bytes that a stream carries.
 type Meter interface {
 	Sent(bytes int)     // from the client to the target
@@ -43,26 +48,36 @@ func Join(ctx context.Context, client, target Conn, meter Meter) error {
 	defer abort(nil)
 	j := joint{abort: abort, aborted: ctx.Done()}
 	j.flowing.Store(2)
-	var wg sync.WaitGroup
-	wg.Go(func() { j.carry(target, client, meter.Sent) })
-	wg.Go(func() { j.carry(client, target, meter.Received) })
-	<-ctx.Done()
-
-	// Each on its own: ending one can block behind a peer that has stalled.
-	err := context.Cause(ctx)
-	clean := errors.Is(err, io.EOF) || errors.Is(err, errGone)
 	for _, conn := range []Conn{client, target} {
-		if clean {
-			wg.Go(func() { _ = conn.Close() })
-		} else {
-			wg.Go(conn.Reset)
+		if breaker, ok := conn.(Breaker); ok {
+			defer context.AfterFunc(breaker.Broken(), func() { abort(errBroken{context.Cause(breaker.Broken())}) })()
 		}
 	}
-	if wg.Wait(); clean {
+	var wg sync.WaitGroup
+	wg.Add(1)
+	context.AfterFunc(ctx, func() {
+		defer wg.Done()
+		end := Conn.Reset
+		if isClean(context.Cause(ctx)) {
+			end = func(conn Conn) { _ = conn.Close() }
+		}
+		for _, conn := range []Conn{client, target} {
+			if _, neverBlocks := conn.(Socket); neverBlocks {
+				end(conn)
+			} else { // on its own, as it can wait behind a peer that has stalled
+				wg.Go(func() { end(conn) })
+			}
+		}
+	})
+	wg.Go(func() { j.carry(client, target, meter.Received) })
+	j.carry(target, client, meter.Sent)
+	if wg.Wait(); isClean(context.Cause(ctx)) {
 		return nil
 	}
-	return err
+	return context.Cause(ctx)
 }
+
+func isClean(cause error) bool { return errors.Is(cause, io.EOF) || errors.Is(cause, errGone) }
 
 type joint struct {
 	abort   context.CancelCauseFunc
@@ -109,33 +124,11 @@ func (j *joint) carry(to, from Conn, count func(int)) {
 	}
 }
 
-var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
-
-// copyCounting is io.Copy that tells which side failed.
-func copyCounting(to io.Writer, from io.Reader, count func(int)) (readErr, writeErr error) {
-	buffer := buffers.Get().(*[32 << 10]byte)
-	defer buffers.Put(buffer)
-	for {
-		n, err := from.Read(buffer[:])
-		if n > 0 {
-			if _, err := to.Write(buffer[:n]); err != nil {
-				return nil, err
-			}
-			count(n)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil, nil
-		} else if err != nil {
-			return err, nil
-		}
-	}
-}
-
 // AsNetConn lets a protocol that wants a net.Conn run over a stream. Deadlines do
 // nothing: close it instead.
 func AsNetConn(conn Conn) net.Conn {
 	if socket, ok := conn.(Socket); ok {
-		return socket
+		return socket.Conn
 	}
 	return netConn{conn}
 }

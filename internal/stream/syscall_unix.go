@@ -44,3 +44,41 @@ func adoptDescriptor(fd int) (*net.UnixConn, error) {
 	}
 	return conn.(*net.UnixConn), nil
 }
+
+// reader takes a chunk only when the socket has something to put in it. It leaves
+// the end of the stream to plain.
+func (s Socket) reader(plain func() (*chunk, int, error)) func() (*chunk, int, error) {
+	socket, ok := s.Conn.(syscall.Conn)
+	if !ok {
+		return plain
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return plain
+	}
+	var c *chunk
+	var n int
+	var failure error
+	try := func(fd uintptr) (done bool) {
+		c = chunks.Get().(*chunk)
+		for n, failure = syscall.Read(int(fd), c[:]); errors.Is(failure, syscall.EINTR); {
+			n, failure = syscall.Read(int(fd), c[:])
+		}
+		if n <= 0 {
+			chunks.Put(c)
+			c = nil
+		}
+		return !errors.Is(failure, syscall.EAGAIN)
+	}
+	return func() (*chunk, int, error) {
+		switch err := raw.Read(try); {
+		case err != nil:
+			return nil, 0, err
+		case failure != nil:
+			return nil, 0, os.NewSyscallError("read", failure)
+		case n == 0:
+			return plain()
+		}
+		return c, n, nil
+	}
+}

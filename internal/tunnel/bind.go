@@ -94,14 +94,18 @@ func (t *tunnel) serveLocal(conn net.Conn) {
 	}
 	client := stream.NewSocket(conn)
 	accept := func() (stream.Conn, error) { return client, nil }
-	if err := t.proxy(context.Background(), conn.RemoteAddr().String(), accept); err != nil {
+	var early *stream.Early
+	if len(t.ways) == 1 { // with alternatives, the same bytes could reach two targets
+		early = stream.NewEarly(client)
+	}
+	if err := t.proxy(context.Background(), conn.RemoteAddr().String(), early, accept); err != nil {
 		client.Reset()
 	}
 }
 
 func (t *tunnel) serveRemote(in link.Incoming) {
 	if !t.rule.ServeSSH {
-		if err := t.proxy(in.Alive(), in.Source, in.Accept); err != nil {
+		if err := t.proxy(in.Alive(), in.Source, nil, in.Accept); err != nil {
 			in.Reject(err)
 		}
 	} else if conn, err := in.Accept(); err == nil {

@@ -37,14 +37,14 @@ type dialled struct {
 
 // proxy dials the target and, if that works, accepts the client and runs the
 // stream. It fails only before accept. clientAlive ends with the client's link.
-func (t *tunnel) proxy(clientAlive context.Context, source string, accept func() (stream.Conn, error)) error {
+func (t *tunnel) proxy(clientAlive context.Context, source string, early *stream.Early, accept func() (stream.Conn, error)) error {
 	ctx, end := context.WithCancelCause(t.streams)
 	defer end(nil)
 	t.mu.Lock()
 	subject := audit.Subject{Source: source, Action: "rule", Target: t.rule.Proxy.Addresses[0].String(), ConfigMap: t.configMap}
 	t.mu.Unlock()
 
-	target, err := t.dial(ctx)
+	target, err := t.dial(ctx, early)
 	if t.note(job{}, err); err != nil {
 		t.runner.conf.Audit.Fail(subject, err)
 		return err
@@ -57,7 +57,7 @@ func (t *tunnel) proxy(clientAlive context.Context, source string, accept func()
 	activity := t.runner.conf.Audit.Begin(ctx, audit.Stream, subject)
 	client, err := accept()
 	if err == nil {
-		err = stream.Join(ctx, client, target.Conn, activity)
+		err = early.Join(ctx, client, target.Conn, activity)
 	} else {
 		target.Reset()
 	}
@@ -66,7 +66,7 @@ func (t *tunnel) proxy(clientAlive context.Context, source string, accept func()
 }
 
 // dial spreads streams over the ways, and skips the dead.
-func (t *tunnel) dial(ctx context.Context) (dialled, error) {
+func (t *tunnel) dial(ctx context.Context, early *stream.Early) (dialled, error) {
 	if refuse := t.runner.conf.Refuse; refuse != nil {
 		if err := refuse(); err != nil {
 			return dialled{}, err
@@ -76,7 +76,7 @@ func (t *tunnel) dial(ctx context.Context) (dialled, error) {
 	defer cancel()
 	ways, paths := t.nextWays()
 	conn, winner, err := stream.First(ctx, len(ways), func(ctx context.Context, i int) (dialled, error) {
-		conn, alive, err := paths[ways[i].route].Dial(ctx, ways[i].target)
+		conn, alive, err := paths[ways[i].route].Dial(ctx, ways[i].target, early)
 		return dialled{conn, ways[i].target, alive}, err
 	})
 	t.mu.Lock()

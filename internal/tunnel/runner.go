@@ -18,6 +18,7 @@ import (
 	"github.com/postern-dev/postern/internal/link"
 	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/sshwire"
 )
 
 // Config configures a Runner.
@@ -25,6 +26,7 @@ type Config struct {
 	ClientKeys []ssh.Signer
 	Audit      *audit.Log
 	Log        logr.Logger
+	Links      sshwire.Options
 	// ServeSSH runs a connection to one of the gateway's further SSH listeners.
 	ServeSSH func(context.Context, net.Conn)
 	// Refuse, if set, says why no new stream may start now.
@@ -52,7 +54,7 @@ type Runner struct {
 
 // New returns a Runner with no rules.
 func New(conf Config) *Runner {
-	links := link.NewPool(link.Config{ClientKeys: conf.ClientKeys, Log: conf.Log, Changed: conf.Changed})
+	links := link.NewPool(link.Config{ClientKeys: conf.ClientKeys, Log: conf.Log, Links: conf.Links, Changed: conf.Changed})
 	return &Runner{conf: conf, links: links, tunnels: map[string]*tunnel{}}
 }
 

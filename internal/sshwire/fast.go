@@ -1,0 +1,119 @@
+package sshwire
+
+// On a fast link each stream starts with a message that holds what SSH's channel
+// open would, and its answer starts with a message too. Bytes may follow either at once.
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/mux"
+	"github.com/postern-dev/postern/internal/stream"
+)
+
+type openMessage struct {
+	ChannelType string
+	Payload     []byte
+}
+
+// An answerMessage with no Rejection accepts.
+type answerMessage struct {
+	Rejection uint32
+	Reason    string
+}
+
+const longestMessage = 8 << 10
+
+func writeMessage[M openMessage | answerMessage](w io.Writer, message M) error {
+	body := ssh.Marshal(message)
+	_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
+	return err
+}
+
+func readMessage[M openMessage | answerMessage](r io.Reader) (message M, err error) {
+	var size [4]byte
+	if _, err := io.ReadFull(r, size[:]); err != nil {
+		return message, err
+	}
+	if binary.BigEndian.Uint32(size[:]) > longestMessage {
+		return message, fmt.Errorf("a message is longer than %d bytes", longestMessage)
+	}
+	body := make([]byte, binary.BigEndian.Uint32(size[:]))
+	if _, err := io.ReadFull(r, body); err != nil {
+		return message, err
+	}
+	return message, ssh.Unmarshal(body, &message)
+}
+
+func (t *Transport) openFast(ctx context.Context, open openMessage, early *stream.Early) (stream.Conn, error) {
+	st, err := t.fast.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, st.Reset)
+	var answer answerMessage
+	if err = writeMessage(st, open); err == nil {
+		early.During(st, func() bool {
+			answer, err = readMessage[answerMessage](st)
+			return answer.Rejection != 0
+		})
+	}
+	switch {
+	case !stop():
+		return nil, context.Cause(ctx)
+	case err != nil:
+		err = fmt.Errorf("no answer to the open: %w", err)
+	case answer.Rejection != 0:
+		err = &ssh.OpenChannelError{Reason: ssh.RejectionReason(answer.Rejection), Message: answer.Reason}
+	default:
+		return st, nil
+	}
+	st.Reset()
+	return nil, err
+}
+
+func (t *Transport) serveFast(wg *sync.WaitGroup, serve func(Offer)) {
+	const patience = 30 * time.Second
+	for {
+		st, err := t.fast.Accept()
+		if err != nil {
+			return
+		}
+		wg.Go(func() {
+			giveUp := time.AfterFunc(patience, st.Reset)
+			if open, err := readMessage[openMessage](st); giveUp.Stop() && err == nil {
+				serve(fastOffer{st, open})
+			} else {
+				st.Reset()
+			}
+		})
+	}
+}
+
+// A fastOffer's early bytes stay in the link's buffer until it is taken.
+type fastOffer struct {
+	stream *mux.Stream
+	open   openMessage
+}
+
+func (o fastOffer) ChannelType() string { return o.open.ChannelType }
+func (o fastOffer) ExtraData() []byte   { return o.open.Payload }
+
+func (o fastOffer) Take() (stream.Conn, error) {
+	if err := writeMessage(o.stream, answerMessage{}); err != nil {
+		o.stream.Reset()
+		return nil, err
+	}
+	return o.stream, nil
+}
+
+func (o fastOffer) Reject(rejection ssh.RejectionReason, reason string) error {
+	defer func() { _ = o.stream.Close() }()
+	return writeMessage(o.stream, answerMessage{uint32(rejection), reason[:min(len(reason), longestMessage/2)]})
+}

@@ -1,0 +1,7 @@
+//go:build !linux && !darwin
+
+package sshwire
+
+import "net"
+
+func limitUnsent(net.Conn) {}

@@ -1,0 +1,98 @@
+package stream
+
+import (
+	"errors"
+	"io"
+	"sync"
+)
+
+// ChunkSize is the most that a stream moves at once. With a frame's header it still
+// fits a power of two, which is what pools round up to.
+const ChunkSize = 128<<10 - 16
+
+// A chunk is held only while there are bytes in it, so that idle streams cost little.
+type chunk = [ChunkSize]byte
+
+var chunks = sync.Pool{New: func() any { return new(chunk) }}
+
+// An Awaiter is a Conn that can wait for bytes without a buffer to put them in.
+type Awaiter interface {
+	// Await returns once Read would not block.
+	Await()
+}
+
+// readerOf returns a function that reads into a chunk, which its caller must give back.
+func readerOf(from Conn) func() (*chunk, int, error) {
+	read := func() (*chunk, int, error) {
+		c := chunks.Get().(*chunk)
+		n, err := from.Read(c[:])
+		return c, n, err
+	}
+	switch from := from.(type) {
+	case Socket:
+		return from.reader(read)
+	case Awaiter:
+		return func() (*chunk, int, error) {
+			from.Await()
+			return read()
+		}
+	}
+	return nil
+}
+
+// copyCounting is io.Copy that tells which side failed.
+func copyCounting(to, from Conn, count func(int)) (readErr, writeErr error) {
+	read := readerOf(from)
+	if read == nil {
+		return copyAdapting(to, from, count)
+	}
+	for readErr == nil && writeErr == nil {
+		var c *chunk
+		var n int
+		c, n, readErr = read()
+		if c != nil {
+			writeErr = pass(to, c[:n], count)
+			chunks.Put(c)
+		}
+	}
+	return unlessEOF(readErr), writeErr
+}
+
+var packets = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// copyAdapting is for a reader that blocks with its buffer. It has a large one only
+// for as long as reads fill the small one.
+func copyAdapting(to, from Conn, count func(int)) (readErr, writeErr error) {
+	small := make([]byte, 2<<10)
+	step := func(buffer []byte) (busy bool) {
+		var n int
+		n, readErr = from.Read(buffer)
+		writeErr = pass(to, buffer[:n], count)
+		return n >= len(small) && readErr == nil && writeErr == nil
+	}
+	for readErr == nil && writeErr == nil {
+		if step(small) {
+			large := packets.Get().(*[32 << 10]byte)
+			for step(large[:]) { //nolint:revive // the condition does the work
+			}
+			packets.Put(large)
+		}
+	}
+	return unlessEOF(readErr), writeErr
+}
+
+func pass(to io.Writer, p []byte, count func(int)) error {
+	if len(p) == 0 {
+		return nil
+	}
+	n, err := to.Write(p)
+	count(n)
+	return err
+}
+
+func unlessEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

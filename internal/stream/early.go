@@ -1,0 +1,86 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"time"
+)
+
+// Early lets the first bytes of a client go out with the request to open its stream,
+// which saves a round trip. They are kept, in case the request is refused. Use it
+// from one goroutine at a time; a nil *Early sends nothing.
+type Early struct {
+	client Socket
+	held   []byte
+	sent   bool  // and not refused
+	err    error // of reading them
+}
+
+// NewEarly returns an Early that has read nothing yet.
+func NewEarly(client Socket) *Early { return &Early{client: client} }
+
+// During writes the client's first bytes to w, if they come before answer returns.
+// Only if answer says that the stream was refused are they known not to have arrived.
+func (e *Early) During(w io.Writer, answer func() (refused bool)) {
+	if e == nil {
+		answer()
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if e.held == nil && e.err == nil {
+			e.read()
+		}
+		if e.sent = e.held != nil; e.sent {
+			_, _ = w.Write(e.held) // if this fails, so does the stream
+		}
+	}()
+	refused := answer()
+	select {
+	case <-done:
+	default:
+		_ = e.client.SetReadDeadline(time.Unix(1, 0))
+		<-done
+		_ = e.client.SetReadDeadline(time.Time{})
+	}
+	e.sent = e.sent && !refused
+}
+
+func (e *Early) read() {
+	c, n, err := readerOf(e.client)()
+	if c != nil {
+		if n > 0 {
+			e.held = slices.Clone(c[:n])
+		}
+		chunks.Put(c)
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		e.err = unlessEOF(err) // an end can be read again, but a reset cannot
+	}
+}
+
+// Spent reports whether bytes may have reached a target, so that no other may be tried.
+func (e *Early) Spent() bool { return e != nil && e.sent }
+
+// Join is the package's Join, after target has got whatever it lacks of the first bytes.
+func (e *Early) Join(ctx context.Context, client, target Conn, meter Meter) error {
+	if e != nil {
+		var err error
+		if e.sent {
+			meter.Sent(len(e.held))
+		} else {
+			err = pass(target, e.held, meter.Sent)
+		}
+		if e.held, err = nil, cmp.Or(err, e.err); err != nil {
+			client.Reset()
+			target.Reset()
+			return errBroken{err}
+		}
+	}
+	return Join(ctx, client, target, meter)
+}
