@@ -191,6 +191,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	r.tunnels.Close()
 	logins.Wait()
 	r.server.Wait()
+	r.audit.Flush()
 	return err
 }
 

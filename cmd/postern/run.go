@@ -23,7 +23,7 @@ func run(ctx context.Context, f *runFlags) error {
 	if err != nil {
 		return err
 	}
-	var parts []func(context.Context) error
+	parts := []func(context.Context) error{paceCollector}
 	from := &remote.Gateway{}
 	var directory *controllers.Directory
 	if f.dir != "" {

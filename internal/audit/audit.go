@@ -47,8 +47,7 @@ type event struct {
 
 // A Log is safe for use from any goroutine.
 type Log struct {
-	writing sync.Mutex
-	out     io.Writer
+	out *batchWriter // nil for nowhere
 
 	mu       sync.Mutex // guards the fields below; never held while writing
 	lastID   uint64
@@ -62,8 +61,11 @@ type Log struct {
 // New returns a Log that writes to out, or nowhere if that is nil.
 func New(out io.Writer) *Log {
 	const burst = 10
-	l := &Log{out: out, open: map[*Activity]struct{}{}, idle: make(chan struct{}), flood: rate.NewLimiter(rate.Every(6*time.Second), burst)}
+	l := &Log{open: map[*Activity]struct{}{}, idle: make(chan struct{}), flood: rate.NewLimiter(rate.Every(6*time.Second), burst)}
 	close(l.idle)
+	if out != nil {
+		l.out = &batchWriter{out: out}
+	}
 	return l
 }
 
@@ -74,9 +76,14 @@ func (l *Log) write(e event) {
 	e.Time = time.Now().UTC()
 	e.Subject, e.Reason = e.printable(), clip(e.Reason)
 	line, _ := json.Marshal(e) // an event holds nothing that can fail
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	_, _ = l.out.Write(append(line, '\n'))
+	l.out.write(append(line, '\n'))
+}
+
+// Flush returns once every record so far is written.
+func (l *Log) Flush() {
+	if l.out != nil {
+		l.out.flush()
+	}
 }
 
 // printable is for all that leaves the Log: JSON escapes only some of what can steer a terminal.

@@ -24,7 +24,7 @@ const (
 	firstWindow, widestWindow = 1 << 20, 32 << 20
 	// Bulk waits while this much is queued to be sent, so that little is ahead of a
 	// small message.
-	longestQueue = 256 << 10
+	longestQueue = 1 << 20
 	// A peer gets this long to take the last frames and hang up.
 	lingerTimeout = 250 * time.Millisecond
 )
@@ -61,7 +61,7 @@ func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
 	s.drained.L = &s.queueMu
 	conf := &yamux.Config{
 		AcceptBacklog: 1024, PingBacklog: 32, MaxIncomingStreams: math.MaxUint32,
-		MeasureRTTInterval: 10 * time.Second, ConnectionWriteTimeout: time.Minute, // keepalives are the caller's
+		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: time.Minute, // keepalives are the caller's
 		InitialStreamWindowSize: firstWindow, MaxStreamWindowSize: widestWindow, MaxMessageSize: stream.ChunkSize + headerSize,
 		LogOutput: io.Discard,
 	}

@@ -5,15 +5,20 @@ import (
 	"errors"
 	"io"
 	"net"
+	"time"
 )
 
 // A frame's header, by yamux's specification.
 const (
 	headerSize = 12
 
-	typeData, typeWindowUpdate = 0, 1
-	flagSYN, flagFIN, flagRST  = 1, 4, 8
+	typeData, typeWindowUpdate, typePing = 0, 1, 2
+	flagSYN, flagFIN, flagRST            = 1, 4, 8
 )
+
+// yamux sizes windows by the round trip of a ping. On a near link under load, waiting for
+// a core takes longer than that, so each ping is held back to allow for it.
+const schedulingDelay = 2 * time.Millisecond
 
 type header [headerSize]byte
 
@@ -92,6 +97,9 @@ func (t *tap) inspect(h *header) error {
 
 // Write gets one whole frame at a time.
 func (t *tap) Write(frame []byte) (int, error) {
+	if h := (*header)(frame); h.kind() == typePing && h.has(flagSYN) {
+		time.Sleep(schedulingDelay)
+	}
 	n, err := t.Conn.Write(frame)
 	if len(frame) > headerSize {
 		t.session.enqueued(headerSize - len(frame))

@@ -47,8 +47,7 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	if options.PlainSSH {
 		version = software
 	}
-	limitUnsent(conn)
-	heard := &listening{Conn: conn}
+	heard := &listening{Conn: stream.Direct(conn)}
 	outer := stream.NewBuffered(heard)
 	theirs, err := exchange(outer, version)
 	if err != nil {

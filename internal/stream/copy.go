@@ -17,24 +17,36 @@ var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
 // An Awaiter is a Conn that can wait for bytes without a buffer to put them in.
 type Awaiter interface {
+	io.Reader
 	// Await returns once Read would not block.
 	Await()
 }
 
-// readerOf returns a function that reads into a chunk, which its caller must give back.
+// A chunkReader reads into a chunk, which its caller must give back, unless it is nil.
+type chunkReader interface {
+	readChunk() (*chunk, int, error)
+}
+
+func readChunk(from io.Reader) (*chunk, int, error) {
+	c := chunks.Get().(*chunk)
+	n, err := from.Read(c[:])
+	return c, n, err
+}
+
+// readerOf returns nil for a Conn that would hold the chunk while it is idle.
 func readerOf(from Conn) func() (*chunk, int, error) {
-	read := func() (*chunk, int, error) {
-		c := chunks.Get().(*chunk)
-		n, err := from.Read(c[:])
-		return c, n, err
-	}
 	switch from := from.(type) {
 	case Socket:
-		return from.reader(read)
+		if lazy, ok := from.io.(chunkReader); ok {
+			return func() (*chunk, int, error) {
+				c, n, err := lazy.readChunk()
+				return c, n, from.explainEnd(err)
+			}
+		}
 	case Awaiter:
 		return func() (*chunk, int, error) {
 			from.Await()
-			return read()
+			return readChunk(from)
 		}
 	}
 	return nil

@@ -52,7 +52,11 @@ func (e *Early) During(w io.Writer, answer func() (refused bool)) {
 }
 
 func (e *Early) read() {
-	c, n, err := readerOf(e.client)()
+	read := readerOf(e.client)
+	if read == nil {
+		read = func() (*chunk, int, error) { return readChunk(e.client) }
+	}
+	c, n, err := read()
 	if c != nil {
 		if n > 0 {
 			e.held = slices.Clone(c[:n])

@@ -22,6 +22,7 @@ const DialTimeout = 10 * time.Second
 // A Socket is a TCP or unix connection as one end of a stream.
 type Socket struct {
 	net.Conn
+	io     io.ReadWriter
 	writer *writer
 }
 
@@ -33,7 +34,7 @@ type writer struct {
 // NewSocket adopts a connection. Until Close, any end of it is a reset, the
 // death of this process included.
 func NewSocket(conn net.Conn) Socket {
-	s := Socket{conn, &writer{}}
+	s := Socket{conn, Direct(conn), &writer{}}
 	s.linger(0)
 	return s
 }
@@ -47,7 +48,7 @@ func (s Socket) linger(seconds int) {
 func (s Socket) Write(p []byte) (int, error) {
 	s.writer.mu.Lock()
 	defer s.writer.mu.Unlock()
-	n, err := s.Conn.Write(p)
+	n, err := s.io.Write(p)
 	s.writer.err = cmp.Or(s.writer.err, err)
 	return n, err
 }
@@ -55,16 +56,20 @@ func (s Socket) Write(p []byte) (int, error) {
 // Read returns io.EOF only if the other side really ended the stream. The kernel
 // tells of a reset once: if a write hears it, the read sees a plain end.
 func (s Socket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
+	n, err := s.io.Read(p)
+	return n, s.explainEnd(err)
+}
+
+func (s Socket) explainEnd(err error) error {
 	if tcp, ok := s.Conn.(*net.TCPConn); !ok || !errors.Is(err, io.EOF) || !disconnected(tcp) {
-		return n, err
+		return err
 	}
 	s.writer.mu.Lock() // no write blocks any more
 	defer s.writer.mu.Unlock()
 	if failure := s.writer.err; failure != nil && !errors.Is(failure, syscall.EPIPE) { // which follows a clean end
-		return n, failure
+		return failure
 	}
-	return n, err
+	return err
 }
 
 // CloseWrite implements Conn.

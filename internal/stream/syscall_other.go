@@ -12,5 +12,3 @@ import (
 func disconnected(*net.TCPConn) bool { return false }
 
 func socketPair() (a, b *net.UnixConn, err error) { return nil, nil, errors.ErrUnsupported }
-
-func (Socket) reader(plain func() (*chunk, int, error)) func() (*chunk, int, error) { return plain }

@@ -16,9 +16,9 @@ import (
 )
 
 var (
-	turnTime = flag.Duration("turn", 900*time.Millisecond, "how long each contender is measured in a round")
+	turnTime = flag.Duration("turn", 300*time.Millisecond, "how long each contender is measured in a round")
 	warmUp   = flag.Duration("warm-up", 50*time.Millisecond, "how long a load runs before it is measured, on top of five round trips")
-	rounds   = flag.Int("rounds", 3, "how many turns each contender gets")
+	rounds   = flag.Int("rounds", 9, "how many turns each contender gets")
 	entrants = flag.String("contenders", "", "run only the contenders that match this regular expression")
 )
 
@@ -58,6 +58,16 @@ func (c contest) run(b *testing.B, loads ...load) {
 	}
 }
 
+// stretch makes turns fewer and longer over distance, where a turn must span many round trips.
+func (s site) stretch() int {
+	if s.rtt > 0 {
+		return 3
+	}
+	return 1
+}
+
+func (s site) turnTime() time.Duration { return *turnTime * time.Duration(s.stretch()) }
+
 // measure returns each contender's figures, round by round.
 func (c contest) measure(b *testing.B, load load) [][]figures {
 	s := site{b: b, backend: startBackend(b), rtt: c.rtt, export: c.export}
@@ -71,7 +81,7 @@ func (c contest) measure(b *testing.B, load load) [][]figures {
 		turns[i] = turn{site: s, addr: route.addr, pids: withDescendants(route.processes)}
 	}
 	results := make([][]figures, len(turns))
-	for round := range *rounds {
+	for round := range max(1, *rounds/s.stretch()) {
 		for place := range turns {
 			i := (round + place) % len(turns) // another goes first in each round
 			result, err := load.run(turns[i])
@@ -84,27 +94,28 @@ func (c contest) measure(b *testing.B, load load) [][]figures {
 	return results
 }
 
-// summarize returns the medians as NAME-UNIT, and their ratios to the peer's as NAME/PEER-UNIT.
+// summarize returns the medians as NAME-UNIT, and as NAME/PEER-UNIT the median of the
+// ratios to the peer in the same round, which the machine's drift leaves alone.
 func (c contest) summarize(results [][]figures) figures {
-	summary, peer := figures{}, ""
+	samples, peer := map[string][]float64{}, -1
 	for i, who := range c.contenders {
-		byUnit := map[string][]float64{}
-		for _, result := range results[i] {
+		for round, result := range results[i] {
 			for unit, value := range result {
-				byUnit[unit] = append(byUnit[unit], value)
-			}
-		}
-		for unit, values := range byUnit {
-			slices.Sort(values)
-			median := (values[(len(values)-1)/2] + values[len(values)/2]) / 2
-			summary[who.name+"-"+unit] = median
-			if base := summary[peer+"-"+unit]; base > 0 {
-				summary[who.name+"/"+peer+"-"+unit] = median / base
+				samples[who.name+"-"+unit] = append(samples[who.name+"-"+unit], value)
+				if peer >= 0 && results[peer][round][unit] > 0 {
+					ratio := who.name + "/" + c.contenders[peer].name + "-" + unit
+					samples[ratio] = append(samples[ratio], value/results[peer][round][unit])
+				}
 			}
 		}
 		if who.peer {
-			peer = who.name
+			peer = i
 		}
+	}
+	summary := figures{}
+	for name, values := range samples {
+		slices.Sort(values)
+		summary[name] = (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 	}
 	return summary
 }

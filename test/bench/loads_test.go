@@ -60,14 +60,14 @@ func (t turn) watch(count *atomic.Int64, n int, client func(context.Context) err
 }
 
 func waitTurn() error {
-	time.Sleep(*turnTime)
+	time.Sleep(t.turnTime())
 	return nil
 }
 
 // timeTurn calls attempt, at least once, until the turn is over.
 func timeTurn(attempt func() (time.Duration, error)) (samples, error) {
 	var times samples
-	for began := time.Now(); len(times) == 0 || time.Since(began) < *turnTime; {
+	for began := time.Now(); len(times) == 0 || time.Since(began) < t.turnTime(); {
 		took, err := attempt()
 		if err != nil {
 			return nil, err
@@ -177,7 +177,7 @@ func open(addr string, ask byte) (*net.TCPConn, error) {
 		return nil, err
 	}
 	message := [messageSize]byte{ask}
-	err = conn.SetDeadline(time.Now().Add(*warmUp + *turnTime + testbed.Patience))
+	err = conn.SetDeadline(time.Now().Add(*warmUp + t.turnTime() + testbed.Patience))
 	if err == nil {
 		_, err = conn.Write(message[:])
 	}

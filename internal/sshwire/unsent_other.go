@@ -1,7 +1,0 @@
-//go:build !linux && !darwin
-
-package sshwire
-
-import "net"
-
-func limitUnsent(net.Conn) {}

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package stream
+
+import "net"
+
+// Direct returns conn. On Linux it returns a faster equal of it.
+func Direct(conn net.Conn) net.Conn { return conn }
