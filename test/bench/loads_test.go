@@ -59,13 +59,13 @@ func (t turn) watch(count *atomic.Int64, n int, client func(context.Context) err
 	return rates{float64(counted) / seconds, cpu / seconds}, errors.Join(err, running.Wait())
 }
 
-func waitTurn() error {
+func (t turn) waitTurn() error {
 	time.Sleep(t.turnTime())
 	return nil
 }
 
 // timeTurn calls attempt, at least once, until the turn is over.
-func timeTurn(attempt func() (time.Duration, error)) (samples, error) {
+func (t turn) timeTurn(attempt func() (time.Duration, error)) (samples, error) {
 	var times samples
 	for began := time.Now(); len(times) == 0 || time.Since(began) < t.turnTime(); {
 		took, err := attempt()
@@ -79,7 +79,7 @@ func timeTurn(attempt func() (time.Duration, error)) (samples, error) {
 }
 
 func (t turn) bulk(streams int, client func(context.Context) error) (figures, error) {
-	rate, err := t.watch(&t.backend.received, streams, client, waitTurn)
+	rate, err := t.watch(&t.backend.received, streams, client, t.waitTurn)
 	result := figures{"MB/s": rate.count / 1e6}
 	if rate.cpuSeconds > 0 {
 		result["cpu-s/GB"] = rate.cpuSeconds / (rate.count / 1e9)
@@ -121,7 +121,7 @@ func (t turn) connections() (figures, error) {
 			}
 		}
 		return nil
-	}, waitTurn)
+	}, t.waitTurn)
 	return figures{"conns/s": rate.count}, err
 }
 
@@ -139,12 +139,12 @@ func (t turn) roundTrips() (figures, error) {
 			}
 		}
 		return nil
-	}, waitTurn)
+	}, t.waitTurn)
 	return figures{"trips/s": rate.count}, err
 }
 
 func (t turn) firstReply() (figures, error) {
-	times, err := timeTurn(func() (time.Duration, error) { return request(t.addr) })
+	times, err := t.timeTurn(func() (time.Duration, error) { return request(t.addr) })
 	if err != nil {
 		return nil, err
 	}
@@ -160,7 +160,7 @@ func (t turn) besideBulk() (figures, error) {
 	var times samples
 	message := make([]byte, messageSize)
 	rate, err := t.watch(&t.backend.received, 1, t.upload, func() (err error) {
-		times, err = timeTurn(func() (time.Duration, error) { return ping(conn, message) })
+		times, err = t.timeTurn(func() (time.Duration, error) { return ping(conn, message) })
 		return err
 	})
 	if err != nil {
@@ -177,7 +177,7 @@ func open(addr string, ask byte) (*net.TCPConn, error) {
 		return nil, err
 	}
 	message := [messageSize]byte{ask}
-	err = conn.SetDeadline(time.Now().Add(*warmUp + t.turnTime() + testbed.Patience))
+	err = conn.SetDeadline(time.Now().Add(*warmUp + *turnTime + testbed.Patience))
 	if err == nil {
 		_, err = conn.Write(message[:])
 	}
