@@ -27,6 +27,7 @@ type questionFlags struct {
 	listen   bool
 	at, from string
 	resolved []netip.Addr
+	facts    factFiles
 }
 
 func (f *questionFlags) register(cmd *cobra.Command) {
@@ -37,6 +38,7 @@ func (f *questionFlags) register(cmd *cobra.Command) {
 	flags.Var(&listFlag[netip.Addr]{&f.resolved, catalog.ParseIP}, "resolves-to", "the `addresses` that the gateway's DNS gives for the target")
 	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
 	flags.StringVar(&f.socketDir, "socket-dir", config.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
+	f.facts.register(cmd)
 	f.clusterFlags.register(cmd)
 	f.output.register(cmd)
 }
@@ -66,7 +68,7 @@ func (f *questionFlags) prepare(cmd *cobra.Command, target string) (_ *catalog.C
 			warn(cmd, "%s", item.Problems[first])
 		}
 	}
-	return c, q, nil
+	return c, q, f.facts.suppose(cmd, c, f.labelKey)
 }
 
 func (f *questionFlags) read(cmd *cobra.Command) (*catalog.Catalog, error) {
@@ -156,6 +158,9 @@ func printAnswer(cmd *cobra.Command, a catalog.Answer) {
 		say(out, "no: %s (see %s)", a.Reason, a.ConfigMap)
 	default:
 		say(out, "no: %s", a.Reason)
+	}
+	if a.When != "" {
+		say(cmd.OutOrStdout(), "its condition: %s", strings.Join(strings.Fields(a.When), " "))
 	}
 	for _, unknown := range a.Depends {
 		say(cmd.OutOrStdout(), "it depends on %s", unknown)

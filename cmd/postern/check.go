@@ -23,6 +23,7 @@ func newCheckCommand() *cobra.Command {
 	var f formatFlags
 	var assertions []string
 	var at string
+	var facts factFiles
 	var output outputFormat
 	cmd := &cobra.Command{
 		Use:   "check PATH...",
@@ -47,7 +48,11 @@ Exits with 1 if it finds an error.`,
 			if err != nil {
 				return err
 			}
-			result, c := check(files, f.settings(key, "", []string{imports.AnyNamespace}), now)
+			result, c := check(files, f.settings(key, "", []string{imports.AnyNamespace}))
+			if err := facts.suppose(cmd, c, key); err != nil {
+				return err
+			}
+			result.Problems = append(result.Problems, lint.Across(c, now)...)
 			for _, path := range assertions {
 				text, err := readText(cmd, path)
 				if err != nil {
@@ -61,6 +66,7 @@ Exits with 1 if it finds an error.`,
 	}
 	cmd.Flags().StringArrayVar(&assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
 	cmd.Flags().StringVar(&at, "at", "", "judge expiry and assertions at this `time`, such as 2027-01-31T18:00:00Z")
+	facts.register(cmd)
 	key.register(cmd.Flags())
 	f.register(cmd.Flags())
 	output.register(cmd)
@@ -73,7 +79,7 @@ type checkResult struct {
 	Problems   []config.Problem `json:"problems"`
 }
 
-func check(files []manifest.File, settings config.Settings, now time.Time) (checkResult, *catalog.Catalog) {
+func check(files []manifest.File, settings config.Settings) (checkResult, *catalog.Catalog) {
 	result := checkResult{Problems: []config.Problem{}}
 	for i, file := range files {
 		if file.Err != nil {
@@ -90,7 +96,7 @@ func check(files []manifest.File, settings config.Settings, now time.Time) (chec
 			}
 		}
 	}
-	result.ConfigMaps, result.Problems = len(docs), append(result.Problems, lint.Across(c, now)...)
+	result.ConfigMaps = len(docs)
 	return result, c
 }
 

@@ -4,18 +4,21 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/rule"
 )
 
 // formatFlags are the gateway's settings that bear on what a ConfigMap may say.
 type formatFlags struct {
-	rules       rule.Options
-	hubPins     []hubPin
-	ferryCompat bool
+	rules         rule.Options
+	hubPins       []hubPin
+	ferryCompat   bool
+	factsLifetime time.Duration
 }
 
 type hubPin struct{ hub, pin string }
@@ -25,6 +28,7 @@ func (f *formatFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.rules.IdentityFiles, "identity", nil, "the gateway's private key `file`, instead of the Secret; run creates a missing one; repeatable")
 	flags.Var(&listFlag[hubPin]{&f.hubPins, parseHubPin}, "host-key", "`HUB=SHA256:...` pins the host key of hops with that target_hub; repeatable")
 	flags.BoolVar(&f.rules.AcceptAnyHostKey, "insecure-accept-any-host-key", false, "let hops that pin no host key trust whoever answers")
+	flags.DurationVar(&f.factsLifetime, "max-facts-lifetime", access.DefaultFactsLifetime, "how far ahead the valid_until of facts may be")
 	flags.BoolVar(&f.ferryCompat, "ferry-compat", false, "stand in for ferry's tunnel")
 }
 
@@ -47,7 +51,7 @@ func (f *formatFlags) complete(flags *pflag.FlagSet, key *labelKey) (err error) 
 func (f *formatFlags) settings(key labelKey, namespace string, importNamespaces []string) config.Settings {
 	return config.Settings{
 		LabelKey: string(key), SocketDir: f.rules.SocketDir, IdentityFiles: f.rules.IdentityFiles, HubPins: f.rules.HubPins,
-		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, Namespace: namespace, ImportNamespaces: importNamespaces,
+		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, FactsLifetime: f.factsLifetime, Namespace: namespace, ImportNamespaces: importNamespaces,
 	}
 }
 

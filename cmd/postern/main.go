@@ -68,7 +68,7 @@ func newRootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	group("Change access", newGrantCommand(), newRevokeCommand(), newLockCommand(), newUnlockCommand(), newLinkCommand())
 	group("Inspect", newStatusCommand(), newWhoCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(), newIdentityCommand())
-	group("Serve", newRunCommand())
+	group("Serve", newRunCommand(), newHTTPFactsCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }

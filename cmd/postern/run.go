@@ -43,6 +43,10 @@ func run(ctx context.Context, f *runFlags) error {
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Authorized),
 	})
+	facts := controllers.NewFactsController(&controllers.FactsControllerConfig{
+		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
+		LabelSelector: f.labelKey.selector(config.Facts), MaxLifetime: f.factsLifetime,
+	})
 	gateway := controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Rules),
@@ -57,7 +61,7 @@ func run(ctx context.Context, f *runFlags) error {
 	})
 	unknown := feed.NewUnknownKinds(string(f.labelKey), feed.NewSource((*feed.Directory)(directory), from.Clientset, from.Namespace), state, log)
 	instance := rand.Text()[:12]
-	parts = append(parts, allow.Run, authorized.Run, discovery.Run, unknown.Run, f.adminServer(state, gateway, log), f.controlServer(instance, gateway, log))
+	parts = append(parts, allow.Run, authorized.Run, facts.Run, discovery.Run, unknown.Run, f.adminServer(state, gateway, log), f.controlServer(instance, gateway, log))
 
 	if directory == nil {
 		endpoints := controllers.NewEndpointWatcher(&controllers.EndpointWatcherConfig{

@@ -86,6 +86,9 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	if err := readEnvironment(flags); err != nil {
 		return err
 	}
+	if f.linkBuffer < 1<<20 {
+		return errors.New("--link-buffer must be at least 1Mi")
+	}
 	if f.dir != "" && f.kubeconfig+f.context != "" {
 		return errDirAndCluster
 	}
@@ -150,10 +153,10 @@ func (b *byteSize) String() string {
 func (b *byteSize) Type() string { return "size" }
 
 func (b *byteSize) Set(text string) error {
-	const least = 1 << 20
+	const least = 1 << 10
 	quantity, err := resource.ParseQuantity(strings.TrimSuffix(text, "B"))
 	if *b = byteSize(quantity.Value()); err != nil || *b < least {
-		return errors.New("expected a size of at least 1Mi, such as 128Mi")
+		return errors.New("expected a size of at least 1Ki, such as 128Mi")
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/condition"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/yamltree"
 )
@@ -24,12 +25,21 @@ type Entry struct {
 	// Expires, where those are set.
 	Dial, Listen       []Pattern
 	NotBefore, Expires time.Time
+	When               *condition.Condition // narrows them further, if set
 
 	// Restrictions. They hold at all times, in an invalid entry too.
 	Deny   []Pattern
 	Locked bool
 	// Unreadable marks a lock that stands in for a restriction that could not be read.
 	Unreadable bool
+}
+
+// Condition returns the text of When, or "".
+func (e *Entry) Condition() string {
+	if e.When == nil {
+		return ""
+	}
+	return e.When.Text
 }
 
 func (e *Entry) void() { e.Dial, e.Listen = nil, nil }
@@ -197,7 +207,7 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 	case "not_before":
 		entry.NotBefore = p.time(at, field.Value)
 	case "when":
-		p.Errorf(at, "conditions are not supported, so the entry grants nothing")
+		entry.When = p.condition(at, field.Value)
 	default:
 		if channel, ok := ferryChannels[field.Key]; ok {
 			p.parseFerryChannel(entry, path, field.Value, channel)
@@ -254,6 +264,17 @@ func (p *allowsParser) pattern(node *yamltree.Node, action Action, scheme string
 		err = address.Address{Path: pattern.path}.CheckUnder(p.socketDir)
 	}
 	return pattern, err
+}
+
+func (p *allowsParser) condition(at config.Place, node *yamltree.Node) (when *condition.Condition) {
+	text, err := node.Word("a condition (put quotes around one that holds a colon or starts with a bracket)")
+	if err == nil || node.Kind == yamltree.Null && node.Fault == "" {
+		when, err = condition.Compile(text)
+	}
+	if err != nil {
+		p.Errorf(at, "%v", err)
+	}
+	return when
 }
 
 func (p *allowsParser) time(at config.Place, node *yamltree.Node) time.Time {

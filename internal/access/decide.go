@@ -1,12 +1,14 @@
 package access
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/condition"
 )
 
 // An Action is what a request is for.
@@ -43,9 +45,13 @@ type Verdict struct {
 	Subject   Subject // of the entry in it that granted
 	Pattern   string  // in that ConfigMap
 
-	// Until is when an allowed request must be asked again though nothing was
-	// edited. Zero means never.
-	Until time.Time
+	// Until is when the key or the grant that allows it expires. Recheck is when a
+	// condition must be asked again, though nothing was edited. Zero means never.
+	Until, Recheck time.Time
+	// Condition is that of the entry which granted, or would have. ConditionErr says
+	// why it does not hold.
+	Condition    string
+	ConditionErr error
 
 	// Addresses are those of the target's that may be dialled.
 	Addresses []netip.Addr
@@ -57,6 +63,9 @@ type Verdict struct {
 	// the reason is worth telling once the client has proved that it holds it.
 	KnownKey bool
 }
+
+// Again returns when an allowed request must be asked again, or zero.
+func (v Verdict) Again() time.Time { return earlier(v.Until, v.Recheck) }
 
 func refuse(configMap, pattern, format string, args ...any) Verdict {
 	return Verdict{Reason: fmt.Sprintf(format, args...), ConfigMap: configMap, Pattern: pattern}
@@ -286,11 +295,16 @@ func (s *standing) granted(action Action, target address.Address, covers func(Pa
 		}
 		pattern := entry.Grants(action)[i].Text
 		obstacle := s.obstacle(line, entry, action, target)
+		verdict := Verdict{Reason: obstacle, ConfigMap: entry.ConfigMap, Subject: entry.Subject, Pattern: pattern, Condition: entry.Condition()}
 		if obstacle == "" {
-			return Verdict{Allowed: true, ConfigMap: entry.ConfigMap, Subject: entry.Subject, Pattern: pattern, Until: earlier(line.until, entry.Expires)}
+			if verdict.Recheck, verdict.ConditionErr = s.holds(line, entry, action, target); verdict.ConditionErr == nil {
+				verdict.Allowed, verdict.Until = true, earlier(line.until, entry.Expires)
+				return verdict
+			}
+			verdict.Reason = fmt.Sprintf("the condition in %s %v", entry.ConfigMap, verdict.ConditionErr)
 		}
-		if nearMiss.Reason == "" {
-			nearMiss = Verdict{Reason: obstacle, ConfigMap: entry.ConfigMap, Pattern: pattern}
+		if nearMiss.Reason == "" || errors.Is(verdict.ConditionErr, condition.ErrNoSource) {
+			nearMiss = verdict
 		}
 	}
 	if nearMiss.Reason == "" {

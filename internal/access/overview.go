@@ -14,9 +14,10 @@ type Overview struct {
 
 // A Grant is one pattern that holds for a login.
 type Grant struct {
-	Action  Action
-	Pattern Pattern
-	Expires time.Time // zero for never
+	Action      Action
+	Pattern     Pattern
+	Expires     time.Time // zero for never
+	Conditional bool
 }
 
 // Overview lists the grants in force. Those that name one address and would be
@@ -33,7 +34,7 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 		}
 		for _, action := range []Action{Dial, Listen} {
 			for _, pattern := range entry.Grants(action) {
-				grant := Grant{action, pattern, earlier(line.until, entry.Expires)}
+				grant := Grant{action, pattern, earlier(line.until, entry.Expires), entry.When != nil}
 				if !slices.Contains(o.Grants, grant) && !s.refuses(grant) {
 					o.Grants = append(o.Grants, grant)
 				}
@@ -58,7 +59,7 @@ func (s *standing) refuses(grant Grant) bool {
 		return false
 	}
 	verdict := s.decide(Request{Login: s.login, Action: grant.Action, Target: target})
-	return exact && !verdict.Allowed && !verdict.Unresolved
+	return exact && !verdict.Allowed && !verdict.Unresolved && verdict.ConditionErr == nil
 }
 
 // ListenPorts proposes ports for a client that leaves the choice to the

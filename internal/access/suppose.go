@@ -37,7 +37,7 @@ func (t *Table) ByAddress(req Request, now time.Time) (grants, denies []string) 
 		}
 	}
 	for line, entry := range s.grantingEntries {
-		if s.obstacle(line, entry, Dial, req.Target) == "" {
+		if _, err := s.holds(line, entry, Dial, req.Target); err == nil && s.obstacle(line, entry, Dial, req.Target) == "" {
 			collect(&grants, entry.Dial)
 		}
 	}

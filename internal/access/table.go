@@ -8,6 +8,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+
+	"github.com/postern-dev/postern/internal/condition"
 )
 
 // A Table holds every grant and restriction, indexed so that an edit and a
@@ -23,6 +25,8 @@ type Table struct {
 	revoked  index[string, struct{}] // by fingerprint
 	locked   index[Party, struct{}]  // by authorized ConfigMaps
 	entries  index[Subject, *Entry]
+	readers  index[string, Subject] // by the fact that their conditions name
+	facts    *condition.Facts
 
 	*Surroundings
 }
@@ -54,6 +58,8 @@ func NewTable() *Table {
 		revoked:    index[string, struct{}]{},
 		locked:     index[Party, struct{}]{},
 		entries:    index[Subject, *Entry]{},
+		readers:    index[string, Subject]{},
+		facts:      &condition.Facts{},
 
 		Surroundings: &Surroundings{},
 	}
@@ -126,19 +132,29 @@ func (t *Table) SetAllows(configMap string, now []*Entry, touched Touched) {
 	was := t.allows[configMap]
 	for _, entry := range was {
 		t.entries.remove(entry.Subject, configMap)
+		for _, fact := range entry.factsRead() {
+			t.readers.remove(fact, configMap)
+		}
 	}
 	for _, entry := range now {
 		t.entries.add(entry.Subject, configMap, entry)
+		for _, fact := range entry.factsRead() {
+			t.readers.add(fact, configMap, entry.Subject)
+		}
 	}
 	if t.allows[configMap] = now; now == nil {
 		delete(t.allows, configMap)
 	}
 	for _, entry := range slices.Concat(was, now) {
-		if entry.Subject.Group {
-			t.touch(Party{Group: entry.Subject.Name}, touched)
-		} else {
-			touched(entry.Subject.Name)
-		}
+		t.touchSubject(entry.Subject, touched)
+	}
+}
+
+func (t *Table) touchSubject(subject Subject, touched Touched) {
+	if subject.Group {
+		t.touch(Party{Group: subject.Name}, touched)
+	} else {
+		touched(subject.Name)
 	}
 }
 

@@ -82,7 +82,7 @@ func statements(entries []*access.Entry) map[statement]bool {
 	for _, entry := range entries {
 		for _, action := range []access.Action{access.Dial, access.Listen} {
 			for _, pattern := range entry.Grants(action) {
-				all[statement{entry.Subject, action, fmt.Sprint(pattern.Text, entry.NotBefore, entry.Expires)}] = true
+				all[statement{entry.Subject, action, fmt.Sprint(pattern.Text, entry.NotBefore, entry.Expires, entry.Condition())}] = true
 			}
 		}
 		for _, pattern := range entry.Deny {

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/condition"
 )
 
 // A Question is whether a user could do something, with any of their keys.
@@ -55,6 +57,7 @@ type Answer struct {
 	ConfigMap string    `json:"configMap,omitempty"`
 	Subject   string    `json:"subject,omitempty"`
 	Pattern   string    `json:"pattern,omitempty"`
+	When      string    `json:"when,omitempty"`
 	Until     time.Time `json:"until,omitzero"`
 	Key       string    `json:"key,omitempty"`
 
@@ -108,20 +111,23 @@ func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 	v := c.Table.Decide(request, q.At)
 	a := Answer{
 		User: q.User, Allowed: v.Allowed || v.Unresolved && v.Reason == "", Reason: v.Reason,
-		ConfigMap: v.ConfigMap, Subject: v.Subject.String(), Pattern: v.Pattern, Until: v.Until, Key: key.Fingerprint,
+		ConfigMap: v.ConfigMap, Subject: v.Subject.String(), Pattern: v.Pattern, When: v.Condition, Until: v.Until, Key: key.Fingerprint,
 	}
 	depends := func(format string, args ...any) { a.Depends = append(a.Depends, fmt.Sprintf(format, args...)) }
 	if v.Unresolved {
 		grants, denies := c.Table.ByAddress(request, q.At)
 		switch host := q.Target.Host; {
-		case !a.Allowed:
+		case !a.Allowed && grants != nil:
 			depends("the gateway's DNS: allowed if %s resolves into %s", host, strings.Join(grants, " or "))
-		case denies != nil:
+		case a.Allowed && denies != nil:
 			depends("the gateway's DNS: denied if %s resolves into %s", host, strings.Join(denies, " or "))
 		}
 		if host, _, _ := address.Split(v.Pattern); a.Allowed && strings.Contains(host, "*") {
 			depends("the gateway's DNS: denied if %s resolves to a loopback or link-local address, or to the gateway", q.Target.Host)
 		}
+	}
+	if errors.Is(v.ConditionErr, condition.ErrNoSource) {
+		depends("the client's address, which the condition in %s reads", v.ConfigMap)
 	}
 	if a.Allowed && key.LimitsSource() && !q.Source.IsValid() {
 		depends("the client's address: the key in %s has a from= option", key.ConfigMap)

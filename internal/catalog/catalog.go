@@ -7,11 +7,13 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/condition"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/manifest"
@@ -28,6 +30,7 @@ type Item struct {
 	Entries    []*access.Entry
 	Rules      []rule.Rule
 	Import     *discovery.Import
+	Fact       *condition.Fact
 }
 
 // A Catalog is the ConfigMaps that carry the label and are not empty.
@@ -66,6 +69,8 @@ func parse(doc config.Document, settings config.Settings) Item {
 	label := doc.Labels[settings.LabelKey]
 	item := Item{Name: doc.Name, Kind: config.KindOf(label)}
 	switch {
+	case item.Kind == config.Facts:
+		item.Fact, item.Problems = access.ParseFacts(doc, cmp.Or(settings.FactsLifetime, access.DefaultFactsLifetime), time.Now())
 	case doc.IsFacts():
 		item.Problems = []config.Problem{config.ReservedName(doc.Name)}
 	case item.Kind == config.Authorized:
@@ -115,11 +120,19 @@ func (c *Catalog) add(item Item) {
 			}
 		}
 	}
+	if item.Fact != nil {
+		c.Suppose(item.Name, item.Fact)
+	}
 	if item.Import != nil {
 		for _, port := range item.Import.Ports {
 			c.Table.ImportPorts[port.TargetPort] = true
 		}
 	}
+}
+
+// Suppose has decisions take a fact for what a facts ConfigMap says.
+func (c *Catalog) Suppose(configMap string, fact *condition.Fact) {
+	c.Table.SetFacts(configMap, fact, func(string) {})
 }
 
 // Item returns the one of that name, or the zero Item.

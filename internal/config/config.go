@@ -25,13 +25,17 @@ const (
 	Allows     Kind = "allows"
 	Rules      Kind = "rules"
 	Service    Kind = "service"
+	Facts      Kind = "facts"
 
 	// Unknown stands for every other value of the label.
 	Unknown Kind = "unknown"
 )
 
 // Kinds lists the label values that mean something.
-var Kinds = []Kind{Authorized, Allows, Rules, Service}
+var Kinds = []Kind{Authorized, Allows, Rules, Service, Facts}
+
+// DecidesAccess reports whether the kind is one that decisions are made of.
+func (k Kind) DecidesAccess() bool { return k == Authorized || k == Allows || k == Facts }
 
 // KindOf returns the kind that a label value names.
 func KindOf(labelValue string) Kind {
@@ -82,9 +86,12 @@ func (d Document) Empty() bool {
 	})
 }
 
+// FactsPrefix starts the name of each facts ConfigMap, and of no other.
+const FactsPrefix = "facts-"
+
 // IsFacts reports whether the name is reserved for facts. Such a ConfigMap is
 // never read as another kind, so the right to write one opens no door.
-func (d Document) IsFacts() bool { return strings.HasPrefix(d.Name, "facts-") }
+func (d Document) IsFacts() bool { return strings.HasPrefix(d.Name, FactsPrefix) }
 
 // Text returns the value of a data key, or "" if there is none.
 func (d Document) Text(key string) string {
@@ -126,5 +133,5 @@ func UnknownKind(name, labelKey, value string) Problem {
 
 // ReservedName is the problem of a ConfigMap for which IsFacts holds.
 func ReservedName(name string) Problem {
-	return Problem{ConfigMap: name, Cause: "names that start with facts- are reserved, so the ConfigMap is ignored (rename it)"}
+	return Problem{ConfigMap: name, Cause: "names that start with facts- are reserved for facts, so the ConfigMap is ignored (rename it)"}
 }

@@ -1,5 +1,7 @@
 package config
 
+import "time"
+
 // Settings are the gateway's flags that bear on what its ConfigMaps mean. Replicas
 // report them, so that the command line reads ConfigMaps as the gateway does.
 type Settings struct {
@@ -8,6 +10,7 @@ type Settings struct {
 	IdentityFiles    []string            `json:"identityFiles,omitempty"`
 	HubPins          map[string][]string `json:"hubPins,omitempty"`
 	AcceptAnyHostKey bool                `json:"acceptAnyHostKey,omitempty"`
+	FactsLifetime    time.Duration       `json:"factsLifetime,omitempty"`
 	Namespace        string              `json:"namespace,omitempty"`
 	ImportNamespaces []string            `json:"importNamespaces,omitempty"`
 }

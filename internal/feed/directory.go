@@ -82,7 +82,7 @@ func awaitChange(ctx context.Context, watcher *fsnotify.Watcher, rescan <-chan t
 	}
 }
 
-// publish puts keys and grants in force as one change, and then the other kinds.
+// publish puts keys, grants and facts in force as one change, and then the other kinds.
 func (d *Directory) publish(docs []config.Document) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -90,7 +90,7 @@ func (d *Directory) publish(docs []config.Document) {
 	ofAccess := map[*live.State][]*Follower{}
 	var others []*Follower
 	for f := range d.followers {
-		if f.conf.Kind == config.Authorized || f.conf.Kind == config.Allows {
+		if f.conf.Kind.DecidesAccess() {
 			ofAccess[f.conf.State] = append(ofAccess[f.conf.State], f)
 		} else {
 			others = append(others, f)

@@ -195,7 +195,7 @@ func (f *Follower) apply() {
 func (f *Follower) enforce(batch Batch) Problems {
 	problems := make(Problems, len(batch))
 	for name, doc := range batch {
-		if problems[name] = nil; doc != nil && doc.IsFacts() {
+		if problems[name] = nil; doc != nil && doc.IsFacts() && f.conf.Kind != config.Facts {
 			batch[name], problems[name] = nil, []config.Problem{config.ReservedName(name)}
 		}
 	}

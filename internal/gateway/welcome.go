@@ -26,6 +26,9 @@ func welcome(user string, overview access.Overview, gateway string) string {
 		if !grant.Expires.IsZero() {
 			until = " until " + grant.Expires.Format(time.RFC3339)
 		}
+		if grant.Conditional {
+			until += " while its condition holds"
+		}
 		_, _ = fmt.Fprintf(table, "  %s %s%s\tssh -N %s %s\n", grant.Action, config.Printable(grant.Pattern.Text), until,
 			forwardOption(grant), destination(user, gateway))
 	}

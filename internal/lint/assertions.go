@@ -124,7 +124,7 @@ func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed boo
 	case !allowed && answer.Allowed:
 		return fmt.Errorf("%s should not be allowed to %s %s, but %s grants %q to %s", q.User, q.Action, text, answer.ConfigMap, answer.Pattern, answer.Subject)
 	case !allowed && answer.Depends != nil: // a denial that is not certain proves nothing
-		return fmt.Errorf("whether %s may %s %s depends on %s (give resolves_to)", q.User, q.Action, text, answer.Depends[0])
+		return fmt.Errorf("whether %s may %s %s depends on %s (give resolves_to or from)", q.User, q.Action, text, answer.Depends[0])
 	}
 	return nil
 }

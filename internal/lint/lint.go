@@ -30,6 +30,7 @@ func Across(c *catalog.Catalog, now time.Time) []config.Problem {
 		l.checkName(item)
 		for _, entry := range item.Entries {
 			l.checkEntry(entry)
+			l.checkCondition(entry)
 		}
 		for _, r := range item.Rules {
 			l.checkRule(item.Name, r)
@@ -131,6 +132,21 @@ func (l *linter) entriesBeside(subject access.Subject) []*access.Entry {
 		}
 	}
 	return entries
+}
+
+// checkCondition only warns: facts are mostly an extension's to write, and not in Git.
+func (l *linter) checkCondition(entry *access.Entry) {
+	if entry.When == nil {
+		return
+	}
+	at := config.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String() + ".when"}
+	for _, name := range entry.When.Facts {
+		if fact := l.Table.Fact(name); fact == nil {
+			l.add(entry.ConfigMap, at, true, "there is no facts.%s, so the entry grants nothing until there is", name)
+		} else if !l.now.Before(fact.ValidUntil) {
+			l.add(entry.ConfigMap, at, true, "facts.%s went stale at %s, so the entry grants nothing", name, fact.ValidUntil.Format(time.RFC3339))
+		}
+	}
 }
 
 func (l *linter) checkRule(configMap string, r rule.Rule) {

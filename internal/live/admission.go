@@ -48,7 +48,7 @@ func (s *State) Admit(req access.Request, cut func(Cut)) (*Admission, access.Ver
 		return nil, verdict
 	}
 	s.admissions.add(a)
-	a.recheckAt(verdict.Until)
+	a.recheckAt(verdict.Again())
 	return a, verdict
 }
 
@@ -73,7 +73,7 @@ func (a *Admission) recheck(cause string) {
 	}
 	verdict := a.state.stillAllowed(a.request)
 	if verdict.Allowed {
-		a.recheckAt(verdict.Until)
+		a.recheckAt(verdict.Again())
 		return
 	}
 	// Cut first: once unregistered, a concurrent change no longer waits for it.

@@ -129,7 +129,7 @@ func (f *Feed) Apply(p Progress, enforce func() map[string][]config.Problem) {
 	s, kind := f.state, f.status.Kind
 	s.mu.Lock()
 	f.applying = time.Now()
-	if allows := s.feeds[config.Allows]; kind == config.Authorized && p.Listed && f.status.Synced && allows != nil && !s.gathering {
+	if allows := s.feeds[config.Allows]; mayOutrunAllows(kind) && p.Listed && f.status.Synced && allows != nil && !s.gathering {
 		// Whatever broke this watch may have silenced the other, unnoticed so far.
 		s.doubtAllows()
 		select {
@@ -154,8 +154,8 @@ func (f *Feed) Apply(p Progress, enforce func() map[string][]config.Problem) {
 	}
 	switch {
 	case p.Version == "":
-	case kind == config.Authorized && s.hold.on:
-		s.hold.version = p.Version
+	case s.holds(kind):
+		s.hold.versions[f] = p.Version
 	default:
 		f.status.Version = p.Version
 	}

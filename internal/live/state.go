@@ -4,11 +4,13 @@
 package live
 
 import (
+	"cmp"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/condition"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/report"
 )
@@ -77,7 +79,12 @@ func (s *State) Decide(req access.Request) access.Verdict {
 }
 
 func (s *State) decideNew(req access.Request) access.Verdict {
-	verdict := s.decide(s.admitting(), req)
+	verdict := s.decide(s.table, req)
+	if s.hold.narrowed != nil && (verdict.Allowed || verdict.Unresolved) {
+		if narrowed := s.decide(s.hold.narrowed, req); !narrowed.Allowed && !narrowed.Unresolved {
+			return narrowed
+		}
+	}
 	if err := s.tooStale(); err != nil && (verdict.Allowed || verdict.Unresolved) {
 		return access.Verdict{Reason: err.Error(), KnownKey: true}
 	}
@@ -102,7 +109,7 @@ func (s *State) decide(table *access.Table, req access.Request) access.Verdict {
 func (s *State) Overview(login access.Login) access.Overview {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.admitting().Overview(login, time.Now())
+	return cmp.Or(s.hold.narrowed, s.table).Overview(login, time.Now())
 }
 
 // SetAllows applies edits, by ConfigMap, as one change. nil removes. Like every
@@ -121,6 +128,16 @@ func (s *State) SetAuthorized(edits map[string]*access.Authorized) {
 		for name, authorized := range edits {
 			s.narrow(name, authorized)
 			s.table.SetAuthorized(name, authorized, causes.blame(name))
+		}
+	})
+}
+
+// SetFacts applies edits, by ConfigMap, as one change. nil removes.
+func (s *State) SetFacts(edits map[string]*condition.Fact) {
+	s.changeAccess(func(causes causes) {
+		for name, fact := range edits {
+			s.fork()
+			s.table.SetFacts(name, fact, causes.blame(name))
 		}
 	})
 }

@@ -1,7 +1,7 @@
 package live
 
-// Together makes one change of all that edit has SetAllows and SetAuthorized do.
-// It is for a source that sees both kinds at one moment, and so needs no hold.
+// Together makes one change of all that edit has SetAllows, SetAuthorized and SetFacts
+// do. It is for a source that sees all kinds at one moment, and so needs no hold.
 func (s *State) Together(edit func()) {
 	s.together.Lock()
 	defer s.together.Unlock()

@@ -15,12 +15,6 @@ import (
 	"github.com/postern-dev/postern/internal/report"
 )
 
-// The types of condition.
-const (
-	Accepted = "Accepted" // it parses
-	Enforced = "Enforced" // every replica runs it
-)
-
 // A ConfigMapStatus is how one ConfigMap is doing.
 type ConfigMapStatus struct {
 	Name       string             `json:"name"`
@@ -40,7 +34,9 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 	all := []ConfigMapStatus{}
 	for _, cm := range s.ConfigMaps {
 		item := c.Item(cm.Name)
-		if item.Name == "" {
+		if item.Name == "" && byExtension(cm) != nil { // empty, but with a reason
+			item = catalog.Item{Name: cm.Name, Kind: config.Facts}
+		} else if item.Name == "" {
 			continue
 		}
 		status := ConfigMapStatus{Name: item.Name, Kind: item.Kind}
@@ -52,10 +48,10 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 		}
 		accepted := s.accepted(item, cm.ResourceVersion)
 		enforced := s.enforced(item, cm.ResourceVersion)
-		if accepted.Status != metav1.ConditionTrue {
+		if withFacts(cm, item, now, &accepted, &enforced); accepted.Status != metav1.ConditionTrue {
 			enforced = condition(metav1.ConditionFalse, "NotAccepted", "")
 		}
-		accepted.Type, enforced.Type = Accepted, Enforced
+		accepted.Type, enforced.Type = config.Accepted, config.Enforced
 		accepted.LastTransitionTime = cm.CreationTimestamp
 		for _, write := range cm.ManagedFields {
 			if write.Time != nil && write.Time.After(accepted.LastTransitionTime.Time) {

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/catalog"
+	"github.com/postern-dev/postern/internal/condition"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/manifest"
+)
+
+// factFiles is the value of --facts.
+type factFiles []string
+
+func (f *factFiles) register(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar((*[]string)(f), "facts", nil,
+		"suppose these facts: `[NAME=]FILE` holds the YAML of facts.NAME, which never goes stale, or facts ConfigMaps; repeatable")
+}
+
+// suppose puts the files' facts in place of the catalog's.
+func (f factFiles) suppose(cmd *cobra.Command, c *catalog.Catalog, key labelKey) error {
+	for _, argument := range f {
+		name, path, named := strings.Cut(argument, "=")
+		if !named {
+			path = argument
+			name = strings.TrimPrefix(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), config.FactsPrefix)
+		}
+		text, err := readText(cmd, path)
+		if err == nil {
+			err = supposeText(c, name, text, key)
+		}
+		if err != nil {
+			return fmt.Errorf("--facts %s: %w", argument, err)
+		}
+	}
+	return nil
+}
+
+func supposeText(c *catalog.Catalog, name, text string, key labelKey) error {
+	if file := manifest.Parse(name, []byte(text), string(key)); file.Err == nil && file.ConfigMaps != nil {
+		for _, doc := range file.ConfigMaps {
+			fact, problems := access.ParseFacts(doc, access.DefaultFactsLifetime, time.Now())
+			if fact == nil {
+				return errors.New(problems[0].String())
+			}
+			c.Suppose(doc.Name, fact)
+		}
+		return nil
+	}
+	r := config.Report{ConfigMap: config.FactsPrefix + strings.ReplaceAll(name, "_", "-")}
+	if access.FactName(r.ConfigMap) == "" {
+		return fmt.Errorf("%q cannot name facts (write NAME=FILE, with the name in lower case)", name)
+	}
+	node := access.ParseFactsText(&r, text)
+	if r.Errors() > 0 {
+		return errors.New(r.Problems[0].Detail())
+	}
+	fact := condition.NewFact(node)
+	fact.ValidUntil = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+	c.Suppose(r.ConfigMap, fact)
+	return nil
+}

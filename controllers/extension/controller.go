@@ -1,0 +1,240 @@
+package extension
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/retry"
+	"github.com/postern-dev/postern/reload"
+)
+
+const (
+	workers                   = 4
+	defaultValidFor           = 5 * time.Minute
+	firstBackoff, longBackoff = 250 * time.Millisecond, 30 * time.Second
+)
+
+// A Controller runs an extension. Run one process of each.
+type Controller struct {
+	builder Builder
+	queue   workqueue.TypedDelayingInterface[string] // of policies' names
+	backoff workqueue.TypedRateLimiter[string]
+	changed *reload.Loop
+
+	policies   *informer.Cache[*corev1.ConfigMap]
+	configMaps *informer.Cache[*corev1.ConfigMap] // the gateway's
+	world      world
+
+	mu     sync.Mutex // guards states and their fields
+	states map[string]*policyState
+}
+
+type policyState struct {
+	policy        *corev1.ConfigMap // nil once it is gone
+	due           time.Time         // of the next run; zero for none
+	subscriptions []subscription
+	renewable     *outcome // to write again, with no run
+	complaint     retry.Complaint
+}
+
+func newController(b Builder, selector labels.Selector) *Controller {
+	c := &Controller{
+		builder: b, changed: reload.NewLoop(), states: map[string]*policyState{},
+		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstBackoff, longBackoff),
+	}
+	client := b.conf.Clientset.CoreV1().ConfigMaps(b.conf.Namespace)
+	labelled, _ := labels.Parse(b.conf.LabelKey) // a bad key selects nothing
+	c.policies = informer.NewCache[*corev1.ConfigMap]("configmaps", client, selector, b.conf.Logger, c.changed.Kick)
+	c.configMaps = informer.NewCache[*corev1.ConfigMap]("configmaps", client, cmp.Or(labelled, labels.Nothing()), b.conf.Logger, func() {
+		c.world.outdate()
+		c.changed.Kick()
+	})
+	c.world.source, c.world.labelKey = c.configMaps, b.conf.LabelKey
+	return c
+}
+
+// Start runs the extension until ctx ends. Call it once. An API server that is away
+// is logged and outlived.
+func (c *Controller) Start(ctx context.Context) error {
+	c.queue = workqueue.NewTypedDelayingQueue[string]()
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer c.queue.ShutDown()
+	wg.Go(func() { c.policies.Run(ctx) })
+	wg.Go(func() { c.configMaps.Run(ctx) })
+	for _, source := range c.builder.watched {
+		wg.Go(func() {
+			source.follow(ctx, c.builder.conf.Logger, func([]string) { c.rerun(func(string) bool { return true }) })
+		})
+	}
+	for _, source := range c.builder.owned {
+		wg.Go(func() { source.follow(ctx, c.builder.conf.Logger, c.rerunOwners) })
+	}
+	for range workers {
+		wg.Go(func() {
+			for name, shutDown := c.queue.Get(); !shutDown; name, shutDown = c.queue.Get() {
+				c.work(ctx, name)
+				c.queue.Done(name)
+			}
+		})
+	}
+	c.changed.RunEvery(ctx, time.Second, c.survey) // facts go stale with no event
+	return nil
+}
+
+// inTouch returns the caches, or why they may be out of date.
+func (c *Controller) inTouch() (policies, configMaps map[types.NamespacedName]*corev1.ConfigMap, err error) {
+	policies, policiesErr := c.policies.Objects()
+	configMaps, configMapsErr := c.configMaps.Objects()
+	return policies, configMaps, cmp.Or(policiesErr, configMapsErr)
+}
+
+// survey finds the policies that must run: new, changed or gone, or with a subscription
+// whose value is another now.
+func (c *Controller) survey() {
+	policies, configMaps, err := c.inTouch()
+	if err != nil {
+		return
+	}
+	now := map[string]*corev1.ConfigMap{}
+	for _, cm := range configMaps { // also of a policy that went while the extension was down
+		if cm.Labels[ownerLabel] == c.builder.name && len(cm.Data)+len(cm.Annotations[config.ConditionsAnnotation]) > 0 {
+			now[strings.TrimPrefix(cm.Name, config.FactsPrefix)] = nil
+		}
+	}
+	for _, policy := range policies {
+		if policy.DeletionTimestamp == nil {
+			now[policy.Name] = policy
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name := range now {
+		if c.states[name] == nil {
+			c.states[name] = &policyState{}
+			c.runNow(name)
+		}
+	}
+	for name, state := range c.states {
+		if !samePolicy(state.policy, now[name]) || c.world.changedFor(state.subscriptions) {
+			state.policy, state.subscriptions = now[name], nil
+			c.runNow(name)
+		}
+	}
+}
+
+func samePolicy(a, b *corev1.ConfigMap) bool {
+	return a == b || a != nil && b != nil && a.UID == b.UID && maps.Equal(a.Data, b.Data) && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
+}
+
+// runNow is called with c.mu held.
+func (c *Controller) runNow(name string) {
+	c.states[name].due = time.Now()
+	c.queue.Add(name)
+}
+
+func (c *Controller) rerun(wanted func(policy string) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name := range c.states {
+		if wanted(name) {
+			c.runNow(name)
+		}
+	}
+}
+
+func (c *Controller) rerunOwners(owners []string) {
+	c.rerun(func(policy string) bool { return slices.Contains(owners, policy) })
+}
+
+func (c *Controller) work(ctx context.Context, name string) {
+	c.mu.Lock()
+	state := c.states[name]
+	if state == nil || ctx.Err() != nil {
+		c.mu.Unlock()
+		return
+	}
+	policy, renewable, due := state.policy, state.renewable, state.due
+	if !due.IsZero() && !time.Now().Before(due) {
+		state.due = time.Time{}
+	}
+	c.mu.Unlock()
+
+	switch _, _, err := c.inTouch(); {
+	case due.IsZero() && renewable == nil:
+	case err != nil: // facts must not be renewed from a view that may be old
+		c.after(name, time.Second, !due.IsZero())
+	case due.IsZero():
+		c.finish(ctx, name, state, renewable, c.publish(ctx, name, renewable))
+	case time.Now().Before(due):
+		c.queue.AddAfter(name, time.Until(due))
+	default:
+		o := c.reconcile(ctx, policy, state)
+		c.finish(ctx, name, state, o, c.publish(ctx, name, o))
+	}
+}
+
+// after has the policy looked at again: run, or else only renewed.
+func (c *Controller) after(name string, wait time.Duration, run bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if state := c.states[name]; run && state != nil && state.due.IsZero() {
+		state.due = time.Now().Add(wait)
+	}
+	c.queue.AddAfter(name, wait)
+}
+
+func (c *Controller) reconcile(ctx context.Context, policy *corev1.ConfigMap, state *policyState) *outcome {
+	if policy == nil {
+		return &outcome{gone: true}
+	}
+	r := &Request{Policy: policy.DeepCopy(), controller: c}
+	result, err := c.builder.reconciler(ctx, r)
+	result.ValidFor = cmp.Or(result.ValidFor, defaultValidFor)
+	c.mu.Lock()
+	state.subscriptions = r.subscriptions
+	c.mu.Unlock()
+	c.changed.Kick() // a value may have changed since it was resolved
+	return &outcome{Result: result, facts: r.facts, cleared: r.cleared, err: err}
+}
+
+func (c *Controller) finish(ctx context.Context, name string, state *policyState, o *outcome, writeErr error) {
+	failure := cmp.Or(writeErr, o.err)
+	c.mu.Lock()
+	if state.renewable = nil; failure == nil && o.RequeueAfter == 0 && o.facts != nil {
+		state.renewable = o
+	}
+	if failure == nil {
+		state.complaint = retry.Complaint{}
+	} else if ctx.Err() == nil && state.complaint.Due(failure) {
+		c.builder.conf.Logger.Error(errors.New(config.Printable(failure.Error())), "the policy's facts are not renewed", "policy", name)
+	}
+	if o.gone && failure == nil && state.policy == nil && state.due.IsZero() {
+		delete(c.states, name)
+	}
+	c.mu.Unlock()
+
+	if writeErr != nil || o.err != nil && !isInvalid(o.err) {
+		c.after(name, min(c.backoff.When(name), cmp.Or(o.RequeueAfter, longBackoff)), true)
+		return
+	}
+	if c.backoff.Forget(name); o.RequeueAfter > 0 {
+		c.after(name, o.RequeueAfter, true)
+	} else if o.err == nil && o.facts != nil {
+		c.after(name, o.ValidFor/3, false)
+	}
+}

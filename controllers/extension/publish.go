@@ -1,0 +1,100 @@
+package extension
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/informer"
+)
+
+// ownerLabel names the extension that writes a facts ConfigMap. It is stored.
+const ownerLabel = "postern.dev/facts-of"
+
+// An outcome is what a run leaves to be written.
+type outcome struct {
+	Result
+	facts   map[string]json.RawMessage
+	cleared bool
+	gone    bool // the policy is
+	err     error
+}
+
+// publish never deletes: a Role can name the ConfigMap for update, but not for create.
+func (c *Controller) publish(ctx context.Context, policy string, o *outcome) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	client, name := c.builder.conf.Clientset.CoreV1().ConfigMaps(c.builder.conf.Namespace), config.FactsPrefix+policy
+	was, err := client.Get(ctx, name, metav1.GetOptions{})
+	missing := apierrors.IsNotFound(err)
+	if missing {
+		was = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	} else if err != nil {
+		return informer.Explain("get", "the ConfigMap "+name, err)
+	}
+	owner := was.Labels[ownerLabel]
+	if o.gone && owner != c.builder.name {
+		return nil
+	} else if owner != c.builder.name && (owner != "" || len(was.Data)+len(was.BinaryData) > 0) {
+		return fmt.Errorf("the ConfigMap %s holds facts that are not this extension's, so it is left alone", name)
+	}
+
+	cm := was.DeepCopy()
+	metav1.SetMetaDataLabel(&cm.ObjectMeta, c.builder.conf.LabelKey, string(config.Facts))
+	metav1.SetMetaDataLabel(&cm.ObjectMeta, ownerLabel, c.builder.name)
+	switch err := o.applyTo(cm); {
+	case err != nil || equality.Semantic.DeepEqual(was, cm):
+		return err
+	case missing:
+		_, err = client.Create(ctx, cm, metav1.CreateOptions{})
+		return informer.Explain("create", "the ConfigMap "+name, err)
+	default:
+		_, err = client.Update(ctx, cm, metav1.UpdateOptions{})
+		return informer.Explain("update", "the ConfigMap "+name, err)
+	}
+}
+
+func (o *outcome) applyTo(cm *corev1.ConfigMap) error {
+	if o.err == nil || o.cleared || isInvalid(o.err) {
+		cm.Data = nil
+	}
+	if o.gone {
+		delete(cm.Annotations, config.ConditionsAnnotation)
+		return nil
+	}
+	if o.err == nil && o.facts != nil {
+		facts, err := json.MarshalIndent(o.facts, "", " ")
+		if err != nil {
+			return err
+		}
+		cm.Data = map[string]string{access.FactsKey: string(facts), access.ValidUntilKey: time.Now().Add(o.ValidFor).UTC().Format(time.RFC3339)}
+	}
+
+	var conditions []metav1.Condition
+	_ = json.Unmarshal([]byte(cm.Annotations[config.ConditionsAnnotation]), &conditions) // only their times are kept
+	accepted := metav1.Condition{Type: config.Accepted, Status: metav1.ConditionTrue, Reason: "Valid"}
+	enforced := metav1.Condition{Type: config.Enforced, Status: metav1.ConditionTrue, Reason: "Published"}
+	switch {
+	case isInvalid(o.err):
+		accepted.Status, accepted.Reason, accepted.Message = metav1.ConditionFalse, "Invalid", fmt.Sprintf("%.1000s", o.err)
+		enforced.Status, enforced.Reason = metav1.ConditionFalse, "NotAccepted"
+	case o.err != nil:
+		enforced.Status, enforced.Reason, enforced.Message = metav1.ConditionFalse, "Failing", fmt.Sprintf("%.1000s", o.err)
+	case o.facts == nil:
+		enforced.Status, enforced.Reason, enforced.Message = metav1.ConditionFalse, "NoFacts", "the extension publishes no facts for this policy"
+	}
+	meta.SetStatusCondition(&conditions, accepted)
+	meta.SetStatusCondition(&conditions, enforced)
+	encoded, err := json.Marshal(conditions)
+	metav1.SetMetaDataAnnotation(&cm.ObjectMeta, config.ConditionsAnnotation, string(encoded))
+	return err
+}

@@ -1,0 +1,61 @@
+package controllers
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/condition"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/reload"
+)
+
+// FactsControllerConfig configures a FactsController.
+type FactsControllerConfig struct {
+	Namespace     string
+	LabelSelector string
+	Logger        logr.Logger
+	Clientset     kubernetes.Interface
+
+	Store     *reload.Store
+	Directory *Directory
+
+	// MaxLifetime is how far ahead valid_until may be. The default is a week.
+	MaxLifetime time.Duration
+}
+
+// A FactsController tells the Store the data that conditions read, from ConfigMaps of
+// the facts kind.
+type FactsController struct{ follower *feed.Follower }
+
+// NewFactsController returns a controller, and makes the Store wait for it.
+func NewFactsController(conf *FactsControllerConfig) *FactsController {
+	state, lifetime := stateOf(conf.Store), cmp.Or(conf.MaxLifetime, access.DefaultFactsLifetime)
+	return &FactsController{feed.New(feed.Config{
+		Kind: config.Facts, Selector: conf.LabelSelector, State: state, Log: conf.Logger,
+		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
+		Enforce: func(batch feed.Batch) feed.Problems {
+			edits, problems := feed.ParseAll(batch, func(doc config.Document) (*condition.Fact, []config.Problem) {
+				return access.ParseFacts(doc, lifetime, time.Now())
+			})
+			state.SetFacts(edits)
+			return problems
+		},
+	})}
+}
+
+// Run follows the ConfigMaps until ctx ends.
+func (s *FactsController) Run(ctx context.Context) error { return s.follower.Run(ctx) }
+
+// Add is as for an AllowController.
+func (s *FactsController) Add(cm *corev1.ConfigMap) { s.follower.Add(manifest.Document(cm)) }
+
+// Del undoes Add, and cuts whatever depended on the facts.
+func (s *FactsController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }

@@ -1,0 +1,233 @@
+package condition
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/interpreter"
+)
+
+// costLimit is in CEL's units: about one for each step, or each item of a list searched.
+const costLimit = 20_000
+
+// A Condition is a compiled when. It is safe for use from any goroutine.
+type Condition struct {
+	Text  string
+	Facts []string // that it names, sorted
+
+	program cel.Program
+	usesNow bool
+	// tooCostly is the last question that hit the limit. Asked again within that second,
+	// it costs nothing, so that a client which retries cannot keep a core busy.
+	tooCostly atomic.Pointer[question]
+}
+
+type question struct {
+	user, host string
+	port       uint16
+	second     int64
+	facts      *Facts
+}
+
+var conditionEnv = sync.OnceValues(func() (*cel.Env, error) {
+	return newEnv(
+		cel.Variable("user", cel.StringType), cel.Variable("groups", cel.ListType(cel.StringType)),
+		cel.Variable("key.fingerprint", cel.StringType), cel.Variable("source.ip", cel.StringType),
+		cel.Variable("target.host", cel.StringType), cel.Variable("target.port", cel.IntType),
+		cel.Variable("action", cel.StringType), cel.Variable("now", cel.TimestampType),
+		cel.Variable("facts", cel.MapType(cel.StringType, cel.DynType)))
+})
+
+// compiled spares time and memory where many entries say the same.
+var compiled = struct {
+	sync.Mutex
+	byText map[string]*Condition
+}{byText: map[string]*Condition{}}
+
+// Compile checks that text is a condition.
+func Compile(text string) (*Condition, error) {
+	const mostKept = 1024
+	compiled.Lock()
+	defer compiled.Unlock()
+	if c := compiled.byText[text]; c != nil {
+		return c, nil
+	}
+	c, err := compile(text)
+	if err != nil {
+		return nil, err
+	}
+	if len(compiled.byText) == mostKept {
+		clear(compiled.byText)
+	}
+	compiled.byText[text] = c
+	return c, nil
+}
+
+func compile(text string) (*Condition, error) {
+	if strings.TrimSpace(text) == "" {
+		return nil, errors.New("is empty (write a condition, or remove it)")
+	}
+	env, err := conditionEnv()
+	if err != nil {
+		return nil, err
+	}
+	checked, err := check(env, text)
+	if err != nil {
+		return nil, err
+	}
+	// The type of a fact shows only when it is read.
+	if result := checked.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
+		return nil, errorAt(1, 0, "the condition gives %s, not true or false", result)
+	}
+	c := &Condition{Text: text}
+	if err := c.inspect(checked.NativeRep()); err != nil {
+		return nil, err
+	}
+	c.program, err = env.Program(checked, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
+	return c, err
+}
+
+// inspect finds what the condition depends on, and the literals that could never work.
+func (c *Condition) inspect(checked *ast.AST) error {
+	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked), ast.AllMatcher()) {
+		var fault string
+		switch {
+		case e.Kind() == ast.IdentKind && e.AsIdent() == "now":
+			c.usesNow = true
+		case e.Kind() == ast.IdentKind && e.AsIdent() == "facts":
+			name := factNamed(e)
+			if c.Facts = append(c.Facts, name); name == "" {
+				fault = "a fact must be named in full, as in facts.oncall"
+			}
+		case e.Kind() == ast.CallKind && strings.HasPrefix(e.AsCall().FunctionName(), "get") && len(e.AsCall().Args()) == 1:
+			zone := stringLiteral(e.AsCall().Args()[0])
+			if _, err := time.LoadLocation(zone); (err != nil || zone == "Local") && !strings.Contains(zone, ":") {
+				fault = fmt.Sprintf("%.60q is not a time zone such as Europe/Berlin or +01:00", zone)
+			}
+		}
+		if at := checked.SourceInfo().GetStartLocation(e.ID()); fault != "" {
+			return errorAt(at.Line(), at.Column(), "%s", fault)
+		}
+	}
+	slices.Sort(c.Facts)
+	c.Facts = slices.Compact(c.Facts)
+	return nil
+}
+
+func factNamed(facts ast.NavigableExpr) string {
+	switch parent, ok := facts.Parent(); {
+	case !ok:
+	case parent.Kind() == ast.SelectKind:
+		return parent.AsSelect().FieldName()
+	case parent.Kind() == ast.CallKind && parent.AsCall().FunctionName() == operators.Index:
+		return stringLiteral(parent.AsCall().Args()[1])
+	}
+	return ""
+}
+
+func stringLiteral(e ast.Expr) string {
+	text, _ := e.AsLiteral().(types.String)
+	return string(text)
+}
+
+// Input is what a condition can see.
+type Input struct {
+	User        string
+	Groups      []string
+	Fingerprint string
+	Source      netip.Addr // if not known, a condition that needs it fails
+	Host        string
+	Port        uint16
+	Action      string
+	Now         time.Time
+	Facts       *Facts
+}
+
+// The ways in which a condition fails to hold, beyond CEL's own errors.
+var (
+	ErrFalse    = errors.New("is false")
+	ErrNoSource = errors.New("needs the client's address, which is not known")
+
+	errTooCostly = fmt.Errorf("is too costly: it takes more than %d steps", costLimit)
+)
+
+// Holds returns when to ask again (zero for never), or why the condition does not hold.
+func (c *Condition) Holds(in Input) (again time.Time, err error) {
+	// Not even run without its facts: a negation must not turn their absence into access.
+	for _, name := range c.Facts {
+		until, err := in.Facts.freshUntil(name, in.Now)
+		if err != nil {
+			return again, err
+		}
+		if again.IsZero() || until.Before(again) {
+			again = until
+		}
+	}
+	if next := in.Now.Truncate(time.Second).Add(time.Second); c.usesNow && (again.IsZero() || next.Before(again)) {
+		again = next
+	}
+
+	asked := question{in.User, in.Host, in.Port, in.Now.Unix(), in.Facts}
+	if last := c.tooCostly.Load(); last != nil && *last == asked {
+		return again, errTooCostly
+	}
+	result, _, err := c.program.Eval((*activation)(&in))
+	switch cancelled, _ := errors.AsType[interpreter.EvalCancelledError](err); {
+	case err == nil && result == types.True:
+		return again, nil
+	case err == nil && result == types.False:
+		return again, ErrFalse
+	case err == nil:
+		return again, fmt.Errorf("gives %s, not true or false", result.Type().TypeName())
+	case cancelled.Cause == interpreter.CostLimitExceeded:
+		c.tooCostly.Store(new(asked))
+		return again, errTooCostly
+	case errors.Is(err, ErrNoSource):
+		return again, ErrNoSource
+	case strings.HasPrefix(err.Error(), "no such overload"):
+		return again, fmt.Errorf("fails, as a value has the wrong type: %.200s", err)
+	}
+	return again, fmt.Errorf("fails: %.200s", err)
+}
+
+// An activation makes only the values that a condition asks for.
+type activation Input
+
+func (a *activation) Parent() interpreter.Activation { return nil }
+
+func (a *activation) ResolveName(name string) (any, bool) {
+	switch name {
+	case "user":
+		return types.String(a.User), true
+	case "groups":
+		return types.NewStringList(types.DefaultTypeAdapter, a.Groups), true
+	case "key.fingerprint":
+		return types.String(a.Fingerprint), true
+	case "source.ip":
+		if !a.Source.IsValid() {
+			return types.WrapErr(ErrNoSource), true
+		}
+		return types.String(a.Source.String()), true
+	case "target.host":
+		return types.String(a.Host), true
+	case "target.port":
+		return types.Int(a.Port), true
+	case "action":
+		return types.String(a.Action), true
+	case "now":
+		return types.Timestamp{Time: a.Now.UTC()}, true
+	case "facts":
+		return a.Facts.values, true
+	}
+	return nil, false
+}
