@@ -14,11 +14,14 @@ package controllers
 import (
 	"cmp"
 	"context"
+	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/reload"
 )
@@ -52,4 +55,12 @@ func stateOf(store *reload.Store) *live.State {
 		store = reload.NewStore(reload.StoreConfig{})
 	}
 	return (*live.State)(store)
+}
+
+// namespaceScope returns the namespaces to watch one by one, or just metav1.NamespaceAll.
+func namespaceScope(own string, others []string) []string {
+	if slices.Contains(others, imports.AnyNamespace) {
+		return []string{metav1.NamespaceAll}
+	}
+	return append([]string{own}, others...)
 }

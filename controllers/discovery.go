@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
@@ -55,7 +54,8 @@ type DiscoveryController struct {
 	log       logr.Logger
 	gateway   types.NamespacedName
 	options   imports.Options
-	published *publish.Imports // nil with no Clientset
+	objects   *publish.Imports                // nil with no Clientset
+	published live.Value[*[]discovery.Import] // what is in force; nil until that is known
 	loop      *reload.Loop
 	jobs      publish.Jobs
 
@@ -80,12 +80,9 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Enforce: s.enforce,
 	})
 	if conf.Clientset != nil {
-		namespaces := append([]string{conf.Namespace}, conf.ImportNamespaces...)
-		if slices.Contains(namespaces, imports.AnyNamespace) {
-			namespaces = []string{metav1.NamespaceAll}
-		}
-		s.published = publish.NewImports(publish.ImportsConfig{
-			Clientset: conf.Clientset, Gateway: s.gateway, Namespaces: namespaces, AdoptFerry: conf.AdoptFerry, Log: s.log, Changed: s.loop.Kick,
+		s.objects = publish.NewImports(publish.ImportsConfig{
+			Clientset: conf.Clientset, Gateway: s.gateway, Namespaces: namespaceScope(conf.Namespace, conf.ImportNamespaces),
+			AdoptFerry: conf.AdoptFerry, Log: s.log, Changed: s.loop.Kick,
 		})
 	}
 	s.state.Team.OnChange(func() { s.change(func() {}) })
@@ -99,8 +96,8 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if s.published != nil && s.gateway.Namespace != "" {
-		s.published.Start(ctx, wg.Go)
+	if s.objects != nil && s.gateway.Namespace != "" {
+		s.objects.Start(ctx, wg.Go)
 		wg.Go(func() { s.loop.Run(ctx, func() { s.reconcile(ctx) }) })
 	}
 	return s.follower.Run(ctx)
@@ -179,15 +176,21 @@ func (s *DiscoveryController) inForce() []discovery.Import {
 func (s *DiscoveryController) wanted(view publish.ImportsView) (_ []discovery.Import, ips []netip.Addr, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.standIns = nil; slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), nil) {
+	someUnreadable := slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), nil)
+	if s.standIns = nil; someUnreadable {
 		s.standIns = view.Recorded()
 		s.guard()
 	}
-	return s.inForce(), s.ips, s.synced
+	wanted := s.inForce()
+	slices.SortFunc(wanted, func(a, b discovery.Import) int { return cmp.Compare(a.ConfigMap, b.ConfigMap) })
+	if s.synced && (!someUnreadable || view.Listed()) {
+		s.published.Set(&wanted)
+	}
+	return wanted, s.ips, s.synced
 }
 
 func (s *DiscoveryController) reconcile(ctx context.Context) {
-	view, team := s.published.View(), s.state.Team.Get()
+	view, team := s.objects.View(), s.state.Team.Get()
 	wanted, ips, known := s.wanted(view)
 	if !known || team.Follower {
 		s.state.ImportFailures.Set(nil)

@@ -2,10 +2,7 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"math"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -119,41 +116,4 @@ func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey
 		cmd.PrintErrf("ok: %d checked\n", r.ConfigMaps)
 	}
 	return nil
-}
-
-// readManifests reads files, folders and, for "-", standard input.
-func readManifests(paths []string, stdin io.Reader, labelKey string) ([]manifest.File, error) {
-	var files []manifest.File
-	seen := map[string]bool{} // a file may be named twice, as by itself and through its folder
-	for _, path := range paths {
-		if path == "-" {
-			content, err := io.ReadAll(stdin)
-			if err != nil {
-				return nil, err
-			}
-			files = append(files, manifest.Parse("standard input", content, labelKey))
-			continue
-		}
-		listing := manifest.Listing{Files: []manifest.Entry{{Path: path}}}
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			if listing, err = manifest.List(path); err != nil {
-				return nil, err
-			}
-		}
-		for _, entry := range listing.Files {
-			absolute, err := filepath.Abs(entry.Path)
-			if err != nil {
-				return nil, err
-			} else if seen[absolute] {
-				continue
-			}
-			seen[absolute] = true
-			content, err := os.ReadFile(entry.Path)
-			if err != nil {
-				return nil, err
-			}
-			files = append(files, manifest.Parse(entry.Path, content, labelKey))
-		}
-	}
-	return files, nil
 }

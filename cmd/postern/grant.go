@@ -3,16 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
-	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/amend"
@@ -86,21 +82,6 @@ func readKeys(cmd *cobra.Command, paths []string) (all []string, err error) {
 		all = append(all, lines...)
 	}
 	return all, nil
-}
-
-// readText reads a file or, for "-", standard input.
-func readText(cmd *cobra.Command, path string) (string, error) {
-	from := cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return "", err
-		}
-		defer func() { _ = file.Close() }()
-		from = file
-	}
-	text, err := io.ReadAll(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
-	return string(text), err
 }
 
 // A period is a positive duration that may start with days.

@@ -67,7 +67,8 @@ func newRootCommand() *cobra.Command {
 	}
 	cobra.EnableCommandSorting = false
 	group("Change access", newGrantCommand(), newRevokeCommand(), newLockCommand(), newUnlockCommand(), newLinkCommand())
-	group("Inspect", newStatusCommand(), newWhoCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(), newIdentityCommand())
+	group("Inspect", newStatusCommand(), newWhoCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(), newIdentityCommand(),
+		newNetworkPoliciesCommand())
 	group("Serve", newRunCommand(), newHTTPFactsCommand())
 	root.AddCommand(newVersionCommand())
 	return root

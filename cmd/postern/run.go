@@ -74,6 +74,13 @@ func run(ctx context.Context, f *runFlags) error {
 		})
 		parts = append(parts, endpoints.Run, self.Run)
 	}
+	if f.networkPolicies {
+		parts = append(parts, controllers.NewNetworkPolicyController(&controllers.NetworkPolicyControllerConfig{
+			Namespace: from.Namespace, Clientset: from.Clientset, Store: store, Discovery: discovery, Logger: log,
+			ServiceName: f.serviceName, OpenPorts: portsOf(f.sshListen, f.adminListen), Namespaces: f.policyNamespaces, DefaultDenyNamespaces: f.defaultDeny,
+			IngressControllerNamespace: f.ingressController.Namespace, IngressControllerPods: f.ingressController.Selector,
+		}).Run)
+	}
 	return runAround(ctx, gateway.Run, parts)
 }
 

@@ -18,9 +18,15 @@ import (
 	"github.com/postern-dev/postern/internal/mux"
 )
 
+const defaultSSHListen, defaultAdminListen = ":2222", ":8080"
+
 type runFlags struct {
 	clusterFlags
 	formatFlags
+	policyFlags
+	networkPolicies  bool
+	policyNamespaces []string
+
 	dir           string
 	sshListen     string
 	adminListen   string
@@ -62,8 +68,8 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	f.clusterFlags.register(cmd)
 	f.formatFlags.register(flags)
 	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
-	flags.StringVar(&f.sshListen, "ssh-listen", ":2222", "`address` for SSH")
-	flags.StringVar(&f.adminListen, "admin-listen", ":8080", "`address` for /healthz, /readyz and /metrics")
+	flags.StringVar(&f.sshListen, "ssh-listen", defaultSSHListen, "`address` for SSH")
+	flags.StringVar(&f.adminListen, "admin-listen", defaultAdminListen, "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
 	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
 	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false keeps to plain SSH")
@@ -73,6 +79,9 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
 	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip", "this replica's `addresses`, so that an import is ready only where it is served")
 	flags.Var(&listFlag[string]{&f.importNamespaces, parseNamespace}, "import-namespaces", "further `namespaces` that imports may be in, or *")
+	flags.BoolVar(&f.networkPolicies, "network-policies", false, "keep NetworkPolicies that guard annotated Services and all imports")
+	flags.Var(&listFlag[string]{&f.policyNamespaces, parseNamespace}, "network-policy-namespaces", "further `namespaces` to keep them in, or *")
+	f.policyFlags.register(flags)
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "how long rules go on accepting after SIGTERM, while peers move")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after that")
 	flags.DurationVar(&f.maxStaleness, "max-staleness", 0, "refuse new connections once the API server has been away this long (default: never)")
@@ -91,6 +100,9 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	}
 	if f.dir != "" && f.kubeconfig+f.context != "" {
 		return errDirAndCluster
+	}
+	if f.dir != "" && f.networkPolicies {
+		return errors.New("--network-policies needs a cluster, so it cannot go with --dir")
 	}
 	if f.dir != "" && len(f.rules.IdentityFiles) == 0 {
 		home, err := os.UserConfigDir()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/go-logr/logr"
@@ -115,6 +116,11 @@ type ImportsView struct {
 
 // View returns the present one.
 func (i *Imports) View() ImportsView { return ImportsView{i, i.services.View(), i.slices.View()} }
+
+// Listed reports whether every namespace has answered, with its Services or with a failure.
+func (v ImportsView) Listed() bool {
+	return !slices.Contains(slices.Collect(maps.Values(v.services.troubles)), informer.ErrNotListed)
+}
 
 // Recorded returns the imports that the Services were built from.
 func (v ImportsView) Recorded() (imports []discovery.Import) {

@@ -3,11 +3,9 @@
 package publish
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -42,53 +40,14 @@ type Type[O informer.Object, L runtime.Object] struct {
 // Owned is the objects of one type that carry a set of labels, in some namespaces.
 type Owned[O informer.Object, L runtime.Object] struct {
 	Type[O, L]
+	Watched[O]
 	labels labels.Set
-	caches map[string]*informer.Cache[O] // by namespace, or just metav1.NamespaceAll
 }
 
-// Own has a cache for each namespace, so that one without rights holds up no other.
+// Own returns objects that are known once they are started.
 func Own[O informer.Object, L runtime.Object](t Type[O, L], marks labels.Set, namespaces []string, log logr.Logger, changed func()) *Owned[O, L] {
-	o := &Owned[O, L]{Type: t, labels: marks, caches: map[string]*informer.Cache[O]{}}
-	for _, namespace := range namespaces {
-		o.caches[namespace] = informer.NewCache[O](t.Resource, t.Client(namespace), marks.AsSelector(), log.WithValues("namespace", namespace), changed)
-	}
-	return o
-}
-
-// Start has run called with what keeps each cache up to date.
-func (o *Owned[O, L]) Start(ctx context.Context, run func(func())) {
-	for _, cache := range o.caches {
-		run(func() { cache.Run(ctx) })
-	}
-}
-
-// A View is what was owned at one moment.
-type View[O informer.Object] struct {
-	Objects  map[types.NamespacedName]O
-	troubles map[string]error
-}
-
-// View returns the present one.
-func (o *Owned[O, L]) View() View[O] {
-	v := View[O]{map[types.NamespacedName]O{}, map[string]error{}}
-	for namespace, cache := range o.caches {
-		objects, err := cache.Objects()
-		maps.Copy(v.Objects, objects)
-		v.troubles[namespace] = err
-	}
-	return v
-}
-
-// Trouble says why the view of a namespace is not good enough to write by, or is nil.
-func (v View[O]) Trouble(namespace string) error {
-	return cmp.Or(v.troubles[namespace], v.troubles[metav1.NamespaceAll])
-}
-
-func (o *Owned[O, L]) cacheOf(object O) *informer.Cache[O] {
-	if cache := o.caches[object.GetNamespace()]; cache != nil {
-		return cache
-	}
-	return o.caches[metav1.NamespaceAll]
+	client := func(namespace string) informer.Client[L] { return t.Client(namespace) }
+	return &Owned[O, L]{t, Watch[O](t.Resource, client, marks.AsSelector(), namespaces, log, changed), marks}
 }
 
 // A ForeignError is a name that something else has.
@@ -163,7 +122,7 @@ func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, again bo
 	if err != nil {
 		return written, err
 	}
-	if o.cacheOf(want).Wrote(written.DeepCopyObject().(O)); !o.matches(written, want) {
+	if o.cacheOf(want.GetNamespace()).Wrote(written.DeepCopyObject().(O)); !o.matches(written, want) {
 		return written, alteredError{o.Kind, informer.NameOf(want)}
 	}
 	return written, nil
@@ -192,6 +151,6 @@ func (o *Owned[O, L]) Delete(ctx context.Context, have O) error {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	o.cacheOf(have).Deleted(have)
+	o.cacheOf(have.GetNamespace()).Deleted(have)
 	return nil
 }

@@ -2,18 +2,17 @@ package replica
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/internal/publish"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
@@ -84,23 +83,12 @@ func (r *Replica) record(ctx context.Context, name string, f fault) error {
 	if err != nil || len(found.Items) == 0 {
 		return err
 	}
-	cm, now, eventType := found.Items[0], metav1.Now(), corev1.EventTypeWarning
+	cm, eventType := found.Items[0], corev1.EventTypeWarning
 	if f == (fault{}) {
 		if manifest.Document(&cm).Empty() { // it has not recovered, but is gone
 			return nil
 		}
 		f, eventType = fault{"Recovered", "the ConfigMap is valid and in force again"}, corev1.EventTypeNormal
 	}
-	_, err = core.Events(r.conf.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("postern.%.10x", sha256.Sum256(fmt.Append(nil, cm.UID, cm.ResourceVersion, f)))},
-		InvolvedObject: corev1.ObjectReference{
-			APIVersion: "v1", Kind: "ConfigMap", Namespace: cm.Namespace, Name: cm.Name, UID: cm.UID, ResourceVersion: cm.ResourceVersion,
-		},
-		Type: eventType, Reason: f.reason, Message: f.message,
-		Source: corev1.EventSource{Component: "postern", Host: r.conf.PodName}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	}, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return err
+	return publish.Event{Kind: "ConfigMap", About: &cm, Type: eventType, Reason: f.reason, Message: f.message, Replica: r.conf.PodName}.Record(ctx, r.conf.Clientset)
 }

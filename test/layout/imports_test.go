@@ -15,7 +15,7 @@ func TestImportsFlowOneWay(t *testing.T) {
 	serving := []string{module + "internal/gateway", module + "internal/tunnel"}
 	for _, layer := range []struct{ packages, mayNotImport []string }{
 		{ // pure logic
-			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/catalog", "internal/condition", "internal/amend", "internal/manifest", "internal/imports", "internal/report", "discovery"},
+			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/catalog", "internal/netpol", "internal/condition", "internal/amend", "internal/manifest", "internal/imports", "internal/report", "discovery"},
 			slices.Concat([]string{"k8s.io/client-go"}, state, serving),
 		},
 		{[]string{"internal/live", "reload"}, append([]string{"k8s.io/"}, serving...)},

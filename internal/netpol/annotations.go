@@ -1,0 +1,148 @@
+package netpol
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/json"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/yamltree"
+)
+
+// The annotations of a Service.
+const (
+	enableAnnotation     = "postern.dev/network-policy"
+	namespacesAnnotation = "postern.dev/client-namespaces"
+	aliasAnnotation      = "postern.dev/alias"
+	worldAnnotation      = "postern.dev/world-ports"
+)
+
+// defaultDenyAnnotation, on a Namespace, says that its pods' egress is denied by default.
+const defaultDenyAnnotation = "postern.dev/default-deny"
+
+// settings are what a Service's annotations say. Policies store them, so that they
+// outlast a malformed edit: fields may be added, but never changed.
+type settings struct {
+	Enabled    *bool                  `json:"enabled,omitempty"`
+	Namespaces []metav1.LabelSelector `json:"namespaces,omitempty"`
+	Alias      string                 `json:"alias,omitempty"`
+	WorldPorts []string               `json:"worldPorts,omitempty"` // of the Service, by name or number
+}
+
+func readSettings(service *corev1.Service) (s settings, err error) {
+	known := []string{enableAnnotation, namespacesAnnotation, aliasAnnotation, worldAnnotation}
+	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
+		switch text := strings.TrimSpace(service.Annotations[key]); key {
+		case enableAnnotation:
+			enabled, ok := readBool(text)
+			if s.Enabled = &enabled; !ok {
+				err = fmt.Errorf("%.40q is neither true nor false", text)
+			}
+		case namespacesAnnotation:
+			s.Namespaces, err = readSelectors(text)
+		case aliasAnnotation:
+			if s.Alias = text; validation.IsDNS1123Label(text) != nil {
+				err = fmt.Errorf("%.80q is not a name of lower-case letters, digits and dashes", text)
+			}
+		case worldAnnotation:
+			s.WorldPorts, err = readPorts(text, service)
+		default:
+			if meant := config.Nearest(key, known); meant != "" {
+				err = fmt.Errorf("unknown annotation (did you mean %s?)", meant)
+			}
+		}
+		if err != nil {
+			return s, fmt.Errorf("%s: %w", key, err)
+		}
+	}
+	return s, nil
+}
+
+func readBool(text string) (value, ok bool) {
+	return (&yamltree.Node{Kind: yamltree.Scalar, Text: strings.TrimSpace(text)}).Bool()
+}
+
+// readSelectors takes one or a list, each as kubectl's -l or as in a manifest.
+func readSelectors(text string) (selectors []metav1.LabelSelector, err error) {
+	documents, syntaxErr := yamltree.Parse(text)
+	if syntaxErr != nil {
+		return nil, syntaxErr
+	} else if len(documents) != 1 {
+		return nil, errors.New(`expected label selectors, such as ["team=shop"]`)
+	} else if _, fault := documents[0].FirstFault(); fault != "" {
+		return nil, errors.New(fault)
+	}
+	for i, item := range documents[0].Elements() {
+		selector, err := readSelector(item)
+		if err != nil {
+			return nil, fmt.Errorf("[%d]: %w", i, err)
+		}
+		selectors = append(selectors, *selector)
+	}
+	return selectors, nil
+}
+
+func readSelector(item *yamltree.Node) (*metav1.LabelSelector, error) {
+	if item.Kind != yamltree.Map {
+		text, err := item.Word(`a label selector such as "team=shop"`)
+		if err != nil {
+			return nil, err
+		}
+		return ParseSelector(text)
+	}
+	for node := range item.All() { // label values are text, also true and 1
+		node.Quoted = true
+	}
+	var selector metav1.LabelSelector
+	strict, err := json.UnmarshalStrict(item.JSON(), &selector)
+	if err = errors.Join(append(strict, err)...); err == nil {
+		_, err = metav1.LabelSelectorAsSelector(&selector)
+	}
+	return &selector, err
+}
+
+// ParseSelector reads a selector as kubectl's -l does. An empty one, which would
+// match everything, is refused.
+func ParseSelector(text string) (*metav1.LabelSelector, error) {
+	requirements, err := labels.ParseToRequirements(text)
+	if err != nil || len(requirements) == 0 {
+		return nil, fmt.Errorf("%.80q is not a label selector such as team=shop", text)
+	}
+	selector := &metav1.LabelSelector{}
+	for _, r := range requirements {
+		operator, ok := map[selection.Operator]metav1.LabelSelectorOperator{
+			selection.Equals: metav1.LabelSelectorOpIn, selection.DoubleEquals: metav1.LabelSelectorOpIn, selection.In: metav1.LabelSelectorOpIn,
+			selection.NotEquals: metav1.LabelSelectorOpNotIn, selection.NotIn: metav1.LabelSelectorOpNotIn,
+			selection.Exists: metav1.LabelSelectorOpExists, selection.DoesNotExist: metav1.LabelSelectorOpDoesNotExist,
+		}[r.Operator()]
+		if !ok {
+			return nil, fmt.Errorf("%.80q: a NetworkPolicy cannot compare numbers", text)
+		}
+		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: r.Key(), Operator: operator, Values: r.Values().List()})
+	}
+	return selector, nil
+}
+
+func readPorts(text string, service *corev1.Service) ([]string, error) {
+	ports := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", \t\r\n[]\"'", r) })
+	for _, port := range ports {
+		if !slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return isNamed(p, port) }) {
+			return nil, fmt.Errorf("%.40q is neither the name nor the number of one of the Service's ports", port)
+		}
+	}
+	return ports, nil
+}
+
+func isNamed(port corev1.ServicePort, nameOrNumber string) bool {
+	return nameOrNumber == port.Name || nameOrNumber == strconv.Itoa(int(port.Port))
+}
