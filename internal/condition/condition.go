@@ -17,7 +17,7 @@ import (
 	"cel.dev/cel-go/interpreter"
 )
 
-// costLimit is in CEL's units: about one for each step, or each item of a list searched.
+// costLimit is in steps: about one for each operation, and for each item that it reads.
 const costLimit = 20_000
 
 // A Condition is a compiled when. It is safe for use from any goroutine.
@@ -33,10 +33,11 @@ type Condition struct {
 }
 
 type question struct {
-	user, host string
-	port       uint16
-	second     int64
-	facts      *Facts
+	user, groups, fingerprint, host, action string
+	source                                  netip.Addr
+	port                                    uint16
+	second                                  int64
+	facts                                   *Facts
 }
 
 var conditionEnv = sync.OnceValues(func() (*cel.Env, error) {
@@ -93,30 +94,23 @@ func compile(text string) (*Condition, error) {
 	if err := c.inspect(checked.NativeRep()); err != nil {
 		return nil, err
 	}
-	c.program, err = env.Program(checked, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
+	c.program, err = planner{env: env, checked: checked, limit: costLimit, strict: true}.program()
 	return c, err
 }
 
-// inspect finds what the condition depends on, and the literals that could never work.
+// inspect finds what the condition depends on.
 func (c *Condition) inspect(checked *ast.AST) error {
-	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked), ast.AllMatcher()) {
-		var fault string
-		switch {
-		case e.Kind() == ast.IdentKind && e.AsIdent() == "now":
+	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked), ast.KindMatcher(ast.IdentKind)) {
+		// A leading dot reaches a variable past a loop's own of the same name.
+		switch strings.TrimPrefix(e.AsIdent(), ".") {
+		case "now":
 			c.usesNow = true
-		case e.Kind() == ast.IdentKind && e.AsIdent() == "facts":
+		case "facts":
 			name := factNamed(e)
-			if c.Facts = append(c.Facts, name); name == "" {
-				fault = "a fact must be named in full, as in facts.oncall"
+			if at := checked.SourceInfo().GetStartLocation(e.ID()); name == "" {
+				return errorAt(at.Line(), at.Column(), "a fact must be named in full, as in facts.oncall")
 			}
-		case e.Kind() == ast.CallKind && strings.HasPrefix(e.AsCall().FunctionName(), "get") && len(e.AsCall().Args()) == 1:
-			zone := stringLiteral(e.AsCall().Args()[0])
-			if _, err := time.LoadLocation(zone); (err != nil || zone == "Local") && !strings.Contains(zone, ":") {
-				fault = fmt.Sprintf("%.60q is not a time zone such as Europe/Berlin or +01:00", zone)
-			}
-		}
-		if at := checked.SourceInfo().GetStartLocation(e.ID()); fault != "" {
-			return errorAt(at.Line(), at.Column(), "%s", fault)
+			c.Facts = append(c.Facts, name)
 		}
 	}
 	slices.Sort(c.Facts)
@@ -153,6 +147,10 @@ type Input struct {
 	Facts       *Facts
 }
 
+func (in *Input) question() question {
+	return question{in.User, strings.Join(in.Groups, ","), in.Fingerprint, in.Host, in.Action, in.Source, in.Port, in.Now.Unix(), in.Facts}
+}
+
 // The ways in which a condition fails to hold, beyond CEL's own errors.
 var (
 	ErrFalse    = errors.New("is false")
@@ -177,8 +175,7 @@ func (c *Condition) Holds(in Input) (again time.Time, err error) {
 		again = next
 	}
 
-	asked := question{in.User, in.Host, in.Port, in.Now.Unix(), in.Facts}
-	if last := c.tooCostly.Load(); last != nil && *last == asked {
+	if last := c.tooCostly.Load(); last != nil && *last == in.question() {
 		return again, errTooCostly
 	}
 	result, _, err := c.program.Eval((*activation)(&in))
@@ -190,7 +187,7 @@ func (c *Condition) Holds(in Input) (again time.Time, err error) {
 	case err == nil:
 		return again, fmt.Errorf("gives %s, not true or false", result.Type().TypeName())
 	case cancelled.Cause == interpreter.CostLimitExceeded:
-		c.tooCostly.Store(new(asked))
+		c.tooCostly.Store(new(in.question()))
 		return again, errTooCostly
 	case errors.Is(err, ErrNoSource):
 		return again, ErrNoSource

@@ -25,7 +25,7 @@ type Fact struct {
 // NewFact returns a fact that holds at no time.
 func NewFact(node *yamltree.Node) *Fact { return &Fact{JSON: node.JSON(), value: valueOf(node)} }
 
-// valueOf takes only JSON's spellings for booleans and numbers, so that no and 007 stay names.
+// valueOf takes only true and false for booleans and JSON's spellings for numbers, so that no and 007 stay names.
 func valueOf(node *yamltree.Node) ref.Val {
 	switch node.Kind {
 	case yamltree.Null:
@@ -35,25 +35,30 @@ func valueOf(node *yamltree.Node) ref.Val {
 		for i, item := range node.Items {
 			items[i] = valueOf(item)
 		}
-		return types.NewRefValList(types.DefaultTypeAdapter, items)
+		return newList(items)
 	case yamltree.Map:
-		fields := make(map[ref.Val]ref.Val, len(node.Fields))
+		fields := make(map[string]ref.Val, len(node.Fields))
 		for _, field := range node.Fields {
-			fields[types.String(field.Key)] = valueOf(field.Value)
+			fields[field.Key] = valueOf(field.Value)
 		}
-		return types.NewRefValMap(types.DefaultTypeAdapter, fields)
+		return newMap(fields)
 	}
 	if word := strings.ToLower(node.Text); !node.Quoted && (word == "true" || word == "false") {
 		return types.Bool(word == "true")
 	}
 	if !node.Quoted && json.Valid([]byte(node.Text)) {
-		if whole, err := strconv.ParseInt(node.Text, 10, 64); err == nil {
-			return types.Int(whole)
-		} else if number, err := strconv.ParseFloat(node.Text, 64); err == nil {
-			return types.Double(number)
-		}
+		return numberOf(node.Text)
 	}
 	return types.String(node.Text)
+}
+
+func numberOf(text string) ref.Val {
+	if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return types.Int(whole)
+	} else if number, err := strconv.ParseFloat(text, 64); err == nil {
+		return types.Double(number)
+	}
+	return types.String(text)
 }
 
 // Facts are by their names in CEL. They never change; the zero Facts has none.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	_ "time/tzdata" // the image has no zone files
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/ext"

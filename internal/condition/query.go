@@ -1,16 +1,20 @@
 package condition
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 
 	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
 	"google.golang.org/protobuf/types/known/structpb"
 )
 
 // A query runs in an extension's own process, so it may cost far more than a condition.
-const queryCostLimit = 10_000_000
+const queryCostLimit, largestResult = 10_000_000, 1_000_000
 
 // Variables are what a Query reads.
 type Variables struct{ values map[string]any }
@@ -18,8 +22,33 @@ type Variables struct{ values map[string]any }
 // NewVariables takes each field of a JSON object as a variable.
 func NewVariables(object json.RawMessage) (Variables, error) {
 	var v Variables
-	err := json.Unmarshal(object, &v.values)
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	decoder.UseNumber() // a float would round long identifiers
+	err := decoder.Decode(&v.values)
+	for name, decoded := range v.values {
+		v.values[name] = valueOfJSON(decoded)
+	}
 	return v, err
+}
+
+func valueOfJSON(decoded any) ref.Val {
+	switch decoded := decoded.(type) {
+	case json.Number:
+		return numberOf(decoded.String())
+	case []any:
+		items := make([]ref.Val, len(decoded))
+		for i, item := range decoded {
+			items[i] = valueOfJSON(item)
+		}
+		return newList(items)
+	case map[string]any:
+		fields := make(map[string]ref.Val, len(decoded))
+		for key, field := range decoded {
+			fields[key] = valueOfJSON(field)
+		}
+		return newMap(fields)
+	}
+	return types.DefaultTypeAdapter.NativeToValue(decoded)
 }
 
 // A Query is an expression that gives JSON.
@@ -39,7 +68,7 @@ func NewQuery(text string, variables ...string) (*Query, error) {
 	if err != nil {
 		return nil, err
 	}
-	program, err := env.Program(checked, cel.CostLimit(queryCostLimit))
+	program, err := planner{env: env, checked: checked, limit: queryCostLimit}.program()
 	return &Query{program}, err
 }
 
@@ -48,6 +77,9 @@ func (q *Query) Run(v Variables) (json.RawMessage, error) {
 	result, _, err := q.program.Eval(v.values)
 	if err != nil {
 		return nil, err
+	}
+	if weigh(result, largestResult) > largestResult {
+		return nil, errors.New("the result is too large")
 	}
 	plain, err := result.ConvertToNative(reflect.TypeFor[*structpb.Value]())
 	if err != nil {
