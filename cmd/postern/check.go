@@ -19,7 +19,7 @@ func newCheckCommand() *cobra.Command {
 	var key labelKey
 	var f formatFlags
 	var assertions []string
-	var at string
+	var at, from string
 	var facts factFiles
 	var output outputFormat
 	cmd := &cobra.Command{
@@ -36,6 +36,12 @@ Exits with 1 if it finds an error.`,
 			if at != "" {
 				if now, err = access.ParseTime(at); err != nil {
 					return fmt.Errorf("--at: %w", err)
+				}
+			}
+			defaults := catalog.Question{At: now}
+			if from != "" {
+				if defaults.Source, err = catalog.ParseIP(from); err != nil {
+					return fmt.Errorf("--from: %w", err)
 				}
 			}
 			if err := f.complete(cmd.Flags(), &key); err != nil {
@@ -55,7 +61,7 @@ Exits with 1 if it finds an error.`,
 				if err != nil {
 					return fmt.Errorf("--assert: %w", err)
 				}
-				count, failures := lint.Assert(c, path, text, now)
+				count, failures := lint.Assert(c, path, text, defaults)
 				result.Assertions, result.Problems = result.Assertions+count, append(result.Problems, failures...)
 			}
 			return result.print(cmd, output, key)
@@ -63,6 +69,7 @@ Exits with 1 if it finds an error.`,
 	}
 	cmd.Flags().StringArrayVar(&assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
 	cmd.Flags().StringVar(&at, "at", "", "judge expiry and assertions at this `time`, such as 2027-01-31T18:00:00Z")
+	cmd.Flags().StringVar(&from, "from", "", "the client's `address`, for assertions that give none")
 	facts.register(cmd)
 	key.register(cmd.Flags())
 	f.register(cmd.Flags())

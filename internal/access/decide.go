@@ -67,6 +67,17 @@ type Verdict struct {
 // Again returns when an allowed request must be asked again, or zero.
 func (v Verdict) Again() time.Time { return earlier(v.Until, v.Recheck) }
 
+// urgency ranks refusals: what the asker can supply, then what an author must fix, then the rest.
+func (v Verdict) urgency() int {
+	switch {
+	case errors.Is(v.ConditionErr, condition.ErrNoSource):
+		return 2
+	case v.ConditionErr != nil && !errors.Is(v.ConditionErr, condition.ErrFalse):
+		return 1
+	}
+	return 0
+}
+
 func refuse(configMap, pattern, format string, args ...any) Verdict {
 	return Verdict{Reason: fmt.Sprintf(format, args...), ConfigMap: configMap, Pattern: pattern}
 }
@@ -197,8 +208,15 @@ func (s *standing) decideByName(target address.Address) Verdict {
 	}
 	verdict := s.granted(Dial, target, func(p Pattern) bool { return p.coversDial(target, netip.Addr{}) })
 	byAddress := func(p Pattern) bool { return p.prefix.IsValid() && p.hasPort(target.Port) }
-	verdict.Unresolved = verdict.Allowed || s.granted(Dial, target, byAddress).Allowed
-	verdict.Allowed = false
+	if verdict.Allowed {
+		verdict.Allowed, verdict.Unresolved = false, true
+		return verdict
+	}
+	addressed := s.granted(Dial, target, byAddress)
+	if addressed.ConditionErr != nil && addressed.urgency() > verdict.urgency() {
+		return addressed
+	}
+	verdict.Unresolved = addressed.Allowed
 	return verdict
 }
 
@@ -303,7 +321,7 @@ func (s *standing) granted(action Action, target address.Address, covers func(Pa
 			}
 			verdict.Reason = fmt.Sprintf("the condition in %s %v", entry.ConfigMap, verdict.ConditionErr)
 		}
-		if nearMiss.Reason == "" || errors.Is(verdict.ConditionErr, condition.ErrNoSource) {
+		if nearMiss.Reason == "" || verdict.urgency() > nearMiss.urgency() {
 			nearMiss = verdict
 		}
 	}

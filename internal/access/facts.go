@@ -106,7 +106,9 @@ func (s *standing) holds(line admittingLine, entry *Entry, action Action, target
 		return again, nil
 	}
 	host := target.Host
-	if target.Path != "" {
+	if ip, isIP := target.IP(); isIP { // one spelling, or a negation could be sidestepped
+		host = ip.Unmap().WithZone("").String()
+	} else if target.Path != "" {
 		host = target.String()
 	}
 	return entry.When.Holds(condition.Input{

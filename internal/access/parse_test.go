@@ -25,7 +25,7 @@ func TestABadEntryGrantsNothingAndSparesTheOthers(t *testing.T) {
 		`dial: [web:80], expires: 01/02/2030`:        "a time and a zone",
 		`dial: [web:80], expires: null`:              "found nothing",
 		`dial: [web:80], expire: 2030-01-31T00:00Z`:  "did you mean expires?",
-		`dial: [web:80], when: "true"`:               "alice.when",
+		`dial: [web:80], when: "maybe"`:              "alice.when",
 		`dial: [web:80], when: !facts.x.frozen null`: "alice.when",
 		`dial: [! web:80]`:                           "tag",
 		`dial: [&a ! web:80]`:                        "tag",

@@ -79,7 +79,26 @@ func (c *Catalog) Ask(q Question) Answer {
 		}
 		answer = later
 	}
+	if !answer.Allowed && answer.ConfigMap == "" && q.Action == access.Dial {
+		answer.Reason += c.nearMiss(q)
+	}
 	return answer
+}
+
+// nearMiss names a target that the user may dial and whose name is a longer or shorter
+// form of the one asked about, as postgres.db.svc is of postgres.
+func (c *Catalog) nearMiss(q Question) string {
+	asked := q.Target
+	for _, entry := range c.EntriesFor(access.Subject{Name: q.User}) {
+		for _, pattern := range entry.Dial {
+			held, _ := pattern.Exact()
+			q.Target.Host, q.Resolved = held.Host, nil
+			if (strings.HasPrefix(held.Host, asked.Host+".") || strings.HasPrefix(asked.Host, held.Host+".")) && c.askOnce(q).Allowed {
+				return fmt.Sprintf(" (did you mean %s? Names are compared as typed)", q.Target)
+			}
+		}
+	}
+	return ""
 }
 
 func (c *Catalog) askOnce(q Question) Answer {

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/catalog"
@@ -17,8 +16,9 @@ import (
 var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to"}
 
 // Assert checks a file of assertions, and returns how many it holds. Those that fail
-// or cannot be read are problems, under the file's name.
-func Assert(c *catalog.Catalog, name, text string, now time.Time) (count int, problems []config.Problem) {
+// or cannot be read are problems, under the file's name. defaults has the time and the
+// source for those that give none.
+func Assert(c *catalog.Catalog, name, text string, defaults catalog.Question) (count int, problems []config.Problem) {
 	a := asserter{Report: config.Report{ConfigMap: name}, catalog: c}
 	documents, err := yamltree.Parse(text)
 	if err != nil {
@@ -26,7 +26,7 @@ func Assert(c *catalog.Catalog, name, text string, now time.Time) (count int, pr
 	}
 	for _, document := range documents {
 		for _, item := range document.Elements() {
-			a.check(item, now)
+			a.check(item, defaults)
 		}
 	}
 	if a.count == 0 && a.Errors() == 0 {
@@ -41,12 +41,12 @@ type asserter struct {
 	count   int
 }
 
-func (a *asserter) check(item *yamltree.Node, now time.Time) {
+func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
 	if line, fault := item.FirstFault(); fault != "" {
 		a.Errorf(config.Place{Line: line}, "%s", fault)
 		return
 	}
-	q, errorsBefore := catalog.Question{At: now}, a.Errors()
+	errorsBefore := a.Errors()
 	for _, field := range item.Fields {
 		if err := setField(&q, field); err != nil {
 			a.Errorf(config.Place{Line: field.Line, Path: field.Key}, "%v", err)

@@ -103,7 +103,7 @@ func TestAssertions(t *testing.T) {
 		"- {user: alice, deny: [db:3]}\n---\n- {user: alice}":     "line 3: expected an assertion",
 		"# to do": "holds no assertion",
 	} {
-		_, problems := Assert(c, "access.yaml", text, now)
+		_, problems := Assert(c, "access.yaml", text, catalog.Question{At: now})
 		assertOnly(t, problems, want)
 	}
 }

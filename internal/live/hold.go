@@ -1,6 +1,9 @@
 package live
 
 import (
+	"net/netip"
+	"slices"
+
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
 )
@@ -37,6 +40,20 @@ func (s *State) narrow(configMap string, edit *access.Authorized) {
 	if s.fork(); s.hold.on {
 		s.hold.narrowed.SetAuthorized(configMap, access.Narrow(s.hold.narrowed.Authorized(configMap), edit), func(string) {})
 	}
+}
+
+// common returns what both the full table and the narrowed one allow.
+func common(full, narrowed access.Verdict) access.Verdict {
+	if !narrowed.Allowed && !narrowed.Unresolved {
+		return narrowed
+	}
+	if len(full.Addresses) > 0 {
+		full.Addresses = slices.DeleteFunc(full.Addresses, func(ip netip.Addr) bool { return !slices.Contains(narrowed.Addresses, ip) })
+		if len(full.Addresses) == 0 {
+			return access.Verdict{Reason: "the gateway is catching up with its grants"}
+		}
+	}
+	return full
 }
 
 // doubtAllows puts the hold on. The caller holds s.mu.

@@ -81,9 +81,7 @@ func (s *State) Decide(req access.Request) access.Verdict {
 func (s *State) decideNew(req access.Request) access.Verdict {
 	verdict := s.decide(s.table, req)
 	if s.hold.narrowed != nil && (verdict.Allowed || verdict.Unresolved) {
-		if narrowed := s.decide(s.hold.narrowed, req); !narrowed.Allowed && !narrowed.Unresolved {
-			return narrowed
-		}
+		verdict = common(verdict, s.decide(s.hold.narrowed, req))
 	}
 	if err := s.tooStale(); err != nil && (verdict.Allowed || verdict.Unresolved) {
 		return access.Verdict{Reason: err.Error(), KnownKey: true}

@@ -10,9 +10,9 @@ import (
 // characters that JSON may hold bare and YAML may not.
 var foreignToYAML = regexp.MustCompile(`(?:\\u[dD][89a-fA-F][[:xdigit:]]{2})+|\\.|[\x{7f}-\x{9f}\x{2028}\x{2029}\x{fffe}\x{ffff}]`)
 
-// respellJSON rewrites what is valid in JSON's strings, but which the YAML library refuses
+// RespellJSON rewrites what is valid in JSON's strings, but which the YAML library refuses
 // or changes. Any other text is returned as it is.
-func respellJSON(text string) string {
+func RespellJSON(text string) string {
 	if !json.Valid([]byte(text)) {
 		return text
 	}

@@ -94,8 +94,10 @@ func (n *Node) writeJSON(out *bytes.Buffer) {
 	case Null:
 		out.WriteString("null")
 	case Scalar:
-		if !n.Quoted && json.Valid([]byte(n.Text)) {
-			out.WriteString(n.Text) // a number or a boolean
+		if word := strings.ToLower(n.Text); !n.Quoted && (word == "true" || word == "false") {
+			out.WriteString(word)
+		} else if !n.Quoted && json.Valid([]byte(n.Text)) {
+			out.WriteString(n.Text) // a number
 		} else {
 			writeString(out, n.Text)
 		}

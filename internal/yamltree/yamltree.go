@@ -71,7 +71,7 @@ func (e *SyntaxError) Error() string {
 
 // Parse returns the documents of text that are not empty.
 func Parse(text string) ([]*Node, *SyntaxError) {
-	text = respellJSON(strings.TrimPrefix(text, "\ufeff"))
+	text = RespellJSON(strings.TrimPrefix(text, "\ufeff"))
 	var b builder
 	if strings.Contains(text, "!") {
 		for _, line := range lineBreak.Split(text, -1) {
