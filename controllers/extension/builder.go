@@ -43,10 +43,19 @@ type Reconciler func(ctx context.Context, r *Request) (Result, error)
 type Result struct {
 	// RequeueAfter, if set, has the Reconciler run again after so long, and only its
 	// runs renew the facts. If not, they are renewed for as long as the extension is in
-	// touch with the API server.
+	// touch with the API server and with all that it Watches.
 	RequeueAfter time.Duration
-	// ValidFor is how long the facts hold unless renewed. The default is five minutes.
+	// ValidFor is how long the facts hold unless renewed: two seconds or more. The
+	// default is five minutes, or three times RequeueAfter if that is longer.
 	ValidFor time.Duration
+}
+
+// withDefaults also keeps times that are too short from making a hot loop.
+func (r Result) withDefaults() Result {
+	const defaultValidFor, shortestValidFor = 5 * time.Minute, 2 * time.Second // valid_until is in whole seconds
+	r.RequeueAfter = max(r.RequeueAfter, 0)
+	r.ValidFor = max(cmp.Or(r.ValidFor, max(defaultValidFor, 3*r.RequeueAfter)), shortestValidFor)
+	return r
 }
 
 // A Builder gathers what an extension is made of.
@@ -97,6 +106,8 @@ func (b *Builder) Build() (*Controller, error) {
 		return nil, fmt.Errorf("%q cannot name an extension, as it is no label value", b.name)
 	case b.conf.Clientset == nil || b.conf.Namespace == "":
 		return nil, errors.New("an extension needs a Clientset and a Namespace")
+	case validation.IsQualifiedName(b.conf.LabelKey) != nil:
+		return nil, fmt.Errorf("%q is no label key", b.conf.LabelKey)
 	case err != nil:
 		return nil, fmt.Errorf("the selector of policies: %w", err)
 	case selector.Empty():

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,7 @@ import (
 
 const (
 	workers                   = 4
-	defaultValidFor           = 5 * time.Minute
+	watchLag                  = time.Second // before which a write that the watch lacks is not taken for wiped
 	firstBackoff, longBackoff = 250 * time.Millisecond, 30 * time.Second
 )
 
@@ -37,6 +38,7 @@ type Controller struct {
 	policies   *informer.Cache[*corev1.ConfigMap]
 	configMaps *informer.Cache[*corev1.ConfigMap] // the gateway's
 	world      world
+	watching   []atomic.Bool // for each watched Source: whether it is in touch
 
 	mu     sync.Mutex // guards states and their fields
 	states map[string]*policyState
@@ -46,19 +48,20 @@ type policyState struct {
 	policy        *corev1.ConfigMap // nil once it is gone
 	due           time.Time         // of the next run; zero for none
 	subscriptions []subscription
-	renewable     *outcome // to write again, with no run
+	renewable     *outcome  // to write again, with no run
+	wroteFactsAt  time.Time // zero unless the last run did
 	complaint     retry.Complaint
 }
 
 func newController(b Builder, selector labels.Selector) *Controller {
 	c := &Controller{
-		builder: b, changed: reload.NewLoop(), states: map[string]*policyState{},
+		builder: b, changed: reload.NewLoop(), states: map[string]*policyState{}, watching: make([]atomic.Bool, len(b.watched)),
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstBackoff, longBackoff),
 	}
 	client := b.conf.Clientset.CoreV1().ConfigMaps(b.conf.Namespace)
-	labelled, _ := labels.Parse(b.conf.LabelKey) // a bad key selects nothing
+	labelled, _ := labels.Parse(b.conf.LabelKey) // Build has checked it
 	c.policies = informer.NewCache[*corev1.ConfigMap]("configmaps", client, selector, b.conf.Logger, c.changed.Kick)
-	c.configMaps = informer.NewCache[*corev1.ConfigMap]("configmaps", client, cmp.Or(labelled, labels.Nothing()), b.conf.Logger, func() {
+	c.configMaps = informer.NewCache[*corev1.ConfigMap]("configmaps", client, labelled, b.conf.Logger, func() {
 		c.world.outdate()
 		c.changed.Kick()
 	})
@@ -75,13 +78,13 @@ func (c *Controller) Start(ctx context.Context) error {
 	defer c.queue.ShutDown()
 	wg.Go(func() { c.policies.Run(ctx) })
 	wg.Go(func() { c.configMaps.Run(ctx) })
-	for _, source := range c.builder.watched {
+	for i, source := range c.builder.watched {
 		wg.Go(func() {
-			source.follow(ctx, c.builder.conf.Logger, func([]string) { c.rerun(func(string) bool { return true }) })
+			source.follow(ctx, c.builder.conf.Logger, &c.watching[i], func([]string) { c.rerun(func(string) bool { return true }) })
 		})
 	}
 	for _, source := range c.builder.owned {
-		wg.Go(func() { source.follow(ctx, c.builder.conf.Logger, c.rerunOwners) })
+		wg.Go(func() { source.follow(ctx, c.builder.conf.Logger, new(atomic.Bool), c.rerunOwners) })
 	}
 	for range workers {
 		wg.Go(func() {
@@ -102,21 +105,33 @@ func (c *Controller) inTouch() (policies, configMaps map[types.NamespacedName]*c
 	return policies, configMaps, cmp.Or(policiesErr, configMapsErr)
 }
 
-// survey finds the policies that must run: new, changed or gone, or with a subscription
-// whose value is another now.
+func (c *Controller) watchesWork() bool {
+	for i := range c.watching {
+		if !c.watching[i].Load() {
+			return false
+		}
+	}
+	return true
+}
+
+// survey finds the policies that must run: new, changed or gone, with a subscription
+// whose value is another now, or whose facts someone has wiped.
 func (c *Controller) survey() {
 	policies, configMaps, err := c.inTouch()
 	if err != nil {
 		return
 	}
 	now := map[string]*corev1.ConfigMap{}
+	published := map[string]bool{}
 	for _, cm := range configMaps { // also of a policy that went while the extension was down
-		if cm.Labels[ownerLabel] == c.builder.name && len(cm.Data)+len(cm.Annotations[config.ConditionsAnnotation]) > 0 {
-			now[strings.TrimPrefix(cm.Name, config.FactsPrefix)] = nil
+		name, isFacts := strings.CutPrefix(cm.Name, config.FactsPrefix)
+		if isFacts && cm.Labels[ownerLabel] == c.builder.name && len(cm.Data)+len(cm.Annotations[config.ConditionsAnnotation]) > 0 {
+			now[name], published[name] = nil, len(cm.Data) > 0
 		}
 	}
 	for _, policy := range policies {
-		if policy.DeletionTimestamp == nil {
+		// The right to write facts must not become the right to write a policy.
+		if policy.DeletionTimestamp == nil && !strings.HasPrefix(policy.Name, config.FactsPrefix) {
 			now[policy.Name] = policy
 		}
 	}
@@ -132,6 +147,9 @@ func (c *Controller) survey() {
 	for name, state := range c.states {
 		if !samePolicy(state.policy, now[name]) || c.world.changedFor(state.subscriptions) {
 			state.policy, state.subscriptions = now[name], nil
+			c.runNow(name)
+		} else if !state.wroteFactsAt.IsZero() && !published[name] && time.Since(state.wroteFactsAt) > watchLag {
+			state.wroteFactsAt = time.Time{}
 			c.runNow(name)
 		}
 	}
@@ -176,7 +194,7 @@ func (c *Controller) work(ctx context.Context, name string) {
 
 	switch _, _, err := c.inTouch(); {
 	case due.IsZero() && renewable == nil:
-	case err != nil: // facts must not be renewed from a view that may be old
+	case err != nil || due.IsZero() && !c.watchesWork(): // facts must not be renewed from a view that may be old
 		c.after(name, time.Second, !due.IsZero())
 	case due.IsZero():
 		c.finish(ctx, name, state, renewable, c.publish(ctx, name, renewable))
@@ -204,19 +222,25 @@ func (c *Controller) reconcile(ctx context.Context, policy *corev1.ConfigMap, st
 	}
 	r := &Request{Policy: policy.DeepCopy(), controller: c}
 	result, err := c.builder.reconciler(ctx, r)
-	result.ValidFor = cmp.Or(result.ValidFor, defaultValidFor)
 	c.mu.Lock()
 	state.subscriptions = r.subscriptions
 	c.mu.Unlock()
 	c.changed.Kick() // a value may have changed since it was resolved
-	return &outcome{Result: result, facts: r.facts, cleared: r.cleared, err: err}
+	o := &outcome{Result: result.withDefaults(), cleared: r.cleared, err: err}
+	if err == nil && r.facts != nil {
+		o.facts, o.err = encode(r.facts)
+	}
+	return o
 }
 
 func (c *Controller) finish(ctx context.Context, name string, state *policyState, o *outcome, writeErr error) {
 	failure := cmp.Or(writeErr, o.err)
 	c.mu.Lock()
-	if state.renewable = nil; failure == nil && o.RequeueAfter == 0 && o.facts != nil {
-		state.renewable = o
+	state.renewable, state.wroteFactsAt = nil, time.Time{}
+	if failure == nil && o.facts != "" {
+		if state.wroteFactsAt = time.Now(); o.RequeueAfter == 0 {
+			state.renewable = o
+		}
 	}
 	if failure == nil {
 		state.complaint = retry.Complaint{}
@@ -234,7 +258,7 @@ func (c *Controller) finish(ctx context.Context, name string, state *policyState
 	}
 	if c.backoff.Forget(name); o.RequeueAfter > 0 {
 		c.after(name, o.RequeueAfter, true)
-	} else if o.err == nil && o.facts != nil {
+	} else if o.facts != "" {
 		c.after(name, o.ValidFor/3, false)
 	}
 }

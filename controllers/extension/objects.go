@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -35,16 +36,16 @@ type Client[O Object, L runtime.Object] interface {
 // A Source is objects to watch. [Objects] makes one.
 type Source struct {
 	// follow tells of each change, with the policies that own what changed.
-	follow func(ctx context.Context, log logr.Logger, changed func(owners []string))
+	follow func(ctx context.Context, log logr.Logger, inTouch *atomic.Bool, changed func(owners []string))
 }
 
 // Objects returns those of a client's objects that match a selector.
 func Objects[O Object, L runtime.Object](client Client[O, L], selector labels.Selector) Source {
-	return Source{func(ctx context.Context, log logr.Logger, changed func([]string)) {
+	return Source{func(ctx context.Context, log logr.Logger, inTouch *atomic.Bool, changed func([]string)) {
 		informer.Informer[O, L, sighting]{
 			Resource: fmt.Sprintf("%T", *new(O)), Client: client, Selector: selector,
 			Convert: func(object O) sighting { return sighting{informer.NameOf(object).String(), ownerOf(object)} },
-		}.Run(ctx, &ownerHandler{changed: changed, owners: map[string]string{}, trouble: informer.Trouble{Log: log}})
+		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: informer.Trouble{Log: log}})
 	}}
 }
 
@@ -58,14 +59,19 @@ func ownerOf(object metav1.Object) string {
 type sighting struct{ name, owner string }
 
 type ownerHandler struct {
+	inTouch *atomic.Bool
 	changed func(owners []string)
 	owners  map[string]string // by object, so that one which loses its owner is noticed
 	trouble informer.Trouble
 }
 
-func (h *ownerHandler) Listing()         {}
-func (h *ownerHandler) Progress(string)  {}
-func (h *ownerHandler) Broken(err error) { h.trouble.Broken(err) }
+func (h *ownerHandler) Listing()        {}
+func (h *ownerHandler) Progress(string) {}
+
+func (h *ownerHandler) Broken(err error) {
+	h.inTouch.Store(false)
+	h.trouble.Broken(err)
+}
 
 func (h *ownerHandler) Replace(all []sighting, _ string) {
 	h.trouble.Recovered()
@@ -75,6 +81,7 @@ func (h *ownerHandler) Replace(all []sighting, _ string) {
 		h.owners[s.name], owners = s.owner, append(owners, s.owner)
 	}
 	h.changed(owners)
+	h.inTouch.Store(true)
 }
 
 func (h *ownerHandler) Update(s sighting, _ string) {

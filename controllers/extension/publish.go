@@ -3,6 +3,7 @@ package extension
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -23,10 +24,29 @@ const ownerLabel = "postern.dev/facts-of"
 // An outcome is what a run leaves to be written.
 type outcome struct {
 	Result
-	facts   map[string]json.RawMessage
+	facts   string // "" for none
 	cleared bool
 	gone    bool // the policy is
 	err     error
+}
+
+// encode refuses what the API server or the gateway would, so that the policy's conditions can say so.
+func encode(facts map[string]json.RawMessage) (string, error) {
+	const mostBytes = 1_000_000 // a ConfigMap holds 1 MiB
+	text, err := json.MarshalIndent(facts, "", " ")
+	if len(text) > mostBytes {
+		text, err = json.Marshal(facts)
+	}
+	if err != nil {
+		return "", err
+	} else if len(text) > mostBytes {
+		return "", fmt.Errorf("the facts are too large: %d bytes, of at most %d", len(text), mostBytes)
+	}
+	var r config.Report
+	if access.ParseFactsText(&r, string(text)); r.Errors() > 0 {
+		return "", errors.New(r.Problems[0].Detail())
+	}
+	return string(text), nil
 }
 
 // publish never deletes: a Role can name the ConfigMap for update, but not for create.
@@ -71,12 +91,8 @@ func (o *outcome) applyTo(cm *corev1.ConfigMap) error {
 		delete(cm.Annotations, config.ConditionsAnnotation)
 		return nil
 	}
-	if o.err == nil && o.facts != nil {
-		facts, err := json.MarshalIndent(o.facts, "", " ")
-		if err != nil {
-			return err
-		}
-		cm.Data = map[string]string{access.FactsKey: string(facts), access.ValidUntilKey: time.Now().Add(o.ValidFor).UTC().Format(time.RFC3339)}
+	if o.err == nil && o.facts != "" {
+		cm.Data = map[string]string{access.FactsKey: o.facts, access.ValidUntilKey: time.Now().Add(o.ValidFor).UTC().Format(time.RFC3339)}
 	}
 
 	var conditions []metav1.Condition
@@ -89,7 +105,7 @@ func (o *outcome) applyTo(cm *corev1.ConfigMap) error {
 		enforced.Status, enforced.Reason = metav1.ConditionFalse, "NotAccepted"
 	case o.err != nil:
 		enforced.Status, enforced.Reason, enforced.Message = metav1.ConditionFalse, "Failing", fmt.Sprintf("%.1000s", o.err)
-	case o.facts == nil:
+	case o.facts == "":
 		enforced.Status, enforced.Reason, enforced.Message = metav1.ConditionFalse, "NoFacts", "the extension publishes no facts for this policy"
 	}
 	meta.SetStatusCondition(&conditions, accepted)

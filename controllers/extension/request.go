@@ -47,9 +47,9 @@ func Resolve[T any](r *Request, expression string, subscribe bool) (value T, err
 	if err != nil {
 		return value, Invalid(err)
 	}
-	result, err := r.controller.world.resolve(query)
+	result, reading, err := r.controller.world.resolve(query)
 	if subscribe {
-		r.subscriptions = append(r.subscriptions, subscription{query, result})
+		r.subscriptions = append(r.subscriptions, subscription{query, result, reading})
 	}
 	if err == nil {
 		err = json.Unmarshal(result, &value)
@@ -88,7 +88,12 @@ func (p Picker[T]) Pick(from json.RawMessage) (value T, err error) {
 
 // Invalid marks an error as the policy's own fault. Returned by a Reconciler, it
 // withdraws the facts, makes the policy not Accepted, and is not retried.
-func Invalid(err error) error { return invalidError{err} }
+func Invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return invalidError{err}
+}
 
 type invalidError struct{ error }
 

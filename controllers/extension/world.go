@@ -69,38 +69,56 @@ type world struct {
 
 	mu        sync.Mutex // guards the fields below
 	variables condition.Variables
+	readings  int
 	staleAt   time.Time // of the first fact to go stale
 }
 
 // A subscription's result is nil if it failed.
 type subscription struct {
-	query  *condition.Query
-	result json.RawMessage
+	query   *condition.Query
+	result  json.RawMessage
+	reading int // of the world that gave the result
 }
 
 func (w *world) outdate() { w.current.Store(false) }
 
+// changedFor runs no query twice on one reading: it could only waste time, or loop.
 func (w *world) changedFor(subscriptions []subscription) bool {
-	return slices.ContainsFunc(subscriptions, func(s subscription) bool {
-		result, _ := w.resolve(s.query)
-		return !bytes.Equal(result, s.result)
-	})
+	for i, s := range subscriptions {
+		if _, reading, _ := w.latest(); reading == s.reading {
+			continue
+		}
+		var result json.RawMessage
+		if result, subscriptions[i].reading, _ = w.resolve(s.query); !bytes.Equal(result, s.result) {
+			return true
+		}
+	}
+	return false
 }
 
-func (w *world) resolve(query *condition.Query) (json.RawMessage, error) {
+func (w *world) resolve(query *condition.Query) (result json.RawMessage, reading int, err error) {
+	variables, reading, err := w.latest()
+	if err == nil {
+		result, err = query.Run(variables)
+	}
+	return result, reading, err
+}
+
+func (w *world) latest() (_ condition.Variables, reading int, _ error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if now := time.Now(); !w.current.Swap(true) || !now.Before(w.staleAt) {
+		w.readings++
 		encoded, err := json.Marshal(w.read(now))
 		if err == nil {
 			w.variables, err = condition.NewVariables(encoded)
 		}
 		if err != nil {
 			w.outdate()
-			return nil, err
+			return w.variables, w.readings, err
 		}
 	}
-	return query.Run(w.variables)
+	return w.variables, w.readings, nil
 }
 
 func (w *world) read(now time.Time) view {

@@ -3,6 +3,7 @@
 package httpfacts
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -105,16 +106,20 @@ func (p poller) fetch(ctx context.Context, policy policy) (json.RawMessage, erro
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	}
-	switch body, err := io.ReadAll(io.LimitReader(response.Body, p.MaxBytes+1)); {
+	body, err := io.ReadAll(io.LimitReader(response.Body, p.MaxBytes+1))
+	switch text := bytes.TrimPrefix(body, []byte("\ufeff")); {
 	case err != nil:
 		return nil, err
 	case int64(len(body)) > p.MaxBytes:
 		return nil, fmt.Errorf("the answer is longer than %d bytes", p.MaxBytes)
-	case !json.Valid(body):
+	case !json.Valid(text):
 		return nil, errors.New("the answer is not JSON")
 	default:
-		return body, nil
+		return text, nil
 	}
 }
 
-func originOf(u *url.URL) string { return u.Scheme + "://" + strings.ToLower(u.Host) }
+func originOf(u *url.URL) string {
+	defaultPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
+	return u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), defaultPort)
+}
