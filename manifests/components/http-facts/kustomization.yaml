@@ -1,0 +1,7 @@
+# Runs the extension that polls an HTTP endpoint, with the right to write facts-oncall alone.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml
+  - facts.yaml
+  - deployment.yaml
