@@ -192,9 +192,9 @@ func (c *Condition) Holds(in Input) (again time.Time, err error) {
 	case errors.Is(err, ErrNoSource):
 		return again, ErrNoSource
 	case strings.HasPrefix(err.Error(), "no such overload"):
-		return again, fmt.Errorf("fails, as a value has the wrong type: %.200s", err)
+		return again, fmt.Errorf("fails, as a value has the wrong type: %.200s", err.Error())
 	}
-	return again, fmt.Errorf("fails: %.200s", err)
+	return again, fmt.Errorf("fails: %.200s", err.Error())
 }
 
 // An activation makes only the values that a condition asks for.
