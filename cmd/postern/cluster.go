@@ -35,7 +35,7 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	f.flags.StringVar(&f.kubeconfig, "kubeconfig", "", "path to the kubeconfig `file`")
 	f.flags.StringVar(&f.context, "context", "", "the kubeconfig `context` to use")
 	f.flags.StringVarP(&f.namespace, "namespace", "n", "", "the gateway's `namespace`")
-	f.flags.StringVar(&f.serviceName, "service-name", config.DefaultServiceName, "the `name` of the gateway's Service, which also names its Secret and Leases")
+	f.flags.StringVar(&f.serviceName, "service-name", cmp.Or(f.serviceName, config.DefaultServiceName), "the `name` of the gateway's Service, which also names its Secret and Leases")
 	f.labelKey.register(f.flags)
 	_ = cmd.RegisterFlagCompletionFunc("context", f.completeContext)
 }

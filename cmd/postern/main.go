@@ -69,7 +69,7 @@ func newRootCommand() *cobra.Command {
 	group("Change access", newGrantCommand(), newRevokeCommand(), newLockCommand(), newUnlockCommand(), newLinkCommand())
 	group("Inspect", newStatusCommand(), newWhoCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(), newIdentityCommand(),
 		newNetworkPoliciesCommand())
-	group("Serve", newRunCommand(), newHTTPFactsCommand())
+	group("Serve", newRunCommand(), newGatewayAPICommand(), newHTTPFactsCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }

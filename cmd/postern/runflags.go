@@ -111,11 +111,9 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 		}
 		f.rules.IdentityFiles = []string{filepath.Join(home, "postern", "identity")}
 	}
-	if f.podName == "" {
-		host, err := os.Hostname()
-		if f.podName = strings.ToLower(host); err != nil {
-			return fmt.Errorf("give --pod-name: %w", err)
-		}
+	var err error
+	if f.podName, err = podNameOr(f.podName); err != nil {
+		return err
 	}
 	if faults := validation.IsDNS1035Label(f.serviceName); faults != nil {
 		return fmt.Errorf("--service-name %q: %s", f.serviceName, faults[0])
@@ -124,6 +122,17 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 		return fmt.Errorf("--pod-name %q: %s", f.podName, faults[0])
 	}
 	return f.formatFlags.complete(flags, &f.labelKey)
+}
+
+func podNameOr(given string) (string, error) {
+	if given != "" {
+		return given, nil
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return "", fmt.Errorf("give --pod-name: %w", err)
+	}
+	return strings.ToLower(host), nil
 }
 
 func readEnvironment(flags *pflag.FlagSet) (err error) {

@@ -22,10 +22,15 @@ import (
 func Handler(state *live.State, ready func() error, build string) *http.ServeMux {
 	ofState := prometheus.NewRegistry()
 	ofState.MustRegister(stateCollector{state, build})
+	return Probes(state.Healthy, ready, prometheus.Gatherers{metrics.Registry, ofState})
+}
+
+// Probes is Handler for a program that has no State.
+func Probes(healthy, ready func() error, gatherer prometheus.Gatherer) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", Check(state.Healthy))
+	mux.Handle("GET /healthz", Check(healthy))
 	mux.Handle("GET /readyz", Check(ready))
-	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, ofState}, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{}))
 	return mux
 }
 

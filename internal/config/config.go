@@ -13,6 +13,10 @@ const DefaultLabelKey = "postern.dev/config"
 // DefaultServiceName names the gateway's own Service, and after it its Secret and Leases.
 const DefaultServiceName = "postern"
 
+// BackendsAnnotation lists, on the Service of a Gateway, the NAMESPACE/NAME:PORT that its
+// routes lead to, apart by commas. NetworkPolicies admit its pods to them.
+const BackendsAnnotation = "postern.dev/backends"
+
 // DefaultSocketDir is the folder that unix sockets must lie under.
 const DefaultSocketDir = "/run/postern/sockets"
 

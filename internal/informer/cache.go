@@ -19,6 +19,9 @@ var ErrNotListed = errors.New("not listed yet")
 
 // A Cache keeps the objects that an Informer follows. They must not be changed.
 type Cache[O Object] struct {
+	// Matters, if set before Run, says which edits of an object are worth telling of.
+	Matters func(was, now O) bool
+
 	follow  func(context.Context)
 	changed func()
 
@@ -26,6 +29,7 @@ type Cache[O Object] struct {
 	objects map[types.NamespacedName]O
 	version string // all is known up to it
 	err     error
+	listed  bool
 	trouble Trouble
 }
 
@@ -53,6 +57,13 @@ func (c *Cache[O]) Objects() (map[types.NamespacedName]O, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.objects), c.err
+}
+
+// Listed reports whether the Cache has ever had a list.
+func (c *Cache[O]) Listed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.listed
 }
 
 // Wrote takes in what the server returned for a write, so that the write is not
@@ -110,12 +121,20 @@ func (h *cacheHandler[O]) Replace(objects []O, version string) {
 		for _, object := range objects {
 			c.put(object)
 		}
+		c.listed = true
 		c.trouble.Recovered()
 	})
 }
 
 func (h *cacheHandler[O]) Update(object O, version string) {
-	h.edit(version, func(c *Cache[O]) { c.put(object) })
+	h.mu.Lock()
+	was, known := h.objects[NameOf(object)]
+	h.version = version
+	(*Cache[O])(h).put(object)
+	h.mu.Unlock()
+	if !known || h.Matters == nil || h.Matters(was, object) {
+		h.changed()
+	}
 }
 
 func (h *cacheHandler[O]) Delete(object O, version string) {

@@ -13,7 +13,11 @@ import (
 var Registry = prometheus.NewRegistry()
 
 func init() {
-	Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	for _, registry := range []*prometheus.Registry{Registry, GatewayAPIRegistry} {
+		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	}
+	HAProxyLoads.WithLabelValues("start") // a series must exist for its first rise to show
+	HAProxyLoads.WithLabelValues("reload")
 }
 
 var declare = promauto.With(Registry)
@@ -77,3 +81,12 @@ var (
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, labels, nil)
 }
+
+// GatewayAPIRegistry holds the metrics of postern gateway-api.
+var GatewayAPIRegistry = prometheus.NewRegistry()
+
+// HAProxyLoads counts starts and reloads.
+var HAProxyLoads = promauto.With(GatewayAPIRegistry).NewCounterVec(prometheus.CounterOpts{
+	Name: "postern_haproxy_loads_total",
+	Help: "Times that HAProxy was started or reloaded.",
+}, []string{"how"})

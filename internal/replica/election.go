@@ -2,10 +2,13 @@ package replica
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
@@ -13,19 +16,32 @@ import (
 // A dead leader is replaced within leaderLease and two jittered retries: under 17 s.
 const leaderLease, leaderRenewal, leaderRetry = 12 * time.Second, 8 * time.Second, time.Second
 
-// campaign stands for election again after each loss.
-func (r *Replica) campaign(ctx context.Context) error {
+// An Election picks the one replica that writes.
+type Election struct {
+	Clientset kubernetes.Interface
+	Service   types.NamespacedName // that the replicas share
+	PodName   string
+	Log       logr.Logger
+	// Changed is called serially, when this replica begins or ceases to lead.
+	Changed func(leading bool)
+
+	mu      sync.Mutex
+	leading bool
+}
+
+// Run stands again after each loss, until ctx ends.
+func (e *Election) Run(ctx context.Context) error {
 	lock := &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: r.conf.Namespace, Name: r.conf.ServiceName + "-leader"},
-		Client:     r.conf.Clientset.CoordinationV1(),
-		LockConfig: resourcelock.ResourceLockConfig{Identity: r.conf.PodName},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Service.Namespace, Name: e.Service.Name + "-leader"},
+		Client:     e.Clientset.CoordinationV1(),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: e.PodName},
 	}
 	for ctx.Err() == nil {
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 			Lock: boundedLock{lock}, LeaseDuration: leaderLease, RenewDeadline: leaderRenewal, RetryPeriod: leaderRetry,
 			Callbacks: leaderelection.LeaderCallbacks{
 				// The elector does not wait for this, so it may come after the term.
-				OnStartedLeading: func(term context.Context) { r.lead(func() bool { return term.Err() == nil && ctx.Err() == nil }) },
+				OnStartedLeading: func(term context.Context) { e.lead(func() bool { return term.Err() == nil && ctx.Err() == nil }) },
 				OnStoppedLeading: func() {},
 			},
 		})
@@ -34,24 +50,24 @@ func (r *Replica) campaign(ctx context.Context) error {
 		}
 		// It would log each retry. The report's Lease fails alike, and says so sparingly.
 		elector.Run(logr.NewContext(ctx, logr.Discard()))
-		r.lead(func() bool { return false })
+		e.lead(func() bool { return false })
 	}
-	r.handOver(ctx, lock)
+	handOver(ctx, lock)
 	return nil
 }
 
-func (r *Replica) lead(leads func() bool) {
-	r.update(func() {
-		if now := leads(); now != r.leading {
-			r.leading = now
-			r.conf.Log.Info("leadership changed", "leading", now)
-		}
-	})
-	r.news.Kick()
+func (e *Election) lead(leads func() bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if now := leads(); now != e.leading {
+		e.leading = now
+		e.Log.Info("leadership changed", "leading", now)
+		e.Changed(now)
+	}
 }
 
 // handOver spares the others the wait for the Lease to run out.
-func (r *Replica) handOver(ctx context.Context, lock resourcelock.Interface) {
+func handOver(ctx context.Context, lock resourcelock.Interface) {
 	ctx, cancel := farewell(ctx)
 	defer cancel()
 	if record, _, err := lock.Get(ctx); err == nil && record.HolderIdentity == lock.Identity() {

@@ -77,7 +77,14 @@ func (r *Replica) Run(ctx context.Context) error {
 	wg.Go(func() { r.keepReporting(ctx) })
 	wg.Go(func() { r.followMembers(ctx) })
 	wg.Go(func() { r.recordEvents(ctx) })
-	return r.campaign(ctx)
+	election := Election{
+		Clientset: r.conf.Clientset, Service: types.NamespacedName{Namespace: r.conf.Namespace, Name: r.conf.ServiceName}, PodName: r.conf.PodName, Log: r.conf.Log,
+		Changed: func(leading bool) {
+			r.update(func() { r.leading = leading })
+			r.news.Kick()
+		},
+	}
+	return election.Run(ctx)
 }
 
 func (r *Replica) update(edit func()) {

@@ -15,11 +15,11 @@ func TestImportsFlowOneWay(t *testing.T) {
 	serving := []string{module + "internal/gateway", module + "internal/tunnel"}
 	for _, layer := range []struct{ packages, mayNotImport []string }{
 		{ // pure logic
-			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/catalog", "internal/netpol", "internal/condition", "internal/amend", "internal/manifest", "internal/imports", "internal/report", "discovery"},
+			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/catalog", "internal/routing", "internal/netpol", "internal/condition", "internal/amend", "internal/manifest", "internal/imports", "internal/report", "discovery"},
 			slices.Concat([]string{"k8s.io/client-go"}, state, serving),
 		},
 		{[]string{"internal/live", "reload"}, append([]string{"k8s.io/"}, serving...)},
-		{[]string{"internal/gateway", "internal/tunnel", "internal/link", "internal/stream", "internal/sshwire", "internal/mux", "internal/audit"}, []string{"k8s.io/"}},
+		{[]string{"internal/gateway", "internal/tunnel", "internal/link", "internal/stream", "internal/sshwire", "internal/mux", "internal/haproxy", "internal/audit"}, []string{"k8s.io/"}},
 		{[]string{"internal/feed", "internal/informer", "internal/publish", "internal/replica"}, append([]string{module + "controllers"}, serving...)},
 		{[]string{"cmd/postern"}, []string{"sigs.k8s.io/controller-runtime", "k8s.io/client-go/kubernetes/fake", module + "test/"}},
 	} {

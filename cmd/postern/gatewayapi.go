@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	gatewayclient "sigs.k8s.io/gateway-api/pkg/client/clientset/versioned/typed/apis/v1"
+
+	"github.com/postern-dev/postern/internal/admin"
+	"github.com/postern-dev/postern/internal/gatewayapi"
+	"github.com/postern-dev/postern/internal/metrics"
+	"github.com/postern-dev/postern/internal/replica"
+)
+
+type gatewayAPIFlags struct {
+	clusterFlags
+	conf                                            gatewayapi.Config
+	controllerName, podName, adminListen, logFormat string
+}
+
+func newGatewayAPICommand() *cobra.Command {
+	f := gatewayAPIFlags{clusterFlags: clusterFlags{serviceName: "postern-gateway-api"}}
+	cmd := &cobra.Command{
+		Use:   "gateway-api",
+		Short: "Serve the Gateway API with HAProxy",
+		Long: `Serve the Gateways of one namespace with the haproxy on PATH. Run it apart from postern run, so that
+HAProxy never sits beside the SSH keys. Each flag can also be set in the environment, as for run.`,
+		Example: "  postern gateway-api -n edge",
+		Args:    takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if err := readEnvironment(cmd.Flags()); err != nil {
+				return err
+			}
+			if f.podName, err = podNameOr(f.podName); err != nil {
+				return err
+			}
+			return f.run(cmd.Context())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.controllerName, "controller-name", gatewayapi.DefaultControllerName, "serve the GatewayClasses with this controllerName")
+	flags.StringVar(&f.adminListen, "admin-listen", defaultAdminListen, "`address` for /healthz, /readyz and /metrics")
+	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
+	flags.StringVar(&f.conf.RunDir, "run-dir", "", "the `folder` for HAProxy's files (default: a new one in /run/postern, or among temporary files)")
+	flags.DurationVar(&f.conf.ShutdownDelay, "shutdown-delay", 0, "how long HAProxy goes on accepting after SIGTERM")
+	flags.DurationVar(&f.conf.DrainTimeout, "drain-timeout", 20*time.Second, "how long open connections may go on after that")
+	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	f.register(cmd)
+	return cmd
+}
+
+func (f *gatewayAPIFlags) run(ctx context.Context) error {
+	log, err := newLogger(f.logFormat, false)
+	if err != nil {
+		return err
+	}
+	from, err := f.connectWithin(0)
+	if err != nil {
+		return err
+	}
+	custom := rest.CopyConfig(from.Config)
+	custom.ContentType = runtime.ContentTypeJSON // custom resources have no protobuf
+	if f.conf.Gateways, err = gatewayclient.NewForConfig(custom); err != nil {
+		return err
+	}
+	if f.conf.RunDir == "" {
+		if f.conf.RunDir, err = os.MkdirTemp("/run/postern", "haproxy"); err != nil {
+			f.conf.RunDir, err = os.MkdirTemp("", "postern")
+		}
+		if err != nil {
+			return fmt.Errorf("give --run-dir: %w", err)
+		}
+		defer func() { _ = os.RemoveAll(f.conf.RunDir) }()
+	}
+	f.conf.Clientset, f.conf.Log, f.conf.ControllerName = from.Clientset, log, gatewayv1.GatewayController(f.controllerName)
+	f.conf.Own = types.NamespacedName{Namespace: from.Namespace, Name: f.serviceName}
+
+	controller := gatewayapi.New(f.conf)
+	election := replica.Election{Clientset: from.Clientset, Service: f.conf.Own, PodName: f.podName, Log: log, Changed: controller.Lead}
+	return runAround(ctx, controller.Run, []func(context.Context) error{election.Run, func(ctx context.Context) error {
+		return admin.ListenAndServe(ctx, f.adminListen, admin.Probes(func() error { return nil }, controller.Ready, metrics.GatewayAPIRegistry), log)
+	}})
+}

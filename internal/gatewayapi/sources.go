@@ -1,0 +1,171 @@
+package gatewayapi
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/routing"
+)
+
+// sources are the caches that a translation reads.
+type sources struct {
+	controller *Controller
+	runs       []func(context.Context)
+
+	classes    *informer.Cache[*gatewayv1.GatewayClass]
+	gateways   *informer.Cache[*gatewayv1.Gateway]
+	httpRoutes *informer.Cache[*gatewayv1.HTTPRoute]
+	tcpRoutes  *informer.Cache[*gatewayv1.TCPRoute]
+	grants     *informer.Cache[*gatewayv1.ReferenceGrant]
+	namespaces *informer.Cache[*corev1.Namespace]
+	services   *informer.Cache[*corev1.Service]
+	slices     *informer.Cache[*discoveryv1.EndpointSlice]
+	configMaps *informer.Cache[*corev1.ConfigMap]
+	secrets    map[string]secretsOf // by namespace; only translate uses it
+
+	mu sync.Mutex
+	// read are the Services that matter. It is nil during a translation, when any may.
+	read map[types.NamespacedName]bool
+}
+
+type secretsOf struct {
+	*informer.Cache[*corev1.Secret]
+	stop context.CancelFunc
+}
+
+func follow[O informer.Object, L runtime.Object](s *sources, resource string, client informer.Client[L], matters func(was, now O) bool) *informer.Cache[O] {
+	cache := informer.NewCache[O](resource, client, labels.Everything(), s.controller.conf.Log, s.controller.outdate)
+	cache.Matters = matters
+	s.runs = append(s.runs, cache.Run)
+	return cache
+}
+
+// specChanged passes over what is only a status, most of all our own.
+func specChanged[O informer.Object](was, now O) bool {
+	return was.GetGeneration() != now.GetGeneration() || was.GetUID() != now.GetUID()
+}
+
+func newSources(c *Controller) *sources {
+	s := &sources{controller: c, secrets: map[string]secretsOf{}}
+	api, core, own, all := c.conf.Gateways, c.conf.Clientset.CoreV1(), c.conf.Own.Namespace, metav1.NamespaceAll
+	s.classes = follow(s, "gatewayclasses", api.GatewayClasses(), specChanged[*gatewayv1.GatewayClass])
+	s.gateways = follow(s, "gateways", api.Gateways(own), specChanged[*gatewayv1.Gateway])
+	s.httpRoutes = follow(s, "httproutes", api.HTTPRoutes(all), specChanged[*gatewayv1.HTTPRoute])
+	s.tcpRoutes = follow(s, "tcproutes", api.TCPRoutes(all), specChanged[*gatewayv1.TCPRoute])
+	s.grants = follow(s, "referencegrants", api.ReferenceGrants(all), specChanged[*gatewayv1.ReferenceGrant])
+	s.namespaces = follow(s, "namespaces", core.Namespaces(), func(was, now *corev1.Namespace) bool { return !maps.Equal(was.Labels, now.Labels) })
+	s.configMaps = follow(s, "configmaps", core.ConfigMaps(own), func(was, now *corev1.ConfigMap) bool { return !maps.Equal(was.Data, now.Data) })
+	s.services = follow(s, "services", core.Services(all), func(_, now *corev1.Service) bool { return s.reads(informer.NameOf(now)) })
+	s.slices = follow(s, "endpointslices", c.conf.Clientset.DiscoveryV1().EndpointSlices(all), func(was, now *discoveryv1.EndpointSlice) bool {
+		return s.reads(routing.ServiceOf(was)) || s.reads(routing.ServiceOf(now))
+	})
+	return s
+}
+
+func (s *sources) start(ctx context.Context, wg *sync.WaitGroup) {
+	for _, run := range s.runs {
+		wg.Go(func() { run(ctx) })
+	}
+}
+
+func (s *sources) reads(service types.NamespacedName) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.read == nil || s.read[service]
+}
+
+func (s *sources) setRead(read map[types.NamespacedName]bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.read = read
+}
+
+// take goes on with what it knew while the API server is away.
+func take[O informer.Object](cache *informer.Cache[O], unsynced *error) routing.Objects[O] {
+	objects, err := cache.Objects()
+	if !cache.Listed() && *unsynced == nil {
+		*unsynced = err
+	}
+	return objects
+}
+
+// translate fails until every kind has been listed.
+func (s *sources) translate(ctx context.Context, wg *sync.WaitGroup, previous *routing.Output) (*routing.Output, error) {
+	s.setRead(nil)
+	var unsynced, noTCPRoutes error
+	in := routing.Input{
+		ControllerName: s.controller.conf.ControllerName, Own: s.controller.conf.Own, Previous: previous,
+		Classes: take(s.classes, &unsynced), Gateways: take(s.gateways, &unsynced), HTTPRoutes: take(s.httpRoutes, &unsynced),
+		TCPRoutes: take(s.tcpRoutes, &noTCPRoutes), Grants: take(s.grants, &unsynced), Namespaces: take(s.namespaces, &unsynced),
+		Services: take(s.services, &unsynced), Slices: take(s.slices, &unsynced), ConfigMaps: take(s.configMaps, &unsynced),
+		Secrets: routing.Objects[*corev1.Secret]{},
+	}
+	if unsynced == nil && !apierrors.IsNotFound(noTCPRoutes) { // older sets of CRDs lack it
+		unsynced = noTCPRoutes
+	}
+	if unsynced != nil {
+		return nil, unsynced
+	}
+	for _, cache := range s.secrets {
+		secrets, err := cache.Objects()
+		if maps.Copy(in.Secrets, secrets); errors.Is(err, informer.ErrNotListed) {
+			return nil, err
+		}
+	}
+	out := routing.Translate(in)
+	s.setRead(out.Read)
+	if s.followSecrets(ctx, wg, out.SecretNamespaces) { // or listeners would flap
+		return nil, informer.ErrNotListed
+	}
+	return out, nil
+}
+
+// followSecrets watches only where listeners refer to, and reports whether it began to anywhere.
+func (s *sources) followSecrets(ctx context.Context, wg *sync.WaitGroup, namespaces map[string]bool) (began bool) {
+	for namespace, cache := range s.secrets {
+		if !namespaces[namespace] {
+			cache.stop()
+			delete(s.secrets, namespace)
+		}
+	}
+	for namespace := range namespaces {
+		if _, follows := s.secrets[namespace]; !follows {
+			conf := s.controller.conf
+			cache := informer.NewCache[*corev1.Secret]("secrets", tlsSecrets{conf.Clientset.CoreV1().Secrets(namespace)}, labels.Everything(),
+				conf.Log.WithValues("namespace", namespace), s.controller.outdate)
+			ctx, stop := context.WithCancel(ctx)
+			s.secrets[namespace], began = secretsOf{cache, stop}, true
+			wg.Go(func() { cache.Run(ctx) })
+		}
+	}
+	return began
+}
+
+// tlsSecrets keeps every other Secret out of this process.
+type tlsSecrets struct{ client typedcorev1.SecretInterface }
+
+const onlyTLS = "type=" + string(corev1.SecretTypeTLS)
+
+func (s tlsSecrets) List(ctx context.Context, options metav1.ListOptions) (*corev1.SecretList, error) {
+	options.FieldSelector = onlyTLS
+	return s.client.List(ctx, options)
+}
+
+func (s tlsSecrets) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.FieldSelector = onlyTLS
+	return s.client.Watch(ctx, options)
+}

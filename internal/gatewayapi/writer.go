@@ -1,0 +1,223 @@
+package gatewayapi
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/internal/retry"
+	"github.com/postern-dev/postern/internal/routing"
+	"github.com/postern-dev/postern/reload"
+)
+
+// A writer makes Services and statuses what the last translation says, on a goroutine
+// of its own, so that no write ever holds up a route.
+type writer struct {
+	*Controller
+	loop      *reload.Loop
+	services  *publish.Owned[*corev1.Service, *corev1.ServiceList]
+	jobs      publish.Jobs
+	complaint retry.Complaint
+}
+
+type jobs = map[types.NamespacedName]publish.Job
+
+// jobName keeps objects of different kinds apart.
+func jobName(kind string, object metav1.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: kind + "/" + object.GetName()}
+}
+
+func newWriter(c *Controller) *writer {
+	w := &writer{Controller: c, loop: reload.NewLoop()}
+	w.jobs.Wake = w.loop.Kick
+	w.services = publish.Own(publish.Type[*corev1.Service, *corev1.ServiceList]{
+		Kind: "Service", Resource: "services", Overlay: overlayService,
+		Client: func(in string) publish.Client[*corev1.Service, *corev1.ServiceList] {
+			return c.conf.Clientset.CoreV1().Services(in)
+		},
+	}, discovery.Labels(c.conf.Own), []string{c.conf.Own.Namespace}, c.conf.Log, w.loop.Kick)
+	return w
+}
+
+// overlayService keeps the node ports that Kubernetes chose.
+func overlayService(service, want *corev1.Service) {
+	ports := slices.Clone(want.Spec.Ports)
+	for i := range ports {
+		for _, have := range service.Spec.Ports {
+			if have.Port == ports[i].Port && want.Spec.Type != corev1.ServiceTypeClusterIP {
+				ports[i].NodePort = have.NodePort
+			}
+		}
+	}
+	service.Spec.Type, service.Spec.Selector, service.Spec.Ports = want.Spec.Type, want.Spec.Selector, ports
+}
+
+func (w *writer) run(ctx context.Context, wg *sync.WaitGroup) {
+	// A pass looks at every object. The pause lets a burst of changes share one, and leaves
+	// the cores to the requests that follow a new route.
+	const pause, repairPeriod = 50 * time.Millisecond, 5 * time.Second
+	defer w.jobs.Stop()
+	w.services.Start(ctx, wg.Go)
+	w.loop.RunEvery(ctx, repairPeriod, func() {
+		if !retry.Sleep(ctx, pause) || w.last.Load() == nil || !w.leading.Load() {
+			return
+		}
+		t, todo := w.last.Load(), jobs{}
+		w.planServices(todo, t.Services)
+		w.planStatuses(todo, t)
+		for name, err := range w.jobs.Run(ctx, todo, w.leading.Load) {
+			if ctx.Err() == nil && w.complaint.Due(err) {
+				w.conf.Log.Error(err, "cannot write, and will keep trying", "object", name.String())
+			}
+		}
+	})
+}
+
+func (w *writer) planServices(todo jobs, wanted []*corev1.Service) {
+	have := w.services.View()
+	if have.Trouble(w.conf.Own.Namespace) != nil {
+		return
+	}
+	for _, service := range have.Objects {
+		todo[jobName("Service", service)] = func(ctx context.Context, _ bool) error { return w.services.Delete(ctx, service) }
+	}
+	for _, want := range wanted {
+		if delete(todo, jobName("Service", want)); !w.services.Holds(have, want) {
+			todo[jobName("Service", want)] = func(ctx context.Context, again bool) error {
+				_, err := w.services.Ensure(ctx, have, want, again)
+				return err
+			}
+		}
+	}
+}
+
+type statusClient[O any] interface {
+	UpdateStatus(context.Context, O, metav1.UpdateOptions) (O, error)
+}
+
+// planStatus has a job for each object for which update returns a changed copy.
+func planStatus[O informer.Object](todo jobs, kind string, cache *informer.Cache[O], client func(namespace string) statusClient[O], update func(O) (O, bool)) {
+	objects, err := cache.Objects()
+	if err != nil {
+		return
+	}
+	for _, object := range objects {
+		if updated, changed := update(object); changed {
+			todo[jobName(kind, object)] = func(ctx context.Context, _ bool) error {
+				written, err := client(object.GetNamespace()).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
+				if err == nil {
+					cache.Wrote(written)
+				} else if apierrors.IsNotFound(err) {
+					return nil
+				}
+				return err
+			}
+		}
+	}
+}
+
+func (w *writer) planStatuses(todo jobs, t *translation) {
+	api, s := w.conf.Gateways, w.sources
+	planStatus(todo, "GatewayClass", s.classes, func(string) statusClient[*gatewayv1.GatewayClass] { return api.GatewayClasses() },
+		func(class *gatewayv1.GatewayClass) (*gatewayv1.GatewayClass, bool) {
+			want, ours := t.Classes[informer.NameOf(class)]
+			updated := class.DeepCopy()
+			updated.Status = gatewayv1.GatewayClassStatus{Conditions: merged(class.Status.Conditions, want.Conditions), SupportedFeatures: want.SupportedFeatures}
+			return updated, ours && !equality.Semantic.DeepEqual(class.Status, updated.Status)
+		})
+	planStatus(todo, "Gateway", s.gateways, func(in string) statusClient[*gatewayv1.Gateway] { return api.Gateways(in) },
+		func(gateway *gatewayv1.Gateway) (*gatewayv1.Gateway, bool) {
+			want, ours := t.Gateways[informer.NameOf(gateway)]
+			updated := gateway.DeepCopy()
+			updated.Status = gatewayStatus(gateway.Status, *want.DeepCopy(), t.err)
+			return updated, ours && !equality.Semantic.DeepEqual(gateway.Status, updated.Status)
+		})
+	planStatus(todo, "HTTPRoute", s.httpRoutes, func(in string) statusClient[*gatewayv1.HTTPRoute] { return api.HTTPRoutes(in) },
+		func(route *gatewayv1.HTTPRoute) (*gatewayv1.HTTPRoute, bool) {
+			parents, changed := w.parents(route, route.Status.Parents, t.HTTPRoutes)
+			if changed {
+				route = route.DeepCopy()
+				route.Status.Parents = parents
+			}
+			return route, changed
+		})
+	planStatus(todo, "TCPRoute", s.tcpRoutes, func(in string) statusClient[*gatewayv1.TCPRoute] { return api.TCPRoutes(in) },
+		func(route *gatewayv1.TCPRoute) (*gatewayv1.TCPRoute, bool) {
+			parents, changed := w.parents(route, route.Status.Parents, t.TCPRoutes)
+			if changed {
+				route = route.DeepCopy()
+				route.Status.Parents = parents
+			}
+			return route, changed
+		})
+}
+
+// merged keeps the time of each condition whose status stays, and the conditions of others,
+// whose types have a prefix.
+func merged(have, want []metav1.Condition) []metav1.Condition {
+	conditions := slices.DeleteFunc(slices.Clone(have), func(c metav1.Condition) bool {
+		return !strings.Contains(c.Type, "/") && meta.FindStatusCondition(want, c.Type) == nil
+	})
+	for _, condition := range want {
+		meta.SetStatusCondition(&conditions, condition)
+	}
+	return conditions
+}
+
+// gatewayStatus says Programmed only of what HAProxy really serves.
+func gatewayStatus(have, want gatewayv1.GatewayStatus, notServed error) gatewayv1.GatewayStatus {
+	update := func(have, want []metav1.Condition) []metav1.Condition {
+		if programmed := meta.FindStatusCondition(want, string(gatewayv1.GatewayConditionProgrammed)); notServed != nil && programmed != nil {
+			programmed.Status, programmed.Reason, programmed.Message = metav1.ConditionFalse, string(gatewayv1.GatewayReasonPending), notServed.Error()
+		}
+		return merged(have, want)
+	}
+	want.Conditions = update(have.Conditions, want.Conditions)
+	for i, listener := range want.Listeners {
+		var before []metav1.Condition
+		if j := slices.IndexFunc(have.Listeners, func(l gatewayv1.ListenerStatus) bool { return l.Name == listener.Name }); j >= 0 {
+			before = have.Listeners[j].Conditions
+		}
+		want.Listeners[i].Conditions = update(before, listener.Conditions)
+	}
+	return want
+}
+
+// parents leaves alone what other controllers say, and a postern in another namespace.
+func (w *writer) parents(route metav1.Object, have []gatewayv1.RouteParentStatus, all routing.Objects[[]gatewayv1.RouteParentStatus]) ([]gatewayv1.RouteParentStatus, bool) {
+	wanted, parents, changed := slices.Clone(all[informer.NameOf(route)]), []gatewayv1.RouteParentStatus{}, false
+	for _, parent := range have {
+		if parent.ControllerName == w.conf.ControllerName && routing.InNamespace(w.conf.Own.Namespace, parent.ParentRef, route.GetNamespace()) {
+			i := slices.IndexFunc(wanted, func(want gatewayv1.RouteParentStatus) bool {
+				return reflect.DeepEqual(want.ParentRef, parent.ParentRef)
+			})
+			if i < 0 {
+				changed = true
+				continue
+			}
+			conditions := merged(parent.Conditions, wanted[i].Conditions)
+			changed = changed || !slices.Equal(conditions, parent.Conditions)
+			parent.Conditions, wanted = conditions, slices.Delete(wanted, i, i+1)
+		}
+		parents = append(parents, parent)
+	}
+	for _, parent := range wanted {
+		parent.Conditions = merged(nil, parent.Conditions)
+		parents, changed = append(parents, parent), true
+	}
+	return parents, changed
+}

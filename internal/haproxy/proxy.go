@@ -1,0 +1,179 @@
+package haproxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/retry"
+)
+
+const startTimeout = 20 * time.Second
+
+// Config configures a Proxy.
+type Config struct {
+	// Dir is for HAProxy's files, private keys among them.
+	Dir string
+	Log logr.Logger
+	// Died is called when HAProxy has exited by itself. It must not block.
+	Died func()
+	// Loaded is called for each start and each reload, with which it was.
+	Loaded func(how string)
+}
+
+// A Proxy is a supervised HAProxy. Use it from one goroutine.
+type Proxy struct {
+	conf    Config
+	program string
+
+	master *exec.Cmd
+	exited chan struct{}
+	state  *state // nil if it is not known
+}
+
+var versionLine = regexp.MustCompile(`version (\d+)\.(\d+)`)
+
+// New finds haproxy on PATH, and checks that it will do.
+func New(ctx context.Context, conf Config) (*Proxy, error) {
+	program, err := exec.LookPath("haproxy")
+	if err != nil {
+		return nil, fmt.Errorf("HAProxy 2.6 or newer must be on PATH: %w", err)
+	}
+	about, err := exec.CommandContext(ctx, program, "-vv").Output()
+	version := versionLine.FindSubmatch(about)
+	if err != nil || version == nil {
+		return nil, errors.Join(fmt.Errorf("%s -vv tells no version", program), err)
+	}
+	major, _ := strconv.Atoi(string(version[1]))
+	minor, _ := strconv.Atoi(string(version[2]))
+	if major*100+minor < 206 || !regexp.MustCompile(`\+LUA\b`).Match(about) {
+		return nil, fmt.Errorf("%s has %s, but 2.6 or newer is needed, built with Lua", program, version[0])
+	}
+	return &Proxy{conf: conf, program: program}, os.MkdirAll(conf.Dir, 0o700)
+}
+
+func (p *Proxy) api() *runtimeAPI { return &runtimeAPI{socket: filepath.Join(p.conf.Dir, socketFile)} }
+
+// Running reports whether HAProxy is up.
+func (p *Proxy) Running() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return p.master != nil
+	}
+}
+
+// Apply returns nil once HAProxy serves the model. It starts HAProxy if need be.
+func (p *Proxy) Apply(ctx context.Context, m *Model) error {
+	if p.Running() && p.state != nil {
+		api := p.api()
+		defer api.close()
+		err := p.state.update(api, m)
+		if err == nil {
+			return nil
+		}
+		p.conf.Log.Info("reloading HAProxy", "cause", config.Printable(err.Error()))
+		api.close() // or it would keep the old worker
+	}
+	p.state = nil
+	next := newState(m)
+	if err := writeFiles(p.conf.Dir, m, next); err != nil {
+		return err
+	}
+	check := exec.CommandContext(ctx, p.program, "-c", "-f", configFile)
+	check.Dir = p.conf.Dir
+	if output, err := check.CombinedOutput(); err != nil {
+		return fmt.Errorf("HAProxy rejects the configuration, and goes on with the last: %w: %.1000q", err, output)
+	}
+	if err := p.load(ctx); err != nil {
+		return err
+	}
+	p.state = next
+	return nil
+}
+
+// Sweep lets go of servers and routes that are no longer used. Call it now and then.
+func (p *Proxy) Sweep() error {
+	if !p.Running() || p.state == nil {
+		return errors.New("HAProxy does not serve the present routes")
+	}
+	api := p.api()
+	defer api.close()
+	err := p.state.sweep(api)
+	if err != nil {
+		p.state = nil
+	}
+	return err
+}
+
+var pidLine = regexp.MustCompile(`(?m)^Pid: (\d+)`)
+
+// worker returns the process that answers the Runtime API, or "".
+func (p *Proxy) worker() string {
+	api := p.api()
+	defer api.close()
+	return pidLine.FindString(api.ask("show info"))
+}
+
+// load waits for a new worker, as HAProxy does not tell how a reload went.
+func (p *Proxy) load(ctx context.Context) (err error) {
+	old, how := p.worker(), "reload"
+	if p.Running() {
+		err = signalReload(p.master.Process)
+	} else {
+		how, err = "start", p.start()
+	}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for err == nil {
+		if now := p.worker(); now != "" && now != old {
+			p.conf.Loaded(how)
+			return nil
+		}
+		if !p.Running() || !retry.Sleep(ctx, 10*time.Millisecond) {
+			err = errors.New("see its log; is a port busy?")
+		}
+	}
+	return fmt.Errorf("HAProxy did not %s: %w", how, err)
+}
+
+func (p *Proxy) start() error {
+	master, exited := exec.Command(p.program, "-W", "-db", "-f", configFile), make(chan struct{}) //nolint:noctx // Stop ends it
+	master.Dir, master.Stderr, master.SysProcAttr = p.conf.Dir, os.Stderr, ownGroup()
+	if err := master.Start(); err != nil {
+		return err
+	}
+	p.master, p.exited = master, exited
+	go func() {
+		err := master.Wait()
+		killGroup(master.Process) // workers that would go on with old routes
+		p.conf.Log.Info("HAProxy has exited", "status", fmt.Sprint(err))
+		close(exited)
+		p.conf.Died()
+	}()
+	return nil
+}
+
+// Stop lets open connections finish for so long, and returns once HAProxy is gone.
+func (p *Proxy) Stop(drain time.Duration) {
+	if !p.Running() {
+		return
+	}
+	_ = signalDrain(p.master.Process)
+	select {
+	case <-p.exited:
+	case <-time.After(drain):
+		killGroup(p.master.Process)
+		<-p.exited
+	}
+}

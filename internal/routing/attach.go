@@ -1,0 +1,127 @@
+package routing
+
+import (
+	"cmp"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/postern-dev/postern/internal/haproxy"
+)
+
+// A route is what HTTPRoutes and TCPRoutes have in common, as it is being read.
+type route struct {
+	metav1.Object
+	kind      gatewayv1.Kind
+	parents   []gatewayv1.ParentReference
+	hostnames []gatewayv1.Hostname
+
+	backends []string // as the Gateway's Service lists them
+	// unsupported rejects the whole route, and partly some of its rules.
+	unresolved, unsupported, partly *fault
+}
+
+// InNamespace reports whether a route's parent is a Gateway in a namespace.
+func InNamespace(namespace string, parent gatewayv1.ParentReference, routeNamespace string) bool {
+	return valueOr(parent.Group, gatewayv1.GroupName) == gatewayv1.GroupName && valueOr(parent.Kind, "Gateway") == "Gateway" &&
+		string(valueOr(parent.Namespace, gatewayv1.Namespace(routeNamespace))) == namespace
+}
+
+func (t *translator) gatewayOf(r *route, parent gatewayv1.ParentReference) *gateway {
+	if !InNamespace(t.Own.Namespace, parent, r.GetNamespace()) {
+		return nil
+	}
+	return t.gateways[string(parent.Name)]
+}
+
+func (t *translator) concerns(r *route) bool {
+	return slices.ContainsFunc(r.parents, func(parent gatewayv1.ParentReference) bool { return t.gatewayOf(r, parent) != nil })
+}
+
+// attach calls add once for each listener that takes the route, with the host names that
+// both have, and returns the status for each of our parents.
+func (t *translator) attach(r *route, add func(l *listener, hostnames []string)) (statuses []gatewayv1.RouteParentStatus) {
+	var attached []*listener
+	for _, parent := range r.parents {
+		g := t.gatewayOf(r, parent)
+		if g == nil {
+			continue
+		}
+		got, taken := 0, false // how far the best listener got
+		for _, l := range g.listeners {
+			if valueOr(parent.SectionName, l.Name) != l.Name || valueOr(parent.Port, l.Port) != l.Port {
+				continue
+			}
+			if got = max(got, 1); !t.admits(l, r.kind, r.GetNamespace()) {
+				continue
+			}
+			hostnames := shared(l.hostname, r.hostnames)
+			if got = 2; hostnames == nil {
+				continue
+			}
+			if taken = true; r.unsupported == nil && !slices.Contains(attached, l) {
+				attached = append(attached, l)
+				l.attached++
+				add(l, hostnames)
+				for _, backend := range r.backends {
+					g.backends[backend] = true
+				}
+			}
+		}
+		statuses = append(statuses, t.parentStatus(r, parent, taken, got))
+	}
+	return statuses
+}
+
+var refusals = [...]*fault{
+	faultf(gatewayv1.RouteReasonNoMatchingParent, "the Gateway has no such listener"),
+	faultf(gatewayv1.RouteReasonNotAllowedByListeners, "no listener allows this kind of route from this namespace"),
+	faultf(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener has one of the route's hostnames"),
+}
+
+func (t *translator) parentStatus(r *route, parent gatewayv1.ParentReference, taken bool, got int) gatewayv1.RouteParentStatus {
+	refusal := r.unsupported
+	if !taken {
+		refusal = refusals[got]
+	}
+	conditions := []metav1.Condition{condition(gatewayv1.RouteConditionAccepted, r, refusal), condition(gatewayv1.RouteConditionResolvedRefs, r, r.unresolved)}
+	if refusal == nil && r.partly != nil {
+		partly := condition(gatewayv1.RouteConditionPartiallyInvalid, r, r.partly)
+		partly.Status, partly.Message = metav1.ConditionTrue, "Dropped Rule: "+partly.Message
+		conditions = append(conditions, partly)
+	}
+	return gatewayv1.RouteParentStatus{ParentRef: parent, ControllerName: t.ControllerName, Conditions: conditions}
+}
+
+// shared returns the narrower of each pair of host names that overlap.
+func shared(ofListener string, ofRoute []gatewayv1.Hostname) (names []string) {
+	if len(ofRoute) == 0 {
+		return []string{ofListener}
+	}
+	for _, hostname := range ofRoute {
+		name := string(hostname)
+		if covers(name, ofListener) {
+			name = ofListener
+		}
+		if covers(ofListener, name) && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// attachTCP gives a listener to its oldest route, as nothing tells connections apart.
+func (t *translator) attachTCP(object *gatewayv1.TCPRoute) {
+	r := &route{Object: object, kind: tcpRoute, parents: object.Spec.ParentRefs}
+	if !t.concerns(r) {
+		return
+	}
+	action := &haproxy.Action{}
+	for _, rule := range object.Spec.Rules {
+		for _, ref := range rule.BackendRefs {
+			action.Targets = append(action.Targets, t.target(r, ref))
+		}
+	}
+	t.out.TCPRoutes[nameOf(object)] = t.attach(r, func(l *listener, _ []string) { l.tcp = cmp.Or(l.tcp, action) })
+}
