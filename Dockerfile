@@ -9,6 +9,18 @@ ARG VERSION=devel
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
     go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /out/postern ./cmd/postern
 
+# For postern gateway-api: docker build --target haproxy.
+FROM haproxy:2.6 AS haproxy
+COPY --from=build /out/postern /usr/local/bin/postern
+COPY LICENSE /LICENSE
+USER 65532:65532
+# The base image asks for SIGUSR1, which is meant for HAProxy. Here postern gets the signal.
+STOPSIGNAL SIGTERM
+EXPOSE 8080
+ENTRYPOINT ["postern"]
+CMD ["gateway-api"]
+
+# The last stage is the default.
 FROM scratch
 COPY --from=build /out/postern /usr/local/bin/postern
 COPY LICENSE /LICENSE

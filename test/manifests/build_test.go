@@ -20,6 +20,9 @@ func TestEveryComponentIsAdmittedAsRestricted(t *testing.T) {
 	t.Parallel()
 	installMonitoringCRDs(t)
 	for _, dir := range kustomizations(t, testbed.RepoPath("manifests", "components")) {
+		if filepath.Base(dir) == "gateway-api" {
+			continue // it has a Deployment, and so a test, of its own
+		}
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			t.Parallel()
 			assertAdmitted(t, restrictedNamespace(t).Install(t, filepath.Base(dir)))
