@@ -10,9 +10,9 @@ PLATFORMS ?= linux/amd64,linux/arm64
 NAMESPACE ?= postern
 COMPONENTS ?=
 
-MODULES := . test/tools
+MODULES := . test/tools test/conformance
 
-.PHONY: build image deploy demo docs tools test lint bench clean
+.PHONY: build image deploy demo docs tools test lint bench conformance clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
@@ -53,6 +53,12 @@ lint:
 
 bench: tools
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 200x -timeout 30m ./test/bench $(TESTFLAGS)
+
+# The Gateway API's own suite. For one test: TESTFLAGS='-run-test HTTPRouteMatching'.
+# The report and the logs go to bin/conformance.
+conformance:
+	scripts/tools.sh etcd kube-apiserver kube-controller-manager kube-proxy kubectl
+	go -C test/conformance test -count=1 -timeout 30m -version '$(VERSION)' $(TESTFLAGS)
 
 clean:
 	rm -rf bin .tools

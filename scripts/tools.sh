@@ -49,7 +49,7 @@ install_program() {
     # conda-forge has only etcd 3.4, on which the API server fails some watches.
     etcd) go build -C "$root/test/tools" -o "$bin/etcd" go.etcd.io/etcd/server/v3 ;;
     kube-apiserver) from_conda "$1" kubernetes-server $kubernetes || from_envtest "$1" ;;
-    kube-proxy) from_conda "$1" kubernetes-server $kubernetes ;;
+    kube-controller-manager | kube-proxy) from_conda "$1" kubernetes-server $kubernetes ;;
     kubectl) from_conda "$1" kubernetes-client $kubernetes || from_envtest "$1" ;;
     kustomize) from_conda "$1" kustomize $kustomize || from_source sigs.k8s.io/kustomize/kustomize/v5 $kustomize ;;
     promtool) from_conda "$1" prometheus $prometheus ;;
