@@ -25,14 +25,9 @@ var (
 	configTemplate = template.Must(template.New(configFile).Parse(configText))
 )
 
-// anyAddress takes both families where the machine has IPv6.
-var anyAddress = sync.OnceValue(func() string {
+var hasIPv6 = sync.OnceValue(func() bool {
 	probe, err := net.ListenPacket("udp6", "[::]:0") //nolint:noctx // it does not block
-	if err != nil {
-		return "0.0.0.0"
-	}
-	_ = probe.Close()
-	return "::"
+	return err == nil && probe.Close() == nil
 })
 
 // skeleton returns all that only a reload can change. Of a user's text, it holds just
@@ -87,10 +82,11 @@ func writeFiles(dir string, m *Model, s *state) error {
 	err := configTemplate.Execute(&config, struct {
 		*Model
 		Slots          []*slot
-		Socket, Any    string
+		Socket         string
+		IPv6           bool
 		MaxConnections int
 		Forever        time.Duration
-	}{m, s.pool.slots, socketFile, anyAddress(), min(connections, descriptorRoom()), Forever})
+	}{m, s.pool.slots, socketFile, hasIPv6(), min(connections, descriptorRoom()), Forever})
 	for _, wildcard := range s.wildcards {
 		fmt.Fprintln(&wildcards, wildcard.Name, wildcard.Value)
 	}

@@ -1,14 +1,17 @@
 package haproxy
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -149,19 +152,38 @@ func (p *Proxy) load(ctx context.Context) (err error) {
 
 func (p *Proxy) start() error {
 	master, exited := exec.Command(p.program, "-W", "-db", "-f", configFile), make(chan struct{}) //nolint:noctx // Stop ends it
-	master.Dir, master.Stderr, master.SysProcAttr = p.conf.Dir, os.Stderr, ownGroup()
-	if err := master.Start(); err != nil {
+	output, input, err := os.Pipe()
+	if err != nil {
 		return err
 	}
+	master.Dir, master.Stderr, master.SysProcAttr = p.conf.Dir, input, ownGroup()
+	if err := errors.Join(master.Start(), input.Close()); err != nil {
+		return errors.Join(err, output.Close())
+	}
+	var logging sync.WaitGroup
+	logging.Go(func() { p.relayLog(output) })
 	p.master, p.exited = master, exited
 	go func() {
 		err := master.Wait()
 		killGroup(master.Process) // workers that would go on with old routes
+		logging.Wait()
 		p.conf.Log.Info("HAProxy has exited", "status", fmt.Sprint(err))
 		close(exited)
 		p.conf.Died()
 	}()
 	return nil
+}
+
+// routine is what HAProxy says of each server that changes, and of each slot at a reload.
+var routine = regexp.MustCompile(`: (CLI : |Proxy \S+ stopped )`)
+
+func (p *Proxy) relayLog(output io.ReadCloser) {
+	defer func() { _ = output.Close() }()
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if !routine.Match(lines.Bytes()) {
+			p.conf.Log.WithName("haproxy").Info(config.Printable(lines.Text()))
+		}
+	}
 }
 
 // Stop lets open connections finish for so long, and returns once HAProxy is gone.
