@@ -25,7 +25,7 @@ type field struct {
 // editFields passes the value under key to edit. It returns "" if no field is left, and
 // text itself if that is not one mapping.
 func editFields(text, key string, edit func(value *yaml.Node) (changed, keep bool)) string {
-	source := strings.TrimPrefix(text, "\ufeff")
+	source := yamltree.RespellJSON(strings.TrimPrefix(text, "\ufeff"))
 	var document yaml.Node
 	// yamltree bounds the aliases, which are expanded below.
 	if documents, err := yamltree.Parse(source); err != nil || len(documents) != 1 {

@@ -34,6 +34,9 @@ func (n *Namespace) InstallFrom(t testing.TB, dir string) *Installation {
 	MustRun(t, n.Cluster.Admin.Kubectl(t, "apply", "--namespace", n.Name, "--kustomize", dir))
 	deployments, err := n.Cluster.Client.AppsV1().Deployments(n.Name).List(t.Context(), metav1.ListOptions{})
 	must(t, err)
+	deployments.Items = slices.DeleteFunc(deployments.Items, func(d appsv1.Deployment) bool {
+		return !slices.Contains(d.Spec.Template.Spec.Containers[0].Args, "run") // not a gateway
+	})
 	if len(deployments.Items) != 1 {
 		t.Fatalf("namespace %s has %d Deployments, want one", n.Name, len(deployments.Items))
 	}
