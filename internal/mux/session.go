@@ -21,7 +21,7 @@ import (
 const DefaultBudget = 128 << 20
 
 const (
-	firstWindow, widestWindow = 1 << 20, 32 << 20
+	narrowestWindow, firstWindow, widestWindow = 256 << 10, 1 << 20, 32 << 20
 	// Bulk waits while this much is queued to be sent, so that little is ahead of a
 	// small message.
 	longestQueue = 1 << 20
@@ -59,10 +59,12 @@ func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
 	}
 	s := &Session{Binding: binding, conn: conn, budget: budget, streams: map[uint32]*Stream{}}
 	s.drained.L = &s.queueMu
+	// No stream can spend the budget alone, however its reader slows down.
+	widest := uint32(max(narrowestWindow, min(widestWindow, budget/4)))
 	conf := &yamux.Config{
 		AcceptBacklog: 1024, PingBacklog: 32, MaxIncomingStreams: math.MaxUint32,
 		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: time.Minute, // keepalives are the caller's
-		InitialStreamWindowSize: firstWindow, MaxStreamWindowSize: widestWindow, MaxMessageSize: stream.ChunkSize + headerSize,
+		InitialStreamWindowSize: min(firstWindow, widest), MaxStreamWindowSize: widest, MaxMessageSize: stream.ChunkSize + headerSize,
 		LogOutput: io.Discard,
 	}
 	start := yamux.Server
@@ -84,7 +86,8 @@ func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
 	return s, nil
 }
 
-// Trust lets the peer open streams. Before, one besides the control stream ends the session.
+// Trust lets the peer open streams, and send more than a login takes. Before, either
+// ends the session.
 func (s *Session) Trust() { s.trusted.Store(true) }
 
 // Open does not wait for the peer.

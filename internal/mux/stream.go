@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
@@ -34,6 +35,9 @@ type Stream struct {
 	leaving sync.Once
 	broken  context.Context
 	breaks  context.CancelCauseFunc
+	// complete is set once the peer has really ended the stream. yamux also takes a
+	// reset for an end: see tap.reset.
+	complete atomic.Bool
 
 	// Guarded by session.mu. yamux is set before the Stream is handed out.
 	yamux     *yamux.Stream
@@ -58,9 +62,9 @@ func (st *Stream) Read(p []byte) (int, error) {
 	n, err := st.yamux.Read(p)
 	switch {
 	case n > 0:
-	case err == nil || err == io.EOF: //nolint:errorlint // the error of a lost link wraps io.EOF
+	case err == nil || err == io.EOF && st.complete.Load(): //nolint:errorlint // the error of a lost link wraps io.EOF
 		return 0, err
-	case errors.As(err, new(*yamux.StreamError)):
+	case err == io.EOF || errors.As(err, new(*yamux.StreamError)): //nolint:errorlint // as above
 		return 0, cmp.Or(context.Cause(st.broken), errReset)
 	default:
 		return 0, errLinkLost
@@ -112,6 +116,18 @@ func (st *Stream) forget() {
 	if st.session.streams[st.id] == st {
 		st.arrived(-st.buffered)
 		delete(st.session.streams, st.id)
+	}
+}
+
+// forgetRefused is for a stream that yamux itself resets, as its backlog is full.
+// Nobody will ever accept and close that one.
+func (s *Session) forgetRefused(id uint32) {
+	s.mu.Lock()
+	st := s.streams[id]
+	refused := st != nil && st.yamux == nil
+	s.mu.Unlock()
+	if refused {
+		st.forget()
 	}
 }
 

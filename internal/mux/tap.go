@@ -20,12 +20,21 @@ const (
 // a core takes longer than that, so each ping is held back to allow for it.
 const schedulingDelay = 2 * time.Millisecond
 
+const (
+	// Ample for a key exchange and a few dozen certificates.
+	longestLogin = 128 << 10
+	// A reader gets this long to reach a reset by itself.
+	lastWords = 250 * time.Millisecond
+)
+
 type header [headerSize]byte
 
 func (h *header) kind() byte           { return h[1] }
 func (h *header) has(flag uint16) bool { return binary.BigEndian.Uint16(h[2:])&flag != 0 }
 func (h *header) stream() uint32       { return binary.BigEndian.Uint32(h[4:]) }
 func (h *header) length() uint32       { return binary.BigEndian.Uint32(h[8:]) }
+func (h *header) ofStream() bool       { return h.kind() == typeData || h.kind() == typeWindowUpdate }
+func (h *header) set(flag byte)        { h[3] |= flag }
 
 // A tap watches the frames that yamux reads and writes, as the library tells neither
 // how much a stream has buffered nor, to anyone but its reader, that it was reset.
@@ -36,10 +45,15 @@ type tap struct {
 	header header
 	unread []byte // of the header
 	body   uint32 // bytes of the frame that are still to come
-	opened bool   // the peer has opened a stream
+
+	beforeLogin int64 // bytes received
 }
 
-var errUntrusted = errors.New("the peer opened a stream before it had logged in")
+var (
+	errUntrusted = errors.New("the peer opened a stream before it had logged in")
+	errLongLogin = errors.New("the peer sent more than a login takes")
+	errReopened  = errors.New("the peer opened a stream that is open")
+)
 
 func (t *tap) Read(p []byte) (int, error) {
 	if len(t.unread) == 0 && t.body == 0 {
@@ -62,43 +76,79 @@ func (t *tap) Read(p []byte) (int, error) {
 }
 
 func (t *tap) inspect(h *header) error {
-	if h.kind() != typeData && h.kind() != typeWindowUpdate {
+	s := t.session
+	if h.kind() == typeData {
+		t.body = h.length()
+	}
+	if !s.trusted.Load() {
+		if err := t.limitStranger(h); err != nil {
+			return err
+		}
+	}
+	if !h.ofStream() {
 		return nil
 	}
-	s := t.session
-	if h.has(flagSYN) {
-		if t.opened && !s.trusted.Load() {
-			return errUntrusted
-		}
-		t.opened = true
-	}
-	s.mu.Lock()
-	st := s.streams[h.stream()]
-	if st == nil && h.has(flagSYN) {
-		st = s.register(h.stream())
-	}
-	if h.kind() == typeData {
-		if t.body = h.length(); st != nil {
-			st.arrived(int64(t.body))
-		}
-	}
-	s.mu.Unlock()
-
+	st, err := s.count(h, t.body)
 	switch {
 	case st == nil:
-	case h.has(flagRST) && h.length() == codeDone, h.has(flagFIN) && st.id == controlID:
-		st.leave()
+		return err
 	case h.has(flagRST):
-		st.breaks(errReset)
+		t.reset(st, h)
+	case h.has(flagFIN):
+		if st.complete.Store(true); st.id == controlID {
+			st.leave()
+		}
 	}
 	s.keepBudget()
 	return nil
+}
+
+// limitStranger bounds what a peer that has not logged in can make us hold. Headers
+// count, as yamux keeps each frame apart, however small.
+func (t *tap) limitStranger(h *header) error {
+	if t.beforeLogin += headerSize + int64(t.body); t.beforeLogin > longestLogin {
+		return errLongLogin
+	}
+	if h.ofStream() && h.stream() != controlID {
+		return errUntrusted
+	}
+	return nil
+}
+
+// count books a frame to its stream, which is nil if it is forgotten.
+func (s *Session) count(h *header, body uint32) (*Stream, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st := s.streams[h.stream()]
+	if h.has(flagSYN) {
+		if st != nil {
+			return nil, errReopened
+		}
+		st = s.register(h.stream())
+	}
+	if st != nil && body > 0 {
+		st.arrived(int64(body))
+	}
+	return st, nil
+}
+
+// reset lets what came before a reset still be read, such as the answer to the open or
+// a server's reason for hanging up. yamux drops that, unless an end comes with it.
+func (t *tap) reset(st *Stream, h *header) {
+	h.set(flagFIN)
+	if h.length() == codeDone && st.complete.Load() {
+		st.leave()
+	} else {
+		time.AfterFunc(lastWords, func() { st.breaks(errReset) })
+	}
 }
 
 // Write gets one whole frame at a time.
 func (t *tap) Write(frame []byte) (int, error) {
 	if h := (*header)(frame); h.kind() == typePing && h.has(flagSYN) {
 		time.Sleep(schedulingDelay)
+	} else if h.has(flagRST) {
+		t.session.forgetRefused(h.stream())
 	}
 	n, err := t.Conn.Write(frame)
 	if len(frame) > headerSize {
