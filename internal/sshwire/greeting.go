@@ -3,6 +3,7 @@ package sshwire
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -36,7 +37,7 @@ type Options struct {
 	LinkBuffer int64
 }
 
-var errIntercepted = errors.New("someone in between has opened the link's encryption")
+var errIntercepted = errors.New("someone in between has opened the link's encryption, or altered its greeting")
 
 // Greet exchanges identification strings, and returns what to run SSH over. If both
 // offer a fast link, that is a stream inside it. The strings in there hold the link's
@@ -66,7 +67,11 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start a fast link: %w", err)
 	}
-	inner, version := stream.NewBuffered(session.Control()), version+" "+hex.EncodeToString(session.Binding)
+	greetings := []string{version + "\r\n", theirs}
+	if !client {
+		slices.Reverse(greetings)
+	}
+	inner, version := stream.NewBuffered(session.Control()), software+" "+fastLink+" "+proof(session.Binding, greetings)
 	if theirs, err = exchange(inner, version); err != nil || theirs != version+"\r\n" {
 		_ = inner.Close()
 		return nil, cmp.Or(err, errIntercepted)
@@ -74,6 +79,13 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	t := newTransport(inner, heard, version)
 	t.fast = session
 	return t, nil
+}
+
+// proof covers the greetings too, the client's first. They travel in the clear, and
+// someone in between could otherwise talk both ends down to an older version.
+func proof(binding []byte, greetings []string) string {
+	sum := sha256.Sum256(slices.Concat(binding, []byte(strings.Join(greetings, ""))))
+	return hex.EncodeToString(sum[:])
 }
 
 // exchange returns the peer's first line, and leaves it to be read.
