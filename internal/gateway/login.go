@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -81,10 +82,16 @@ func (l *login) run(ctx context.Context, channels <-chan ssh.NewChannel, request
 	}
 
 	err := l.transport.KeepAlive(l.conn)
-	if end(errLoggedOut); errors.Is(err, io.EOF) {
+	if end(errLoggedOut); isLogout(err) {
 		err = nil
 	}
 	activity.End(err)
+}
+
+// isLogout reports whether a client hung up of its own accord (RFC 4253 section 11.1).
+func isLogout(err error) bool {
+	const byApplication = "ssh: disconnect, reason 11:" // the library exports no type for it
+	return err == nil || errors.Is(err, io.EOF) || strings.HasPrefix(err.Error(), byApplication)
 }
 
 func (l *login) hangUpAfter(ctx context.Context) {

@@ -130,3 +130,25 @@ func TestUnreadableIdentityIsAnErrorAndIsNotReplaced(t *testing.T) {
 		t.Fatalf("the file now holds %q", got)
 	}
 }
+
+func TestOpenSSHGetsAESGCMUnlessItIsRestrictedToAnotherCipher(t *testing.T) {
+	t.Parallel()
+	s := startSite(t)
+	for want, args := range map[string][]string{
+		ssh.CipherAES128GCM:        nil,
+		ssh.CipherChaCha20Poly1305: {"-c", ssh.CipherChaCha20Poly1305},
+		ssh.CipherAES256CTR:        {"-c", ssh.CipherAES256CTR},
+	} {
+		log := testbed.Run(t, s.SSH("alice", s.key, append(args, "-v", "-W", s.backend.Addr)...)).Stderr.String()
+		assertMentions(t, log, "client->server cipher: "+want, "server->client cipher: "+want, "Authenticated to")
+	}
+}
+
+func TestNormalEndOfSSHIsAPlainLogout(t *testing.T) {
+	t.Parallel()
+	s := startSite(t)
+	testbed.Run(t, s.SSH("alice", s.key, "-o", "RemoteCommand=true"))
+	if line := s.Stdout.WaitFor(`"event":"logout"`, `"alice"`); strings.Contains(line, `"reason"`) {
+		t.Errorf("want no reason in %s", line)
+	}
+}
