@@ -58,7 +58,7 @@ func (s status) print(w io.Writer) {
 		configMaps = append(configMaps, []string{c.Name, string(c.Kind), string(c.Conditions[0].Status), string(c.Conditions[1].Status), c.Cause()})
 	}
 	replicas := [][]string{{"REPLICA", "ROLE", "VERSION", "ADDRESSES", "REPORTED", "TROUBLE"}}
-	links := [][]string{{"LINK", "REPLICA", "STATE", "DETAIL"}}
+	links := [][]string{{"LINK", "REPLICA", "STATE", "KIND", "DETAIL"}}
 	hostKeys := [][]string{{"HOST KEY", "TYPE"}}
 	for _, r := range s.Replicas {
 		role, ips := "follower", make([]string, len(r.IPs))
@@ -74,11 +74,14 @@ func (s status) print(w io.Writer) {
 		}
 		replicas = append(replicas, []string{r.Pod, role, cmp.Or(r.Build, "-"), cmp.Or(strings.Join(ips, ","), "-"), reported, r.Trouble})
 		for _, link := range r.Links {
-			state := "down"
+			state, kind := "down", "-"
 			if link.Up {
-				state = "up"
+				state, kind = "up", "ssh"
 			}
-			links = append(links, []string{link.Peer, r.Pod, state, cmp.Or(link.Trouble, link.HostKey)})
+			if link.Fast {
+				kind = "fast"
+			}
+			links = append(links, []string{link.Peer, r.Pod, state, kind, cmp.Or(link.Trouble, link.HostKey)})
 		}
 		for _, key := range describeKeys(r.HostKeys) {
 			if !slices.ContainsFunc(hostKeys, func(row []string) bool { return row[0] == key.Fingerprint }) {
