@@ -20,9 +20,9 @@ type twoWayLink struct {
 	imported, exported string
 }
 
-func startTwoWayLink(t *testing.T) twoWayLink {
+func startTwoWayLink(t *testing.T, kind *linkKind) twoWayLink {
 	t.Helper()
-	l := twoWayLink{near: startPeer(t, "--drain-timeout", "1s"), far: startPeer(t), imported: testbed.FreeAddr(t), exported: testbed.FreeAddr(t)}
+	l := twoWayLink{near: kind.startPeer("--drain-timeout", "1s"), far: kind.startPeer(), imported: testbed.FreeAddr(t), exported: testbed.FreeAddr(t)}
 	l.grant()
 	var hop string
 	hop, l.network = l.far.hopOverRelay("west")
@@ -58,15 +58,16 @@ func TestLostLinkResetsItsStreamsAndComesBack(t *testing.T) {
 		"silent": (*testbed.Relay).BlackHole,
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			l := startTwoWayLink(t)
-			l.assertResetsAllEnds(t, func() {
-				lose(l.network)
-				l.network.Restore()
+			onBothKinds(t, func(t *testing.T, kind *linkKind) {
+				l := startTwoWayLink(t, kind)
+				l.assertResetsAllEnds(t, func() {
+					lose(l.network)
+					l.network.Restore()
+				})
+				waitEchoing(t, l.imported)
+				waitEchoing(t, l.exported)
+				l.far.assertLogins("west", 2)
 			})
-			waitEchoing(t, l.imported)
-			waitEchoing(t, l.exported)
-			l.far.assertLogins("west", 2)
 		})
 	}
 }
@@ -81,32 +82,37 @@ func TestStreamsThatTheFarSideCutsAreResetAndTheRulesComeBackWithTheirGrant(t *t
 		"the key":   {"west-key", 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			l := startTwoWayLink(t)
-			l.assertResetsAllEnds(t, func() { l.far.dir.Delete(revoked.configMap) })
-			waitReleased(t, l.exported)
+			onBothKinds(t, func(t *testing.T, kind *linkKind) {
+				l := startTwoWayLink(t, kind)
+				l.assertResetsAllEnds(t, func() { l.far.dir.Delete(revoked.configMap) })
+				waitReleased(t, l.exported)
 
-			l.grant()
-			waitEchoing(t, l.imported)
-			waitEchoing(t, l.exported)
-			l.far.assertLogins("west", revoked.logins)
+				l.grant()
+				waitEchoing(t, l.imported)
+				waitEchoing(t, l.exported)
+				l.far.assertLogins("west", revoked.logins)
+			})
 		})
 	}
 }
 
-func TestTargetsResetReachesTheClientOverALink(t *testing.T) {
-	t.Parallel()
-	near := startPeer(t)
-	crashing := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(conn net.Conn) error {
-		if _, err := conn.Read(make([]byte, 1)); err != nil {
-			return err
-		}
-		return conn.(*net.TCPConn).SetLinger(0)
+func TestTargetsLastWordsAndResetReachTheClientOverALink(t *testing.T) {
+	onBothKinds(t, func(t *testing.T, kind *linkKind) {
+		near := kind.startPeer()
+		crashing := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(conn net.Conn) error {
+			if _, err := conn.Read(make([]byte, 1)); err != nil {
+				return err
+			}
+			_, err := io.WriteString(conn, "last words")
+			return errors.Join(err, conn.(*net.TCPConn).SetLinger(0))
+		})
+		stream := testbed.Dial(t, near.imports(crashing.Addr, hopThatDials(kind, near, crashing.Addr)))
+		_, err := io.WriteString(stream, "?")
+		must(t, err)
+		_, err = io.ReadFull(stream, make([]byte, len("last words")))
+		must(t, err)
+		assertReset(t, stream)
 	})
-	stream := testbed.Dial(t, near.imports(crashing.Addr, hopThatDials(t, near, crashing.Addr)))
-	_, err := io.WriteString(stream, "?")
-	must(t, err)
-	assertReset(t, stream)
 }
 
 func TestPeerThatNeverSpeaksIsGivenUpOnAndTriedAgain(t *testing.T) {
@@ -129,23 +135,24 @@ func TestStuckLinkHoldsUpNeitherRemovalNorShutdown(t *testing.T) {
 		"shutdown": func(near *peer) { near.Signal(syscall.SIGTERM) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			l := startTwoWayLink(t)
-			stream := echoing(t, l.imported)
-			echoing(t, l.exported)
-			l.network.BlackHole()
-			testbed.Dial(t, l.imported) // its open gets no answer
+			onBothKinds(t, func(t *testing.T, kind *linkKind) {
+				l := startTwoWayLink(t, kind)
+				stream := echoing(t, l.imported)
+				echoing(t, l.exported)
+				l.network.BlackHole()
+				testbed.Dial(t, l.imported) // its open gets no answer
 
-			end(l.near)
-			assertReset(t, stream)
-			waitReleased(t, l.imported)
-			if name == "removal" {
-				l.near.Signal(syscall.SIGTERM)
-			}
-			l.near.assertExitsCleanly()
-			if l.near.Stderr.Contains("the link was lost") {
-				t.Error("the gateway waited for its keepalive to give up on the link")
-			}
+				end(l.near)
+				assertReset(t, stream)
+				waitReleased(t, l.imported)
+				if name == "removal" {
+					l.near.Signal(syscall.SIGTERM)
+				}
+				l.near.assertExitsCleanly()
+				if l.near.Stderr.Contains("the link was lost") {
+					t.Error("the gateway waited for its keepalive to give up on the link")
+				}
+			})
 		})
 	}
 }
@@ -185,41 +192,43 @@ func resolvingBy(t *testing.T, hosts string, cmd *exec.Cmd) *exec.Cmd {
 }
 
 func TestRelayOverAUnixSocketResetsOneSideWhenTheOthersLinkIsLost(t *testing.T) {
-	t.Parallel()
-	near, relay, far := startPeer(t), startPeer(t), startPeer(t)
-	socket := relay.socket("db")
-	relay.admit("east", far.identity, "listen: [%q]", spelt(socket))
-	relay.admit("west", near.identity, "dial: [%q]", spelt(socket))
-	nearHop, nearNetwork := relay.hopOverRelay("west")
-	farHop, farNetwork := relay.hopOverRelay("east")
-	far.setRules(exportRule(socket, far.backend.Addr, farHop))
-	addr := near.imports(socket, nearHop)
+	onBothKinds(t, func(t *testing.T, kind *linkKind) {
+		near, relay, far := kind.startPeer(), kind.startPeer(), kind.startPeer()
+		socket := relay.socket("db")
+		relay.admit("east", far.identity, "listen: [%q]", spelt(socket))
+		relay.admit("west", near.identity, "dial: [%q]", spelt(socket))
+		nearHop, nearNetwork := relay.hopOverRelay("west")
+		farHop, farNetwork := relay.hopOverRelay("east")
+		far.setRules(exportRule(socket, far.backend.Addr, farHop))
+		addr := near.imports(socket, nearHop)
 
-	client := waitEchoing(t, addr)
-	farNetwork.Cut()
-	assertReset(t, client)
+		client := waitEchoing(t, addr)
+		farNetwork.Cut()
+		assertReset(t, client)
 
-	farNetwork.Restore()
-	waitEchoing(t, addr)
-	nearNetwork.Cut()
-	if err := far.backend.Last().WaitEnded(); !errors.Is(err, syscall.ECONNRESET) {
-		t.Errorf("the backend saw %v, want a reset", err)
-	}
+		farNetwork.Restore()
+		waitEchoing(t, addr)
+		nearNetwork.Cut()
+		if err := far.backend.Last().WaitEnded(); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("the backend saw %v, want a reset", err)
+		}
+	})
 }
 
 func TestChainMakesNoFurtherLinksThroughAHopThatIsDraining(t *testing.T) {
-	t.Parallel()
-	near, far := startPair(t)
-	middle := startPeer(t, "--shutdown-delay", "1m")
-	middle.admit("west", near.identity, "dial: [%q]", far.SSHAddr)
-	addr := near.imports(far.backend.Addr, far.hop("west"), middle.hop("west"))
-	echoing(t, addr)
+	onBothKinds(t, func(t *testing.T, kind *linkKind) {
+		near, far := kind.startPair()
+		middle := kind.startPeer("--shutdown-delay", "1m")
+		middle.admit("west", near.identity, "dial: [%q]", far.SSHAddr)
+		addr := near.imports(far.backend.Addr, far.hop("west"), middle.hop("west"))
+		echoing(t, addr)
 
-	var attempts atomic.Int32
-	middle.Signal(syscall.SIGTERM)
-	near.WaitLog("cannot link", "connection refused")
-	successor := testbed.Serve(t, testbed.Listen(t, middle.SSHAddr), func(net.Conn) error { attempts.Add(1); return nil })
-	testbed.Eventually(t, "the gateway has tried "+successor.Addr+" a few times", func() bool { return attempts.Load() > 3 })
-	echoing(t, addr)
-	far.assertLogins("west", 1)
+		var attempts atomic.Int32
+		middle.Signal(syscall.SIGTERM)
+		near.WaitLog("cannot link", "connection refused")
+		successor := testbed.Serve(t, testbed.Listen(t, middle.SSHAddr), func(net.Conn) error { attempts.Add(1); return nil })
+		testbed.Eventually(t, "the gateway has tried "+successor.Addr+" a few times", func() bool { return attempts.Load() > 3 })
+		echoing(t, addr)
+		far.assertLogins("west", 1)
+	})
 }

@@ -9,37 +9,38 @@ import (
 )
 
 func TestEditedPinsTouchNothingWhileOneMatchesAndEndTheStreamsOnceNoneDoes(t *testing.T) {
-	t.Parallel()
-	near, far, next := startPeer(t), startPeer(t), testbed.NewKey(t)
-	imported, exported := testbed.FreeAddr(t), testbed.FreeAddr(t)
-	far.admit("west", near.identity, "dial: [%q], listen: [%q]", far.backend.Addr, exported)
-	pin := func(keys ...testbed.Key) {
-		hop := sshHop("west", far.SSHAddr, keys...)
-		near.setRules(importRule(imported, far.backend.Addr, hop), exportRule(exported, near.backend.Addr, hop))
-	}
-	pin(far.identity)
-	streams := []*testbed.Stream{echoing(t, imported), echoing(t, exported)}
-
-	for _, keys := range [][]testbed.Key{{next, far.identity}, {far.identity}} {
-		pin(keys...)
-		for _, stream := range streams {
-			stream.AssertAlive()
+	onBothKinds(t, func(t *testing.T, kind *linkKind) {
+		near, far, next := kind.startPeer(), kind.startPeer(), testbed.NewKey(t)
+		imported, exported := testbed.FreeAddr(t), testbed.FreeAddr(t)
+		far.admit("west", near.identity, "dial: [%q], listen: [%q]", far.backend.Addr, exported)
+		pin := func(keys ...testbed.Key) {
+			hop := sshHop("west", far.SSHAddr, keys...)
+			near.setRules(importRule(imported, far.backend.Addr, hop), exportRule(exported, near.backend.Addr, hop))
 		}
-		echoing(t, imported)
-		echoing(t, exported)
-	}
-	far.assertLogins("west", 1)
-	if listens := far.audited("listen", "west"); listens != 1 {
-		t.Errorf("the export was set up %d times, want once", listens)
-	}
+		pin(far.identity)
+		streams := []*testbed.Stream{echoing(t, imported), echoing(t, exported)}
 
-	pin(next)
-	for _, stream := range streams {
-		assertReset(t, stream)
-	}
-	near.WaitLog("host key mismatch")
-	waitReleased(t, exported)
-	far.assertLogins("west", 1)
+		for _, keys := range [][]testbed.Key{{next, far.identity}, {far.identity}} {
+			pin(keys...)
+			for _, stream := range streams {
+				stream.AssertAlive()
+			}
+			echoing(t, imported)
+			echoing(t, exported)
+		}
+		far.assertLogins("west", 1)
+		if listens := far.audited("listen", "west"); listens != 1 {
+			t.Errorf("the export was set up %d times, want once", listens)
+		}
+
+		pin(next)
+		for _, stream := range streams {
+			assertReset(t, stream)
+		}
+		near.WaitLog("host key mismatch")
+		waitReleased(t, exported)
+		far.assertLogins("west", 1)
+	})
 }
 
 func TestRuleKeepsItsStreamsWhenItsPinsBecomeThoseOfARuleOnAnotherLink(t *testing.T) {
