@@ -54,8 +54,8 @@ type DiscoveryController struct {
 	log       logr.Logger
 	gateway   types.NamespacedName
 	options   imports.Options
-	objects   *publish.Imports                // nil with no Clientset
-	published live.Value[*[]discovery.Import] // what is in force; nil until that is known
+	objects   *publish.Imports            // nil with no Clientset
+	published live.Value[*importsInForce] // nil until they are known
 	loop      *reload.Loop
 	jobs      publish.Jobs
 
@@ -64,6 +64,12 @@ type DiscoveryController struct {
 	standIns []discovery.Import // for ConfigMaps that have been unreadable since the start
 	synced   bool
 	ips      []netip.Addr // nil before the first UpdateIPs
+}
+
+type importsInForce struct {
+	imports []discovery.Import
+	// incomplete is set if the stand-in for an unreadable ConfigMap may be out of sight.
+	incomplete bool
 }
 
 // NewDiscoveryController returns a controller, and makes the Store wait for it.
@@ -184,7 +190,7 @@ func (s *DiscoveryController) wanted(view publish.ImportsView) (_ []discovery.Im
 	wanted := s.inForce()
 	slices.SortFunc(wanted, func(a, b discovery.Import) int { return cmp.Compare(a.ConfigMap, b.ConfigMap) })
 	if s.synced && (!someUnreadable || view.Listed()) {
-		s.published.Set(&wanted)
+		s.published.Set(&importsInForce{imports: wanted, incomplete: someUnreadable && !view.Current()})
 	}
 	return wanted, s.ips, s.synced
 }

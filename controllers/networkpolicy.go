@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -61,21 +62,29 @@ type NetworkPolicyController struct {
 	state *live.State
 	loop  *reload.Loop
 	jobs  publish.Jobs
+	// eventJobs are apart, so that a failing Event is tried again and holds up no policy.
+	eventJobs publish.Jobs
 
 	services   publish.Watched[*corev1.Service]
 	ingresses  publish.Watched[*networkingv1.Ingress]
 	namespaces publish.Watched[*corev1.Namespace]
 	policies   *publish.Owned[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
 
-	told      map[types.NamespacedName]string // the fault of each Service
+	told      map[types.NamespacedName]*toldFault
 	complaint retry.Complaint
+}
+
+type toldFault struct {
+	about    types.UID
+	message  string
+	recorded bool // as an Event
 }
 
 // NewNetworkPolicyController returns a controller.
 func NewNetworkPolicyController(conf *NetworkPolicyControllerConfig) *NetworkPolicyController {
 	c := &NetworkPolicyController{conf: *conf, state: stateOf(conf.Store), loop: reload.NewLoop()}
 	c.conf.ServiceName, c.conf.Logger = cmp.Or(conf.ServiceName, config.DefaultServiceName), conf.Logger.WithValues("kind", "networkPolicy")
-	c.jobs.Wake = c.loop.Kick
+	c.jobs.Wake, c.eventJobs.Wake = c.loop.Kick, c.loop.Kick
 	c.state.Team.OnChange(c.loop.Kick)
 	if conf.Discovery != nil {
 		conf.Discovery.published.OnChange(c.loop.Kick)
@@ -110,10 +119,14 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 			return networking.NetworkPolicies(in)
 		},
 		Overlay: func(policy, want *networkingv1.NetworkPolicy) { policy.Spec = want.Spec },
+		Adopt: func(_ context.Context, have, want *networkingv1.NetworkPolicy) (bool, error) { // one that lost its labels
+			return netpol.ServiceOf(have) == netpol.ServiceOf(want), nil
+		},
 	}, discovery.Labels(c.gateway()), scope, log, c.loop.Kick)
 
 	var wg sync.WaitGroup
 	defer c.jobs.Stop()
+	defer c.eventJobs.Stop()
 	defer wg.Wait()
 	c.services.Start(ctx, wg.Go)
 	c.ingresses.Start(ctx, wg.Go)
@@ -125,28 +138,56 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 
 func (c *NetworkPolicyController) leads() bool { return !c.state.Team.Get().Follower }
 
-func (c *NetworkPolicyController) reconcile(ctx context.Context) {
-	services, ingresses, namespaces, have := c.services.View(), c.ingresses.View(), c.namespaces.View(), c.policies.View()
-	// Nothing is written by a view that may be old. The watches say why it is.
-	blind := func(namespace string) bool {
-		return cmp.Or(services.Trouble(namespace), ingresses.Trouble(namespace), namespaces.Trouble(namespace), have.Trouble(namespace)) != nil
-	}
+// A policyView is what there was at one moment.
+type policyView struct {
+	services   publish.View[*corev1.Service]
+	ingresses  publish.View[*networkingv1.Ingress]
+	namespaces publish.View[*corev1.Namespace]
+	policies   publish.View[*networkingv1.NetworkPolicy]
+}
+
+func (v policyView) listed() bool {
+	return v.services.Listed() && v.ingresses.Listed() && v.namespaces.Listed() && v.policies.Listed()
+}
+
+// blind namespaces get no writes, as their view may be old. The watches say why it is.
+func (v policyView) blind(namespace string) bool {
+	return cmp.Or(v.services.Trouble(namespace), v.ingresses.Trouble(namespace), v.namespaces.Trouble(namespace), v.policies.Trouble(namespace)) != nil
+}
+
+func (v policyView) terminating(name string) bool {
+	namespace := v.namespaces.Objects[types.NamespacedName{Name: name}]
+	return namespace != nil && namespace.DeletionTimestamp != nil
+}
+
+// input reports false while the imports are not known.
+func (c *NetworkPolicyController) input(view policyView) (netpol.Input, bool) {
 	in := netpol.Input{
-		Gateway: c.gateway(), OpenPorts: c.conf.OpenPorts, DefaultDeny: c.conf.DefaultDenyNamespaces, Services: services.Objects,
-		Ingresses: slices.Collect(maps.Values(ingresses.Objects)), Namespaces: slices.Collect(maps.Values(namespaces.Objects)),
-		Existing: slices.Collect(maps.Values(have.Objects)),
+		Gateway: c.gateway(), OpenPorts: c.conf.OpenPorts, DefaultDeny: c.conf.DefaultDenyNamespaces,
+		Services: view.services.Objects, Existing: view.policies.Objects,
+		Ingresses: slices.Collect(maps.Values(view.ingresses.Objects)), Namespaces: slices.Collect(maps.Values(view.namespaces.Objects)),
+		OutOfSight: func(namespace string) bool { return view.services.Trouble(namespace) != nil },
 	}
 	if c.conf.IngressControllerNamespace != "" {
 		in.IngressController = &netpol.Pods{Namespace: c.conf.IngressControllerNamespace, Selector: c.conf.IngressControllerPods}
 	}
 	if c.conf.Discovery != nil {
-		known := c.conf.Discovery.published.Get()
-		if known == nil {
-			return
+		inForce := c.conf.Discovery.published.Get()
+		if inForce == nil {
+			return in, false
 		}
-		in.Imports = *known
+		in.Imports, in.ImportsIncomplete = inForce.imports, inForce.incomplete
 	}
-	if !c.leads() || blind(c.conf.Namespace) {
+	return in, true
+}
+
+func (c *NetworkPolicyController) reconcile(ctx context.Context) {
+	if !c.leads() {
+		return
+	}
+	view := policyView{c.services.View(), c.ingresses.View(), c.namespaces.View(), c.policies.View()}
+	in, known := c.input(view)
+	if !known || !view.listed() || view.blind(c.conf.Namespace) {
 		return
 	}
 	wanted, faults, err := netpol.Build(in)
@@ -158,52 +199,94 @@ func (c *NetworkPolicyController) reconcile(ctx context.Context) {
 	}
 
 	jobs, serviceOf := map[types.NamespacedName]publish.Job{}, map[types.NamespacedName]types.NamespacedName{}
-	for name, policy := range have.Objects {
-		if !blind(name.Namespace) && !blind(policy.Labels[netpol.SourceLabel]) {
-			jobs[name] = func(ctx context.Context, _ bool) error { return c.policies.Delete(ctx, policy) }
+	for name, policy := range view.policies.Objects {
+		if !view.blind(name.Namespace) && !view.blind(netpol.ServiceOf(policy).Namespace) {
+			jobs[name] = c.remove(view, policy)
 		}
 	}
 	for _, want := range wanted {
 		name := informer.NameOf(want)
 		delete(jobs, name)
-		if !c.policies.Covers(name.Namespace) {
-			faults[want.Service] = fmt.Errorf("its clients in %s need an egress policy (add that to --network-policy-namespaces)", name.Namespace)
-		} else if !blind(name.Namespace) && !blind(want.Service.Namespace) && !c.policies.Holds(have, want.NetworkPolicy) {
-			jobs[name], serviceOf[name] = c.ensure(have, want.NetworkPolicy), want.Service
+		switch {
+		case !c.policies.Covers(name.Namespace):
+			uncovered := fmt.Errorf("its clients in %s need an egress policy (add that to --network-policy-namespaces)", name.Namespace)
+			faults[want.Service] = cmp.Or(faults[want.Service], uncovered)
+		case view.blind(name.Namespace) || view.blind(want.Service.Namespace):
+		case view.terminating(name.Namespace) && view.policies.Objects[name] == nil: // those it has guard its pods to the last
+		case !c.policies.Holds(view.policies, want.NetworkPolicy):
+			jobs[name], serviceOf[name] = c.ensure(view, want.NetworkPolicy), want.Service
 		}
 	}
-	for name, err := range c.jobs.Run(ctx, jobs, c.leads) {
-		faults[cmp.Or(serviceOf[name], c.gateway())] = err
+	failed := c.jobs.Run(ctx, jobs, c.leads)
+	// Sorted, so that a Service with several failures has the same fault each time.
+	for _, name := range slices.SortedFunc(maps.Keys(failed), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) }) {
+		if service := cmp.Or(serviceOf[name], c.gateway()); !apierrors.HasStatusCause(failed[name], corev1.NamespaceTerminatingCause) {
+			faults[service] = cmp.Or(faults[service], failed[name])
+		}
 	}
-	c.tell(ctx, faults, services)
+	if ctx.Err() == nil {
+		c.tell(ctx, faults, view)
+	}
 }
 
-func (c *NetworkPolicyController) ensure(have publish.View[*networkingv1.NetworkPolicy], want *networkingv1.NetworkPolicy) publish.Job {
+func (c *NetworkPolicyController) ensure(view policyView, want *networkingv1.NetworkPolicy) publish.Job {
 	return func(ctx context.Context, again bool) error {
-		_, err := c.policies.Ensure(ctx, have, want, again)
-		if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) { // its Services are about to go
-			return nil
-		}
+		_, err := c.policies.Ensure(ctx, view.policies, want, again)
 		return err
 	}
 }
 
-// tell logs each new fault, and records it as an Event on its Service.
-func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.NamespacedName]error, services publish.View[*corev1.Service]) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // so that Events never hold up policies for long
-	defer cancel()
-	before := c.told
-	c.told = map[types.NamespacedName]string{}
-	for name, fault := range faults {
-		if c.told[name] = config.Printable(fault.Error()); c.told[name] == before[name] {
-			continue
-		}
-		c.conf.Logger.Error(nil, c.told[name], "service", name.String())
-		if service := services.Objects[name]; service != nil && ctx.Err() == nil {
-			event := publish.Event{Kind: "Service", About: service, Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: c.told[name]}
-			if err := event.Record(ctx, c.conf.Clientset); err != nil {
-				c.conf.Logger.Error(err, "cannot record an Event", "service", name.String())
+// remove asks for the policy's Service first. The watch of Services can lag behind that of
+// policies, and a new leader would then undo what the last one has just made.
+func (c *NetworkPolicyController) remove(view policyView, policy *networkingv1.NetworkPolicy) publish.Job {
+	return func(ctx context.Context, _ bool) error {
+		if name := netpol.ServiceOf(policy); name.Name != "" && c.services.Covers(name.Namespace) {
+			service, err := c.conf.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+			if err != nil && !apierrors.IsNotFound(err) {
+				return err
+			}
+			if seen := view.services.Objects[name]; err == nil && (seen == nil || seen.ResourceVersion != service.ResourceVersion) {
+				return apierrors.NewConflict(corev1.Resource("services"), name.Name, errors.New("the watch lags"))
 			}
 		}
+		return c.policies.Delete(ctx, policy)
+	}
+}
+
+// tell logs each new fault, and records it as an Event on its Service or Namespace.
+func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.NamespacedName]error, view policyView) {
+	before, jobs := c.told, map[types.NamespacedName]publish.Job{}
+	c.told = map[types.NamespacedName]*toldFault{}
+	for name, fault := range faults {
+		event := publish.Event{Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: config.Printable(fault.Error())}
+		told := &toldFault{message: event.Message}
+		if service := view.services.Objects[name]; service != nil {
+			event.About, told.about = service, service.UID
+		} else if namespace := view.namespaces.Objects[name]; namespace != nil {
+			event.Kind, event.About, told.about = "Namespace", namespace, namespace.UID
+		}
+		if last := before[name]; last != nil && last.about == told.about && last.message == told.message {
+			told = last
+		} else {
+			c.conf.Logger.Error(nil, told.message, strings.ToLower(event.Kind), strings.TrimPrefix(name.String(), "/"))
+		}
+		if c.told[name] = told; !told.recorded && event.About != nil {
+			jobs[name] = c.record(event, told)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // so that Events never hold up policies for long
+	defer cancel()
+	c.eventJobs.Run(ctx, jobs, c.leads)
+}
+
+func (c *NetworkPolicyController) record(event publish.Event, told *toldFault) publish.Job {
+	return func(ctx context.Context, again bool) error {
+		err := event.Record(ctx, c.conf.Clientset)
+		if told.recorded = err == nil || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause); told.recorded {
+			return nil
+		} else if !again {
+			c.conf.Logger.Error(err, "cannot record an Event", "about", informer.NameOf(event.About).String())
+		}
+		return err
 	}
 }

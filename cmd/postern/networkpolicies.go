@@ -91,7 +91,11 @@ and imports in files, in folders, or on standard input (-). Exits with 1 if one 
 				return err
 			}
 			for _, name := range slices.SortedFunc(maps.Keys(faults), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) }) {
-				failures = errors.Join(failures, fmt.Errorf("the Service %s: %w", name, faults[name]))
+				about := "the Service " + name.String()
+				if name.Namespace == "" {
+					about = "the Namespace " + name.Name
+				}
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", about, faults[name]))
 			}
 			return errors.Join(printPolicies(cmd, output, policies), failures)
 		},
@@ -130,7 +134,9 @@ func (f *policyFlags) input(cmd *cobra.Command, gateway types.NamespacedName, ob
 		if item.Import != nil {
 			in.Imports = append(in.Imports, *item.Import)
 		} else if item.Kind == config.Service {
-			failures = errors.Join(failures, errors.New(item.Problems[0].String()))
+			for _, problem := range item.Problems {
+				failures = errors.Join(failures, errors.New(problem.String()))
+			}
 		}
 	}
 	return in, failures

@@ -39,41 +39,62 @@ type settings struct {
 	WorldPorts []string               `json:"worldPorts,omitempty"` // of the Service, by name or number
 }
 
-func readSettings(service *corev1.Service) (s settings, err error) {
-	known := []string{enableAnnotation, namespacesAnnotation, aliasAnnotation, worldAnnotation}
-	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
-		switch text := strings.TrimSpace(service.Annotations[key]); key {
-		case enableAnnotation:
-			enabled, ok := readBool(text)
-			if s.Enabled = &enabled; !ok {
-				err = fmt.Errorf("%.40q is neither true nor false", text)
-			}
-		case namespacesAnnotation:
-			s.Namespaces, err = readSelectors(text)
-		case aliasAnnotation:
-			if s.Alias = text; validation.IsDNS1123Label(text) != nil {
-				err = fmt.Errorf("%.80q is not a name of lower-case letters, digits and dashes", text)
-			}
-		case worldAnnotation:
-			s.WorldPorts, err = readPorts(text, service)
-		default:
-			if meant := config.Nearest(key, known); meant != "" {
-				err = fmt.Errorf("unknown annotation (did you mean %s?)", meant)
-			}
-		}
-		if err != nil {
-			return s, fmt.Errorf("%s: %w", key, err)
-		}
-	}
-	return s, nil
+// asksForClients reports whether there is more to them than being on or off.
+func (s settings) asksForClients() bool {
+	return s.Alias != "" || len(s.Namespaces) > 0 || len(s.WorldPorts) > 0
 }
 
-func readBool(text string) (value, ok bool) {
-	return (&yamltree.Node{Kind: yamltree.Scalar, Text: strings.TrimSpace(text)}).Bool()
+// readSettings returns those that are readable, and the first fault.
+func readSettings(service *corev1.Service) (s settings, first error) {
+	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
+		if err := s.read(key, strings.TrimSpace(service.Annotations[key]), service); err != nil && first == nil {
+			first = fmt.Errorf("%s: %w", key, err)
+		}
+	}
+	if _, labelled := service.Labels[enableAnnotation]; labelled && s.Enabled == nil && first == nil {
+		first = fmt.Errorf("%s is a label here (make it an annotation)", enableAnnotation)
+	}
+	return s, first
+}
+
+func (s *settings) read(key, text string, service *corev1.Service) (err error) {
+	switch key {
+	case enableAnnotation:
+		var enabled bool
+		if enabled, err = readBool(text); err == nil {
+			s.Enabled = &enabled
+		}
+	case namespacesAnnotation:
+		s.Namespaces, err = readSelectors(text)
+	case aliasAnnotation:
+		if text != "" && validation.IsDNS1123Label(text) != nil {
+			return fmt.Errorf("%.80q is not a name of lower-case letters, digits and dashes", text)
+		}
+		s.Alias = text
+	case worldAnnotation:
+		s.WorldPorts, err = readPorts(text, service)
+	default:
+		singular := strings.Replace(key, "policies", "policy", 1) // the flag has the plural
+		if meant := config.Nearest(singular, []string{enableAnnotation, namespacesAnnotation, aliasAnnotation, worldAnnotation}); meant != "" {
+			return fmt.Errorf("unknown annotation (did you mean %s?)", meant)
+		}
+	}
+	return err
+}
+
+func readBool(text string) (bool, error) {
+	value, ok := (&yamltree.Node{Kind: yamltree.Scalar, Text: strings.TrimSpace(text)}).Bool()
+	if !ok {
+		return false, fmt.Errorf("%.40q is neither true nor false", text)
+	}
+	return value, nil
 }
 
 // readSelectors takes one or a list, each as kubectl's -l or as in a manifest.
 func readSelectors(text string) (selectors []metav1.LabelSelector, err error) {
+	if text == "" { // as a template leaves it
+		return nil, nil
+	}
 	documents, syntaxErr := yamltree.Parse(text)
 	if syntaxErr != nil {
 		return nil, syntaxErr
@@ -98,6 +119,10 @@ func readSelector(item *yamltree.Node) (*metav1.LabelSelector, error) {
 		if err != nil {
 			return nil, err
 		}
+		// As a selector, a namespace's name would be valid and match nothing.
+		if name, _, _ := strings.Cut(text, ","); !strings.ContainsAny(text, "=!(") && validation.IsDNS1123Label(name) == nil {
+			return nil, fmt.Errorf("%.80q has no value (for the namespace of that name, write %s=%s)", text, corev1.LabelMetadataName, name)
+		}
 		return ParseSelector(text)
 	}
 	for node := range item.All() { // label values are text, also true and 1
@@ -107,6 +132,9 @@ func readSelector(item *yamltree.Node) (*metav1.LabelSelector, error) {
 	strict, err := json.UnmarshalStrict(item.JSON(), &selector)
 	if err = errors.Join(append(strict, err)...); err == nil {
 		_, err = metav1.LabelSelectorAsSelector(&selector)
+	}
+	if err == nil && len(item.Fields) > 0 && len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+		err = errors.New("lists no labels (for every namespace, write {})")
 	}
 	return &selector, err
 }
@@ -135,6 +163,7 @@ func ParseSelector(text string) (*metav1.LabelSelector, error) {
 
 func readPorts(text string, service *corev1.Service) ([]string, error) {
 	ports := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", \t\r\n[]\"'", r) })
+	ports = slices.DeleteFunc(ports, func(word string) bool { return word == "-" }) // of a YAML list
 	for _, port := range ports {
 		if !slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return isNamed(p, port) }) {
 			return nil, fmt.Errorf("%.40q is neither the name nor the number of one of the Service's ports", port)

@@ -4,26 +4,18 @@ package netpol
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/postern-dev/postern/discovery"
-)
-
-// These are stored, and must not change.
-const (
-	// SourceLabel holds the namespace of the Service that a policy is for.
-	SourceLabel        = "postern.dev/source-namespace"
-	settingsAnnotation = "postern.dev/settings"
 )
 
 // Pods are some of a namespace's.
@@ -46,8 +38,12 @@ type Input struct {
 	Ingresses  []*networkingv1.Ingress
 	Namespaces []*corev1.Namespace
 	Imports    []discovery.Import
+	// ImportsIncomplete says that some may be missing, so no port of the gateway is to be opened.
+	ImportsIncomplete bool
+	// OutOfSight, if set, reports whether the Services of a namespace may be missing or old.
+	OutOfSight func(namespace string) bool
 	// Existing are the policies built before. They stand in for malformed annotations.
-	Existing []*networkingv1.NetworkPolicy
+	Existing map[types.NamespacedName]*networkingv1.NetworkPolicy
 }
 
 // A Policy is one to be written, and the Service that it is for.
@@ -60,6 +56,7 @@ type Policy struct {
 var ErrNoGateway = errors.New("the gateway's own Service is missing or has no selector")
 
 // Build returns the policies, and what is wrong with each Service that has a fault.
+// A fault of a Namespace is under a name with no namespace.
 func Build(in Input) ([]Policy, map[types.NamespacedName]error, error) {
 	own := in.Services[in.Gateway]
 	if own == nil || len(own.Spec.Selector) == 0 {
@@ -67,20 +64,19 @@ func Build(in Input) ([]Policy, map[types.NamespacedName]error, error) {
 	}
 	b := builder{
 		Input: in, gateway: Pods{own.Namespace, metav1.LabelSelector{MatchLabels: own.Spec.Selector}},
-		faults: map[types.NamespacedName]error{}, lastGood: map[string]settings{}, backends: backendsOf(in.Ingresses),
-	}
-	for _, policy := range in.Existing {
-		_ = json.Unmarshal([]byte(policy.Annotations[settingsAnnotation]), &b.lastGood) // adds to the map
+		faults: map[types.NamespacedName]error{}, backends: backendsOf(in.Ingresses), imported: portsByService(in.Imports),
 	}
 	b.denying = b.denyingNamespaces()
 
-	imported := b.guardImports()
-	for _, name := range slices.SortedFunc(maps.Keys(in.Services), compareNames) {
-		if service := in.Services[name]; !imported[name] || len(service.Spec.Selector) > 0 {
-			b.guardService(name, service)
-		}
+	imports, services := b.importTargets(), b.serviceTargets()
+	b.checkAliases(slices.Concat(imports, services))
+	b.guardImports(imports)
+	for _, t := range services {
+		policy := b.newPolicy(b.servicePolicyName(t.name), t.name, t.pods)
+		policy.Spec.PolicyTypes, policy.Spec.Ingress = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}, b.admit(t)
+		record(policy, map[string]settings{t.name.String(): t.settings})
 	}
-	return slices.DeleteFunc(b.policies, func(p Policy) bool { return b.terminating[p.Namespace] }), b.faults, nil
+	return b.policies, b.faults, nil
 }
 
 func compareNames(a, b types.NamespacedName) int {
@@ -89,11 +85,10 @@ func compareNames(a, b types.NamespacedName) int {
 
 type builder struct {
 	Input
-	gateway     Pods
-	lastGood    map[string]settings // by Service
-	backends    map[types.NamespacedName][]string
-	denying     []*corev1.Namespace
-	terminating map[string]bool
+	gateway  Pods
+	backends map[types.NamespacedName][]networkingv1.ServiceBackendPort
+	denying  []*corev1.Namespace
+	imported map[types.NamespacedName][]corev1.ServicePort
 
 	policies []Policy
 	faults   map[types.NamespacedName]error
@@ -105,87 +100,77 @@ type target struct {
 	name  types.NamespacedName
 	pods  Pods
 	ports []corev1.ServicePort
+	// aliasTaken is set if the alias would admit the clients of another Service.
+	aliasTaken bool
+	// nameTaken is set for an import whose name, and so whose label, another Service has.
+	nameTaken bool
 }
 
-// settingsOf falls back on the last that could be read, also for a Service that is out of sight.
-func (b *builder) settingsOf(name types.NamespacedName) settings {
-	service := b.Services[name]
-	if service == nil {
-		return b.lastGood[name.String()]
-	}
-	s, err := readSettings(service)
-	if err != nil {
-		b.faults[name] = err
-		return b.lastGood[name.String()]
-	}
-	return s
-}
-
-func (b *builder) guardService(name types.NamespacedName, service *corev1.Service) {
-	t := target{b.settingsOf(name), name, Pods{name.Namespace, metav1.LabelSelector{MatchLabels: service.Spec.Selector}}, service.Spec.Ports}
-	switch {
-	case t.Enabled == nil || !*t.Enabled || service.DeletionTimestamp != nil:
-	case len(service.Spec.Selector) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName:
-		b.faults[name] = errors.New("the Service selects no pods, so there are none to guard")
-	case len(t.ports) == 0: // a rule with no ports would admit to all
-		b.faults[name] = errors.New("the Service has no ports, so there are none to guard")
-	default:
-		policy := b.newPolicy(name, t.pods, "ingress", name.Name)
-		policy.Spec.PolicyTypes, policy.Spec.Ingress = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}, b.admit(t)
-		record(policy, map[string]settings{name.String(): t.settings})
-	}
-}
-
-// guardImports puts all of the gateway's ports in one policy. It changes in one write, so
-// the baseline is never missing, and a port that changes hands never admits the last
-// import's clients.
-func (b *builder) guardImports() (imported map[types.NamespacedName]bool) {
-	ports := map[types.NamespacedName][]corev1.ServicePort{}
-	for _, i := range b.Imports {
-		for _, port := range i.Ports {
-			ports[i.Service] = append(ports[i.Service], corev1.ServicePort{Name: port.Name, Port: int32(port.Port), TargetPort: intstr.FromInt32(int32(port.TargetPort))})
-		}
-	}
-	imported = map[types.NamespacedName]bool{}
-	guarded, recorded := map[uint16]bool{}, map[string]settings{}
-	var rules []networkingv1.NetworkPolicyIngressRule
-	for _, name := range slices.SortedFunc(maps.Keys(ports), compareNames) {
-		imported[name] = true
-		slices.SortFunc(ports[name], func(a, b corev1.ServicePort) int {
-			return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.TargetPort.IntVal, b.TargetPort.IntVal))
-		})
-		t := target{b.settingsOf(name), name, b.gateway, ports[name]}
-		if t.Enabled != nil || t.Alias != "" || t.Namespaces != nil || t.WorldPorts != nil {
-			recorded[name.String()] = t.settings
-		}
-		if t.Enabled != nil && !*t.Enabled {
+func (b *builder) serviceTargets() (targets []*target) {
+	for _, name := range slices.SortedFunc(maps.Keys(b.Services), compareNames) {
+		service := b.Services[name]
+		if isGenerated(service) || b.isImport(service) {
 			continue
 		}
-		for _, port := range t.ports {
-			guarded[uint16(port.TargetPort.IntVal)] = !slices.Contains(b.OpenPorts, uint16(port.TargetPort.IntVal))
+		s, err := readSettings(service)
+		if err != nil {
+			s = b.fallBack(name, err, s, b.recordedOn(b.servicePolicyName(name)))
 		}
-		rules = append(rules, b.admit(t)...)
+		switch selector := service.Spec.Selector; {
+		case s.Enabled == nil && s.asksForClients():
+			b.fault(name, fmt.Errorf(`its annotations have no effect without %s: "true"`, enableAnnotation))
+		case s.Enabled == nil || !*s.Enabled:
+		case len(selector) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName:
+			b.fault(name, errors.New("the Service selects no pods, so there are none to guard"))
+		case len(service.Spec.Ports) == 0: // a rule with no ports would admit to all
+			b.fault(name, errors.New("the Service has no ports, so there are none to guard"))
+		case name.Namespace == b.gateway.Namespace && labels.SelectorFromSet(b.gateway.Selector.MatchLabels).Matches(labels.Set(selector)):
+			b.fault(name, errors.New("the Service selects the gateway's pods, on which only imports can be guarded"))
+		default:
+			targets = append(targets, &target{
+				settings: s, name: name, pods: Pods{name.Namespace, metav1.LabelSelector{MatchLabels: selector}}, ports: service.Spec.Ports,
+			})
+		}
 	}
-	policy := b.newPolicy(b.Gateway, b.gateway, "gateway", "")
-	policy.Spec.PolicyTypes = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}
-	policy.Spec.Ingress = append([]networkingv1.NetworkPolicyIngressRule{{Ports: allPortsBut(guarded)}}, rules...)
-	record(policy, recorded)
-	return imported
+	return targets
 }
 
-func record(policy *networkingv1.NetworkPolicy, byService map[string]settings) {
-	encoded, _ := json.Marshal(byService) // it holds nothing that can fail
-	policy.Annotations = map[string]string{settingsAnnotation: string(encoded)}
+// fault keeps the first of each object.
+func (b *builder) fault(name types.NamespacedName, err error) {
+	b.faults[name] = cmp.Or(b.faults[name], err)
+}
+
+// fallBack prefers the last good settings. With none, those that are readable hold, so
+// that a slip does not leave a new Service open.
+func (b *builder) fallBack(name types.NamespacedName, err error, readable settings, recorded map[string]settings) settings {
+	b.fault(name, err)
+	if lastGood, ok := recorded[name.String()]; ok {
+		return lastGood
+	}
+	return readable
+}
+
+// checkAliases lets a Service's label open another only if that Service agrees.
+func (b *builder) checkAliases(targets []*target) {
+	private := map[types.NamespacedName]bool{}
+	for _, t := range targets {
+		private[t.name] = t.Alias != t.name.Name
+	}
+	for _, t := range targets {
+		if t.aliasTaken = private[types.NamespacedName{Namespace: t.name.Namespace, Name: t.Alias}]; t.aliasTaken {
+			b.fault(t.name, fmt.Errorf("%s: %s is the name of another Service, so it admits nobody (choose another, or give that Service the same alias)", aliasAnnotation, t.Alias))
+		}
+	}
 }
 
 // backendsOf returns, for each Service, the ports that Ingresses lead to.
-func backendsOf(ingresses []*networkingv1.Ingress) map[types.NamespacedName][]string {
-	ports := map[types.NamespacedName][]string{}
+func backendsOf(ingresses []*networkingv1.Ingress) map[types.NamespacedName][]networkingv1.ServiceBackendPort {
+	ports := map[types.NamespacedName][]networkingv1.ServiceBackendPort{}
 	for _, ingress := range ingresses {
 		add := func(backend *networkingv1.IngressBackend) {
 			if backend != nil && backend.Service != nil {
 				name := types.NamespacedName{Namespace: ingress.Namespace, Name: backend.Service.Name}
-				ports[name] = append(ports[name], cmp.Or(backend.Service.Port.Name, strconv.Itoa(int(backend.Service.Port.Number))))
+				ports[name] = append(ports[name], backend.Service.Port)
 			}
 		}
 		add(ingress.Spec.DefaultBackend)
@@ -206,12 +191,27 @@ func (b *builder) denyingNamespaces() []*corev1.Namespace {
 			denying[name] = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		}
 	}
-	b.terminating = map[string]bool{}
 	for _, namespace := range b.Namespaces {
-		b.terminating[namespace.Name] = namespace.DeletionTimestamp != nil
-		if denies, _ := readBool(namespace.Annotations[defaultDenyAnnotation]); denies || slices.Contains(b.DefaultDeny, namespace.Name) {
+		if b.declaresDefaultDeny(namespace) || slices.Contains(b.DefaultDeny, namespace.Name) {
 			denying[namespace.Name] = namespace
 		}
 	}
 	return slices.SortedFunc(maps.Values(denying), func(a, b *corev1.Namespace) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// declaresDefaultDeny takes a malformed annotation to say what it said before, as our
+// egress policies there show.
+func (b *builder) declaresDefaultDeny(namespace *corev1.Namespace) bool {
+	text, annotated := namespace.Annotations[defaultDenyAnnotation]
+	if !annotated {
+		return false
+	}
+	denies, err := readBool(text)
+	if err != nil {
+		b.fault(types.NamespacedName{Name: namespace.Name}, fmt.Errorf("%s: %w", defaultDenyAnnotation, err))
+		for name, policy := range b.Existing {
+			denies = denies || name.Namespace == namespace.Name && len(policy.Spec.Egress) > 0
+		}
+	}
+	return denies
 }

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -11,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-// An Event is something to tell of a core object.
+// An Event is something to tell of a core object. Those of a Namespace go to the default one.
 type Event struct {
 	Kind                  string
 	About                 metav1.Object
@@ -22,7 +23,7 @@ type Event struct {
 // Record tells the same of one version of an object only once, whichever replica tries.
 func (e Event) Record(ctx context.Context, clientset kubernetes.Interface) error {
 	about, now := e.About, metav1.Now()
-	_, err := clientset.CoreV1().Events(about.GetNamespace()).Create(ctx, &corev1.Event{
+	_, err := clientset.CoreV1().Events(cmp.Or(about.GetNamespace(), metav1.NamespaceDefault)).Create(ctx, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("postern.%.10x", sha256.Sum256(fmt.Appendln(nil, about.GetUID(), about.GetResourceVersion(), e.Reason, e.Message)))},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: "v1", Kind: e.Kind, Namespace: about.GetNamespace(), Name: about.GetName(), UID: about.GetUID(), ResourceVersion: about.GetResourceVersion(),

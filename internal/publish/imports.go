@@ -118,8 +118,11 @@ type ImportsView struct {
 func (i *Imports) View() ImportsView { return ImportsView{i, i.services.View(), i.slices.View()} }
 
 // Listed reports whether every namespace has answered, with its Services or with a failure.
-func (v ImportsView) Listed() bool {
-	return !slices.Contains(slices.Collect(maps.Values(v.services.troubles)), informer.ErrNotListed)
+func (v ImportsView) Listed() bool { return v.services.Listed() }
+
+// Current reports whether the Services of every namespace are known.
+func (v ImportsView) Current() bool {
+	return cmp.Or(slices.Collect(maps.Values(v.services.troubles))...) == nil
 }
 
 // Recorded returns the imports that the Services were built from.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,6 +60,11 @@ func (w Watched[O]) View() View[O] {
 		v.troubles[namespace] = err
 	}
 	return v
+}
+
+// Listed reports whether every namespace has answered, with its objects or with a failure.
+func (v View[O]) Listed() bool {
+	return !slices.Contains(slices.Collect(maps.Values(v.troubles)), informer.ErrNotListed)
 }
 
 // Trouble says why the view of a namespace is not good enough to write by, or is nil.
