@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	strictjson "sigs.k8s.io/json"
 
+	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/informer"
 )
 
@@ -73,6 +75,12 @@ func (o *objects) add(document json.RawMessage, namespace string) (err error) {
 	case "networking.k8s.io/v1 Ingress":
 		o.ingresses = append(o.ingresses, &networkingv1.Ingress{})
 		err = decode(document, o.ingresses[len(o.ingresses)-1], namespace)
+	default:
+		// Such a slip would pass for an object of no concern.
+		meant := config.Nearest(head.Kind, []string{"Service", "ConfigMap", "Namespace"})
+		if meant != "" && !strings.Contains(head.APIVersion, "/") {
+			err = fmt.Errorf("%.40q %.40q is no known type (did you mean v1 %s?)", head.APIVersion, head.Kind, meant)
+		}
 	}
 	return err
 }
@@ -80,6 +88,9 @@ func (o *objects) add(document json.RawMessage, namespace string) (err error) {
 // decode is as strict as kubectl apply, so that a slip cannot pass for an unguarded Service.
 func decode(document json.RawMessage, into metav1.Object, namespace string) error {
 	strict, err := strictjson.UnmarshalStrict(document, into)
+	if err == nil && into.GetName()+into.GetGenerateName() == "" {
+		err = errors.New("metadata.name is missing")
+	}
 	into.SetNamespace(cmp.Or(into.GetNamespace(), namespace))
 	return errors.Join(append(strict, err)...)
 }
