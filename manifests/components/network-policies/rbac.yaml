@@ -1,0 +1,27 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: postern-network-policies
+  labels:
+    app.kubernetes.io/name: postern
+rules:
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: postern-network-policies
+  labels:
+    app.kubernetes.io/name: postern
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: postern-network-policies
+subjects:
+  - kind: ServiceAccount
+    name: postern
