@@ -10,7 +10,9 @@ PLATFORMS ?= linux/amd64,linux/arm64
 NAMESPACE ?= postern
 COMPONENTS ?=
 
-MODULES := . test/tools test/conformance
+# The modules that make test runs, and all of them.
+CODE_MODULES := . test/policies
+MODULES := $(CODE_MODULES) test/tools test/conformance
 
 .PHONY: build image deploy demo docs tools test lint bench conformance clean
 
@@ -41,14 +43,14 @@ tools:
 # Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.
 test:
 	-@$(MAKE) --no-print-directory tools
-	go test -race -count=1 $(TESTFLAGS) ./...
+	status=0; for module in $(CODE_MODULES); do go -C $$module test -race -count=1 $(TESTFLAGS) ./... || status=1; done; exit $$status
 
 lint:
 	@scripts/tools.sh golangci-lint
-	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); \
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) test/policies); \
 		test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
-	go vet ./...
-	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run
+	for module in $(CODE_MODULES); do go -C $$module vet ./... || exit; done
+	for module in $(CODE_MODULES); do (cd $$module && PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run) || exit; done
 	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
 
 bench: tools
