@@ -39,7 +39,12 @@ type Meter interface {
 // A side that stops reading often says why first. That gets so long to pass.
 const lastWords = time.Second
 
-var errGone = errors.New("one side is gone")
+// The clean ends. Only Join can give these causes: that of a caller's context may well
+// wrap io.EOF, as when a peer hangs up.
+var (
+	errComplete = errors.New("both sides have ended")
+	errGone     = errors.New("one side is gone")
+)
 
 // Join copies both ways until both have ended, and closes both connections. It
 // returns nil after a clean end. Otherwise, as when ctx ends, it resets them.
@@ -77,7 +82,7 @@ func Join(ctx context.Context, client, target Conn, meter Meter) error {
 	return context.Cause(ctx)
 }
 
-func isClean(cause error) bool { return errors.Is(cause, io.EOF) || errors.Is(cause, errGone) }
+func isClean(cause error) bool { return errors.Is(cause, errComplete) || errors.Is(cause, errGone) }
 
 type joint struct {
 	abort   context.CancelCauseFunc
@@ -113,7 +118,7 @@ func (j *joint) carry(to, from Conn, count func(int)) {
 		j.abort(errPeerStoppedReading)
 	case last:
 		_ = to.CloseWrite()
-		j.abort(io.EOF)
+		j.abort(errComplete)
 	default:
 		_ = to.CloseWrite() // if this fails, so will the other direction
 		select {
