@@ -75,10 +75,12 @@ func readError(nothing bool, errno syscall.Errno, err error) error {
 func (d direct) Write(p []byte) (written int, err error) {
 	var errno syscall.Errno
 	err = d.raw.Write(func(fd uintptr) bool {
-		for n := 0; written < len(p); written += n {
+		for written < len(p) {
+			var n int
 			if n, errno = transfer(syscall.SYS_WRITE, fd, p[written:]); errno != 0 {
 				return errno != syscall.EAGAIN
 			}
+			written += n
 		}
 		return true
 	})
