@@ -53,6 +53,9 @@ type NetworkPolicyControllerConfig struct {
 	// backends of Ingresses.
 	IngressControllerNamespace string
 	IngressControllerPods      metav1.LabelSelector
+	// GatewayAPINamespace, if set, is that of a postern gateway-api, whose pods are admitted
+	// to the backends of its routes. It must be among Namespaces.
+	GatewayAPINamespace string
 }
 
 // A NetworkPolicyController keeps the NetworkPolicies that guard annotated Services
@@ -103,6 +106,9 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 	}
 	core, networking, log := c.conf.Clientset.CoreV1(), c.conf.Clientset.NetworkingV1(), c.conf.Logger
 	scope := namespaceScope(c.conf.Namespace, c.conf.Namespaces)
+	if edge := c.conf.GatewayAPINamespace; edge != "" && scope[0] != metav1.NamespaceAll && !slices.Contains(scope, edge) {
+		return fmt.Errorf("the Gateways' Services in %s are out of sight (add it to --network-policy-namespaces)", edge)
+	}
 	c.services = publish.Watch[*corev1.Service]("services", func(in string) informer.Client[*corev1.ServiceList] { return core.Services(in) },
 		labels.Everything(), scope, log, c.loop.Kick)
 	if c.conf.IngressControllerNamespace != "" {
@@ -164,7 +170,7 @@ func (v policyView) terminating(name string) bool {
 func (c *NetworkPolicyController) input(view policyView) (netpol.Input, bool) {
 	in := netpol.Input{
 		Gateway: c.gateway(), OpenPorts: c.conf.OpenPorts, DefaultDeny: c.conf.DefaultDenyNamespaces,
-		Services: view.services.Objects, Existing: view.policies.Objects,
+		Services: view.services.Objects, Existing: view.policies.Objects, GatewayAPINamespace: c.conf.GatewayAPINamespace,
 		Ingresses: slices.Collect(maps.Values(view.ingresses.Objects)), Namespaces: slices.Collect(maps.Values(view.namespaces.Objects)),
 		OutOfSight: func(namespace string) bool { return view.services.Trouble(namespace) != nil },
 	}

@@ -60,10 +60,12 @@ type RuntimeControllerConfig struct {
 	// InsecureAcceptAnyHostKey lets a hop go without a pin.
 	InsecureAcceptAnyHostKey bool
 
+	// Limits bound what clients can make the gateway hold.
+	Limits Limits
 	// PlainSSH keeps links to other posterns from being fast ones.
 	PlainSSH bool
-	// LinkBuffer is how many bytes a fast link holds for readers that lag. Past it, the
-	// stream that has stalled the longest is reset. The default is 128 MiB.
+	// LinkBuffer is how many bytes a fast link, and a user's streams, hold for readers that
+	// lag. Past it, the stream that has stalled the longest is reset. The default is 128 MiB.
 	LinkBuffer int64
 
 	// ShutdownDelay is how long rules and reverse listeners go on accepting after Run's
@@ -74,6 +76,10 @@ type RuntimeControllerConfig struct {
 	// Audit, if set, gets a JSON line for each login, denial, stream and cut.
 	Audit io.Writer
 }
+
+// Limits are HandshakeTimeout; Unauthenticated, the connections that may be logging in at
+// once; and each user's Logins, Streams and Listeners. A zero field has its default.
+type Limits = gateway.Limits
 
 // A RuntimeController runs the SSH gateway, and the tunnels in ConfigMaps of the
 // rules kind.
@@ -115,7 +121,7 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	}
 	links := sshwire.Options{PlainSSH: conf.PlainSSH, LinkBuffer: conf.LinkBuffer}
 	r.server = gateway.New(gateway.Config{
-		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger, Links: links,
+		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger, Links: links, Limits: conf.Limits,
 		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom, Changed: r.changed.Kick,
 	})
 	r.tunnels = tunnel.New(tunnel.Config{

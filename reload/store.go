@@ -30,12 +30,17 @@ type StoreConfig struct {
 	// MaxStaleness, if set, refuses new connections once the API server has been
 	// away for so long. Those that are open go on.
 	MaxStaleness time.Duration
+	Limits       Limits
 }
+
+// Limits bound one ConfigMap: the Values and the Depth of its YAML, with aliases expanded,
+// and the Hops at one end of a rule. A zero field has its default.
+type Limits = config.Limits
 
 // NewStore returns an empty Store.
 func NewStore(conf StoreConfig) *Store {
 	state := live.New(cmp.Or(conf.SocketDir, config.DefaultSocketDir))
-	state.MaxStaleness = conf.MaxStaleness
+	state.MaxStaleness, state.Limits = conf.MaxStaleness, conf.Limits
 	return (*Store)(state)
 }
 

@@ -58,7 +58,7 @@ func supposeText(c *catalog.Catalog, name, text string, key labelKey) error {
 	if access.FactName(r.ConfigMap) == "" {
 		return fmt.Errorf("%q cannot name facts (write NAME=FILE, with the name in lower case)", name)
 	}
-	node := access.ParseFactsText(&r, text)
+	node := access.ParseFactsText(&r, text, config.Limits{})
 	if r.Errors() > 0 {
 		return errors.New(r.Problems[0].Detail())
 	}

@@ -16,6 +16,7 @@ import (
 // formatFlags are the gateway's settings that bear on what a ConfigMap may say.
 type formatFlags struct {
 	rules         rule.Options
+	textLimits    config.Limits
 	hubPins       []hubPin
 	ferryCompat   bool
 	factsLifetime time.Duration
@@ -29,6 +30,10 @@ func (f *formatFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&listFlag[hubPin]{&f.hubPins, parseHubPin}, "host-key", "`HUB=SHA256:...` pins the host key of hops with that target_hub; repeatable")
 	flags.BoolVar(&f.rules.AcceptAnyHostKey, "insecure-accept-any-host-key", false, "let hops that pin no host key trust whoever answers")
 	flags.DurationVar(&f.factsLifetime, "max-facts-lifetime", access.DefaultFactsLifetime, "how far ahead the valid_until of facts may be")
+	f.textLimits = f.textLimits.OrDefaults()
+	flags.Var((*count)(&f.textLimits.Values), "max-yaml-values", "values in one key of a ConfigMap, with aliases expanded")
+	flags.Var((*count)(&f.textLimits.Depth), "max-yaml-depth", "how deep they may be nested")
+	flags.Var((*count)(&f.textLimits.Hops), "max-hops", "hops at one end of a rule")
 	flags.BoolVar(&f.ferryCompat, "ferry-compat", false, "stand in for ferry's tunnel")
 }
 
@@ -51,7 +56,7 @@ func (f *formatFlags) complete(flags *pflag.FlagSet, key *labelKey) (err error) 
 func (f *formatFlags) settings(key labelKey, namespace string, importNamespaces []string) config.Settings {
 	return config.Settings{
 		LabelKey: string(key), SocketDir: f.rules.SocketDir, IdentityFiles: f.rules.IdentityFiles, HubPins: f.rules.HubPins,
-		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, FactsLifetime: f.factsLifetime, Namespace: namespace, ImportNamespaces: importNamespaces,
+		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, FactsLifetime: f.factsLifetime, Limits: f.textLimits, Namespace: namespace, ImportNamespaces: importNamespaces,
 	}
 }
 
@@ -62,24 +67,4 @@ func parseHubPin(text string) (hubPin, error) {
 	}
 	pin, err := rule.ParsePin(fingerprint)
 	return hubPin{hub, pin}, err
-}
-
-// A listFlag may be repeated, and takes values apart by commas.
-type listFlag[T any] struct {
-	values *[]T
-	parse  func(string) (T, error)
-}
-
-func (l *listFlag[T]) String() string { return "" }
-func (l *listFlag[T]) Type() string   { return "list" }
-
-func (l *listFlag[T]) Set(text string) error {
-	for _, word := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
-		value, err := l.parse(word)
-		if err != nil {
-			return err
-		}
-		*l.values = append(*l.values, value)
-	}
-	return nil
 }

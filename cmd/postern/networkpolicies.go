@@ -28,11 +28,13 @@ import (
 type policyFlags struct {
 	defaultDeny       []string
 	ingressController podsFlag
+	gatewayAPI        string
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&listFlag[string]{&f.defaultDeny, parseOneNamespace}, "default-deny-namespaces", "`namespaces` that deny egress by default, and so get egress policies")
 	flags.Var(&f.ingressController, "ingress-controller", "`NAMESPACE/SELECTOR` of the pods to admit to the backends of Ingresses")
+	flags.StringVar(&f.gatewayAPI, "gateway-api-namespace", "", "the `namespace` of a postern gateway-api, whose pods to admit to the backends of its routes")
 }
 
 func parseOneNamespace(text string) (string, error) {
@@ -110,7 +112,7 @@ and imports in files, in folders, or on standard input (-). Exits with 1 if one 
 
 func (f *policyFlags) input(cmd *cobra.Command, gateway types.NamespacedName, objects objects, key labelKey) (in netpol.Input, failures error) {
 	in = netpol.Input{
-		Gateway: gateway, OpenPorts: portsOf(defaultSSHListen, defaultAdminListen), DefaultDeny: f.defaultDeny,
+		Gateway: gateway, OpenPorts: portsOf(defaultSSHListen, defaultAdminListen), DefaultDeny: f.defaultDeny, GatewayAPINamespace: f.gatewayAPI,
 		Services: objects.services, Ingresses: objects.ingresses, Namespaces: objects.namespaces,
 	}
 	for _, name := range f.defaultDeny {

@@ -33,7 +33,7 @@ func run(ctx context.Context, f *runFlags) error {
 		return err
 	}
 
-	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness})
+	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness, Limits: f.textLimits})
 	state := (*live.State)(store)
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
@@ -52,7 +52,7 @@ func run(ctx context.Context, f *runFlags) error {
 		LabelSelector: f.labelKey.selector(config.Rules),
 		SSHListen:     f.sshListen, LoadKeys: f.keysFrom(from, log), PublicAddress: f.publicAddress, ProxyProtocolFrom: f.balancers,
 		HubPins: f.rules.HubPins, IdentityFiles: f.rules.IdentityFiles, InsecureAcceptAnyHostKey: f.rules.AcceptAnyHostKey,
-		PlainSSH: !f.fastLinks, LinkBuffer: int64(f.linkBuffer), ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
+		Limits: f.limits, PlainSSH: !f.fastLinks, LinkBuffer: int64(f.linkBuffer), ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
 	})
 	discovery := controllers.NewDiscoveryController(&controllers.DiscoveryControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
@@ -78,7 +78,7 @@ func run(ctx context.Context, f *runFlags) error {
 		parts = append(parts, controllers.NewNetworkPolicyController(&controllers.NetworkPolicyControllerConfig{
 			Namespace: from.Namespace, Clientset: from.Clientset, Store: store, Discovery: discovery, Logger: log,
 			ServiceName: f.serviceName, OpenPorts: portsOf(f.sshListen, f.adminListen), Namespaces: f.policyNamespaces, DefaultDenyNamespaces: f.defaultDeny,
-			IngressControllerNamespace: f.ingressController.Namespace, IngressControllerPods: f.ingressController.Selector,
+			IngressControllerNamespace: f.ingressController.Namespace, IngressControllerPods: f.ingressController.Selector, GatewayAPINamespace: f.gatewayAPI,
 		}).Run)
 	}
 	return runAround(ctx, gateway.Run, parts)

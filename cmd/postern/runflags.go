@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/postern-dev/postern/internal/gateway"
 	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/mux"
 )
@@ -31,6 +31,7 @@ type runFlags struct {
 	sshListen     string
 	adminListen   string
 	publicAddress string
+	limits        gateway.Limits
 	fastLinks     bool
 	linkBuffer    byteSize
 	balancers     []netip.Prefix
@@ -74,7 +75,13 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
 	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false keeps to plain SSH")
 	f.linkBuffer = mux.DefaultBudget
-	flags.Var(&f.linkBuffer, "link-buffer", "what a fast link holds for readers that lag; past it, the stream that has stalled the longest is reset")
+	flags.Var(&f.linkBuffer, "link-buffer", "what a fast link, and each user, may have waiting for readers that lag; past it, the stream that has stalled the longest is reset")
+	f.limits = gateway.DefaultLimits
+	flags.DurationVar(&f.limits.HandshakeTimeout, "handshake-timeout", f.limits.HandshakeTimeout, "how long a client has to log in")
+	flags.Var((*count)(&f.limits.Unauthenticated), "max-unauthenticated", "connections that may be logging in at once; past it, the busiest source loses its oldest")
+	flags.Var((*count)(&f.limits.Logins), "max-logins-per-user", "logins that a user may have open")
+	flags.Var((*count)(&f.limits.Streams), "max-streams-per-user", "streams that a user may have open")
+	flags.Var((*count)(&f.limits.Listeners), "max-listeners-per-user", "reverse listeners that a user may have open")
 	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
 	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
 	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip", "this replica's `addresses`, so that an import is ready only where it is served")
@@ -94,6 +101,9 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	if err := readEnvironment(flags); err != nil {
 		return err
+	}
+	if f.limits.HandshakeTimeout <= 0 {
+		return errors.New("--handshake-timeout must be more than 0")
 	}
 	if f.linkBuffer < 1<<20 {
 		return errors.New("--link-buffer must be at least 1Mi")
@@ -163,21 +173,4 @@ func parseNamespace(text string) (string, error) {
 		return "", fmt.Errorf("%q cannot name a namespace", text)
 	}
 	return text, nil
-}
-
-// A byteSize is written as in Kubernetes: 128Mi.
-type byteSize int64
-
-func (b *byteSize) String() string {
-	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
-}
-func (b *byteSize) Type() string { return "size" }
-
-func (b *byteSize) Set(text string) error {
-	const least = 1 << 10
-	quantity, err := resource.ParseQuantity(strings.TrimSuffix(text, "B"))
-	if *b = byteSize(quantity.Value()); err != nil || *b < least {
-		return errors.New("expected a size of at least 1Ki, such as 128Mi")
-	}
-	return nil
 }

@@ -43,7 +43,7 @@ func encode(facts map[string]json.RawMessage) (string, error) {
 		return "", fmt.Errorf("the facts are too large: %d bytes, of at most %d", len(text), mostBytes)
 	}
 	var r config.Report
-	if access.ParseFactsText(&r, string(text)); r.Errors() > 0 {
+	if access.ParseFactsText(&r, string(text), config.Limits{}); r.Errors() > 0 {
 		return "", errors.New(r.Problems[0].Detail())
 	}
 	return string(text), nil

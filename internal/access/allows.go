@@ -59,7 +59,7 @@ func shapedLikeEntry(node *yamltree.Node) bool {
 // ParseAllows reads an allows ConfigMap. It returns whatever can safely be
 // enforced, however many problems there are.
 func ParseAllows(doc config.Document, socketDir string) ([]*Entry, []config.Problem) {
-	p := allowsParser{Report: config.Report{ConfigMap: doc.Name}, socketDir: socketDir}
+	p := allowsParser{Report: config.Report{ConfigMap: doc.Name}, socketDir: socketDir, limits: doc.Limits}
 	strays := doc.Check(&p.Report, AllowsKey)
 	p.parseText(AllowsKey, doc.Text(AllowsKey), doc.Fault == "")
 	for _, stray := range strays {
@@ -77,6 +77,7 @@ func ParseAllows(doc config.Document, socketDir string) ([]*Entry, []config.Prob
 type allowsParser struct {
 	config.Report
 	socketDir string
+	limits    config.Limits
 	key       string // the data key being read
 	entries   []*Entry
 }
@@ -88,7 +89,7 @@ func (p *allowsParser) at(line int, path string) config.Place {
 func (p *allowsParser) parseText(key, text string, mayGrant bool) {
 	p.key = key
 	first := len(p.entries)
-	documents, err := yamltree.Parse(text)
+	documents, err := yamltree.ParseWithin(text, p.limits)
 	if err != nil {
 		p.Errorf(p.at(err.Line, ""), "%s%s", err.Cause, p.lockIfRestricting(text))
 		return

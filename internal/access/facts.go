@@ -39,7 +39,7 @@ func ParseFacts(doc config.Document, lifetime time.Duration, now time.Time) (*co
 	if FactName(doc.Name) == "" {
 		r.Errorf(config.Place{}, "a ConfigMap of facts must be named facts-NAME, in lower case")
 	}
-	node := ParseFactsText(&r, doc.Text(FactsKey))
+	node := ParseFactsText(&r, doc.Text(FactsKey), doc.Limits)
 
 	text := strings.Trim(doc.Text(ValidUntilKey), " \t\r\n\"'")
 	until, err := ParseTime(text)
@@ -59,8 +59,8 @@ func ParseFacts(doc config.Document, lifetime time.Duration, now time.Time) (*co
 }
 
 // ParseFactsText reads the value of FactsKey. The result is good only if nothing was reported.
-func ParseFactsText(r *config.Report, text string) *yamltree.Node {
-	documents, err := yamltree.Parse(text)
+func ParseFactsText(r *config.Report, text string, limits config.Limits) *yamltree.Node {
+	documents, err := yamltree.ParseWithin(text, limits)
 	switch {
 	case err != nil:
 		r.Errorf(config.Place{Key: FactsKey, Line: err.Line}, "%s", err.Cause)

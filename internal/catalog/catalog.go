@@ -66,6 +66,7 @@ func Read(docs []config.Document, settings config.Settings) *Catalog {
 }
 
 func parse(doc config.Document, settings config.Settings) Item {
+	doc.Limits = settings.Limits
 	label := doc.Labels[settings.LabelKey]
 	item := Item{Name: doc.Name, Kind: config.KindOf(label)}
 	switch {

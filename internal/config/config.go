@@ -70,6 +70,7 @@ type Document struct {
 	Name   string
 	Labels map[string]string
 	Values []Value // sorted by key
+	Limits Limits  // to read them within
 
 	// Fault, if set, says why the document as a whole cannot be trusted. It
 	// counts as an invalid edit: it grants nothing and its restrictions hold.

@@ -11,6 +11,7 @@ type Settings struct {
 	HubPins          map[string][]string `json:"hubPins,omitempty"`
 	AcceptAnyHostKey bool                `json:"acceptAnyHostKey,omitempty"`
 	FactsLifetime    time.Duration       `json:"factsLifetime,omitempty"`
+	Limits           Limits              `json:"limits,omitzero"`
 	Namespace        string              `json:"namespace,omitempty"`
 	ImportNamespaces []string            `json:"importNamespaces,omitempty"`
 }

@@ -135,6 +135,7 @@ func (f *Follower) put(doc config.Document, byHand bool) {
 		f.remove(doc.Name)
 		return
 	}
+	doc.Limits = f.conf.State.Limits
 	now := stamp{digest(doc, f.conf.Kind == config.Unknown), byHand}
 	if was, ok := f.known[doc.Name]; !ok || was.digest != now.digest {
 		f.enqueue(doc.Name, &doc)

@@ -106,7 +106,13 @@ func (l *login) hold(ctx context.Context, h *holder) (*holder, access.Verdict) {
 		h.end(nil)
 		return nil, verdict
 	}
-	if err := l.reverse.add(h); err != nil {
+	err := l.account.listeners.take()
+	if err == nil {
+		if err = l.reverse.add(h); err != nil {
+			l.account.listeners.give()
+		}
+	}
+	if err != nil {
 		h.end(nil)
 		admission.Release()
 		return nil, access.Verdict{Reason: err.Error(), ConfigMap: verdict.ConfigMap}
@@ -115,6 +121,7 @@ func (l *login) hold(ctx context.Context, h *holder) (*holder, access.Verdict) {
 	l.wg.Go(func() {
 		<-h.ended.Done()
 		l.reverse.remove(h)
+		l.account.listeners.give()
 		admission.Release()
 		activity.End(context.Cause(h.ended))
 		if errors.As(context.Cause(h.ended), new(live.Cut)) && sshwire.IsPostern(l.conn.ClientVersion()) {

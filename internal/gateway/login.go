@@ -27,6 +27,7 @@ const farewellTimeout = 200 * time.Millisecond
 type login struct {
 	*Server
 	who       access.Login
+	account   *account
 	conn      *ssh.ServerConn
 	transport *sshwire.Transport
 
@@ -39,8 +40,11 @@ type login struct {
 	farewell chan struct{} // a session has said why the login ends
 }
 
-func newLogin(s *Server, who access.Login, conn *ssh.ServerConn, transport *sshwire.Transport) *login {
-	return &login{Server: s, who: who, conn: conn, transport: transport, notices: make(chan string, 16), farewell: make(chan struct{}, 1)}
+func newLogin(s *Server, who access.Login, account *account, conn *ssh.ServerConn, transport *sshwire.Transport) *login {
+	return &login{
+		Server: s, who: who, account: account, conn: conn, transport: transport,
+		notices: make(chan string, 16), farewell: make(chan struct{}, 1),
+	}
 }
 
 var errLoggedOut = errors.New("the login ended")
@@ -106,6 +110,12 @@ func (l *login) hangUpAfter(ctx context.Context) {
 }
 
 func (l *login) open(ctx context.Context, offer sshwire.Offer) {
+	// It counts from now on, as a dial that hangs holds as much as a stream.
+	if err := l.account.streams.take(); err != nil {
+		_ = offer.Reject(ssh.ResourceShortage, l.deny(access.Dial, "a further stream", access.Verdict{Reason: err.Error()}))
+		return
+	}
+	defer l.account.streams.give()
 	channel, overSSH := offer.(sshwire.ChannelOffer)
 	switch channelType := offer.ChannelType(); {
 	case channelType == sshwire.DirectTCP || channelType == sshwire.DirectSocket:
@@ -158,11 +168,14 @@ func (l *login) carry(ctx context.Context, request access.Request, socket stream
 		return verdict, err
 	}
 	activity := l.conf.Audit.Begin(ctx, audit.Stream, l.subject(request.Action, request.Target.String(), verdict))
-	if request.Action == access.Dial {
-		activity.End(stream.Join(ctx, channel, socket, activity))
-	} else {
-		activity.End(early.Join(ctx, socket, channel, activity))
+	client, target := channel, stream.Conn(socket)
+	if request.Action == access.Listen {
+		client, target = target, client
 	}
+	if err = early.Finish(target, activity); err == nil {
+		err = l.account.stalled.Join(ctx, client, target, activity)
+	}
+	activity.End(err)
 	return verdict, nil
 }
 

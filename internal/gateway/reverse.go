@@ -110,6 +110,18 @@ func (r *reverseListeners) forward(held *reverseListener, socket stream.Socket) 
 	r.mu.Unlock()
 	holders = stream.Prefer(holders, (*holder).stays)
 
+	if len(holders) == 0 {
+		socket.Reset()
+		return
+	}
+	streams := &holders[0].login.account.streams // all holders are one user
+	if err := streams.take(); err != nil {
+		socket.Reset()
+		holders[0].noteFailure(err)
+		return
+	}
+	defer streams.give()
+
 	if len(holders) == 1 { // with no other to fall back on, the first bytes can go with the open
 		h, early := holders[0], stream.NewEarly(socket)
 		_, err := h.login.carry(h.streams, h.request, socket, early, func(ctx context.Context) (stream.Conn, error) {
@@ -123,9 +135,8 @@ func (r *reverseListeners) forward(held *reverseListener, socket stream.Socket) 
 		return holders[way].open(ctx, socket.RemoteAddr(), nil)
 	})
 	if err != nil {
-		if socket.Reset(); len(holders) > 0 {
-			holders[0].noteFailure(err)
-		}
+		socket.Reset()
+		holders[0].noteFailure(err)
 		return
 	}
 	h := holders[way]

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/pires/go-proxyproto"
@@ -23,12 +22,8 @@ import (
 	"github.com/postern-dev/postern/internal/sshwire"
 )
 
-const (
-	// Long enough to confirm a host key and touch a security key.
-	handshakeTimeout = time.Minute
-	// An agent offers each key that it holds, and each counts as a try.
-	maxAuthTries = 24
-)
+// An agent offers each key that it holds, and each counts as a try.
+const maxAuthTries = 24
 
 // A Resolver looks up host names. *net.Resolver is one.
 type Resolver interface {
@@ -43,6 +38,7 @@ type Config struct {
 	Resolver Resolver
 	Log      logr.Logger
 	Links    sshwire.Options
+	Limits   Limits
 
 	// PublicAddress is the host:port that clients use, for the command that is
 	// shown to them. By default it is the address that they were seen to reach.
@@ -58,6 +54,8 @@ type Config struct {
 // A Server serves SSH connections from any number of listeners.
 type Server struct {
 	conf     Config
+	lobby    lobby
+	accounts accounts
 	reverse  reverseListeners
 	leaving  chan struct{}
 	draining atomic.Bool
@@ -66,6 +64,7 @@ type Server struct {
 
 // New returns a Server.
 func New(conf Config) *Server {
+	conf.Limits = conf.Limits.orDefaults()
 	s := &Server{conf: conf, leaving: make(chan struct{})}
 	s.reverse = reverseListeners{server: s}
 	return s
@@ -92,6 +91,7 @@ func (s *Server) Wait() { s.wg.Wait() }
 
 // Serve runs one SSH connection until it ends, is revoked, or ctx ends.
 func (s *Server) Serve(ctx context.Context, conn net.Conn) {
+	leave := s.lobby.enter(conn, s.conf.Limits.Unauthenticated)
 	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
 		conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE))
 	}
@@ -99,6 +99,9 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 
 	auth := authentication{Server: s}
 	sshConn, channels, requests, err := auth.handshake(ctx, conn)
+	if leave(); auth.account != nil {
+		defer s.accounts.logOut(auth.account)
+	}
 	if auth.transport != nil {
 		defer func() { _ = auth.transport.Close() }()
 	}
@@ -107,7 +110,7 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 		s.conf.Audit.Unauthenticated(auth.lastRefused, auth.lastReason)
 		return
 	}
-	newLogin(s, auth.proven, sshConn, auth.transport).run(ctx, channels, requests)
+	newLogin(s, auth.proven, auth.account, sshConn, auth.transport).run(ctx, channels, requests)
 }
 
 // An authentication is one connection's way to a login.
@@ -115,6 +118,7 @@ type authentication struct {
 	*Server
 	transport *sshwire.Transport
 	proven    access.Login
+	account   *account
 
 	lastRefused audit.Subject // of a key that was offered but not proven
 	lastReason  string
@@ -123,7 +127,7 @@ type authentication struct {
 var errKeyRefused = errors.New("key refused")
 
 func (a *authentication) handshake(ctx context.Context, conn net.Conn) (_ *ssh.ServerConn, _ <-chan ssh.NewChannel, _ <-chan *ssh.Request, err error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, a.conf.Limits.HandshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if a.transport, err = sshwire.Greet(conn, false, a.conf.Links); err != nil {
@@ -160,9 +164,13 @@ func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh
 func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissions, _ string) (*ssh.Permissions, error) {
 	who, verdict := a.judge(conn, key)
 	if verdict.Allowed {
-		a.proven = who
-		a.transport.Trust()
-		return nil, nil
+		var err error
+		if a.account, err = a.accounts.logIn(who.User, &a.conf); err == nil {
+			a.proven = who
+			a.transport.Trust()
+			return nil, nil
+		}
+		verdict.Reason = err.Error()
 	}
 	a.lastRefused = audit.Subject{}
 	a.conf.Audit.Deny(subject(conn, who, access.LogIn, "", verdict.ConfigMap), verdict.Reason)

@@ -55,7 +55,7 @@ func Parse(doc config.Document, options Options) (*discovery.Import, []config.Pr
 	case !slices.Contains(options.Namespaces, namespace) && !slices.Contains(options.Namespaces, AnyNamespace):
 		p.Errorf(config.Place{Key: NamespaceKey}, "the gateway may not import into %s (add it to --import-namespaces, and give it the rights there)", namespace)
 	}
-	if imported.Ports = p.parsePorts(doc.Text(PortsKey)); p.Errors() > 0 {
+	if imported.Ports = p.parsePorts(doc.Text(PortsKey), doc.Limits); p.Errors() > 0 {
 		return nil, p.Problems
 	}
 	return imported, p.Problems
@@ -67,8 +67,8 @@ func (p *parser) fail(line int, path string, err error) {
 	p.Errorf(config.Place{Key: PortsKey, Line: line, Path: path}, "%v", err)
 }
 
-func (p *parser) parsePorts(text string) (ports []discovery.Port) {
-	documents, err := yamltree.Parse(text)
+func (p *parser) parsePorts(text string, limits config.Limits) (ports []discovery.Port) {
+	documents, err := yamltree.ParseWithin(text, limits)
 	switch {
 	case err != nil:
 		p.fail(err.Line, "", errors.New(err.Cause))

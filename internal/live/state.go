@@ -22,6 +22,8 @@ type State struct {
 	// MaxStaleness, if set, is how long the source may be away before nothing new is
 	// admitted. It never changes.
 	MaxStaleness time.Duration
+	// Limits are those that ConfigMaps are read within. They never change.
+	Limits config.Limits
 
 	// What the gateway, discovery and the replica's Leases learn from each other.
 	Serving        Value[report.Serving]

@@ -57,6 +57,10 @@ var (
 		Name: "postern_unauthenticated_total",
 		Help: "Connections that ended without a login.",
 	})
+	Limited = declare.NewCounterVec(prometheus.CounterOpts{
+		Name: "postern_limited_total",
+		Help: "Connections, logins, streams and listeners that a limit turned away.",
+	}, []string{"limit"})
 	Links = declare.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "postern_links",
 		Help: "SSH connections that rules keep to peers.",

@@ -102,6 +102,13 @@ func (st *Stream) Reset() {
 	_ = st.yamux.ResetWithError(codeBroken)
 }
 
+// Holds implements stream.Holder.
+func (st *Stream) Holds() int64 {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	return st.buffered
+}
+
 // Gone implements stream.Conn.
 func (st *Stream) Gone() <-chan struct{} { return st.gone }
 

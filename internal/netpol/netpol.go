@@ -31,6 +31,8 @@ type Input struct {
 	// OpenPorts of the gateway stay open even if an import names them.
 	OpenPorts         []uint16
 	IngressController *Pods
+	// GatewayAPINamespace is that of a postern gateway-api, to admit to its routes' backends.
+	GatewayAPINamespace string
 	// DefaultDeny are namespaces that deny egress, besides those annotated so.
 	DefaultDeny []string
 
@@ -64,7 +66,7 @@ func Build(in Input) ([]Policy, map[types.NamespacedName]error, error) {
 	}
 	b := builder{
 		Input: in, gateway: Pods{own.Namespace, metav1.LabelSelector{MatchLabels: own.Spec.Selector}},
-		faults: map[types.NamespacedName]error{}, backends: backendsOf(in.Ingresses), imported: portsByService(in.Imports),
+		faults: map[types.NamespacedName]error{}, backends: backendsOf(in.Ingresses), imported: portsByService(in.Imports), proxies: proxiesOf(in),
 	}
 	b.denying = b.denyingNamespaces()
 
@@ -87,6 +89,7 @@ type builder struct {
 	Input
 	gateway  Pods
 	backends map[types.NamespacedName][]networkingv1.ServiceBackendPort
+	proxies  []proxy
 	denying  []*corev1.Namespace
 	imported map[types.NamespacedName][]corev1.ServicePort
 

@@ -62,6 +62,12 @@ func (b *builder) admit(t *target) []networkingv1.NetworkPolicyIngressRule {
 		rules = append(rules, networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{b.IngressController.peer()}, Ports: ports})
 		b.letOut(*b.IngressController, "the ingress controller", t, ports)
 	}
+	for _, proxy := range b.proxies {
+		if ports := t.portsBehind(proxy.backends[t.name]); ports != nil {
+			rules = append(rules, networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{proxy.pods.peer()}, Ports: ports})
+			b.letOut(proxy.pods, "the Gateways of "+labels.Set(proxy.pods.Selector.MatchLabels).String(), t, ports)
+		}
+	}
 	return rules
 }
 

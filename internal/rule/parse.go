@@ -15,11 +15,8 @@ import (
 // TunnelKey is the data key of a rules ConfigMap.
 const TunnelKey = "tunnel"
 
-// Limits on one end of a rule.
-const (
-	maxHops = 8
-	maxWays = 64 // addresses times routes
-)
+// maxWays bounds addresses times routes, at one end of a rule.
+const maxWays = 64
 
 // Options are the gateway's settings that bear on what a rule may say.
 type Options struct {
@@ -39,9 +36,9 @@ type Fragment struct {
 // Parse returns the valid items of a ConfigMap. With no options, an item need
 // only be a mapping, and is not read as a rule.
 func Parse(doc config.Document, options *Options) ([]Fragment, []config.Problem) {
-	p := parser{Report: config.Report{ConfigMap: doc.Name}, options: options}
+	p := parser{Report: config.Report{ConfigMap: doc.Name}, options: options, maxHops: doc.Limits.OrDefaults().Hops}
 	doc.Check(&p.Report, TunnelKey)
-	documents, err := yamltree.Parse(doc.Text(TunnelKey))
+	documents, err := yamltree.ParseWithin(doc.Text(TunnelKey), doc.Limits)
 	switch {
 	case err != nil:
 		p.Errorf(config.Place{Key: TunnelKey, Line: err.Line}, "%s", err.Cause)
@@ -60,6 +57,7 @@ func Parse(doc config.Document, options *Options) ([]Fragment, []config.Problem)
 type parser struct {
 	config.Report
 	options   *Options
+	maxHops   int
 	fragments []Fragment
 }
 
@@ -117,8 +115,8 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 		p.fail(node, path, errors.New(`is missing (write it like ["postgres:5432"])`))
 		return End{}
 	}
-	if len(elements)-1 > maxHops {
-		p.fail(node, path, fmt.Errorf("has more than %d hops", maxHops))
+	if len(elements)-1 > p.maxHops {
+		p.fail(node, path, fmt.Errorf("has more than %d hops (see --max-hops)", p.maxHops))
 		return End{}
 	}
 	end := End{Routes: []Route{nil}}

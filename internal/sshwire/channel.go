@@ -89,5 +89,8 @@ func (c *Channel) Reset() {
 	_ = c.Close()
 }
 
+// Holds implements stream.Holder. The library does not tell, so it is the whole window.
+func (c *Channel) Holds() int64 { return 2 << 20 }
+
 // Gone implements stream.Conn.
 func (c *Channel) Gone() <-chan struct{} { return c.gone }

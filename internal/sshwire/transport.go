@@ -2,6 +2,7 @@ package sshwire
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -56,6 +57,7 @@ func (t *Transport) Fast() bool { return t.fast != nil }
 
 // Trust must be called once the peer has proved who it is, and before it is told so.
 func (t *Transport) Trust() {
+	t.heard.trusted.Store(true)
 	if t.fast != nil {
 		t.fast.Trust()
 	}
@@ -65,13 +67,26 @@ func (t *Transport) Trust() {
 type listening struct {
 	net.Conn
 	last atomic.Int64 // as a duration since started
+
+	trusted  atomic.Bool
+	unproven int // bytes that came before that
 }
+
+// mostUnproven is many times what a handshake with every try takes.
+const mostUnproven = 256 << 10
+
+var errTalkative = fmt.Errorf("more than %d bytes came before a login", mostUnproven)
 
 var started = time.Now()
 
 func (l *listening) Read(p []byte) (int, error) {
 	n, err := l.Conn.Read(p)
 	l.last.Store(int64(time.Since(started)))
+	if !l.trusted.Load() {
+		if l.unproven += n; l.unproven > mostUnproven {
+			return 0, errTalkative
+		}
+	}
 	return n, err
 }
 

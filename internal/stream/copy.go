@@ -53,7 +53,7 @@ func readerOf(from Conn) func() (*chunk, int, error) {
 }
 
 // copyCounting is io.Copy that tells which side failed.
-func copyCounting(to, from Conn, count func(int)) (readErr, writeErr error) {
+func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr error) {
 	read := readerOf(from)
 	if read == nil {
 		return copyAdapting(to, from, count)
@@ -74,7 +74,7 @@ var packets = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
 // copyAdapting is for a reader that blocks with its buffer. It has a large one only
 // for as long as reads fill the small one.
-func copyAdapting(to, from Conn, count func(int)) (readErr, writeErr error) {
+func copyAdapting(to io.Writer, from Conn, count func(int)) (readErr, writeErr error) {
 	small := make([]byte, 2<<10)
 	step := func(buffer []byte) (busy bool) {
 		var n int

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"os"
@@ -71,20 +70,20 @@ func (e *Early) read() {
 // Spent reports whether bytes may have reached a target, so that no other may be tried.
 func (e *Early) Spent() bool { return e != nil && e.sent }
 
-// Join is the package's Join, after target has got whatever it lacks of the first bytes.
-func (e *Early) Join(ctx context.Context, client, target Conn, meter Meter) error {
-	if e != nil {
-		var err error
-		if e.sent {
-			meter.Sent(len(e.held))
-		} else {
-			err = pass(target, e.held, meter.Sent)
-		}
-		if e.held, err = nil, cmp.Or(err, e.err); err != nil {
-			client.Reset()
-			target.Reset()
-			return errBroken{err}
-		}
+// Finish gives target whatever it lacks of the first bytes. If that fails, it resets both sides.
+func (e *Early) Finish(target Conn, meter Meter) (err error) {
+	if e == nil {
+		return nil
 	}
-	return Join(ctx, client, target, meter)
+	if e.sent {
+		meter.Sent(len(e.held))
+	} else {
+		err = pass(target, e.held, meter.Sent)
+	}
+	if e.held, err = nil, cmp.Or(err, e.err); err != nil {
+		e.client.Reset()
+		target.Reset()
+		return errBroken{err}
+	}
+	return nil
 }

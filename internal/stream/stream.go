@@ -49,9 +49,14 @@ var (
 // Join copies both ways until both have ended, and closes both connections. It
 // returns nil after a clean end. Otherwise, as when ctx ends, it resets them.
 func Join(ctx context.Context, client, target Conn, meter Meter) error {
+	return (*Budget)(nil).Join(ctx, client, target, meter)
+}
+
+// Join is the package's Join, within the Budget.
+func (b *Budget) Join(ctx context.Context, client, target Conn, meter Meter) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	j := joint{abort: abort, aborted: ctx.Done()}
+	j := joint{budget: b, abort: abort, aborted: ctx.Done()}
 	j.flowing.Store(2)
 	for _, conn := range []Conn{client, target} {
 		if breaker, ok := conn.(Breaker); ok {
@@ -85,6 +90,7 @@ func Join(ctx context.Context, client, target Conn, meter Meter) error {
 func isClean(cause error) bool { return errors.Is(cause, errComplete) || errors.Is(cause, errGone) }
 
 type joint struct {
+	budget  *Budget
 	abort   context.CancelCauseFunc
 	aborted <-chan struct{}
 	flowing atomic.Int32 // directions that have not ended
@@ -100,7 +106,9 @@ func (e errBroken) Error() string { return "the stream broke: " + e.cause.Error(
 var errPeerStoppedReading = errBroken{errors.New("one side stopped reading")}
 
 func (j *joint) carry(to, from Conn, count func(int)) {
-	readErr, writeErr := copyCounting(to, from, count)
+	writer, done := j.budget.watch(to, from, j.abort)
+	readErr, writeErr := copyCounting(writer, from, count)
+	done()
 	if writeErr != nil {
 		j.broken.Store(true)
 	}

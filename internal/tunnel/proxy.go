@@ -56,10 +56,10 @@ func (t *tunnel) proxy(clientAlive context.Context, source string, early *stream
 	subject.Target = target.target.String()
 	activity := t.runner.conf.Audit.Begin(ctx, audit.Stream, subject)
 	client, err := accept()
-	if err == nil {
-		err = early.Join(ctx, client, target.Conn, activity)
-	} else {
+	if err != nil {
 		target.Reset()
+	} else if err = early.Finish(target.Conn, activity); err == nil {
+		err = stream.Join(ctx, client, target.Conn, activity)
 	}
 	activity.End(err)
 	return nil

@@ -11,12 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-)
 
-// Limits on a text once its aliases are expanded.
-const (
-	maxDepth = 32
-	maxNodes = 500_000
+	"github.com/postern-dev/postern/internal/config"
 )
 
 // A Kind is the shape of a Node.
@@ -70,9 +66,12 @@ func (e *SyntaxError) Error() string {
 }
 
 // Parse returns the documents of text that are not empty.
-func Parse(text string) ([]*Node, *SyntaxError) {
+func Parse(text string) ([]*Node, *SyntaxError) { return ParseWithin(text, config.Limits{}) }
+
+// ParseWithin is Parse with other limits than the default.
+func ParseWithin(text string, limits config.Limits) ([]*Node, *SyntaxError) {
 	text = RespellJSON(strings.TrimPrefix(text, "\ufeff"))
-	var b builder
+	b := builder{limits: limits.OrDefaults()}
 	if strings.Contains(text, "!") {
 		for _, line := range lineBreak.Split(text, -1) {
 			b.lines = append(b.lines, []rune(line))
@@ -99,16 +98,17 @@ func Parse(text string) ([]*Node, *SyntaxError) {
 var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
 type builder struct {
-	lines [][]rune // the source, if it may hold a tag
-	nodes int
+	limits config.Limits
+	lines  [][]rune // the source, if it may hold a tag
+	nodes  int
 }
 
 func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
-	if b.nodes++; b.nodes > maxNodes {
-		return nil, &SyntaxError{from.Line, fmt.Sprintf("more than %d values, counting aliases", maxNodes)}
+	if b.nodes++; b.nodes > b.limits.Values {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("more than %d values, counting aliases (see --max-yaml-values)", b.limits.Values)}
 	}
-	if depth > maxDepth {
-		return nil, &SyntaxError{from.Line, fmt.Sprintf("nested more than %d deep, counting aliases", maxDepth)}
+	if depth > b.limits.Depth {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("nested more than %d deep, counting aliases (see --max-yaml-depth)", b.limits.Depth)}
 	}
 	if from.Kind == yaml.AliasNode {
 		return b.build(from.Alias, depth+1)

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// A listFlag may be repeated, and takes values apart by commas.
+type listFlag[T any] struct {
+	values *[]T
+	parse  func(string) (T, error)
+}
+
+func (l *listFlag[T]) String() string { return "" }
+func (l *listFlag[T]) Type() string   { return "list" }
+
+func (l *listFlag[T]) Set(text string) error {
+	for _, word := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+		value, err := l.parse(word)
+		if err != nil {
+			return err
+		}
+		*l.values = append(*l.values, value)
+	}
+	return nil
+}
+
+// A byteSize is written as in Kubernetes: 128Mi.
+type byteSize int64
+
+func (b *byteSize) String() string {
+	return resource.NewQuantity(int64(*b), resource.BinarySI).String()
+}
+func (b *byteSize) Type() string { return "size" }
+
+func (b *byteSize) Set(text string) error {
+	const least = 1 << 10
+	quantity, err := resource.ParseQuantity(strings.TrimSuffix(text, "B"))
+	if *b = byteSize(quantity.Value()); err != nil || *b < least {
+		return errors.New("expected a size of at least 1Ki, such as 128Mi")
+	}
+	return nil
+}
+
+// A count is a limit, and so at least 1.
+type count int
+
+func (c *count) String() string { return strconv.Itoa(int(*c)) }
+func (c *count) Type() string   { return "number" }
+
+func (c *count) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if *c = count(n); err != nil || n < 1 {
+		return errors.New("expected a number of at least 1")
+	}
+	return nil
+}
