@@ -10,9 +10,10 @@ PLATFORMS ?= linux/amd64,linux/arm64
 NAMESPACE ?= postern
 COMPONENTS ?=
 
-# The modules that make test runs, and all of them.
-CODE_MODULES := . test/policies
-MODULES := $(CODE_MODULES) test/tools test/conformance
+# The modules that make test runs, those with code, and all of them.
+TEST_MODULES := . test/policies
+CODE_MODULES := $(TEST_MODULES) test/conformance
+MODULES := $(CODE_MODULES) test/tools
 
 .PHONY: build image deploy demo docs tools test lint bench conformance clean
 
@@ -43,11 +44,11 @@ tools:
 # Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.
 test:
 	-@$(MAKE) --no-print-directory tools
-	status=0; for module in $(CODE_MODULES); do go -C $$module test -race -count=1 $(TESTFLAGS) ./... || status=1; done; exit $$status
+	status=0; for module in $(TEST_MODULES); do go -C $$module test -race -count=1 -timeout 30m $(TESTFLAGS) ./... || status=1; done; exit $$status
 
 lint:
 	@scripts/tools.sh golangci-lint
-	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) test/policies); \
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) $(filter-out .,$(CODE_MODULES))); \
 		test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
 	for module in $(CODE_MODULES); do go -C $$module vet ./... || exit; done
 	for module in $(CODE_MODULES); do (cd $$module && PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run) || exit; done

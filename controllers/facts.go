@@ -6,14 +6,12 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/condition"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/manifest"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -53,9 +51,3 @@ func NewFactsController(conf *FactsControllerConfig) *FactsController {
 
 // Run follows the ConfigMaps until ctx ends.
 func (s *FactsController) Run(ctx context.Context) error { return s.follower.Run(ctx) }
-
-// Add is as for an AllowController.
-func (s *FactsController) Add(cm *corev1.ConfigMap) { s.follower.Add(manifest.Document(cm)) }
-
-// Del undoes Add, and cuts whatever depended on the facts.
-func (s *FactsController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }

@@ -47,7 +47,8 @@ func newLinkCommand() *cobra.Command {
 		Use:   "link SERVICE[.NAMESPACE] --from CONTEXT --to CONTEXT",
 		Short: "Make a Service of one cluster reachable in another",
 		Long: `Make SERVICE, of the cluster --from, reachable in the cluster --to. It writes the keys, grants, rules and
-import on both sides, picks free ports, pins the host key, and waits until it works. It is safe to repeat.
+import on both sides, picks free ports, pins the host key, and waits until the link is up. It does not
+dial the Service. It is safe to repeat.
 
 One gateway dials the other, so one needs a public address: its --public-address, or that of its
 LoadBalancer or NodePort. If both have one, --to dials. An address given here settles who is dialled.`,
@@ -70,7 +71,7 @@ LoadBalancer or NodePort. If both have one, --to dials. An address given here se
 	flags.StringVar(&f.host, "host", "", "the `host` that the gateway in --from dials (default: SERVICE.NAMESPACE.svc)")
 	flags.Uint16Var(&f.firstPort, "first-port", 10001, "the lowest `port` that the gateway in --to may be given for the link")
 	flags.BoolVar(&f.undo, "undo", false, "delete what link wrote, on both sides")
-	flags.BoolVar(&f.wait, "wait", true, "return only when the link works, or is gone")
+	flags.BoolVar(&f.wait, "wait", true, "return only when the link is up, or is gone")
 	f.clusterFlags.register(cmd)
 	f.writeFlags.register(cmd)
 	_ = cmd.MarkFlagRequired("from")
@@ -167,7 +168,7 @@ func (f *linkFlags) draft(cmd *cobra.Command, service types.NamespacedName, link
 	dialler, dialled := f.roles(link)
 	if dialled.address == "" {
 		return errors.New("neither gateway has a public address (give one a LoadBalancer or a NodePort, or give --from-address or --to-address; " +
-			"with both behind NAT, link each to a third)")
+			"with both behind NAT, set up a relay as in docs/linking.md)")
 	}
 	if at, err := address.Parse(dialled.address); err != nil || at.Host == "" {
 		return fmt.Errorf("the address %q of the gateway in %s is not HOST:PORT", dialled.address, dialled.context)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/postern-dev/postern/test/testbed"
@@ -17,8 +18,10 @@ func TestDemoFetchesAPageShowsTheCutAndCleansUp(t *testing.T) {
 		t.Fatalf("%v: %s", err, output)
 	}
 	scratch := testbed.SocketDir(t)
+	goCache, err := exec.Command("go", "env", "GOCACHE").Output() // which would otherwise move with the gateway's own cache
+	must(t, err)
 	cmd := exec.Command(testbed.RepoPath("scripts", "demo.sh"), testbed.Binary(t))
-	cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
+	cmd.Env = append(os.Environ(), "TMPDIR="+scratch, "XDG_CACHE_HOME="+testbed.SocketDir(t), "GOCACHE="+strings.TrimSpace(string(goCache)))
 	output := testbed.MustRun(t, cmd)
 
 	story := regexp.MustCompile(`(?s)-L (\d+):(\S+) .*Hello from.*tick 3.*was cut.*prohibited.*Hello from`).FindStringSubmatch(output)
