@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -69,7 +70,7 @@ func newRootCommand() *cobra.Command {
 	group("Change access", newGrantCommand(), newRevokeCommand(), newLockCommand(), newUnlockCommand(), newLinkCommand())
 	group("Inspect", newStatusCommand(), newWhoCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(), newIdentityCommand(),
 		newNetworkPoliciesCommand())
-	group("Serve", newRunCommand(), newGatewayAPICommand(), newHTTPFactsCommand())
+	group("Serve", notOnWindows(runtime.GOOS, newRunCommand()), notOnWindows(runtime.GOOS, newGatewayAPICommand()), newHTTPFactsCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }
