@@ -9,6 +9,13 @@ PLATFORMS ?= linux/amd64,linux/arm64
 # What make deploy installs, and where. COMPONENTS are names in manifests/components.
 NAMESPACE ?= postern
 COMPONENTS ?=
+# What make dist builds, and where. On Windows only the client commands work.
+DIST_PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+DIST ?= dist
+# The fuzz targets to run, as a regular expression, and how long each runs.
+FUZZ ?= .
+FUZZTIME ?= 10s
+GOVULNCHECK := golang.org/x/vuln/cmd/govulncheck@v1.11.0
 
 # The modules that make test runs, those with code, and all of them.
 TEST_MODULES := . test/policies
@@ -20,6 +27,26 @@ MODULES := $(CODE_MODULES) test/tools
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
 	@ln -sf postern bin/kubectl-postern && ln -sf postern bin/kubectl_complete-postern
+
+.PHONY: dist fuzz vulncheck
+
+dist:
+	scripts/dist.sh '$(VERSION)' '$(DIST)' $(DIST_PLATFORMS)
+
+# go test fuzzes one target at a time. It saves a failing input under the package's testdata/fuzz.
+fuzz:
+	@grep -r --include='*_fuzz_test.go' -o '^func Fuzz[A-Za-z0-9]*' internal | sort | grep -E '$(FUZZ)' | { \
+		ran=; failed=; \
+		while IFS=': ' read -r file _ target; do \
+			ran=yes; echo "$$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "./$${file%/*}" || failed="$$failed $$target"; \
+		done; \
+		test -n "$$ran" || { echo 'No fuzz target matches $(FUZZ)'; exit 1; }; \
+		test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }; }
+
+# It fetches the Go vulnerability database, and fails if it cannot.
+vulncheck:
+	go run $(GOVULNCHECK) ./...
 
 need_image = $(or $(IMAGE),$(error Set IMAGE to a name in your registry, as in IMAGE=REGISTRY/postern:$(VERSION)))
 
@@ -64,4 +91,4 @@ conformance:
 	go -C test/conformance test -count=1 -timeout 30m -version '$(VERSION)' $(TESTFLAGS)
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools
