@@ -3,6 +3,7 @@ package access
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -152,6 +153,16 @@ func TestKeyOptionsAreEnforced(t *testing.T) {
 		{`permitlisten="localhost:9000"`, "listen localhost:9000", allowed},
 		{`permitlisten="localhost:9000"`, "listen :9000", "permitlisten"},
 		{`command="/bin/false, \"x\"",no-pty,no-X11-forwarding`, "web:80", allowed},
+		{`command="true"no-port-forwarding`, "login", "not authorized"},
+		{`environment="A=b"from="10.0.0.1"`, "login", "not authorized"},
+		{`command=true`, "login", "not authorized"},
+		{`command`, "login", "not authorized"},
+		{`no-pty="x"`, "login", "not authorized"},
+		{`from="*,!192.0.522"`, "login", "not authorized"},
+		{`from="*,!192.0.2.012"`, "login", "not authorized"},
+		{`from="*,!0xC000020A"`, "login", "not authorized"},
+		{`from="*,!1.example.com"`, "login", allowed},
+		{`no-touch-required`, "login", "not authorized"},
 		{`verify-required`, "login", "not authorized"},
 		{`principals="alice"`, "login", "not authorized"},
 		{`cert-authority`, "login", "not authorized"},
@@ -167,6 +178,15 @@ func TestKeyOptionsAreEnforced(t *testing.T) {
 func TestCertificatesAdmitOnlyAsSshdWould(t *testing.T) {
 	critical := func(name, value string) func(*ssh.Certificate) {
 		return func(c *ssh.Certificate) { c.CriticalOptions = map[string]string{name: value} }
+	}
+	securityKey, err := ssh.ParsePublicKey(ssh.Marshal(struct {
+		Type, Key, Application string
+	}{ssh.KeyAlgoSKED25519, strings.Repeat("k", 32), "ssh:"}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	untouched := func(holder ssh.PublicKey) ssh.PublicKey {
+		return certify(t, func(c *ssh.Certificate) { c.Key, c.Extensions["no-touch-required"] = holder, "" }, "alice")
 	}
 	for name, c := range map[string]struct {
 		user, options string
@@ -186,6 +206,10 @@ func TestCertificatesAdmitOnlyAsSshdWould(t *testing.T) {
 		"no forwarding":        {"*", "", certify(t, func(c *ssh.Certificate) { c.Extensions = nil }, "alice"), "permit-port-forwarding"},
 		"right source":         {"*", "", certify(t, critical("source-address", "192.0.2.0/24"), "alice"), allowed},
 		"wrong source":         {"*", "", certify(t, critical("source-address", "10.0.0.0/8"), "alice"), "source-address"},
+		"security key":         {"*", "", certify(t, func(c *ssh.Certificate) { c.Key = securityKey }, "alice"), allowed},
+		"touch waived alone":   {"*", "", untouched(securityKey), "no-touch-required"},
+		"touch waived by both": {"*", ",no-touch-required", untouched(securityKey), allowed},
+		"nothing to touch":     {"*", "", untouched(key("holder")), allowed},
 		"unknown option":       {"*", "", certify(t, critical("verify-required", ""), "alice"), "unsupported critical option"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -21,14 +22,20 @@ type keyOptions struct {
 	principals   []string
 	from         []sourcePattern
 	noForwarding bool
+	noTouch      bool
 	permitOpen   []permit
 	permitListen []permit
 }
 
-// Options about shells and agents. postern offers neither.
-var ignoredOptions = []string{
-	"command", "environment", "pty", "no-pty", "user-rc", "no-user-rc",
-	"agent-forwarding", "no-agent-forwarding", "x11-forwarding", "no-x11-forwarding",
+// unquote reads as sshd does: \" is the only escape, and nothing may follow the closing quote:
+// there, a forgotten comma would hide the next option.
+func unquote(quoted string) (string, error) {
+	inner, opened := strings.CutPrefix(quoted, `"`)
+	inner, closed := strings.CutSuffix(inner, `"`)
+	if !opened || !closed || strings.Count(inner, `"`) != strings.Count(inner, `\"`) {
+		return "", errors.New("its value must be in double quotes, with a comma before the next option")
+	}
+	return strings.ReplaceAll(inner, `\"`, `"`), nil
 }
 
 func parseKeyOptions(options []string) (keyOptions, error) {
@@ -37,14 +44,10 @@ func parseKeyOptions(options []string) (keyOptions, error) {
 		name, quoted, hasValue := strings.Cut(option, "=")
 		name = strings.ToLower(name)
 		var err error
-		switch {
-		case slices.Contains(ignoredOptions, name):
-		case !hasValue:
+		if hasValue {
+			err = o.setValue(name, quoted)
+		} else {
 			err = o.setFlag(name)
-		case len(quoted) < 2 || quoted[0] != '"' || quoted[len(quoted)-1] != '"':
-			err = errors.New("its value must be in double quotes")
-		default:
-			err = o.setValue(name, strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`))
 		}
 		if err != nil {
 			return o, fmt.Errorf("option %.40q: %w", name, err)
@@ -52,6 +55,9 @@ func parseKeyOptions(options []string) (keyOptions, error) {
 	}
 	if o.principals != nil && !o.Authority {
 		return o, errors.New(`option "principals" needs cert-authority`)
+	}
+	if o.noTouch && !o.Authority {
+		return o, errors.New(`option "no-touch-required" needs cert-authority: a plain security key must always be touched`)
 	}
 	return o, nil
 }
@@ -69,14 +75,23 @@ func (o *keyOptions) setFlag(name string) error {
 		o.noForwarding = true
 	case "port-forwarding":
 		o.noForwarding = false
+	case "no-touch-required":
+		o.noTouch = true
+	case "pty", "no-pty", "user-rc", "no-user-rc", "agent-forwarding", "no-agent-forwarding", "x11-forwarding", "no-x11-forwarding":
+		// postern offers no shell and no agent.
 	default:
 		return errUnknownOption
 	}
 	return nil
 }
 
-func (o *keyOptions) setValue(name, value string) (err error) {
+func (o *keyOptions) setValue(name, quoted string) error {
+	value, err := unquote(quoted)
+	if err != nil {
+		return err
+	}
 	switch name {
+	case "command", "environment": // there is no shell
 	case "from":
 		if o.from != nil {
 			return errRepeatedOption
@@ -168,6 +183,10 @@ type sourcePattern struct {
 	glob    string
 }
 
+// sshd reads 10.1, 010.0.0.1 and 0xa000001 as addresses. Taken for host names they
+// would match nobody, and an exclusion would be lost.
+var looseIPv4 = regexp.MustCompile(`(?i)^(\d+|0x[\da-f]+)(\.(\d+|0x[\da-f]+))*$`)
+
 func parseSourcePatterns(list string) ([]sourcePattern, error) {
 	var patterns []sourcePattern
 	for text := range strings.SplitSeq(list, ",") {
@@ -180,6 +199,8 @@ func parseSourcePatterns(list string) ([]sourcePattern, error) {
 			if p.prefix, err = parsePrefix(text); err != nil {
 				return nil, err
 			}
+		case looseIPv4.MatchString(text):
+			return nil, fmt.Errorf("%q is not an address (write four decimal numbers, without leading zeros)", text)
 		case text == "" || strings.ContainsAny(text, `[\ `):
 			return nil, fmt.Errorf("%q is not an address, a range or a pattern", text)
 		default:

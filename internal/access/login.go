@@ -28,6 +28,7 @@ type certificate struct {
 	notBefore, expires time.Time
 	sources            []sourcePattern
 	mayForward         bool
+	waivesTouch        bool // of the security key inside it
 }
 
 // NewLogin does the checks that no ConfigMap and no clock can change, so that
@@ -62,6 +63,9 @@ func verifyCertificate(cert *ssh.Certificate) (*certificate, error) {
 		c.expires = certTime(cert.ValidBefore)
 	}
 	_, c.mayForward = cert.Extensions["permit-port-forwarding"]
+	if keyType := cert.Key.Type(); keyType == ssh.KeyAlgoSKED25519 || keyType == ssh.KeyAlgoSKECDSA256 {
+		_, c.waivesTouch = cert.Extensions["no-touch-required"]
+	}
 
 	// Name and time are judged at each decision; here they are made to pass.
 	checker := ssh.CertChecker{
@@ -104,6 +108,10 @@ func (k *Key) admits(login Login, now time.Time) (until time.Time, err error) {
 		err = fmt.Errorf("%s is not a principal of the certificate", login.User)
 	case !listed && k.principals != nil:
 		err = errors.New("the certificate has none of the principals that the CA's line lists")
+	case cert.waivesTouch && !k.noTouch:
+		// sshd wants both to agree. The ssh package takes the certificate's word, and
+		// does not tell whether the key was touched after all.
+		err = errors.New("the certificate has no-touch-required, and the CA's line does not")
 	case now.Before(cert.notBefore):
 		err = fmt.Errorf("the certificate is not valid before %s", cert.notBefore.Format(time.RFC3339))
 	case !cert.expires.IsZero() && !now.Before(cert.expires):
