@@ -84,3 +84,15 @@ func (l boundedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecor
 	defer cancel()
 	return l.Interface.Get(ctx)
 }
+
+func (l boundedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return l.Interface.Create(ctx, record)
+}
+
+func (l boundedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return l.Interface.Update(ctx, record)
+}
