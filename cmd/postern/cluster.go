@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/remote"
@@ -89,8 +91,23 @@ func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*remote.Gate
 	if f.flags.Changed("label-key") {
 		gateway.LabelKey = string(f.labelKey)
 	}
+	if err := hastenPings(); err != nil {
+		return nil, err
+	}
 	gateway.Clientset, err = kubernetes.NewForConfig(rest)
 	return gateway, err
+}
+
+// hastenPings has client-go drop a dead connection after 27 s, just after a watch
+// on it is found silent. By default every retry would use it until 45 s are up.
+// The environment is client-go's only setting for this.
+func hastenPings() error {
+	for name, seconds := range map[string]string{"HTTP2_READ_IDLE_TIMEOUT_SECONDS": "15", "HTTP2_PING_TIMEOUT_SECONDS": "12"} {
+		if err := os.Setenv(name, cmp.Or(os.Getenv(name), seconds)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *clusterFlags) completeContext(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
@@ -108,7 +125,7 @@ func (f *clusterFlags) completeUser(cmd *cobra.Command, args []string, _ string)
 	if _, snapshot, err := f.snapshot(ctx); err == nil {
 		users = catalog.FromConfigMaps(snapshot.ConfigMaps, snapshot.Settings).Users()
 	}
-	return users, cobra.ShellCompDirectiveNoFileComp
+	return slices.DeleteFunc(users, func(user string) bool { return user == access.AnyUser }), cobra.ShellCompDirectiveNoFileComp
 }
 
 // labelKey is the value of --label-key.

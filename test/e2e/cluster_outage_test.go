@@ -106,8 +106,9 @@ func TestASilentWatchIsNoticedCountedAndReplaced(t *testing.T) {
 	relay.Restore()
 	s.ns.Delete(t, "alice-db")
 
-	testbed.Within(t, time.Minute, "the gateway counts a silent watch", func() bool {
-		return s.watchBreaks("allows", "silent") > 0
+	// With client-go's own pings, the dead connection would be used for 45 s.
+	testbed.Within(t, 40*time.Second, "the gateway counts a silent watch and cuts alice's stream", func() bool {
+		return s.watchBreaks("allows", "silent") > 0 && s.db.Live() == 0
 	})
 	alice.waitCut()
 	s.assertBystanderUndisturbed()
