@@ -85,7 +85,9 @@ func New(conf Config) *Follower {
 		conf.Selector = conf.Kind.Selector(config.DefaultLabelKey)
 	}
 	conf.Log = conf.Log.WithValues("kind", conf.Kind)
-	for _, reason := range []string{"failed", "silent"} { // a series must exist for its first rise to show
+	// A series must exist for its first rise to show.
+	metrics.EnforceSeconds.WithLabelValues(string(conf.Kind))
+	for _, reason := range []string{"failed", "silent"} {
 		metrics.WatchBreaks.WithLabelValues(string(conf.Kind), reason)
 	}
 	return &Follower{
