@@ -22,7 +22,7 @@ type Limits struct {
 	Logins, Streams, Listeners int
 }
 
-// DefaultLimits keep a crowd, or any one user, under the memory limit of the manifests.
+// DefaultLimits are sized for the memory limit of the manifests: see docs/limits.md.
 // A minute is long enough to confirm a host key and touch a security key.
 var DefaultLimits = Limits{HandshakeTimeout: time.Minute, Unauthenticated: 512, Logins: 256, Streams: 12_000, Listeners: 4096}
 

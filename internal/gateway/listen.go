@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/crypto/ssh"
 
@@ -28,6 +29,7 @@ type holder struct {
 	ended    context.Context
 	end      context.CancelCauseFunc
 	answered chan struct{} // closed once the client knows of the listener
+	uncount  func()        // gives its quota back, the first time
 }
 
 var errCancelled = errors.New("cancelled by the client")
@@ -37,6 +39,9 @@ func (l *login) listen(ctx context.Context, request *ssh.Request) {
 	target, askedHost, err := listenTarget(request)
 	verdict := access.Verdict{}
 	var h *holder
+	if err == nil {
+		err = l.account.listeners.take()
+	}
 	switch {
 	case err != nil:
 		verdict.Reason = err.Error()
@@ -46,6 +51,9 @@ func (l *login) listen(ctx context.Context, request *ssh.Request) {
 		h, verdict = l.hold(ctx, &holder{request: access.Request{Target: target}, askedHost: askedHost})
 	}
 	if h == nil {
+		if err == nil {
+			l.account.listeners.give()
+		}
 		asked := target.String()
 		if target.Path == "" {
 			asked = net.JoinHostPort(askedHost, strconv.Itoa(int(target.Port)))
@@ -93,7 +101,7 @@ func (l *login) holdAnyPort(ctx context.Context, target address.Address, askedHo
 }
 
 // hold admits a holder and binds its address. If it returns none, the verdict
-// has the reason.
+// has the reason. Otherwise the holder owns the quota that the caller took.
 func (l *login) hold(ctx context.Context, h *holder) (*holder, access.Verdict) {
 	h.login, h.request.Login, h.request.Action = l, l.who, access.Listen
 	h.streams, h.answered = ctx, make(chan struct{})
@@ -106,22 +114,17 @@ func (l *login) hold(ctx context.Context, h *holder) (*holder, access.Verdict) {
 		h.end(nil)
 		return nil, verdict
 	}
-	err := l.account.listeners.take()
-	if err == nil {
-		if err = l.reverse.add(h); err != nil {
-			l.account.listeners.give()
-		}
-	}
-	if err != nil {
+	if err := l.reverse.add(h); err != nil {
 		h.end(nil)
 		admission.Release()
 		return nil, access.Verdict{Reason: err.Error(), ConfigMap: verdict.ConfigMap}
 	}
+	h.uncount = sync.OnceFunc(l.account.listeners.give)
 	activity := l.conf.Audit.Begin(h.ended, audit.Listener, l.subject(access.Listen, h.request.Target.String(), verdict))
 	l.wg.Go(func() {
 		<-h.ended.Done()
 		l.reverse.remove(h)
-		l.account.listeners.give()
+		h.uncount()
 		admission.Release()
 		activity.End(context.Cause(h.ended))
 		if errors.As(context.Cause(h.ended), new(live.Cut)) && sshwire.IsPostern(l.conn.ClientVersion()) {
@@ -151,6 +154,7 @@ func (l *login) cancelListen(request *ssh.Request) bool {
 		return false
 	}
 	l.holders[i].release(errCancelled)
+	l.holders[i].uncount() // before the answer, as the client may ask for another at once
 	l.holders = slices.Delete(l.holders, i, i+1)
 	return true
 }

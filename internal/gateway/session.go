@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/crypto/ssh"
 
@@ -16,7 +17,7 @@ import (
 // then whatever is refused or cut, for as long as the client keeps it open.
 type session struct {
 	ssh.Channel
-	terminal bool
+	terminal atomic.Bool
 }
 
 func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
@@ -31,9 +32,11 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 		ssh.DiscardRequests(requests)
 	}()
 
-	s := session{Channel: channel}
+	s := &session{Channel: channel}
 	var notices <-chan string // nil until the client shows output
+	// Input is read from the start: what waits in the SSH library is in no budget.
 	quit := make(chan struct{})
+	l.wg.Go(func() { s.awaitQuit(quit) })
 	for {
 		select {
 		case request, open := <-requests:
@@ -42,13 +45,12 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 			}
 			switch {
 			case request.Type == "pty-req" && notices == nil:
-				s.terminal = true
+				s.terminal.Store(true)
 				_ = request.Reply(true, nil)
 			case request.Type == "shell" && notices == nil:
 				_ = request.Reply(true, nil)
 				s.print(s, welcome(l.who.User, l.conf.State.Overview(l.who), l.publicAddress()))
 				notices = l.notices
-				l.wg.Go(func() { s.awaitQuit(quit) })
 			case request.Type == "exec":
 				_ = request.Reply(true, nil) // or the client would not show why
 				s.print(s.Stderr(), "postern runs no commands. Log in without one to see what you may reach.\n")
@@ -69,7 +71,7 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 	}
 }
 
-func (l *login) sayFarewell(s session, cause error) {
+func (l *login) sayFarewell(s *session, cause error) {
 	if errors.Is(cause, context.Canceled) {
 		cause = errDraining
 	}
@@ -87,24 +89,24 @@ func (l *login) publicAddress() string {
 	return l.conn.LocalAddr().String()
 }
 
-func (s session) print(to io.Writer, text string) {
-	if s.terminal {
+func (s *session) print(to io.Writer, text string) {
+	if s.terminal.Load() {
 		text = strings.ReplaceAll(text, "\n", "\r\n")
 	}
 	_, _ = io.WriteString(to, text)
 }
 
-func (s session) exit(status uint32) {
+func (s *session) exit(status uint32) {
 	_, _ = s.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{status}))
 }
 
 // awaitQuit closes quit at Ctrl-C or Ctrl-D. The end of input is no reason to
 // quit: ssh -L in a script has none.
-func (s session) awaitQuit(quit chan<- struct{}) {
+func (s *session) awaitQuit(quit chan<- struct{}) {
 	input := make([]byte, 256)
 	for {
 		n, err := s.Read(input)
-		if s.terminal && bytes.ContainsAny(input[:n], "\x03\x04") {
+		if s.terminal.Load() && bytes.ContainsAny(input[:n], "\x03\x04") {
 			close(quit)
 			return
 		}
