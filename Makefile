@@ -3,6 +3,9 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 TESTFLAGS ?=
 # The benchmarks to run, as a regular expression.
 BENCH ?= .
+# How long make soak goes on, and the seed of its faults.
+DURATION ?= 10m
+SEED ?= 1
 # The image, in a registry of yours that the cluster can pull from: IMAGE=REGISTRY/postern:TAG.
 IMAGE ?=
 PLATFORMS ?= linux/amd64,linux/arm64
@@ -22,7 +25,7 @@ TEST_MODULES := . test/policies
 CODE_MODULES := $(TEST_MODULES) test/conformance
 MODULES := $(CODE_MODULES) test/tools
 
-.PHONY: build image deploy demo docs tools test lint bench conformance clean
+.PHONY: build image deploy demo docs tools test lint bench soak conformance clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
@@ -83,6 +86,10 @@ lint:
 
 bench: tools
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 200x -timeout 30m ./test/bench $(TESTFLAGS)
+
+# Each of its waits is bounded, so it needs no timeout of its own. make test runs one round of it.
+soak: tools
+	go test ./test/soak -count=1 -v -timeout 0 -seed $(SEED) -duration $(DURATION) $(TESTFLAGS)
 
 # The Gateway API's own suite. For one test: TESTFLAGS='-run-test HTTPRouteMatching'.
 # The report and the logs go to bin/conformance.
