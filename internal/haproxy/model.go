@@ -9,6 +9,7 @@ import (
 )
 
 // A Model is all that is to be served. It must not change once it is handed over.
+// A Match that the last Model had too, by address, costs next to nothing.
 type Model struct {
 	Frontends []Frontend // by port
 	Backends  map[BackendID]Backend

@@ -97,9 +97,9 @@ func (p *pool) slotOf(id BackendID, backend Backend) *slot {
 	return p.byHolder[id]
 }
 
-// serve adds servers before it takes any away. Those go on with what they have.
-func (s *slot) serve(api *runtimeAPI, backend Backend) {
-	if s.idleSince = (time.Time{}); s.h2c == backend.H2C && slices.Equal(s.given, backend.Servers) {
+// setServers adds servers before it takes any away. Those go on with what they have.
+func (s *slot) setServers(api *runtimeAPI, backend Backend) {
+	if s.h2c == backend.H2C && slices.Equal(s.given, backend.Servers) {
 		return
 	}
 	s.given, s.h2c = backend.Servers, backend.H2C

@@ -94,7 +94,7 @@ local function redirect(txn, m)
   local port = m.port > 0 and m.port or m.scheme ~= "" and usual_port[scheme] or txn:get_var("txn.port")
   local query = txn.sf:query()
   local reply = txn:reply({ status = m.status })
-  reply:add_header("location", scheme .. "://" .. (m.hostname ~= "" and m.hostname or txn:get_var("txn.host"))
+  reply:add_header("location", scheme .. "://" .. (m.hostname ~= "" and m.hostname or txn:get_var("txn.host") or txn.sf:dst())
     .. (port == usual_port[scheme] and "" or ":" .. port) .. path_of(txn, m) .. (query == "" and "" or "?" .. query))
   for _, edit in ipairs(m.response) do
     if edit[1] ~= "add" then reply:del_header(edit[2]) end

@@ -75,16 +75,6 @@ func (r *runtimeAPI) remove(file string, held map[string]string, key string) {
 	r.expect("", "del map "+file+" "+word(key))
 }
 
-func (r *runtimeAPI) keepOnly(file string, held, wanted map[string]string) {
-	for key := range held {
-		if len(held) == len(wanted) { // as held has all of wanted
-			return
-		} else if _, keep := wanted[key]; !keep {
-			r.remove(file, held, key)
-		}
-	}
-}
-
 // replace swaps all of a map in one step, and keeps the order.
 func (r *runtimeAPI) replace(file string, entries []Pair) {
 	const created = "New version created: "

@@ -2,8 +2,6 @@ package haproxy
 
 import (
 	"errors"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 )
@@ -12,18 +10,17 @@ import (
 type state struct {
 	skeleton     string
 	certificates map[string]string // by file
-	tables
+	routes
 	backends map[string]string
 	pool     *pool
-
-	unusedSince map[string]time.Time // of pieces of programs
 }
 
 func newState(m *Model) *state {
 	s := &state{
-		skeleton: skeleton(m), certificates: certificatesOf(m), tables: tablesOf(m, tables{}),
-		backends: map[string]string{}, pool: newPool(m.Backends), unusedSince: map[string]time.Time{},
+		skeleton: skeleton(m), certificates: certificatesOf(m), routes: newRoutes(),
+		backends: map[string]string{}, pool: newPool(m.Backends),
 	}
+	s.routes.update(&runtimeAPI{err: errNeedsReload}, m) // which says nothing: the files will
 	for id, slot := range s.pool.byHolder {
 		s.backends[string(id)] = slot.Name
 	}
@@ -43,7 +40,8 @@ func (s *state) update(api *runtimeAPI, m *Model) error {
 		if slot == nil {
 			return errNeedsReload
 		}
-		slot.serve(api, backend)
+		slot.idleSince = time.Time{}
+		slot.setServers(api, backend)
 		api.put(backendsMap, s.backends, string(id), slot.Name)
 	}
 	for id, slot := range s.pool.byHolder {
@@ -52,28 +50,7 @@ func (s *state) update(api *runtimeAPI, m *Model) error {
 		}
 	}
 
-	next := tablesOf(m, s.tables)
-	for key, piece := range next.programs {
-		api.put(programsMap, s.programs, key, piece)
-		delete(s.unusedSince, key)
-	}
-	for key, entry := range next.paths {
-		api.put(pathsMap, s.paths, key, entry)
-	}
-	for key, id := range next.hosts {
-		api.put(hostsMap, s.hosts, key, id)
-	}
-	if !slices.Equal(s.wildcards, next.wildcards) {
-		s.wildcards = next.wildcards
-		api.replace(wildcardsMap, next.wildcards)
-	}
-	api.keepOnly(hostsMap, s.hosts, next.hosts)
-	api.keepOnly(pathsMap, s.paths, next.paths)
-	for key := range s.programs {
-		if _, used := next.programs[key]; !used && s.unusedSince[key].IsZero() {
-			s.unusedSince[key] = time.Now()
-		}
-	}
+	s.routes.update(api, m)
 
 	for file, pem := range certificatesOf(m) {
 		if s.certificates[file] != pem {
@@ -87,22 +64,18 @@ func (s *state) update(api *runtimeAPI, m *Model) error {
 
 // sweep lets go of what has been out of use for long enough.
 func (s *state) sweep(api *runtimeAPI) error {
-	maps.DeleteFunc(s.unusedSince, func(key string, since time.Time) bool {
-		if time.Since(since) > quarantine {
-			api.remove(programsMap, s.programs, key)
-		}
-		return s.programs[key] == ""
-	})
+	s.routes.sweep(api)
 	for id, slot := range s.pool.byHolder {
-		if !slot.idleSince.IsZero() && time.Since(slot.idleSince) > quarantine {
+		expired := pastQuarantine(slot.idleSince)
+		if expired {
+			slot.setServers(api, Backend{})
+		}
+		// A request that is still in the slot may be tried again, on whatever servers it then has.
+		if slot.sweep(api); expired && len(slot.servers) == 0 {
 			api.remove(backendsMap, s.backends, string(id))
-			slot.serve(api, Backend{})
 			slot.holder = ""
 			delete(s.pool.byHolder, id)
 		}
-	}
-	for _, slot := range s.pool.slots {
-		slot.sweep(api)
 	}
 	return api.err
 }

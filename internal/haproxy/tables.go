@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,31 +22,57 @@ const (
 // pieceSize keeps a command well inside HAProxy's buffer.
 const pieceSize = 8000
 
-// tables are a Model's routes, as the maps hold them.
-type tables struct {
-	hosts, paths, programs map[string]string
-	wildcards              []Pair
+// A hostKey names a host on a port. A TCP frontend is one host, which no map lists.
+type hostKey struct {
+	name string
+	port uint16
+	tcp  bool
 }
 
-func tablesOf(m *Model, like tables) tables {
-	t := tables{hosts: make(map[string]string, len(like.hosts)), paths: make(map[string]string, len(like.paths)), programs: make(map[string]string, len(like.programs))}
-	for _, frontend := range m.Frontends {
-		port := "|" + strconv.Itoa(int(frontend.Port))
-		if frontend.TCP != nil {
-			t.paths[port+"|/"] = t.entry([]*Match{{Action: frontend.TCP}})
-		}
-		for _, host := range frontend.Hosts {
-			id := host.Name + port + "|"
-			if suffix, wild := strings.CutPrefix(host.Name, "*"); wild || host.Name == "" {
-				t.wildcards = append(t.wildcards, Pair{suffix + port, id})
-			} else {
-				t.hosts[host.Name+port] = id
-			}
-			t.addPaths(id, host.Matches)
+func (k hostKey) id() string { return k.name + "|" + strconv.Itoa(int(k.port)) + "|" }
+
+// lookup is the key in hostsMap or, for a wildcard, in wildcardsMap.
+func (k hostKey) lookup() string { return strings.TrimPrefix(strings.TrimSuffix(k.id(), "|"), "*") }
+
+func (k hostKey) wild() bool  { return !k.tcp && (k.name == "" || k.name[0] == '*') }
+func (k hostKey) exact() bool { return !k.tcp && !k.wild() }
+
+// A table is one host's routes, as the maps hold them.
+type table struct {
+	matches []*Match
+	paths   map[string]entry
+}
+
+// An entry is what a path leads to.
+type entry struct {
+	candidates []*Match
+	value      string // a backend, or ! and the ID of the program
+	program    string
+}
+
+// pieces yields the entry's part of programsMap.
+func (e entry) pieces(yield func(key, piece string) bool) {
+	for n := 0; n*pieceSize < len(e.program); n++ {
+		if !yield(e.value[1:]+"."+strconv.Itoa(n), e.program[n*pieceSize:min(len(e.program), (n+1)*pieceSize)]) {
+			return
 		}
 	}
-	slices.SortFunc(t.wildcards, func(a, b Pair) int { return cmp.Or(cmp.Compare(len(b.Name), len(a.Name)), cmp.Compare(a.Name, b.Name)) })
-	return t
+}
+
+// hostsOf yields the matches of each host.
+func hostsOf(m *Model) iter.Seq2[hostKey, []*Match] {
+	return func(yield func(hostKey, []*Match) bool) {
+		for _, f := range m.Frontends {
+			if f.TCP != nil && !yield(hostKey{port: f.Port, tcp: true}, []*Match{{Action: f.TCP}}) {
+				return
+			}
+			for _, host := range f.Hosts {
+				if !yield(hostKey{name: host.Name, port: f.Port}, host.Matches) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (m *Match) key() string {
@@ -57,9 +84,10 @@ func (m *Match) key() string {
 
 func (m *Match) conditional() bool { return m.Method != "" || len(m.Headers)+len(m.Query) > 0 }
 
-// addPaths gives each path every match that could fit a request which finds it, so that
-// one lookup of the longest prefix is enough.
-func (t *tables) addPaths(host string, matches []*Match) {
+// tableOf gives each path every match that could fit a request which finds it, so that
+// one lookup of the longest prefix is enough. It reuses the entries that have not changed.
+func tableOf(matches []*Match, old table) table {
+	t := table{matches, make(map[string]entry, len(matches))}
 	ranks := make(map[string][]int, len(matches))
 	for rank, match := range matches {
 		key := match.key()
@@ -80,25 +108,26 @@ func (t *tables) addPaths(host string, matches []*Match) {
 				break
 			}
 		}
-		t.paths[host+key] = t.entry(candidates)
+		if e := old.paths[key]; slices.Equal(e.candidates, candidates) {
+			t.paths[key] = e
+		} else {
+			t.paths[key] = entryOf(slices.Clone(candidates))
+		}
 	}
+	return t
 }
 
-// entry spares a plain route the program, and so Lua.
-func (t *tables) entry(candidates []*Match) string {
+// entryOf spares a plain route the program, and so Lua.
+func entryOf(candidates []*Match) entry {
 	if m := candidates[0]; !m.conditional() && m.plain() {
-		return string(m.Targets[0].Backend)
+		return entry{candidates: candidates, value: string(m.Targets[0].Backend)}
 	}
 	var p program
 	for _, match := range candidates {
 		p.match(match)
 	}
-	sum := sha256.Sum256(p)
-	id := hex.EncodeToString(sum[:12]) // by content, so that a route changes in one step
-	for n := 0; n*pieceSize < len(p); n++ {
-		t.programs[id+"."+strconv.Itoa(n)] = string(p[n*pieceSize : min(len(p), (n+1)*pieceSize)])
-	}
-	return "!" + id
+	sum := sha256.Sum256(p) // named by content, so that a route changes in one step
+	return entry{candidates, "!" + hex.EncodeToString(sum[:12]), string(p)}
 }
 
 func (e Edits) none() bool { return len(e.Request)+len(e.Response) == 0 }

@@ -1,0 +1,147 @@
+package haproxy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// routes are what the maps of hosts, paths and programs hold.
+type routes struct {
+	hosts, paths, programs map[string]string
+	wildcards              []Pair
+
+	tables map[hostKey]*heldTable
+	round  int // counts the updates
+
+	// These two count or time pieces of programs.
+	users       map[string]int
+	unusedSince map[string]time.Time
+}
+
+type heldTable struct {
+	table
+	round     int       // the last in which the Model had the host
+	goneSince time.Time // zero while requests can find the host
+}
+
+func newRoutes() routes {
+	return routes{
+		hosts: map[string]string{}, paths: map[string]string{}, programs: map[string]string{}, wildcards: []Pair{noWildcard},
+		tables: map[hostKey]*heldTable{}, users: map[string]int{}, unusedSince: map[string]time.Time{},
+	}
+}
+
+// noWildcard fits no request. HAProxy forgets its cached lookups only when a commit
+// deletes an entry, so the map must never be empty.
+var noWildcard = Pair{"|", "-"}
+
+// update takes steps after each of which a request goes either the old way or the new.
+// So narrow hosts come before wider ones change, and go only after that.
+func (r *routes) update(api *runtimeAPI, m *Model) {
+	r.round++
+	var come, gone []hostKey
+	changed := map[hostKey][]*Match{}
+	for key, matches := range hostsOf(m) {
+		held := r.tables[key]
+		if held == nil || !held.goneSince.IsZero() {
+			held = cmp.Or(held, &heldTable{})
+			r.tables[key], held.goneSince, come = held, time.Time{}, append(come, key)
+			r.setPaths(api, key, matches)
+		} else if !slices.Equal(held.matches, matches) {
+			changed[key] = matches
+		}
+		held.round = r.round
+	}
+	for _, key := range come {
+		if key.exact() {
+			api.put(hostsMap, r.hosts, key.lookup(), key.id())
+		}
+	}
+	if slices.ContainsFunc(come, hostKey.wild) {
+		r.setWildcards(api)
+	}
+	for key, matches := range changed {
+		r.setPaths(api, key, matches)
+	}
+	for key, held := range r.tables {
+		if held.round != r.round && held.goneSince.IsZero() {
+			held.goneSince, gone = time.Now(), append(gone, key)
+		}
+	}
+	if slices.ContainsFunc(gone, hostKey.wild) {
+		r.setWildcards(api)
+	}
+	for _, key := range gone {
+		if key.exact() {
+			api.remove(hostsMap, r.hosts, key.lookup())
+		}
+	}
+}
+
+func (r *routes) setWildcards(api *runtimeAPI) {
+	r.wildcards = []Pair{noWildcard}
+	for key, held := range r.tables {
+		if key.wild() && held.goneSince.IsZero() {
+			r.wildcards = append(r.wildcards, Pair{key.lookup(), key.id()})
+		}
+	}
+	slices.SortFunc(r.wildcards, func(a, b Pair) int { return cmp.Or(len(b.Name)-len(a.Name), cmp.Compare(a.Name, b.Name)) })
+	api.replace(wildcardsMap, r.wildcards)
+}
+
+// setPaths writes long paths first and deletes them last, for the same reason.
+func (r *routes) setPaths(api *runtimeAPI, key hostKey, matches []*Match) {
+	held := r.tables[key]
+	old, id := held.table, key.id()
+	held.table = tableOf(matches, old)
+	for _, path := range slices.Backward(differing(held.table, old)) {
+		for name, piece := range held.paths[path].pieces {
+			api.put(programsMap, r.programs, name, piece)
+			r.users[name]++
+			delete(r.unusedSince, name)
+		}
+		api.put(pathsMap, r.paths, id+path, held.paths[path].value)
+	}
+	for _, path := range differing(old, held.table) {
+		if _, stays := held.paths[path]; !stays {
+			api.remove(pathsMap, r.paths, id+path)
+		}
+		for name := range old.paths[path].pieces {
+			if r.users[name]--; r.users[name] == 0 {
+				delete(r.users, name)
+				r.unusedSince[name] = time.Now()
+			}
+		}
+	}
+}
+
+// differing returns the paths of t that other lacks or leads elsewhere, each after its prefixes.
+func differing(t, other table) (paths []string) {
+	for path, e := range t.paths {
+		if other.paths[path].value != e.value {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+// sweep lets go of what no request can still be about to look up.
+func (r *routes) sweep(api *runtimeAPI) {
+	for key, held := range r.tables {
+		if pastQuarantine(held.goneSince) {
+			r.setPaths(api, key, nil)
+			delete(r.tables, key)
+		}
+	}
+	maps.DeleteFunc(r.unusedSince, func(name string, since time.Time) bool {
+		if pastQuarantine(since) {
+			api.remove(programsMap, r.programs, name)
+		}
+		return r.programs[name] == ""
+	})
+}
+
+func pastQuarantine(since time.Time) bool { return !since.IsZero() && time.Since(since) > quarantine }
