@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/postern-dev/postern/internal/haproxy"
@@ -17,9 +18,21 @@ type route struct {
 	parents   []gatewayv1.ParentReference
 	hostnames []gatewayv1.Hostname
 
-	backends []string // as the Gateway's Service lists them
+	matches  []*haproxy.Match
+	backends []backend
+	services []types.NamespacedName // that were looked for
 	// unsupported rejects the whole route, and partly some of its rules.
 	unresolved, unsupported, partly *fault
+
+	attachments []attachment
+	statuses    []gatewayv1.RouteParentStatus // for each of our parents
+}
+
+// An attachment is a listener that takes a route, with the host names that both have.
+type attachment struct {
+	gateway   string
+	listener  int
+	hostnames []string
 }
 
 // InNamespace reports whether a route's parent is a Gateway in a namespace.
@@ -39,9 +52,24 @@ func (t *translator) concerns(r *route) bool {
 	return slices.ContainsFunc(r.parents, func(parent gatewayv1.ParentReference) bool { return t.gatewayOf(r, parent) != nil })
 }
 
-// attach calls add once for each listener that takes the route, with the host names that
-// both have, and returns the status for each of our parents.
-func (t *translator) attach(r *route, add func(l *listener, hostnames []string)) (statuses []gatewayv1.RouteParentStatus) {
+// attach calls add for each of the route's listeners. Only a route that has one gets its
+// backends served, so that no other can fill HAProxy's pool.
+func (t *translator) attach(r *route, add func(l *listener, hostnames []string)) {
+	for _, name := range r.services {
+		t.out.Read[name] = true
+	}
+	for _, a := range r.attachments {
+		g := t.gateways[a.gateway]
+		g.listeners[a.listener].attached++
+		add(g.listeners[a.listener], a.hostnames)
+		for _, b := range r.backends {
+			g.backends, t.out.Model.Backends[b.id] = append(g.backends, b.listed), b.Backend
+		}
+	}
+}
+
+// readParents finds the route's attachments and statuses.
+func (t *translator) readParents(r *route) {
 	var attached []*listener
 	for _, parent := range r.parents {
 		g := t.gatewayOf(r, parent)
@@ -49,7 +77,7 @@ func (t *translator) attach(r *route, add func(l *listener, hostnames []string))
 			continue
 		}
 		got, taken := 0, false // how far the best listener got
-		for _, l := range g.listeners {
+		for i, l := range g.listeners {
 			if valueOr(parent.SectionName, l.Name) != l.Name || valueOr(parent.Port, l.Port) != l.Port {
 				continue
 			}
@@ -61,17 +89,11 @@ func (t *translator) attach(r *route, add func(l *listener, hostnames []string))
 				continue
 			}
 			if taken = true; r.unsupported == nil && !slices.Contains(attached, l) {
-				attached = append(attached, l)
-				l.attached++
-				add(l, hostnames)
-				for _, backend := range r.backends {
-					g.backends[backend] = true
-				}
+				attached, r.attachments = append(attached, l), append(r.attachments, attachment{g.Name, i, hostnames})
 			}
 		}
-		statuses = append(statuses, t.parentStatus(r, parent, taken, got))
+		r.statuses = append(r.statuses, t.parentStatus(r, parent, taken, got))
 	}
-	return statuses
 }
 
 var refusals = [...]*fault{
@@ -123,5 +145,7 @@ func (t *translator) attachTCP(object *gatewayv1.TCPRoute) {
 			action.Targets = append(action.Targets, t.target(r, ref))
 		}
 	}
-	t.out.TCPRoutes[nameOf(object)] = t.attach(r, func(l *listener, _ []string) { l.tcp = cmp.Or(l.tcp, action) })
+	t.readParents(r)
+	t.out.TCPRoutes[nameOf(object)] = r.statuses
+	t.attach(r, func(l *listener, _ []string) { l.tcp = cmp.Or(l.tcp, action) })
 }

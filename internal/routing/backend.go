@@ -2,16 +2,25 @@ package routing
 
 import (
 	"cmp"
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/postern-dev/postern/internal/haproxy"
 )
+
+// A backend is a port of a Service.
+type backend struct {
+	haproxy.Backend
+	id     haproxy.BackendID
+	listed string // in the annotation of the Gateway's Service
+}
 
 // target has no backend if the reference cannot be followed, so that its share fails.
 func (t *translator) target(r *route, ref gatewayv1.BackendRef) haproxy.Target {
@@ -27,8 +36,8 @@ func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference) (ha
 	} else if !t.permits(r.kind, r.GetNamespace(), "Service", name) {
 		return "", faultf(gatewayv1.RouteReasonRefNotPermitted, "no ReferenceGrant permits the Service %s", name)
 	}
-	t.out.Read[name] = true
 	service := t.Services[name]
+	r.services = append(r.services, name)
 	if service == nil {
 		return "", faultf(gatewayv1.RouteReasonBackendNotFound, "the Service %s does not exist", name)
 	}
@@ -44,24 +53,27 @@ func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference) (ha
 	}
 
 	listed := name.Namespace + "/" + name.Name + ":" + strconv.Itoa(int(port.Port))
-	r.backends = append(r.backends, listed)
-	id, backend := haproxy.BackendID(listed), haproxy.Backend{H2C: protocol == "kubernetes.io/h2c"}
+	b := backend{id: haproxy.BackendID(listed), listed: listed}
+	b.Servers = t.endpoints(name, port.Name)
 	if r.kind == tcpRoute {
-		id, backend = id+"/tcp", haproxy.Backend{TCP: true}
+		b.id, b.TCP = b.id+"/tcp", true
+	} else {
+		b.H2C = protocol == "kubernetes.io/h2c"
 	}
-	if _, known := t.out.Model.Backends[id]; !known {
-		backend.Servers = t.endpoints(name, port.Name)
-		t.out.Model.Backends[id] = backend
-	}
-	return id, nil
+	r.backends = append(r.backends, b)
+	return b.id, nil
 }
 
 // endpoints falls back on pods that are terminating but still serve, as kube-proxy does.
 func (t *translator) endpoints(service types.NamespacedName, portName string) []netip.AddrPort {
 	var ready, serving []netip.AddrPort
-	for _, slice := range t.slices[service] {
+	for _, slice := range t.out.memory.slices[service] {
+		// The API server refuses loopback and link-local addresses, but not as names. It takes any port.
+		if slice.AddressType == discoveryv1.AddressTypeFQDN {
+			continue
+		}
 		for _, port := range slice.Ports {
-			if valueOr(port.Name, "") != portName || port.Port == nil {
+			if number := valueOr(port.Port, 0); valueOr(port.Name, "") != portName || number < 1 || number > math.MaxUint16 {
 				continue
 			}
 			for _, endpoint := range slice.Endpoints {

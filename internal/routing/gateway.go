@@ -20,7 +20,7 @@ type gateway struct {
 	parameters
 	rejected  *fault
 	listeners []*listener
-	backends  map[string]bool // as BackendsAnnotation lists them
+	backends  []string // as BackendsAnnotation lists them
 }
 
 func (t *translator) readGateway(object *gatewayv1.Gateway) {
@@ -29,7 +29,7 @@ func (t *translator) readGateway(object *gatewayv1.Gateway) {
 		return
 	}
 	p, usable := t.out.parameters[class]
-	g := &gateway{Gateway: object, parameters: p, backends: map[string]bool{}}
+	g := &gateway{Gateway: object, parameters: p}
 	switch spec := object.Spec; {
 	case !usable:
 		g.rejected = faultf(gatewayv1.GatewayReasonInvalidParameters, "the parameters of its class are invalid")
@@ -105,14 +105,15 @@ func (g *gateway) frontend(listeners []*listener, target uint16) (haproxy.Fronte
 		return f, true
 	}
 	byHostname := map[string]*listener{}
-	names := map[string]bool{}
+	names := make([]string, 0, len(first.matches)+1)
 	for _, l := range listeners {
-		byHostname[l.hostname], names[l.hostname] = l, true
+		byHostname[l.hostname], names = l, append(names, l.hostname)
 		for name, matches := range l.matches {
-			names[name] = true
+			names = append(names, name)
 			slices.SortStableFunc(matches, byPrecedence)
 		}
 	}
+	slices.Sort(names)
 	// "" and then the wildcards sort first. The first certificate is also for names deeper
 	// under a wildcard than HAProxy matches.
 	for _, name := range slices.Sorted(maps.Keys(byHostname)) {
@@ -120,10 +121,10 @@ func (g *gateway) frontend(listeners []*listener, target uint16) (haproxy.Fronte
 			f.Certificates = append(f.Certificates, l.certificates...)
 		}
 	}
-	for name := range names {
+	f.Hosts = make([]haproxy.Host, 0, len(names))
+	for _, name := range slices.Compact(names) {
 		f.Hosts = append(f.Hosts, hostNamed(name, byHostname))
 	}
-	slices.SortFunc(f.Hosts, func(a, b haproxy.Host) int { return cmp.Compare(a.Name, b.Name) })
 	return f, first.Protocol == gatewayv1.HTTPProtocolType || f.Certificates != nil
 }
 

@@ -14,15 +14,29 @@ import (
 )
 
 func (t *translator) attachHTTP(object *gatewayv1.HTTPRoute) {
-	r := &route{Object: object, kind: httpRoute, parents: object.Spec.ParentRefs, hostnames: object.Spec.Hostnames}
-	if !t.concerns(r) {
-		return
+	name := nameOf(object)
+	r := t.Previous.memory.routes[name]
+	if !t.stillHolds(r, object) {
+		r = &route{Object: object, kind: httpRoute, parents: object.Spec.ParentRefs, hostnames: object.Spec.Hostnames}
+		if !t.concerns(r) {
+			return
+		}
+		t.readRules(r, object.Spec.Rules)
+		t.readParents(r)
 	}
-	var matches []*haproxy.Match
+	t.out.memory.routes[name], t.out.HTTPRoutes[name] = r, r.statuses
+	t.attach(r, func(l *listener, hostnames []string) {
+		for _, name := range hostnames {
+			l.matches[name] = append(l.matches[name], r.matches...)
+		}
+	})
+}
+
+func (t *translator) readRules(r *route, rules []gatewayv1.HTTPRouteRule) {
 	good := 0
-	for i, rule := range object.Spec.Rules {
+	for i, rule := range rules {
 		read, err := t.readRule(r, rule)
-		if matches = append(matches, read...); err == nil {
+		if r.matches = append(r.matches, read...); err == nil {
 			good++
 		} else {
 			r.partly = cmp.Or(r.partly, faultf(gatewayv1.RouteReasonUnsupportedValue, "rules[%d]: %v", i, err))
@@ -34,11 +48,6 @@ func (t *translator) attachHTTP(object *gatewayv1.HTTPRoute) {
 	if slices.ContainsFunc(r.hostnames, func(name gatewayv1.Hostname) bool { return !validHostname(string(name)) }) {
 		r.unsupported = faultf(gatewayv1.RouteReasonUnsupportedValue, "a hostname is no DNS name")
 	}
-	t.out.HTTPRoutes[nameOf(object)] = t.attach(r, func(l *listener, hostnames []string) {
-		for _, name := range hostnames {
-			l.matches[name] = append(l.matches[name], matches...)
-		}
-	})
 }
 
 // readRule returns matches with an error too. They fail their requests, as what could not

@@ -5,8 +5,8 @@ package routing
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -38,7 +38,7 @@ type Input struct {
 	ConfigMaps Objects[*corev1.ConfigMap]
 	Secrets    Objects[*corev1.Secret]
 
-	// Previous, if set, has the last good parameters of each class.
+	// Previous, if set, has the last good parameters of each class, and what need not be read again.
 	Previous *Output
 }
 
@@ -59,16 +59,20 @@ type Output struct {
 
 	parameters   map[string]parameters // by class
 	certificates map[*corev1.Secret]certificate
+	memory       memory
 }
 
 type translator struct {
 	Input
 	out      *Output
 	gateways map[string]*gateway
-	slices   Objects[[]*discoveryv1.EndpointSlice]  // by Service
 	grants   map[string][]*gatewayv1.ReferenceGrant // by namespace
 	// ports are the target ports that are taken, and served those that a Gateway has got so far.
 	ports, served map[int32]bool
+	// sameParents says that grants, namespaces and our Gateways are as in the previous
+	// translation, and changed names the Services that are not, or whose slices are not.
+	sameParents bool
+	changed     map[types.NamespacedName]bool
 }
 
 // Translate gives the same Output for the same Input.
@@ -76,7 +80,6 @@ func Translate(in Input) *Output {
 	in.Previous = cmp.Or(in.Previous, &Output{})
 	t := translator{
 		Input: in, gateways: map[string]*gateway{}, grants: map[string][]*gatewayv1.ReferenceGrant{}, ports: map[int32]bool{}, served: map[int32]bool{},
-		slices: make(Objects[[]*discoveryv1.EndpointSlice], len(in.Slices)),
 		out: &Output{
 			Model:   haproxy.Model{Backends: make(map[haproxy.BackendID]haproxy.Backend, len(in.Previous.Model.Backends))},
 			Classes: Objects[gatewayv1.GatewayClassStatus]{}, Gateways: Objects[gatewayv1.GatewayStatus]{},
@@ -93,6 +96,7 @@ func Translate(in Input) *Output {
 	for _, object := range gateways {
 		t.readGateway(object)
 	}
+	t.recall()
 	for _, route := range oldestFirst(in.HTTPRoutes) {
 		t.attachHTTP(route)
 	}
@@ -110,15 +114,11 @@ func Translate(in Input) *Output {
 
 func (t *translator) index() {
 	t.out.Read[t.Own] = true
-	for _, slice := range t.Slices {
-		service := ServiceOf(slice)
-		t.slices[service] = append(t.slices[service], slice)
-	}
 	for _, grant := range t.Grants {
 		t.grants[grant.Namespace] = append(t.grants[grant.Namespace], grant)
 	}
-	for _, service := range t.Services {
-		if t.owns(service) {
+	for name, service := range t.Services {
+		if strings.HasPrefix(name.Name, servicePrefix) && t.owns(service) {
 			for _, port := range service.Spec.Ports {
 				t.ports[port.TargetPort.IntVal] = true
 			}
@@ -137,13 +137,30 @@ func nameOf(object metav1.Object) types.NamespacedName {
 
 // oldestFirst is the order in which the API settles conflicts. It leaves out what is being deleted.
 func oldestFirst[O metav1.Object](objects Objects[O]) []O {
-	live := slices.DeleteFunc(slices.Collect(maps.Values(objects)), func(object O) bool { return object.GetDeletionTimestamp() != nil })
-	slices.SortFunc(live, func(a, b O) int {
-		if order := a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time); order != 0 {
-			return order
+	type aged struct {
+		object  O
+		created int64
+		name    types.NamespacedName
+	}
+	all, order := make([]aged, 0, len(objects)), make([]*aged, 0, len(objects)) // pointers are cheap to sort
+	for name, object := range objects {
+		if object.GetDeletionTimestamp() == nil {
+			all = append(all, aged{object, object.GetCreationTimestamp().Unix(), name})
+			order = append(order, &all[len(all)-1])
 		}
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	}
+	slices.SortFunc(order, func(a, b *aged) int {
+		if a.created != b.created {
+			return cmp.Compare(a.created, b.created)
+		} else if a.name.Namespace != b.name.Namespace {
+			return strings.Compare(a.name.Namespace, b.name.Namespace)
+		}
+		return strings.Compare(a.name.Name, b.name.Name)
 	})
+	live := make([]O, len(order))
+	for i, each := range order {
+		live[i] = each.object
+	}
 	return live
 }
 

@@ -27,8 +27,10 @@ func (t *translator) owns(service *corev1.Service) bool {
 	return service.Namespace == t.Own.Namespace && discovery.Labels(t.Own).AsSelector().Matches(labels.Set(service.Labels))
 }
 
+const servicePrefix = "gateway-"
+
 func serviceName(gateway string) string {
-	name := "gateway-" + gateway
+	name := servicePrefix + gateway
 	if validation.IsDNS1035Label(name) != nil {
 		name = fmt.Sprintf("%.54s-%.4x", strings.ReplaceAll(name, ".", "-"), sha256.Sum256([]byte(gateway)))
 	}
@@ -55,6 +57,9 @@ func (t *translator) serviceFor(g *gateway, ports []int32) (*corev1.Service, *fa
 	var selector map[string]string
 	switch {
 	case len(ports) == 0:
+		if have != nil && t.owns(have) { // a bad edit must not cost the Gateway its address
+			t.out.Services = append(t.out.Services, have)
+		}
 		return nil, nil
 	case have != nil && !t.owns(have):
 		return nil, faultf(gatewayv1.GatewayReasonNoResources, "the Service %s exists and is not this Gateway's", name.Name)
@@ -83,7 +88,8 @@ func (t *translator) serviceFor(g *gateway, ports []int32) (*corev1.Service, *fa
 	if maps.Copy(want.Labels, discovery.Labels(t.Own)); validation.IsValidLabelValue(g.Name) == nil {
 		want.Labels[gatewayv1.GatewayNameLabelKey] = g.Name
 	}
-	want.Annotations[config.BackendsAnnotation] = strings.Join(slices.Sorted(maps.Keys(g.backends)), ",")
+	slices.Sort(g.backends)
+	want.Annotations[config.BackendsAnnotation] = strings.Join(slices.Compact(g.backends), ",")
 	for _, port := range ports {
 		target := targetPort(have, port)
 		if target == 0 || t.served[target] { // an edit by hand may have mapped two ports to one

@@ -1,0 +1,204 @@
+package routing
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	"sigs.k8s.io/yaml"
+)
+
+// put adds an object in the namespace edge, unless its text says otherwise.
+func put[T any, O interface {
+	*T
+	metav1.Object
+}](objects *Objects[O], name, format string, args ...any) {
+	object := O(new(T))
+	object.SetNamespace("edge")
+	object.SetName(name)
+	if err := yaml.UnmarshalStrict(fmt.Appendf(nil, format, args...), object); err != nil {
+		panic(err)
+	}
+	if *objects == nil {
+		*objects = Objects[O]{}
+	}
+	if was := (*objects)[nameOf(object)]; was != nil {
+		object.SetGeneration(was.GetGeneration() + 1)
+	}
+	(*objects)[nameOf(object)] = object
+}
+
+func edge(name string) types.NamespacedName {
+	return types.NamespacedName{Namespace: "edge", Name: name}
+}
+
+const web = "{name: web, port: 80, protocol: HTTP}"
+
+func newInput(listeners string) *Input {
+	in := &Input{ControllerName: "test/gateway", Own: edge("own")}
+	put(&in.Classes, "class", `{metadata: {namespace: ""}, spec: {controllerName: test/gateway, parametersRef: {group: "", kind: ConfigMap, name: class}}}`)
+	put(&in.ConfigMaps, "class", "{}")
+	put(&in.Services, "own", "spec: {selector: {app: own}}")
+	put(&in.Gateways, "main", "spec: {gatewayClassName: class, listeners: [%s]}", listeners)
+	for _, name := range []string{"a", "b"} {
+		put(&in.Services, name, "spec: {ports: [{port: 80}]}")
+	}
+	return in
+}
+
+func (in *Input) route(name, spec string) {
+	put(&in.HTTPRoutes, name, "spec: {parentRefs: [{name: main}], %s}", spec)
+}
+
+// settle also writes the Services, as the leader would.
+func (in *Input) settle() *Output {
+	for _, service := range Translate(*in).Services {
+		in.Services[nameOf(service)] = service
+	}
+	in.Previous = Translate(*in)
+	return in.Previous
+}
+
+func TestTheNarrowerMatchComesFirstAndThenTheFirstRoute(t *testing.T) {
+	for _, c := range []struct{ a, b, first string }{
+		{"{path: {value: /x/y}}", "{path: {type: Exact, value: /x}}", "b"},
+		{"{path: {value: /x}, method: GET}", "{path: {value: /x/y}}", "b"},
+		{"{headers: [{name: h, value: v}]}", "{method: GET}", "b"},
+		{"{queryParams: [{name: q, value: v}]}", "{headers: [{name: h, value: v}]}", "b"},
+		{"{}", "{queryParams: [{name: q, value: v}]}", "b"},
+		{"{path: {value: /x}}", "{path: {value: /x/}}", "a"},
+	} {
+		in := newInput(web)
+		in.route("a", "rules: [{matches: ["+c.a+"], backendRefs: [{name: a, port: 80}]}]")
+		in.route("b", "rules: [{matches: ["+c.b+"], backendRefs: [{name: b, port: 80}]}]")
+		if got := in.settle().Model.Frontends[0].Hosts[0].Matches[0].Targets[0].Backend; string(got) != "edge/"+c.first+":80" {
+			t.Errorf("of %s and %s, %s comes first", c.a, c.b, got)
+		}
+	}
+}
+
+func TestWhatCannotBeServedIsRefusedAndTakesNoBackend(t *testing.T) {
+	for _, rule := range []string{
+		`matches: [{path: {type: RegularExpression, value: /x}}]`,
+		`matches: [{path: {value: "/x\nclear map"}}]`,
+		`filters: [{type: RequestMirror}]`,
+		`filters: [{urlRewrite: {hostname: "a b"}}]`,
+		`filters: [{urlRewrite: {path: {replaceFullPath: "/ HTTP/1.1"}}}]`,
+		`filters: [{requestHeaderModifier: {set: [{name: h, value: "a\r\nb: c"}]}}]`,
+		`filters: [{requestHeaderModifier: {remove: [Content-Length]}}]`,
+	} {
+		in := newInput(web)
+		in.route("r", "rules: [{backendRefs: [{name: a, port: 80}], "+rule+"}]")
+		out := in.settle()
+		if accepted := out.HTTPRoutes[edge("r")][0].Conditions[0]; accepted.Reason != "UnsupportedValue" || len(out.Model.Backends) > 0 {
+			t.Errorf("%s: %s, with backends %v", rule, accepted.Reason, out.Model.Backends)
+		}
+	}
+}
+
+func TestListenersThatShareAPortConflictUnlessTheyShareAProtocol(t *testing.T) {
+	for other, conflicts := range map[string]bool{"port: 80, protocol: TCP": true, "port: 80, protocol: HTTP, hostname: a.test": false, "port: 81, protocol: TCP": false} {
+		for _, l := range newInput(web + ", {name: other, " + other + "}").settle().Gateways[edge("main")].Listeners {
+			if meta.IsStatusConditionTrue(l.Conditions, "Conflicted") != conflicts {
+				t.Errorf("%s: %v", other, l.Conditions)
+			}
+		}
+	}
+}
+
+func TestATargetPortStaysWhenListenersAreAdded(t *testing.T) {
+	in := newInput(web)
+	in.settle()
+	const given = firstTargetPort + 1
+	in.Services[edge("gateway-main")].Spec.Ports[0].TargetPort.IntVal = given
+	put(&in.Gateways, "main", "spec: {gatewayClassName: class, listeners: [{name: new, port: 79, protocol: TCP}, %s]}", web)
+	in.Previous = nil
+	if service := in.settle().Services[0]; targetPort(service, 80) != given || targetPort(service, 79) == 0 {
+		t.Errorf("the ports are %v", service.Spec.Ports)
+	}
+}
+
+func TestAStartWithBadParametersKeepsTheServiceAndSoItsAddress(t *testing.T) {
+	in := newInput(web)
+	before := in.settle().Services
+	put(&in.ConfigMaps, "class", "data: {client_timeout: soon}")
+	in.Previous = nil
+	if after := in.settle().Services; !reflect.DeepEqual(before, after) {
+		t.Errorf("the Services are %v", after)
+	}
+}
+
+func TestOnlyEndpointsThatTheAPIServerHasCheckedAreServers(t *testing.T) {
+	for _, c := range []struct {
+		addressType   string
+		port, servers int
+	}{{"IPv4", 80, 1}, {"FQDN", 80, 0}, {"IPv4", 0, 0}, {"IPv4", 65616, 0}} {
+		in := newInput(web)
+		in.route("r", "rules: [{backendRefs: [{name: a, port: 80}]}]")
+		in.slice("a", c.addressType, c.port)
+		if servers := in.settle().Model.Backends["edge/a:80"].Servers; len(servers) != c.servers {
+			t.Errorf("%v: %v", c, servers)
+		}
+	}
+}
+
+func (in *Input) slice(service, addressType string, port int) {
+	put(&in.Slices, service, "{metadata: {labels: {%s: %s}}, addressType: %s, ports: [{port: %d}], endpoints: [{addresses: [10.0.0.1]}]}",
+		discoveryv1.LabelServiceName, service, addressType, port)
+}
+
+func TestReusingTheLastTranslationChangesNothing(t *testing.T) {
+	in := newInput(web)
+	in.route("r", "rules: [{backendRefs: [{name: a, port: 80}, {name: c, port: 80}, {name: far, namespace: other, port: 80}]}]")
+	put(&in.Services, "far", "{metadata: {namespace: other}, spec: {ports: [{port: 80}]}}")
+	for i, change := range []func(){
+		func() { in.slice("a", "IPv4", 80) },
+		func() { in.slice("a", "IPv4", 81) },
+		func() { put(&in.Services, "c", "spec: {ports: [{port: 80}]}") },
+		func() {
+			put(&in.Grants, "g", `{metadata: {namespace: other}, spec: {from: [{group: %s, kind: HTTPRoute, namespace: edge}], to: [{group: "", kind: Service}]}}`, gatewayv1.GroupName)
+		},
+		func() { clear(in.Grants) },
+		func() { clear(in.Slices) },
+		func() { put(&in.Services, "a", "spec: {ports: [{port: 80, appProtocol: kubernetes.io/h2c}]}") },
+		func() { delete(in.Services, edge("c")) },
+		func() { in.route("r", "rules: [{backendRefs: [{name: b, port: 80}]}]") },
+		func() {
+			put(&in.Gateways, "main", "spec: {gatewayClassName: class, listeners: [%s]}", strings.Replace(web, "HTTP", "TCP", 1))
+		},
+	} {
+		in.settle()
+		change()
+		fresh := *in
+		fresh.Previous = nil
+		got, want := Translate(*in), Translate(fresh)
+		if !reflect.DeepEqual([]any{got.Model, got.HTTPRoutes, got.Services, got.Read}, []any{want.Model, want.HTTPRoutes, want.Services, want.Read}) {
+			t.Errorf("change %d: got %+v, want %+v", i, got, want)
+		}
+	}
+}
+
+// BenchmarkTranslate edits one of 3,000 routes, each with a Service of its own and a header filter.
+func BenchmarkTranslate(b *testing.B) {
+	in := newInput(web)
+	for i := range 3000 {
+		name := fmt.Sprint("r", i)
+		put(&in.Services, name, "spec: {ports: [{port: 80}]}")
+		in.slice(name, "IPv4", 80)
+		in.route(name, fmt.Sprintf("hostnames: [%[1]s.test], rules: [{filters: [{requestHeaderModifier: {set: [{name: h, value: %[1]s}]}}], backendRefs: [{name: %[1]s, port: 80}]}]", name))
+	}
+	in.settle()
+	b.ReportAllocs()
+	for b.Loop() {
+		edited := in.HTTPRoutes[edge("r0")].DeepCopy()
+		edited.Generation++
+		in.HTTPRoutes[edge("r0")] = edited
+		in.Previous = Translate(*in)
+	}
+}
