@@ -84,7 +84,14 @@ func (f *gatewayAPIFlags) run(ctx context.Context) error {
 
 	controller := gatewayapi.New(f.conf)
 	election := replica.Election{Clientset: from.Clientset, Service: f.conf.Own, PodName: f.podName, Log: log, Changed: controller.Lead}
-	return runAround(ctx, controller.Run, []func(context.Context) error{election.Run, func(ctx context.Context) error {
+	// A replica that drains writes nothing, so it hands the Lease over at once.
+	standUntilSignal := func(lasting context.Context) error {
+		standing, stop := context.WithCancel(lasting)
+		defer stop()
+		defer context.AfterFunc(ctx, stop)()
+		return election.Run(standing)
+	}
+	return runAround(ctx, controller.Run, []func(context.Context) error{standUntilSignal, func(ctx context.Context) error {
 		return admin.ListenAndServe(ctx, f.adminListen, admin.Probes(func() error { return nil }, controller.Ready, metrics.GatewayAPIRegistry), log)
 	}})
 }

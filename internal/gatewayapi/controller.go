@@ -51,6 +51,7 @@ type Controller struct {
 	last     atomic.Pointer[translation]
 	notReady atomic.Pointer[error]
 	leading  atomic.Bool
+	draining atomic.Bool
 }
 
 // A translation's err says why HAProxy does not serve it.
@@ -74,7 +75,12 @@ func (c *Controller) Lead(leading bool) {
 }
 
 // Ready returns nil while HAProxy serves, and else the reason.
-func (c *Controller) Ready() error { return *c.notReady.Load() }
+func (c *Controller) Ready() error {
+	if c.draining.Load() {
+		return errors.New("draining")
+	}
+	return *c.notReady.Load()
+}
 
 func (c *Controller) outdate() {
 	c.dirty.Store(true)
@@ -97,16 +103,17 @@ func (c *Controller) Run(ctx context.Context) error {
 	defer stop()
 	c.sources.start(serving, &wg)
 	wg.Go(func() { c.writer.run(serving, &wg) })
-	wg.Go(func() { c.serve(serving, ctx, proxy, &wg) })
+	wg.Go(func() { c.serve(serving, proxy, &wg) })
 
 	<-ctx.Done()
-	if c.changed.Kick(); c.Ready() == nil {
+	c.draining.Store(true)
+	if *c.notReady.Load() == nil {
 		time.Sleep(c.conf.ShutdownDelay)
 	}
 	return nil
 }
 
-func (c *Controller) serve(ctx, running context.Context, proxy *haproxy.Proxy, wg *sync.WaitGroup) {
+func (c *Controller) serve(ctx context.Context, proxy *haproxy.Proxy, wg *sync.WaitGroup) {
 	var complaint retry.Complaint
 	var swept time.Time
 	c.changed.RunEvery(ctx, time.Second, func() {
@@ -123,7 +130,9 @@ func (c *Controller) serve(ctx, running context.Context, proxy *haproxy.Proxy, w
 				unsynced = err
 			}
 		}
-		if last != nil && next.Output == last.Output && next.err == nil && time.Since(swept) > time.Second/2 {
+		// Changes that never pause must not fill the pool, but they wait for a sweep only when it is overdue.
+		idle := last != nil && next.Output == last.Output
+		if since := time.Since(swept); last != nil && next.err == nil && (idle && since > time.Second/2 || since > 2*time.Second) {
 			swept, next.err = time.Now(), proxy.Sweep()
 		}
 		if next.Output != nil && (last == nil || next.Output != last.Output || next.err != nil || !proxy.Running()) {
@@ -136,8 +145,6 @@ func (c *Controller) serve(ctx, running context.Context, proxy *haproxy.Proxy, w
 
 		var notReady error
 		switch {
-		case running.Err() != nil:
-			notReady = errors.New("draining")
 		case next.Output == nil:
 			notReady = unsynced
 		case !proxy.Running():

@@ -20,6 +20,8 @@ spec:
       serviceAccountName: postern-gateway-api
       # Service links would set POSTERN_* variables, which postern reads as flags.
       enableServiceLinks: false
+      # Covers the shutdown delay and the 20 s of --drain-timeout.
+      terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -36,6 +38,9 @@ spec:
                   fieldPath: metadata.name
             - name: POSTERN_SERVICE_NAME
               value: postern-gateway-api
+            # Nodes go on sending connections for a moment after SIGTERM.
+            - name: POSTERN_SHUTDOWN_DELAY
+              value: 5s
           # HAProxy also listens on a port for each listener, from 20000 up.
           ports:
             - name: admin
