@@ -1,0 +1,130 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+// WebPort is where each address of an Island answers with itself, the target, and the header X-Note.
+// It first waits for as long as the parameter delay says.
+const WebPort = 8000
+
+// Island is a network namespace with no link, in which all of 10.1.0.0/16 is local. Unlike loopback
+// addresses, those may be in an EndpointSlice.
+type Island struct {
+	// Client keeps connections open, and takes any host name for the island.
+	Client *http.Client
+
+	work chan func()
+}
+
+// NewIsland skips the test if it may not make one.
+func NewIsland(t testing.TB) *Island {
+	t.Helper()
+	i, left := &Island{work: make(chan func())}, make(chan error)
+	ended := make(chan struct{})
+	t.Cleanup(func() { close(ended) })
+	go func() {
+		runtime.LockOSThread() // for good: the thread ends with the goroutine
+		left <- leaveNetwork()
+		for {
+			select {
+			case f := <-i.work:
+				f()
+			case <-ended:
+				return
+			}
+		}
+	}()
+	if err := <-left; err != nil {
+		Skip(t, "cannot make a network namespace (see docs/testing.md): %v", err)
+	}
+	ip := exec.Command(Program(t, "ip"), "-batch", "-")
+	ip.Stdin = strings.NewReader("link set lo up\naddress add 10.1.0.1/16 dev lo\n")
+	if i.Start(t, ip).Wait() != 0 {
+		t.Fatal("cannot give the island its addresses")
+	}
+	server := &http.Server{Handler: http.HandlerFunc(describeRequest)}
+	listener := i.Listen(t, fmt.Sprint(":", WebPort))
+	go func() { _ = server.Serve(listener) }()
+	i.Client = &http.Client{Timeout: Patience, Transport: &http.Transport{DialContext: i.Dial, MaxIdleConnsPerHost: 64}}
+	t.Cleanup(func() { server.Close() })
+	return i
+}
+
+func describeRequest(w http.ResponseWriter, request *http.Request) {
+	if delay, err := time.ParseDuration(request.URL.Query().Get("delay")); err == nil {
+		select {
+		case <-time.After(delay):
+		case <-request.Context().Done():
+		}
+	}
+	local := request.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	fmt.Fprint(w, local.IP, " ", request.URL.Path, " ", request.Header.Get("X-Note"))
+}
+
+// inside runs f on the island's thread, so f must not end the test.
+func (i *Island) inside(ctx context.Context, f func() error) error {
+	done := make(chan error, 1)
+	select {
+	case i.work <- func() { done <- f() }:
+		return <-done
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Start is the package's Start, on the island.
+func (i *Island) Start(t testing.TB, cmd *exec.Cmd) (process *Process) {
+	t.Helper()
+	must(t, cmd.Err)
+	must(t, i.inside(t.Context(), func() error {
+		process = Start(t, cmd)
+		return nil
+	}))
+	return process
+}
+
+// Listen listens on the island until the test ends.
+func (i *Island) Listen(t testing.TB, addr string) (listener net.Listener) {
+	t.Helper()
+	must(t, i.inside(t.Context(), func() (err error) {
+		listener, err = net.Listen("tcp4", addr)
+		return err
+	}))
+	t.Cleanup(func() { listener.Close() })
+	return listener
+}
+
+// Dial connects to a port of the island, whatever host addr names.
+func (i *Island) Dial(ctx context.Context, _, addr string) (conn net.Conn, err error) {
+	err = i.inside(ctx, func() (err error) {
+		conn, err = net.DialTimeout("tcp4", "127.0.0.1:"+Port(addr), Patience)
+		return err
+	})
+	return conn, err
+}
+
+// Fetch returns the body of a 200, and else the status or the error.
+func Fetch(client *http.Client, url string) string {
+	response, err := client.Get(url)
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return err.Error()
+	} else if response.StatusCode != http.StatusOK {
+		return fmt.Sprint(response.StatusCode)
+	}
+	return strings.TrimSpace(string(body))
+}
