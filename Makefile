@@ -8,6 +8,8 @@ DURATION ?= 10m
 SEED ?= 1
 # The image, in a registry of yours that the cluster can pull from: IMAGE=REGISTRY/postern:TAG.
 IMAGE ?=
+# The stage of the Dockerfile that make image builds: TARGET=haproxy for postern gateway-api.
+TARGET ?=
 PLATFORMS ?= linux/amd64,linux/arm64
 # What make deploy installs, and where. COMPONENTS are names in manifests/components.
 NAMESPACE ?= postern
@@ -55,7 +57,7 @@ need_image = $(or $(IMAGE),$(error Set IMAGE to a name in your registry, as in I
 
 # It pushes, as an image for several platforms cannot be kept in every local store.
 image:
-	docker buildx build --platform $(PLATFORMS) --build-arg VERSION=$(VERSION) --tag $(need_image) --push .
+	docker buildx build --platform $(PLATFORMS) $(if $(TARGET),--target $(TARGET) )--build-arg VERSION=$(VERSION) --tag $(need_image) --push .
 
 deploy:
 	scripts/deploy.sh $(need_image) $(NAMESPACE) $(COMPONENTS)
