@@ -219,14 +219,17 @@ func TestHTTPSToAGatewayReachesABackendBehindNATThroughAnImport(t *testing.T) {
 	p := newPair(t, 1)
 	server := p.west.node.newPod()
 	serveHTTP(t, server.listen(server.ip+":7000"), func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "west") })
-	p.west.backend = &testbed.Backend{Addr: server.ip + ":7000"} // which west exports, and east imports as api
-	p.pin(storedKey(t, p.east.ns, hostKey))
+	const webPort = 10003
+	hop := "ssh://west@" + hostPort(p.east.node.ip, p.east.service.Spec.Ports[0].NodePort) + "?host_key=" + storedKey(t, p.east.ns, hostKey).Fingerprint
+	p.east.ns.Apply(t, testbed.Allows("west-web", "west: {listen: [':%d']}", webPort))
+	p.west.ns.Apply(t, testbed.Rules("web", "- {bind: [':%d', %q], proxy: ['%s:7000']}", webPort, hop, server.ip))
+	p.east.importService("web", webPort)
 
 	api, pod := testbed.SharedCluster(t).NewNamespace(t).InstallGatewayAPI(t), p.east.node.newPod()
 	trust := newCertificate(t, api)
 	api.SetListeners(t, httpsListener)
-	(&testbed.GatewayAPI{Installation: p.east.installation}).Apply(t, "HTTPRoute", "api",
-		"spec: {parentRefs: [{name: main, namespace: %s}], rules: [{backendRefs: [{name: api, port: 80}]}]}", api.Namespace.Name)
+	(&testbed.GatewayAPI{Installation: p.east.installation}).Apply(t, "HTTPRoute", "web",
+		"spec: {parentRefs: [{name: main, namespace: %s}], rules: [{backendRefs: [{name: web, port: 80}]}]}", api.Namespace.Name)
 	pod.start(api.PodCommand(t, pod.reach(api.Account)))
 	api.Apply(t, "EndpointSlice", "gateway-main", "addressType: IPv4, ports: [{name: port-443, port: %d}], endpoints: [{addresses: [%s]}]", api.TargetPort(t, 443), pod.ip)
 

@@ -50,7 +50,10 @@ func (n *Namespace) InstallGatewayAPI(t testing.TB) *GatewayAPI {
 		g.installCRDs(t, n.Cluster)
 		hasCRDs[n.Cluster] = true
 	}
-	g.Installation = n.InstallFrom(t, n.Overlay(t, dir, "gateway-api"))
+	MustRun(t, admin.Kubectl(t, "apply", "--kustomize", n.Overlay(t, dir, "gateway-api")))
+	deployment, err := n.Cluster.Client.AppsV1().Deployments(n.Name).Get(t.Context(), "postern-gateway-api", metav1.GetOptions{})
+	must(t, err)
+	g.Installation = &Installation{Namespace: n, Deployment: deployment, Account: n.ServiceAccount(t, deployment.Spec.Template.Spec.ServiceAccountName)}
 	g.Apply(t, "RoleBinding", "secrets", "roleRef: {kind: Role, name: %[1]s-secrets}, subjects: [{kind: ServiceAccount, name: %[1]s}]", g.Deployment.Name)
 	g.Apply(t, "GatewayClass", n.Name, `spec: {controllerName: postern.dev/%[1]s, parametersRef: {group: "", kind: ConfigMap, name: class, namespace: %[1]s}}`, n.Name)
 	Eventually(t, "Secrets may be read", func() bool {
