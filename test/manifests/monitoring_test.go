@@ -83,11 +83,8 @@ func TestTheMetricsThatAreNamedAreThoseExposed(t *testing.T) {
 	installation := ns.Install(t)
 	gateway := installation.Start(t, installation.NewPod(t))
 	ns.Apply(t, testbed.Allows("grant", "alice: {dial: [db:1]}"))
-	var exposed string
-	testbed.Eventually(t, "the edit is timed", func() bool {
-		_, exposed = gateway.Get("/metrics")
-		return strings.Contains(exposed, "postern_enforce_seconds_count")
-	})
+	testbed.Eventually(t, "the edit is timed", func() bool { return gateway.Metric(`postern_enforce_seconds_count{kind="allows"}`) > 0 })
+	_, exposed := gateway.Get("/metrics")
 	docs, err := filepath.Glob(testbed.RepoPath("docs", "*.md"))
 	must(t, err)
 	for _, file := range append(docs, rulesFile, dashboardFile) {
