@@ -39,12 +39,13 @@ dist:
 	scripts/dist.sh '$(VERSION)' '$(DIST)' $(DIST_PLATFORMS)
 
 # go test fuzzes one target at a time. It saves a failing input under the package's testdata/fuzz.
+# Minimising each new input would take up most of a short run.
 fuzz:
 	@grep -r --include='*_fuzz_test.go' -o '^func Fuzz[A-Za-z0-9]*' internal | sort | grep -E '$(FUZZ)' | { \
 		ran=; failed=; \
 		while IFS=': ' read -r file _ target; do \
 			ran=yes; echo "$$target"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "./$${file%/*}" || failed="$$failed $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x "./$${file%/*}" || failed="$$failed $$target"; \
 		done; \
 		test -n "$$ran" || { echo 'No fuzz target matches $(FUZZ)'; exit 1; }; \
 		test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }; }
