@@ -92,6 +92,6 @@ func (f *gatewayAPIFlags) run(ctx context.Context) error {
 		return election.Run(standing)
 	}
 	return runAround(ctx, controller.Run, []func(context.Context) error{standUntilSignal, func(ctx context.Context) error {
-		return admin.ListenAndServe(ctx, f.adminListen, admin.Probes(func() error { return nil }, controller.Ready, metrics.GatewayAPIRegistry), log)
+		return admin.ListenAndServe(ctx, f.adminListen, admin.Probes(controller.Healthy, controller.Ready, metrics.GatewayAPIRegistry), log)
 	}})
 }

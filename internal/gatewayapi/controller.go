@@ -5,6 +5,7 @@ package gatewayapi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,7 @@ type Controller struct {
 
 	last     atomic.Pointer[translation]
 	notReady atomic.Pointer[error]
+	passed   atomic.Pointer[time.Time] // when the loop that serves last went round
 	leading  atomic.Bool
 	draining atomic.Bool
 }
@@ -80,6 +82,15 @@ func (c *Controller) Ready() error {
 		return errors.New("draining")
 	}
 	return *c.notReady.Load()
+}
+
+// Healthy fails when changes no longer get to HAProxy, which a restart may cure.
+func (c *Controller) Healthy() error {
+	const stuckAfter = 2 * time.Minute
+	if last := c.passed.Load(); last != nil && time.Since(*last) > stuckAfter {
+		return fmt.Errorf("no change has been looked at since %s", last.Format(time.RFC3339))
+	}
+	return nil
 }
 
 func (c *Controller) outdate() {
@@ -117,6 +128,7 @@ func (c *Controller) serve(ctx context.Context, proxy *haproxy.Proxy, wg *sync.W
 	var complaint retry.Complaint
 	var swept time.Time
 	c.changed.RunEvery(ctx, time.Second, func() {
+		c.passed.Store(new(time.Now()))
 		last := c.last.Load()
 		next := translation{}
 		if last != nil {

@@ -23,6 +23,17 @@ import (
 // Below the kernel's ephemeral ports.
 const firstTargetPort, targetPorts = 20000, 10000
 
+// Past 256 KiB of annotations, the Service could not be written at all.
+const longestBackendList = 200 << 10
+
+func listWithin(items []string, size int) string {
+	list := strings.Join(items, ",")
+	if len(list) > size {
+		return list[:max(0, strings.LastIndexByte(list[:size+1], ','))]
+	}
+	return list
+}
+
 func (t *translator) owns(service *corev1.Service) bool {
 	return service.Namespace == t.Own.Namespace && discovery.Labels(t.Own).AsSelector().Matches(labels.Set(service.Labels))
 }
@@ -89,7 +100,7 @@ func (t *translator) serviceFor(g *gateway, ports []int32) (*corev1.Service, *fa
 		want.Labels[gatewayv1.GatewayNameLabelKey] = g.Name
 	}
 	slices.Sort(g.backends)
-	want.Annotations[config.BackendsAnnotation] = strings.Join(slices.Compact(g.backends), ",")
+	want.Annotations[config.BackendsAnnotation] = listWithin(slices.Compact(g.backends), longestBackendList)
 	for _, port := range ports {
 		target := targetPort(have, port)
 		if target == 0 || t.served[target] { // an edit by hand may have mapped two ports to one

@@ -30,18 +30,13 @@ type Island struct {
 func NewIsland(t testing.TB) *Island {
 	t.Helper()
 	i, left := &Island{work: make(chan func())}, make(chan error)
-	ended := make(chan struct{})
-	t.Cleanup(func() { close(ended) })
 	go func() {
-		runtime.LockOSThread() // for good: the thread ends with the goroutine
+		// This never returns. The end of its thread would kill every process that the thread
+		// ever started, those of other tests too.
+		runtime.LockOSThread()
 		left <- leaveNetwork()
-		for {
-			select {
-			case f := <-i.work:
-				f()
-			case <-ended:
-				return
-			}
+		for f := range i.work {
+			f()
 		}
 	}()
 	if err := <-left; err != nil {
