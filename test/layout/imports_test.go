@@ -2,6 +2,7 @@
 package layout_test
 
 import (
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -33,6 +34,23 @@ func TestImportsFlowOneWay(t *testing.T) {
 					t.Errorf("%s must not depend on %s", name, dependency)
 				}
 			}
+		}
+	}
+}
+
+func TestTheImageIsBuiltFromEveryFolderThatTheCommandNeeds(t *testing.T) {
+	ignore, err := os.ReadFile("../../.dockerignore")
+	if err != nil {
+		t.Fatal(err)
+	}
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+"cmd/postern").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, dependency := range strings.Fields(string(out)) {
+		own, isOwn := strings.CutPrefix(dependency, module)
+		if folder, _, _ := strings.Cut(own, "/"); isOwn && !slices.Contains(strings.Fields(string(ignore)), "!"+folder) {
+			t.Errorf(".dockerignore leaves out %s", own)
 		}
 	}
 }
