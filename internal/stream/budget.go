@@ -25,8 +25,9 @@ type Holder interface {
 // A Budget bounds the bytes that some streams hold for readers that stall. Past it,
 // those that have stalled the longest are reset. A nil *Budget bounds nothing.
 type Budget struct {
-	limit int64
-	armed atomic.Bool // a sweep is due
+	limit   int64
+	armed   atomic.Bool  // a sweep is due
+	writing atomic.Int64 // flows, those that were reset but are still stuck included
 
 	mu    sync.Mutex
 	flows map[*flow]struct{}
@@ -63,8 +64,20 @@ func (b *Budget) watch(to, from Conn, abort context.CancelCauseFunc) (_ io.Write
 func (f *flow) Write(p []byte) (int, error) {
 	f.writingSince.Store(int64(time.Since(epoch)))
 	defer f.writingSince.Store(0)
+	f.budget.writing.Add(1)
+	defer f.budget.writing.Add(-1)
 	f.budget.arm()
 	return f.to.Write(p)
+}
+
+// readSize is small while many writes are under way. A reset frees nothing from a write
+// that is stuck behind a frozen connection, so such writes must not each get a whole chunk.
+func (b *Budget) readSize() int {
+	const little = 2 << 10
+	if b.writing.Load()*ChunkSize > b.limit/4 {
+		return little
+	}
+	return ChunkSize
 }
 
 func (b *Budget) arm() {

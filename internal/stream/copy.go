@@ -3,6 +3,7 @@ package stream
 import (
 	"errors"
 	"io"
+	"slices"
 	"sync"
 )
 
@@ -23,30 +24,33 @@ type Awaiter interface {
 }
 
 // A chunkReader reads into a chunk, which its caller must give back, unless it is nil.
+// It asks how much to read only once there is something to read.
 type chunkReader interface {
-	readChunk() (*chunk, int, error)
+	readChunk(size func() int) (*chunk, int, error)
 }
 
-func readChunk(from io.Reader) (*chunk, int, error) {
+func wholeChunk() int { return ChunkSize }
+
+func readChunk(from io.Reader, size func() int) (*chunk, int, error) {
 	c := chunks.Get().(*chunk)
-	n, err := from.Read(c[:])
+	n, err := from.Read(c[:size()])
 	return c, n, err
 }
 
 // readerOf returns nil for a Conn that would hold the chunk while it is idle.
-func readerOf(from Conn) func() (*chunk, int, error) {
+func readerOf(from Conn, size func() int) func() (*chunk, int, error) {
 	switch from := from.(type) {
 	case Socket:
 		if lazy, ok := from.io.(chunkReader); ok {
 			return func() (*chunk, int, error) {
-				c, n, err := lazy.readChunk()
+				c, n, err := lazy.readChunk(size)
 				return c, n, from.explainEnd(err)
 			}
 		}
 	case Awaiter:
 		return func() (*chunk, int, error) {
 			from.Await()
-			return readChunk(from)
+			return readChunk(from, size)
 		}
 	}
 	return nil
@@ -54,7 +58,11 @@ func readerOf(from Conn) func() (*chunk, int, error) {
 
 // copyCounting is io.Copy that tells which side failed.
 func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr error) {
-	read := readerOf(from)
+	size, asked := wholeChunk, ChunkSize
+	if f, budgeted := to.(*flow); budgeted {
+		size = func() int { asked = f.budget.readSize(); return asked }
+	}
+	read := readerOf(from, size)
 	if read == nil {
 		return copyAdapting(to, from, count)
 	}
@@ -62,7 +70,13 @@ func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr e
 		var c *chunk
 		var n int
 		c, n, readErr = read()
-		if c != nil {
+		switch {
+		case c == nil:
+		case asked < ChunkSize: // the write may block for long, and must not keep the chunk
+			little := slices.Clone(c[:n])
+			chunks.Put(c)
+			writeErr = pass(to, little, count)
+		default:
 			writeErr = pass(to, c[:n], count)
 			chunks.Put(c)
 		}

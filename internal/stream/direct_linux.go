@@ -47,11 +47,11 @@ func (d direct) Read(p []byte) (n int, err error) {
 }
 
 // readChunk takes a chunk only when the socket has something to put in it.
-func (d direct) readChunk() (c *chunk, n int, err error) {
+func (d direct) readChunk(size func() int) (c *chunk, n int, err error) {
 	var errno syscall.Errno
 	err = d.raw.Read(func(fd uintptr) bool {
 		c = chunks.Get().(*chunk)
-		if n, errno = transfer(syscall.SYS_READ, fd, c[:]); n == 0 {
+		if n, errno = transfer(syscall.SYS_READ, fd, c[:size()]); n == 0 {
 			chunks.Put(c)
 			c = nil
 		}

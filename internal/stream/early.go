@@ -51,9 +51,9 @@ func (e *Early) During(w io.Writer, answer func() (refused bool)) {
 }
 
 func (e *Early) read() {
-	read := readerOf(e.client)
+	read := readerOf(e.client, wholeChunk)
 	if read == nil {
-		read = func() (*chunk, int, error) { return readChunk(e.client) }
+		read = func() (*chunk, int, error) { return readChunk(e.client, wholeChunk) }
 	}
 	c, n, err := read()
 	if c != nil {
