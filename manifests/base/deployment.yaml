@@ -47,7 +47,7 @@ spec:
               value: 5s
             # Keep at about 90% of the memory limit.
             - name: GOMEMLIMIT
-              value: 460MiB
+              value: 900MiB
           ports:
             - name: ssh
               containerPort: 2222
@@ -69,7 +69,7 @@ spec:
               cpu: 50m
               memory: 64Mi
             limits:
-              memory: 512Mi
+              memory: 1Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -137,7 +137,7 @@ const defaultStreamLimit = 12_000
 
 // BenchmarkLimits reports peak memory at the default limits, to be held against the manifests' 512 MiB.
 func BenchmarkLimits(b *testing.B) {
-	b.Setenv("GOMEMLIMIT", "460MiB") // as in the manifests
+	b.Setenv("GOMEMLIMIT", "900MiB") // as in the manifests
 	for _, load := range []struct {
 		name  string
 		press func(*testing.B) *testbed.Gateway
