@@ -135,7 +135,7 @@ func openMany(b *testing.B, client *ssh.Client, target string, count int) []net.
 // defaultStreamLimit is that of --max-streams-per-user.
 const defaultStreamLimit = 12_000
 
-// BenchmarkLimits reports peak memory at the default limits, to be held against the manifests' 512 MiB.
+// BenchmarkLimits reports peak memory at the default limits, to be held against the manifests' 1 GiB.
 func BenchmarkLimits(b *testing.B) {
 	b.Setenv("GOMEMLIMIT", "900MiB") // as in the manifests
 	for _, load := range []struct {
