@@ -5,30 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"text/template"
-	"time"
 )
 
 const configFile, socketFile = "haproxy.cfg", "runtime.sock"
 
-var (
-	//go:embed route.lua
-	routeLua string
-	//go:embed haproxy.cfg.tmpl
-	configText     string
-	configTemplate = template.Must(template.New(configFile).Parse(configText))
-)
-
-var hasIPv6 = sync.OnceValue(func() bool {
-	probe, err := net.ListenPacket("udp6", "[::]:0") //nolint:noctx // it does not block
-	return err == nil && probe.Close() == nil
-})
+//go:embed route.lua
+var routeLua string
 
 // skeleton returns all that only a reload can change. Of a user's text, it holds just
 // the host names of certificates, which are checked to be such.
@@ -41,6 +27,8 @@ func skeleton(m *Model) string {
 }
 
 func (f Frontend) certificateFile(i int) string { return fmt.Sprintf("%d-%d.pem", f.Port, i) }
+
+func (f Frontend) certificateListFile() string { return fmt.Sprint(f.Port, ".list") }
 
 func (f Frontend) certificateList() string {
 	var list strings.Builder
@@ -70,31 +58,22 @@ func mapText(entries map[string]string) string {
 
 // writeFiles puts on disk all that a new HAProxy needs to be in a state.
 func writeFiles(dir string, m *Model, s *state) error {
-	const mostConnections = 100_000 // which take twice as many descriptors
-	connections := 64
 	files := maps.Clone(s.certificates)
 	for _, f := range m.Frontends {
-		if connections = min(connections+f.MaxConnections, mostConnections); f.Certificates != nil {
-			files[fmt.Sprint(f.Port, ".list")] = f.certificateList()
+		if f.Certificates != nil {
+			files[f.certificateListFile()] = f.certificateList()
 		}
 	}
-	var config, wildcards strings.Builder
-	err := configTemplate.Execute(&config, struct {
-		*Model
-		Slots          []*slot
-		Socket         string
-		IPv6           bool
-		MaxConnections int
-		Forever        time.Duration
-	}{m, s.pool.slots, socketFile, hasIPv6(), min(connections, descriptorRoom()), Forever})
+	var wildcards strings.Builder
 	for _, wildcard := range s.wildcards {
 		fmt.Fprintln(&wildcards, wildcard.Name, wildcard.Value)
 	}
 	maps.Copy(files, map[string]string{
-		configFile: config.String(), "route.lua": routeLua, wildcardsMap: wildcards.String(),
+		configFile: configText(m.Frontends, s.pool.slots), "route.lua": routeLua, wildcardsMap: wildcards.String(),
 		hostsMap: mapText(s.hosts), pathsMap: mapText(s.paths), programsMap: mapText(s.programs), backendsMap: mapText(s.backends),
 	})
 
+	var err error
 	keys, _ := filepath.Glob(filepath.Join(dir, "*.pem")) // those of listeners that are gone
 	for _, key := range keys {
 		err = errors.Join(err, os.Remove(key))

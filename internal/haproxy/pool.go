@@ -49,8 +49,8 @@ func (s server) line() string {
 	return line
 }
 
-// Lines returns the servers for the configuration.
-func (s *slot) Lines() (lines []string) {
+// lines returns the servers for the configuration.
+func (s *slot) lines() (lines []string) {
 	for server := range s.servers {
 		lines = append(lines, server.line())
 	}
