@@ -23,8 +23,9 @@ type Limits struct {
 }
 
 // DefaultLimits are sized for the memory limit of the manifests: see docs/limits.md.
-// A minute is long enough to confirm a host key and touch a security key.
-var DefaultLimits = Limits{HandshakeTimeout: time.Minute, Unauthenticated: 512, Logins: 256, Streams: 12_000, Listeners: 4096}
+// A minute is long enough to confirm a host key and touch a security key. A thousand
+// linked peers may all log in at once, as they do after a restart.
+var DefaultLimits = Limits{HandshakeTimeout: time.Minute, Unauthenticated: 1024, Logins: 256, Streams: 12_000, Listeners: 4096}
 
 func (l Limits) orDefaults() Limits {
 	d := DefaultLimits

@@ -148,7 +148,7 @@ func BenchmarkLimits(b *testing.B) {
 	}
 }
 
-// pressWithCrowd opens ten times the connections that may wait, and each stops after its greeting.
+// pressWithCrowd opens five times the connections that may wait, and each stops after its greeting.
 func pressWithCrowd(b *testing.B) *testbed.Gateway {
 	gateway, key := startDefaultGateway(b, startBackend(b).addr)
 	for range 5120 / *shrink {
