@@ -11,7 +11,6 @@ envtest_kubernetes=1.34.1 # envtest is not built for every patch release
 setup_envtest=0.25.3
 kustomize=5.8.1
 golangci_lint=2.12.2
-prometheus=2.34.0
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.tools
@@ -29,6 +28,15 @@ from_conda() {
     micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$2=$3" || return
   fi
   ln -sf "$prefix/bin/$1" "$bin/$1"
+}
+
+# from_debian PROGRAM PACKAGE only unpacks, so it needs no root and starts no service.
+from_debian() {
+  command -v apt-get >/dev/null || return
+  local prefix=$tools/debian/$2
+  mkdir -p "$prefix"
+  (cd "$prefix" && apt-get download -qq "$2" && dpkg-deb --extract ./*.deb . && rm ./*.deb) || return
+  ln -sf "$prefix/usr/bin/$1" "$bin/$1"
 }
 
 # from_envtest PROGRAM
@@ -52,7 +60,8 @@ install_program() {
     kube-controller-manager | kube-proxy) from_conda "$1" kubernetes-server $kubernetes ;;
     kubectl) from_conda "$1" kubernetes-client $kubernetes || from_envtest "$1" ;;
     kustomize) from_conda "$1" kustomize $kustomize || from_source sigs.k8s.io/kustomize/kustomize/v5 $kustomize ;;
-    promtool) from_conda "$1" prometheus $prometheus ;;
+    # conda-forge's Prometheus lacks it. Until Debian 13 it was part of the server's package.
+    promtool) from_debian "$1" promtool 2>/dev/null || from_debian "$1" prometheus ;;
     golangci-lint)
       from_conda "$1" golangci-lint $golangci_lint ||
         from_source github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_lint
@@ -69,7 +78,7 @@ status=0
 for program in "$@"; do
   available "$program" && continue
   echo "Installing $program into .tools/bin" >&2
-  if ! install_program "$program"; then
+  if ! install_program "$program" || ! available "$program"; then
     echo "Could not install $program: put it on PATH or in KUBEBUILDER_ASSETS" >&2
     status=1
   fi

@@ -85,10 +85,12 @@ func TestTheMetricsThatAreNamedAreThoseExposed(t *testing.T) {
 	ns.Apply(t, testbed.Allows("grant", "alice: {dial: [db:1]}"))
 	testbed.Eventually(t, "the edit is timed", func() bool { return gateway.Metric(`postern_enforce_seconds_count{kind="allows"}`) > 0 })
 	_, exposed := gateway.Get("/metrics")
+	exposed += "\npostern_haproxy_loads_total" // by postern gateway-api, and test/clusters reads it there
 	docs, err := filepath.Glob(testbed.RepoPath("docs", "*.md"))
 	must(t, err)
 	for _, file := range append(docs, rulesFile, dashboardFile) {
-		for _, name := range regexp.MustCompile(`\bpostern_\w+`).FindAllString(testbed.ReadFile(t, file), -1) {
+		// Two letters leave out the names of archives, such as postern_v0.1.0.
+		for _, name := range regexp.MustCompile(`\bpostern_[a-z]{2}\w*`).FindAllString(testbed.ReadFile(t, file), -1) {
 			if !regexp.MustCompile(`(?m)^(# TYPE )?` + name + `\b`).MatchString(exposed) {
 				t.Errorf("%s names %s, which is not exposed", file, name)
 			}

@@ -1,13 +1,14 @@
 # For each alert, series with a sample a minute: some that must fire it, and some that must not.
+# A bare 0x40 would be a hexadecimal number to YAML.
 - alert: PosternDown
   fires: true
   series:
-    'up{namespace="ns", pod="a", job="postern"}': 0x40
+    'up{namespace="ns", pod="a", job="postern"}': 0+0x40
 - alert: PosternDown
   fires: false
   series:
     'up{namespace="ns", pod="a", job="postern"}': 1 0 0 1x40
-    'up{namespace="ns", pod="a", job="other"}': 0x40
+    'up{namespace="ns", pod="a", job="other"}': 0+0x40
 - alert: PosternAbsent
   fires: true
   series:
@@ -19,7 +20,7 @@
 - alert: PosternOutOfTouch
   fires: true
   series:
-    'postern_watch_up{namespace="ns", pod="a", kind="allows"}': 0x40
+    'postern_watch_up{namespace="ns", pod="a", kind="allows"}': 0+0x40
 - alert: PosternOutOfTouch
   fires: false
   series:
@@ -36,15 +37,15 @@
 - alert: PosternTooStale
   fires: false
   series:
-    'postern_too_stale{namespace="ns", pod="a"}': 0x40
+    'postern_too_stale{namespace="ns", pod="a"}': 0+0x40
 - alert: PosternNoLeader
   fires: true
   series:
-    'postern_leader{namespace="ns", pod="a"}': 0x40
+    'postern_leader{namespace="ns", pod="a"}': 0+0x40
 - alert: PosternNoLeader
   fires: false
   series:
-    'postern_leader{namespace="ns", pod="a"}': 0x40
+    'postern_leader{namespace="ns", pod="a"}': 0+0x40
     'postern_leader{namespace="ns", pod="b"}': 1x40
 - alert: PosternInvalidConfigMap
   fires: true
