@@ -22,15 +22,19 @@ type Channel struct {
 	reset     atomic.Bool   // by either side
 	catchUp   chan struct{} // see answer
 	gone      chan struct{}
+
+	dropped chan struct{} // closed once this side has reset it
+	drop    sync.Once
+	reading sync.Mutex // at the end, the library wakes only one reader
 }
 
 // adopt wraps a channel of the connection over t. A goroutine of wg answers its
 // requests until the channel has closed on both sides.
 func (t *Transport) adopt(wg *sync.WaitGroup, channel ssh.Channel, requests <-chan *ssh.Request) *Channel {
-	c := &Channel{Channel: channel, transport: t, catchUp: make(chan struct{}), gone: make(chan struct{})}
+	c := &Channel{Channel: channel, transport: t, catchUp: make(chan struct{}), gone: make(chan struct{}), dropped: make(chan struct{})}
 	t.channels.Add(1)
 	wg.Go(func() {
-		c.answer(requests)
+		c.answer(wg, requests)
 		t.channels.Add(-1)
 		close(c.gone)
 	})
@@ -39,7 +43,8 @@ func (t *Transport) adopt(wg *sync.WaitGroup, channel ssh.Channel, requests <-ch
 
 // answer handles requests. It sends on catchUp only between two of them, and
 // only when none is queued.
-func (c *Channel) answer(requests <-chan *ssh.Request) {
+func (c *Channel) answer(wg *sync.WaitGroup, requests <-chan *ssh.Request) {
+	dropped := c.dropped
 	for {
 		catchUp := c.catchUp
 		if len(requests) > 0 {
@@ -47,6 +52,9 @@ func (c *Channel) answer(requests <-chan *ssh.Request) {
 		}
 		select {
 		case catchUp <- struct{}{}:
+		case <-dropped:
+			dropped = nil
+			wg.Go(c.discard)
 		case request, open := <-requests:
 			if !open {
 				return
@@ -59,9 +67,24 @@ func (c *Channel) answer(requests <-chan *ssh.Request) {
 	}
 }
 
+// discard frees what the peer sends until it has seen the reset, which may take a busy peer
+// seconds. As the channel is closed, reading grants it no more window.
+func (c *Channel) discard() {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	_, _ = io.Copy(io.Discard, c.Channel)
+}
+
 // Read returns io.EOF only if the peer really ended the stream.
 func (c *Channel) Read(p []byte) (int, error) {
+	select {
+	case <-c.dropped:
+		return 0, ErrReset
+	default:
+	}
+	c.reading.Lock()
 	n, err := c.Channel.Read(p)
+	c.reading.Unlock()
 	if !errors.Is(err, io.EOF) {
 		return n, err
 	}
@@ -87,6 +110,7 @@ func (c *Channel) Reset() {
 	c.reset.Store(true)
 	_, _ = c.SendRequest(resetRequest, false, nil)
 	_ = c.Close()
+	c.drop.Do(func() { close(c.dropped) })
 }
 
 // Holds implements stream.Holder. The library does not tell, so it is the whole window.
