@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-const configFile, socketFile = "haproxy.cfg", "runtime.sock"
+const configFile, socketFile, masterSocketFile = "haproxy.cfg", "runtime.sock", "master.sock"
 
 //go:embed route.lua
 var routeLua string

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -130,28 +131,53 @@ func (p *Proxy) worker() string {
 
 // load waits for a new worker, as HAProxy does not tell how a reload went.
 func (p *Proxy) load(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
 	old, how := p.worker(), "reload"
 	if p.Running() {
-		err = signalReload(p.master.Process)
+		if err = p.await(ctx, p.masterListens); err == nil {
+			err = signalReload(p.master.Process)
+		}
 	} else {
 		how, err = "start", p.start()
 	}
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	for err == nil {
-		if now := p.worker(); now != "" && now != old {
-			p.conf.Loaded(how)
-			return nil
-		}
+	if err == nil {
+		err = p.await(ctx, func() bool { now := p.worker(); return now != "" && now != old })
+	}
+	if err != nil {
+		return fmt.Errorf("HAProxy did not %s: %w", how, err)
+	}
+	p.conf.Loaded(how)
+	return nil
+}
+
+func (p *Proxy) await(ctx context.Context, condition func() bool) error {
+	for !condition() {
 		if !p.Running() || !retry.Sleep(ctx, 10*time.Millisecond) {
-			err = errors.New("see its log; is a port busy?")
+			return errors.New("see its log; is a port busy?")
 		}
 	}
-	return fmt.Errorf("HAProxy did not %s: %w", how, err)
+	return nil
+}
+
+// masterListens reports whether a signal would be heeded. After it has forked a worker, the
+// master executes itself anew, and ignores signals until it answers on its socket again.
+func (p *Proxy) masterListens() bool {
+	conn, err := net.DialTimeout("unix", filepath.Join(p.conf.Dir, masterSocketFile), time.Second) //nolint:noctx // bounded
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	if _, err = fmt.Fprintln(conn, "show proc"); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	return err == nil
 }
 
 func (p *Proxy) start() error {
-	master, exited := exec.Command(p.program, "-W", "-db", "-f", configFile), make(chan struct{}) //nolint:noctx // Stop ends it
+	master := exec.Command(p.program, "-W", "-db", "-S", "unix@./"+masterSocketFile+",mode,600", "-f", configFile) //nolint:noctx // Stop ends it
+	exited := make(chan struct{})
 	output, input, err := os.Pipe()
 	if err != nil {
 		return err

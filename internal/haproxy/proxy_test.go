@@ -236,3 +236,15 @@ func TestReloadsInARowAllTakeEffect(t *testing.T) {
 		t.Errorf("got %q after %d loads", got, r.loads)
 	}
 }
+
+// Apply first checks the configuration, which mostly gives the master time enough, unless it is short of CPU.
+func TestAReloadRightAfterAnotherIsNotLost(t *testing.T) {
+	r := newRig(t)
+	r.apply(host("a.test", to("", "a")))
+	for range 20 {
+		r.must(r.load(t.Context()))
+	}
+	if got := r.get("a.test /"); r.loads != 21 || got != "a /" {
+		t.Errorf("after %d loads got %q, want 21 and the route", r.loads, got)
+	}
+}
