@@ -217,10 +217,13 @@ func (p *Proxy) Stop(drain time.Duration) {
 	if !p.Running() {
 		return
 	}
-	_ = signalDrain(p.master.Process)
+	ctx, cancel := context.WithTimeout(context.Background(), drain)
+	defer cancel()
+	// A reload that is still under way swallows the signal, so it is sent until the worker has closed its sockets.
+	_ = p.await(ctx, func() bool { return p.masterListens() && signalDrain(p.master.Process) == nil && p.worker() == "" })
 	select {
 	case <-p.exited:
-	case <-time.After(drain):
+	case <-ctx.Done():
 		killGroup(p.master.Process)
 		<-p.exited
 	}

@@ -248,3 +248,14 @@ func TestAReloadRightAfterAnotherIsNotLost(t *testing.T) {
 		t.Errorf("after %d loads got %q, want 21 and the route", r.loads, got)
 	}
 }
+
+func TestAStopRightAfterAReloadIsNotLost(t *testing.T) {
+	r := newRig(t)
+	for range 10 {
+		r.apply(host("a.test", to("", "a")))
+		r.must(r.load(t.Context()))
+		if r.Stop(testbed.Patience); !r.master.ProcessState.Exited() {
+			t.Fatalf("HAProxy did not drain: %s", r.master.ProcessState)
+		}
+	}
+}
