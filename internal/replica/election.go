@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -70,9 +71,15 @@ func (e *Election) lead(leads func() bool) {
 func handOver(ctx context.Context, lock resourcelock.Interface) {
 	ctx, cancel := farewell(ctx)
 	defer cancel()
-	if record, _, err := lock.Get(ctx); err == nil && record.HolderIdentity == lock.Identity() {
+	for { // a renewal that was given up may still land in between
+		record, _, err := lock.Get(ctx)
+		if err != nil || record.HolderIdentity != lock.Identity() {
+			return
+		}
 		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
-		_ = lock.Update(ctx, *record) // then they wait after all
+		if !apierrors.IsConflict(lock.Update(ctx, *record)) {
+			return
+		}
 	}
 }
 

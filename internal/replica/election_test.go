@@ -6,6 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
@@ -32,5 +34,34 @@ func TestAnUnansweredWriteDoesNotEndTheCampaign(t *testing.T) {
 				t.Errorf("%s returned %v after %s", verb, err, time.Since(began))
 			}
 		})
+	}
+}
+
+// overtakenLock is held by its owner, whose last renewal lands after the first read.
+type overtakenLock struct {
+	resourcelock.Interface
+	holder string
+	reads  int
+}
+
+func (*overtakenLock) Identity() string { return "owner" }
+
+func (l *overtakenLock) Get(context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	l.reads++
+	return &resourcelock.LeaderElectionRecord{HolderIdentity: l.holder}, nil, nil
+}
+
+func (l *overtakenLock) Update(_ context.Context, record resourcelock.LeaderElectionRecord) error {
+	if l.reads == 1 {
+		return apierrors.NewConflict(schema.GroupResource{}, "", nil)
+	}
+	l.holder = record.HolderIdentity
+	return nil
+}
+
+func TestALateRenewalDoesNotSpoilTheHandOver(t *testing.T) {
+	lock := &overtakenLock{holder: "owner"}
+	if handOver(t.Context(), lock); lock.holder != "" {
+		t.Errorf("the Lease is still held by %q", lock.holder)
 	}
 }

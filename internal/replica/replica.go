@@ -22,7 +22,7 @@ import (
 const (
 	requestTimeout = 5 * time.Second
 	// The last writes must not hold up an exit for long when the API server is away.
-	farewellTimeout = 2 * time.Second
+	farewellTimeout = 4 * time.Second
 )
 
 // Config configures a Replica.
