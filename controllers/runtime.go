@@ -68,10 +68,11 @@ type RuntimeControllerConfig struct {
 	// lag. Past it, the stream that has stalled the longest is reset. The default is 128 MiB.
 	LinkBuffer int64
 
-	// ShutdownDelay is how long rules and reverse listeners go on accepting after Run's
-	// context ends, while peers move to another replica.
+	// After Run's context ends, rules and reverse listeners go on accepting until no stream
+	// has begun for ShutdownDelay, as traffic moves to another replica.
 	ShutdownDelay time.Duration
-	// DrainTimeout is how long open streams may go on after that.
+	// DrainTimeout is how long open streams may go on after ShutdownDelay. Accepting takes
+	// at most half of it.
 	DrainTimeout time.Duration
 	// Audit, if set, gets a JSON line for each login, denial, stream and cut.
 	Audit io.Writer
@@ -164,7 +165,7 @@ func (r *RuntimeController) Ready() error {
 }
 
 // Run serves from the first sync of every controller on the Store. When ctx ends
-// it tells peers to move, stops accepting after ShutdownDelay, and returns once the
+// it tells peers to move, stops accepting once they have, and returns once the
 // streams have ended or DrainTimeout has passed.
 //
 // Keep the other controllers running until then, so that revocation
@@ -221,22 +222,4 @@ func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)
 	<-ctx.Done()
 	r.serving.Store(false)
 	return nil
-}
-
-func (r *RuntimeController) drain() {
-	r.leaving.Store(true)
-	r.changed.Kick()
-	r.server.Leave()
-	r.tunnels.Leave()
-	if r.state.Synced() == nil {
-		time.Sleep(r.conf.ShutdownDelay)
-	}
-	r.server.StopAccepting()
-	r.tunnels.StopAccepting()
-	count, idle := r.audit.Streams()
-	r.conf.Logger.Info("draining", "streams", count, "timeout", r.conf.DrainTimeout.String())
-	select {
-	case <-idle:
-	case <-time.After(r.conf.DrainTimeout):
-	}
 }

@@ -89,7 +89,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.BoolVar(&f.networkPolicies, "network-policies", false, "keep NetworkPolicies that guard annotated Services and all imports")
 	flags.Var(&listFlag[string]{&f.policyNamespaces, parseNamespace}, "network-policy-namespaces", "further `namespaces` to keep them in, or *")
 	f.policyFlags.register(flags)
-	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "how long rules go on accepting after SIGTERM, while peers move")
+	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "after SIGTERM, rules go on accepting until no stream has begun for this long")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after that")
 	flags.DurationVar(&f.maxStaleness, "max-staleness", 0, "refuse new connections once the API server has been away this long (default: never)")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")

@@ -68,6 +68,7 @@ func (l *Log) Begin(ctx context.Context, kind Type, s Subject) *Activity {
 	l.lastID++
 	a.id, l.open[a] = l.lastID, struct{}{}
 	if kind == Stream {
+		l.lastStream = a.since
 		if l.streams++; l.streams == 1 {
 			l.idle = make(chan struct{})
 		}

@@ -49,13 +49,14 @@ type event struct {
 type Log struct {
 	out *batchWriter // nil for nowhere
 
-	mu       sync.Mutex // guards the fields below; never held while writing
-	lastID   uint64
-	open     map[*Activity]struct{}
-	streams  int
-	idle     chan struct{} // closed while streams is 0
-	flood    *rate.Limiter
-	unlogged int
+	mu         sync.Mutex // guards the fields below; never held while writing
+	lastID     uint64
+	open       map[*Activity]struct{}
+	streams    int
+	lastStream time.Time
+	idle       chan struct{} // closed while streams is 0
+	flood      *rate.Limiter
+	unlogged   int
 }
 
 // New returns a Log that writes to out, or nowhere if that is nil.
@@ -167,6 +168,13 @@ func (l *Log) Open() []Open {
 	}
 	slices.SortFunc(all, func(a, b Open) int { return cmp.Compare(a.ID, b.ID) })
 	return all
+}
+
+// LastStream returns when the newest stream began, be it open or not.
+func (l *Log) LastStream() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastStream
 }
 
 // Streams counts those that are open, and returns a channel that is closed when

@@ -1,0 +1,31 @@
+package controllers
+
+import "time"
+
+func (r *RuntimeController) drain() {
+	r.leaving.Store(true)
+	r.changed.Kick()
+	r.server.Leave()
+	r.tunnels.Leave()
+	end := time.Now().Add(r.conf.DrainTimeout)
+	if r.state.Synced() == nil {
+		end = end.Add(r.conf.ShutdownDelay)
+		awaitLull(r.audit.LastStream, r.conf.ShutdownDelay, end.Add(-r.conf.DrainTimeout/2))
+	}
+	r.server.StopAccepting()
+	r.tunnels.StopAccepting()
+	count, idle := r.audit.Streams()
+	r.conf.Logger.Info("draining", "streams", count, "timeout", time.Until(end).Round(time.Second).String())
+	select {
+	case <-idle:
+	case <-time.After(time.Until(end)):
+	}
+}
+
+// awaitLull returns once nothing has arrived for so long, or at the latest. Peers, the leader
+// and kube-proxy each take their time to turn traffic away, and only its end shows that all have.
+func awaitLull(lastArrival func() time.Time, lull time.Duration, latest time.Time) {
+	for left := lull; left > 0; left = min(lull-time.Since(lastArrival()), time.Until(latest)) {
+		time.Sleep(left)
+	}
+}
