@@ -26,7 +26,7 @@ var hasIPv6 = sync.OnceValue(func() bool {
 	return err == nil && probe.Close() == nil
 })
 
-func configText(frontends []Frontend, slots []*slot) string {
+func configText(frontends []Frontend, rules headerRules, slots []*slot) string {
 	const mostConnections = 100_000 // which take twice as many descriptors
 	connections := 64
 	for _, f := range frontends {
@@ -40,7 +40,7 @@ func configText(frontends []Frontend, slots []*slot) string {
 		"<forever>", milliseconds(Forever),
 	).Replace(globalSection))
 	for _, f := range frontends {
-		text.WriteString("\n" + f.section())
+		text.WriteString("\n" + f.section(rules))
 	}
 	for _, s := range slots {
 		defaults := "web-pool"
@@ -55,7 +55,7 @@ func configText(frontends []Frontend, slots []*slot) string {
 	return text.String() + "\n"
 }
 
-func (f Frontend) section() string {
+func (f Frontend) section(rules headerRules) string {
 	section, scheme, bind := httpSection, "http", fmt.Sprint("0.0.0.0:", f.Port)
 	if hasIPv6() {
 		bind += fmt.Sprintf(",:::%d v6only", f.Port)
@@ -74,6 +74,7 @@ func (f Frontend) section() string {
 	return strings.NewReplacer(
 		"<bind>", bind,
 		"<scheme>", scheme,
+		"<header-rules>", rules.lines(),
 		"<port>", fmt.Sprint(f.Port),
 		"<public-port>", fmt.Sprint(f.PublicPort),
 		"<connections>", strconv.Itoa(f.MaxConnections),

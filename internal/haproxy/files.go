@@ -69,7 +69,7 @@ func writeFiles(dir string, m *Model, s *state) error {
 		fmt.Fprintln(&wildcards, wildcard.Name, wildcard.Value)
 	}
 	maps.Copy(files, map[string]string{
-		configFile: configText(m.Frontends, s.pool.slots), "route.lua": routeLua, wildcardsMap: wildcards.String(),
+		configFile: configText(m.Frontends, s.headerRules, s.pool.slots), "route.lua": routeLua, wildcardsMap: wildcards.String(),
 		hostsMap: mapText(s.hosts), pathsMap: mapText(s.paths), programsMap: mapText(s.programs), backendsMap: mapText(s.backends),
 	})
 

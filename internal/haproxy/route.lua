@@ -1,4 +1,4 @@
--- Runs the programs that tables.go writes: whatever a route does beyond naming one backend.
+-- Runs the programs that tables.go writes: whatever a route does that the configuration cannot.
 -- This file never changes, and no user's text is ever part of it.
 
 local programs = Map.new("programs.map", Map._str)

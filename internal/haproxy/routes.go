@@ -11,6 +11,7 @@ import (
 type routes struct {
 	hosts, paths, programs map[string]string
 	wildcards              []Pair
+	headerRules            headerRules // those of the running configuration
 
 	tables map[hostKey]*heldTable
 	round  int // counts the updates
@@ -26,9 +27,10 @@ type heldTable struct {
 	goneSince time.Time // zero while requests can find the host
 }
 
-func newRoutes() routes {
+func newRoutes(rules headerRules) routes {
 	return routes{
-		hosts: map[string]string{}, paths: map[string]string{}, programs: map[string]string{}, wildcards: []Pair{noWildcard},
+		headerRules: rules,
+		hosts:       map[string]string{}, paths: map[string]string{}, programs: map[string]string{}, wildcards: []Pair{noWildcard},
 		tables: map[hostKey]*heldTable{}, users: map[string]int{}, unusedSince: map[string]time.Time{},
 	}
 }
@@ -95,7 +97,7 @@ func (r *routes) setWildcards(api *runtimeAPI) {
 func (r *routes) setPaths(api *runtimeAPI, key hostKey, matches []*Match) {
 	held := r.tables[key]
 	old, id := held.table, key.id()
-	held.table = tableOf(matches, old)
+	held.table = tableOf(matches, old, r.headerRules)
 	for _, path := range slices.Backward(differing(held.table, old)) {
 		for name, piece := range held.paths[path].pieces {
 			api.put(programsMap, r.programs, name, piece)

@@ -16,7 +16,7 @@ func BenchmarkUpdateRoutes(b *testing.B) {
 			for i := range 3000 {
 				hosts[i%count] = Host{fmt.Sprint(i%count, ".test"), append(hosts[i%count].Matches, match(i, ""))}
 			}
-			r, mute, m := newRoutes(), &runtimeAPI{err: errNeedsReload}, &Model{Frontends: []Frontend{{Hosts: hosts}}}
+			r, mute, m := newRoutes(nil), &runtimeAPI{err: errNeedsReload}, &Model{Frontends: []Frontend{{Hosts: hosts}}}
 			r.update(mute, m)
 			for i := 0; b.Loop(); i++ {
 				hosts[0].Matches = append([]*Match{match(0, fmt.Sprint(i))}, hosts[0].Matches[1:]...)

@@ -17,7 +17,7 @@ type state struct {
 
 func newState(m *Model) *state {
 	s := &state{
-		skeleton: skeleton(m), certificates: certificatesOf(m), routes: newRoutes(),
+		skeleton: skeleton(m), certificates: certificatesOf(m), routes: newRoutes(commonestHeaderRules(m)),
 		backends: map[string]string{}, pool: newPool(m.Backends),
 	}
 	s.routes.update(&runtimeAPI{err: errNeedsReload}, m) // which says nothing: the files will

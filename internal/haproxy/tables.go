@@ -14,7 +14,7 @@ import (
 const (
 	hostsMap     = "hosts.map"     // HOST|PORT -> a host's ID
 	wildcardsMap = "wildcards.map" // .SUFFIX|PORT -> a host's ID; the first that fits wins
-	pathsMap     = "paths.map"     // ID/PREFIX/ or ID/PATH/? -> a backend, or ! and a program's ID
+	pathsMap     = "paths.map"     // ID/PREFIX/ or ID/PATH/? -> a backend with any values for headerRules, or ! and a program's ID
 	programsMap  = "programs.map"  // ID.N -> the Nth piece of a program
 	backendsMap  = "backends.map"  // a backend -> its slot in the pool
 )
@@ -46,7 +46,7 @@ type table struct {
 // An entry is what a path leads to.
 type entry struct {
 	candidates []*Match
-	value      string // a backend, or ! and the ID of the program
+	value      string // as pathsMap has it
 	program    string
 }
 
@@ -86,7 +86,7 @@ func (m *Match) conditional() bool { return m.Method != "" || len(m.Headers)+len
 
 // tableOf gives each path every match that could fit a request which finds it, so that
 // one lookup of the longest prefix is enough. It reuses the entries that have not changed.
-func tableOf(matches []*Match, old table) table {
+func tableOf(matches []*Match, old table, rules headerRules) table {
 	t := table{matches, make(map[string]entry, len(matches))}
 	ranks := make(map[string][]int, len(matches))
 	for rank, match := range matches {
@@ -111,16 +111,18 @@ func tableOf(matches []*Match, old table) table {
 		if e := old.paths[key]; slices.Equal(e.candidates, candidates) {
 			t.paths[key] = e
 		} else {
-			t.paths[key] = entryOf(slices.Clone(candidates))
+			t.paths[key] = entryOf(slices.Clone(candidates), rules)
 		}
 	}
 	return t
 }
 
-// entryOf spares a plain route the program, and so Lua.
-func entryOf(candidates []*Match) entry {
-	if m := candidates[0]; !m.conditional() && m.plain() {
-		return entry{candidates: candidates, value: string(m.Targets[0].Backend)}
+// entryOf spares a route the program, and so Lua, if it can.
+func entryOf(candidates []*Match, rules headerRules) entry {
+	if m := candidates[0]; m.direct() {
+		if values, ok := rules.valuesFor(m.Edits); ok {
+			return entry{candidates: candidates, value: string(m.Targets[0].Backend) + values}
+		}
 	}
 	var p program
 	for _, match := range candidates {
@@ -132,9 +134,10 @@ func entryOf(candidates []*Match) entry {
 
 func (e Edits) none() bool { return len(e.Request)+len(e.Response) == 0 }
 
-func (a *Action) plain() bool {
-	return a.Redirect == nil && a.Hostname == "" && a.NewPath == nil && a.Timeout == 0 && a.none() &&
-		len(a.Targets) == 1 && a.Targets[0].Backend != "" && a.Targets[0].Weight > 0 && a.Targets[0].none()
+// direct reports whether all its requests go to one backend, with no change but m.Edits.
+func (m *Match) direct() bool {
+	return !m.conditional() && m.Redirect == nil && m.Hostname == "" && m.NewPath == nil && m.Timeout == 0 &&
+		len(m.Targets) == 1 && m.Targets[0].Backend != "" && m.Targets[0].Weight > 0 && m.Targets[0].none()
 }
 
 // A program is nested lists in brackets. Each text in it is hexadecimal and ends with a

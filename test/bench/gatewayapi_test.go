@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -144,7 +145,7 @@ func benchmarkNewRoute(b *testing.B, size int) {
 	served.report(b, "served", "watch")
 }
 
-// staticConfig is what one would write by hand for the same two routes. It is also their backend,
+// staticConfig is what one would write by hand for the same routes. HAProxy is also their backend,
 // as the cheapest server leaves the most of a difference to see.
 const staticConfig = `
 defaults
@@ -159,10 +160,14 @@ frontend static
   http-request set-header x-forwarded-proto http
   use_backend plain if { req.hdr(host) -i plain.test }
   use_backend filter if { req.hdr(host) -i filter.test }
+  use_backend late if { req.hdr(host) -i late.test }
 backend plain
   server origin 10.1.0.1:9001
 backend filter
   http-request set-header x-note filter
+  server origin 10.1.0.1:9001
+backend late
+  http-request set-header x-late late
   server origin 10.1.0.1:9001
 `
 
@@ -187,9 +192,12 @@ func BenchmarkHTTPRequests(b *testing.B) {
 	e.Apply(b, "EndpointSlice", "origin", "addressType: IPv4, ports: [{port: 9001}], endpoints: [{addresses: [10.1.0.1]}]")
 	e.must(e.SetRoute(b.Context(), "plain", "{backendRefs: [{name: origin, port: 80}]}"))
 	e.must(e.SetRoute(b.Context(), "filter", fmt.Sprintf("{"+noteFilter+"backendRefs: [{name: origin, port: 80}]}", "filter")))
+	// No route had this header when HAProxy started, so it is Lua's.
+	late := strings.Replace(noteFilter, "X-Note", "X-Late", 1)
+	e.must(e.SetRoute(b.Context(), "late", fmt.Sprintf("{"+late+"backendRefs: [{name: origin, port: 80}]}", "late")))
 
 	pair, ports := contest{contenders: []contender{{name: "static", peer: true}, {name: "postern"}}}, []int32{9000, e.port}
-	for _, name := range []string{"plain", "filter"} {
+	for _, name := range []string{"plain", "filter", "late"} {
 		runOnce(b, name, func(b *testing.B) figures {
 			for _, port := range ports {
 				testbed.Retry(b, name+" is served", func() (float64, error) { return e.requestRate(name, port, *warmUp) })

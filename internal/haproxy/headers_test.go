@@ -1,0 +1,84 @@
+//go:build unix
+
+package haproxy
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+)
+
+// A route that comes after the start is Lua's. The next start has rules for it.
+func TestHeadersAreEditedAlikeByLuaAndByRules(t *testing.T) {
+	const odd = `a|b, "c" %41 %[env(HOME)] $HOME + \; # é` + "\t<<"
+	set := func(name, value string) Edit { return Edit{Set, Pair{name, value}} }
+	add := func(name, value string) Edit { return Edit{Add, Pair{name, value}} }
+	remove := Edit{Remove, Pair{Name: "x-note"}}
+	r := newRig(t)
+	r.addBackend("notes", func(w http.ResponseWriter, request *http.Request) {
+		w.Header()["X-Note"] = []string{"old", "older"}
+		fmt.Fprint(w, append(request.Header["X-Note"], request.Header["X-$#'"]...))
+	})
+	cases := []struct {
+		edits  Edits
+		want   string // what the backend got, and then the client
+		byRule bool
+	}{
+		{Edits{}, "[old older] [old older]", true},
+		{Edits{Request: []Edit{set("x-note", odd)}}, "[" + odd + "] [old older]", true},
+		{Edits{Request: []Edit{add("x-note", "1")}, Response: []Edit{remove}}, "[old older 1] []", true},
+		{Edits{Request: []Edit{remove}, Response: []Edit{set("x-note", odd), add("x-note", "2")}}, "[] [" + odd + " 2]", true},
+		{Edits{Request: []Edit{add("x-note", "1"), set("x-note", "2")}}, "[2] [old older]", false},
+		{Edits{Request: []Edit{add("x-note", "1"), add("x-note", "2")}}, "[old older 1 2] [old older]", false},
+		{Edits{Request: []Edit{set("x-$#'", "1")}}, "[old older 1] [old older]", false},
+		{Edits{Request: []Edit{set("x-note", "")}}, "[] [old older]", false},
+		{Edits{Request: []Edit{set("x-note", strings.Repeat("|", 4000))}}, "[" + strings.Repeat("|", 4000) + "] [old older]", false},
+	}
+	var matches []*Match
+	for i, c := range cases {
+		matches = append(matches, to(fmt.Sprint("/", i), "notes").with(func(m *Match) { m.Edits = c.edits }))
+	}
+	check := func(when string, hasRules bool) {
+		r.apply(host("", matches...))
+		for i, c := range cases {
+			request, err := http.NewRequest(http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/%d", r.ports[0], i), nil)
+			r.must(err)
+			request.Header["X-Note"], request.Close = []string{"old", "older"}, true
+			response, err := http.DefaultClient.Do(request)
+			r.must(err)
+			body, err := io.ReadAll(response.Body)
+			r.must(err)
+			response.Body.Close()
+			if got := fmt.Sprintf("%s %s", body, response.Header["X-Note"]); got != c.want {
+				t.Errorf("%s, case %d: got %.200q, want %.200q", when, i, got, c.want)
+			}
+			entry := r.state.paths[fmt.Sprintf("|%d|/%d/", r.ports[0], i)]
+			if byRule := strings.HasPrefix(entry, "notes"); byRule != (c.byRule && hasRules || c.edits.none()) {
+				t.Errorf("%s, case %d has the entry %.80q", when, i, entry)
+			}
+		}
+	}
+	r.apply()
+	check("after a change", false)
+	r.Stop(0)
+	check("after a start", true)
+	r.apply(host(""))
+	check("after a change that has rules", true)
+	if r.loads != 2 {
+		t.Errorf("HAProxy was loaded %d times, want only the two starts", r.loads)
+	}
+}
+
+func TestOnlyTheCommonestEditsGetRules(t *testing.T) {
+	var matches []*Match
+	for i := range 2 * mostHeaderRules {
+		edits := []Edit{{Set, Pair{fmt.Sprint("x-", i), "1"}}, {Set, Pair{"z-common", "1"}}}
+		matches = append(matches, to("", "a").with(func(m *Match) { m.Request = edits }))
+	}
+	rules := commonestHeaderRules(&Model{Frontends: []Frontend{{Hosts: []Host{host("", matches...)}}}})
+	if len(rules) != mostHeaderRules || rules[len(rules)-1].name != "z-common" {
+		t.Errorf("got the rules %v", rules)
+	}
+}
