@@ -7,12 +7,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // A Listing is the manifests in a folder and below it.
 type Listing struct {
 	Files   []Entry  // by path
 	Folders []string // that were read, with links resolved
+
+	stamps []Entry // of the folders, by the paths that led to them
 }
 
 // An Entry is a file that may hold manifests, or something that cannot be
@@ -38,6 +41,8 @@ func (l *Listing) walk(dir string) error {
 		return err
 	}
 	l.Folders = append(l.Folders, resolved)
+	stamp, _ := os.Stat(dir) // if this fails, so does reading
+	l.stamps = append(l.stamps, Entry{Path: dir, Info: stamp})
 	children, err := os.ReadDir(dir)
 	if err != nil {
 		return err
@@ -61,4 +66,16 @@ func (l *Listing) walk(dir string) error {
 		}
 	}
 	return nil
+}
+
+// stillHolds reports whether nothing has been touched since. Unlike List, it needs no descriptor.
+func (l Listing) stillHolds() bool {
+	return len(l.stamps) > 0 && !slices.ContainsFunc(slices.Concat(l.stamps, l.Files), func(was Entry) bool {
+		now, _ := os.Stat(was.Path)
+		return !sameContent(was.Info, now)
+	})
+}
+
+func (e Entry) lackedDescriptor() bool {
+	return errors.Is(e.Err, syscall.EMFILE) || errors.Is(e.Err, syscall.ENFILE)
 }

@@ -26,6 +26,7 @@ const (
 type Scanner struct {
 	dir, labelKey string
 	files         map[string]scanned // by path; nil before the first Scan
+	listing       Listing            // that they were read from
 	gone          bool               // the folder does not exist
 	readFile      func(string) ([]byte, error)
 }
@@ -53,6 +54,10 @@ func (s *Scanner) Scan(ctx context.Context, visit func(folder string)) (changed 
 		if err != nil && !gone {
 			listing.Files = []Entry{{Path: filepath.Clean(s.dir), Err: err}}
 		}
+		// Being out of descriptors is no edit, and must not end everyone's access.
+		if slices.ContainsFunc(listing.Files, Entry.lackedDescriptor) && s.listing.stillHolds() {
+			return false, nil
+		}
 		for _, folder := range listing.Folders {
 			visit(folder)
 		}
@@ -71,7 +76,7 @@ func (s *Scanner) Scan(ctx context.Context, visit func(folder string)) (changed 
 				return false, fmt.Errorf("%w (it may hold restrictions: mend it or remove it)", err)
 			}
 			changed = look > 1 || gone != s.gone
-			s.files, s.gone = next, gone
+			s.files, s.listing, s.gone = next, listing, gone
 			return changed, nil
 		}
 		files = next
