@@ -79,7 +79,8 @@ type RuntimeControllerConfig struct {
 }
 
 // Limits are HandshakeTimeout; Unauthenticated, the connections that may be logging in at
-// once; and each user's Logins, Streams and Listeners. A zero field has its default.
+// once; each user's Logins, Streams and Listeners; and Memory, the bytes that the process may use
+// before the user who holds the most is put out. A zero field has its default.
 type Limits = gateway.Limits
 
 // A RuntimeController runs the SSH gateway, and the tunnels in ConfigMaps of the
@@ -181,6 +182,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	group, lasting := errgroup.WithContext(lasting)
 	group.Go(func() error { return r.watcher.Run(lasting) })
 	group.Go(func() error { r.audit.Run(lasting); return nil })
+	group.Go(func() error { r.server.GuardMemory(lasting); return nil })
 	group.Go(func() error { r.followOwnAddresses(lasting); return nil })
 	group.Go(func() error { r.followServing(lasting); return nil })
 

@@ -82,6 +82,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.Var((*count)(&f.limits.Logins), "max-logins-per-user", "logins that a user may have open")
 	flags.Var((*count)(&f.limits.Streams), "max-streams-per-user", "streams that a user may have open")
 	flags.Var((*count)(&f.limits.Listeners), "max-listeners-per-user", "reverse listeners that a user may have open")
+	flags.Var((*byteSize)(&f.limits.Memory), "max-memory", "memory in use past which the user who holds the most is put out (default: 3/4 of GOMEMLIMIT)")
 	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
 	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
 	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip", "this replica's `addresses`, so that an import is ready only where it is served")
@@ -107,6 +108,9 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	}
 	if f.linkBuffer < 1<<20 {
 		return errors.New("--link-buffer must be at least 1Mi")
+	}
+	if f.limits.Memory != 0 && f.limits.Memory < 32<<20 {
+		return errors.New("--max-memory must be at least 32Mi")
 	}
 	if f.dir != "" && f.kubeconfig+f.context != "" {
 		return errDirAndCluster

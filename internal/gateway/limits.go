@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +22,9 @@ type Limits struct {
 	Unauthenticated int
 	// These are for each user, over all their logins.
 	Logins, Streams, Listeners int
+	// Memory is how many bytes the process may use before the user who holds the most is
+	// put out. The default is three quarters of GOMEMLIMIT.
+	Memory int64
 }
 
 // DefaultLimits are sized for the memory limit of the manifests: see docs/limits.md.
@@ -32,12 +37,13 @@ func (l Limits) orDefaults() Limits {
 	return Limits{
 		cmp.Or(l.HandshakeTimeout, d.HandshakeTimeout), cmp.Or(l.Unauthenticated, d.Unauthenticated),
 		cmp.Or(l.Logins, d.Logins), cmp.Or(l.Streams, d.Streams), cmp.Or(l.Listeners, d.Listeners),
+		cmp.Or(l.Memory, debug.SetMemoryLimit(-1)/4*3),
 	}
 }
 
 // A series must exist for its first rise to show.
 func init() {
-	for _, limit := range []string{"unauthenticated", "logins", "streams", "listeners"} {
+	for _, limit := range []string{"unauthenticated", "logins", "streams", "listeners", "memory"} {
 		metrics.Limited.WithLabelValues(limit)
 	}
 }
@@ -65,6 +71,10 @@ func (q *quota) give() { q.used.Add(-1) }
 type account struct {
 	logins, streams, listeners quota
 	stalled                    *stream.Budget
+	waiting                    atomic.Int64 // bytes that have arrived and have not been passed on
+
+	welcome context.Context // ends when the user is put out
+	putOut  context.CancelCauseFunc
 }
 
 type accounts struct {
@@ -80,12 +90,17 @@ func (a *accounts) logIn(user string, conf *Config) (*account, error) {
 		a.byUser = map[string]*account{}
 	}
 	if a.byUser[user] == nil {
+		welcome, putOut := context.WithCancelCause(context.Background())
 		a.byUser[user] = &account{
+			welcome: welcome, putOut: putOut,
 			logins:    quota{user: user, things: "logins", most: conf.Limits.Logins},
 			streams:   quota{user: user, things: "streams", most: conf.Limits.Streams},
 			listeners: quota{user: user, things: "listeners", most: conf.Limits.Listeners},
 			stalled:   stream.NewBudget(cmp.Or(conf.Links.LinkBuffer, mux.DefaultBudget)),
 		}
+	}
+	if a.byUser[user].welcome.Err() != nil {
+		return nil, errHeaviest
 	}
 	if err := a.byUser[user].logins.take(); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,6 +53,7 @@ var errLoggedOut = errors.New("the login ended")
 func (l *login) run(ctx context.Context, channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
+	defer context.AfterFunc(l.account.welcome, func() { end(context.Cause(l.account.welcome)) })()
 
 	// Both queues are always drained: a full one freezes the connection.
 	var wg sync.WaitGroup
@@ -86,10 +88,12 @@ func (l *login) run(ctx context.Context, channels <-chan ssh.NewChannel, request
 	}
 
 	err := l.transport.KeepAlive(l.conn)
-	if end(errLoggedOut); isLogout(err) {
+	if isLogout(err) {
 		err = nil
 	}
-	activity.End(err)
+	putOut := context.Cause(l.account.welcome)
+	end(cmp.Or(putOut, errLoggedOut))
+	activity.End(cmp.Or(putOut, err))
 }
 
 // isLogout reports whether a client hung up of its own accord (RFC 4253 section 11.1).
@@ -173,7 +177,7 @@ func (l *login) carry(ctx context.Context, request access.Request, socket stream
 		client, target = target, client
 	}
 	if err = early.Finish(target, activity); err == nil {
-		err = l.account.stalled.Join(ctx, client, target, activity)
+		err = l.account.stalled.Join(ctx, client, target, passing{activity, l.account, request.Action == access.Listen})
 	}
 	activity.End(err)
 	return verdict, nil

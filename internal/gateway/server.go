@@ -22,7 +22,7 @@ import (
 	"github.com/postern-dev/postern/internal/sshwire"
 )
 
-// An agent offers each key that it holds, and each counts as a try.
+// An agent offers each key that it holds. The library lets as many offers pass before it counts them as tries.
 const maxAuthTries = 24
 
 // A Resolver looks up host names. *net.Resolver is one.
@@ -167,7 +167,7 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 		var err error
 		if a.account, err = a.accounts.logIn(who.User, &a.conf); err == nil {
 			a.proven = who
-			a.transport.Trust()
+			a.transport.Trust(a.account.arrived)
 			return nil, nil
 		}
 		verdict.Reason = err.Error()

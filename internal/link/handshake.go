@@ -107,7 +107,7 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 	default:
 		return nil, hostKey, err
 	}
-	transport.Trust()
+	transport.Trust(func(int) error { return nil })
 	link := newLink(p.pool, p.route, parent, ssh.FingerprintSHA256(hostKey), sshConn, transport)
 	link.start(channels, requests)
 	return link, hostKey, nil

@@ -59,7 +59,7 @@ var (
 	})
 	Limited = declare.NewCounterVec(prometheus.CounterOpts{
 		Name: "postern_limited_total",
-		Help: "Connections, logins, streams and listeners that a limit turned away.",
+		Help: "Connections, logins, streams and listeners that a limit turned away, and users put out for memory.",
 	}, []string{"limit"})
 	Links = declare.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "postern_links",

@@ -1,6 +1,7 @@
 package sshwire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -56,8 +57,9 @@ func newTransport(conn net.Conn, heard *listening, version string) *Transport {
 func (t *Transport) Fast() bool { return t.fast != nil }
 
 // Trust must be called once the peer has proved who it is, and before it is told so.
-func (t *Transport) Trust() {
-	t.heard.trusted.Store(true)
+// From then on, arrived is told of each read, and its error ends the connection.
+func (t *Transport) Trust(arrived func(bytes int) error) {
+	t.heard.arrived.Store(&arrived)
 	if t.fast != nil {
 		t.fast.Trust()
 	}
@@ -68,8 +70,8 @@ type listening struct {
 	net.Conn
 	last atomic.Int64 // as a duration since started
 
-	trusted  atomic.Bool
-	unproven int // bytes that came before that
+	arrived  atomic.Pointer[func(int) error] // nil until the peer is trusted
+	unproven int                             // bytes that came before that
 }
 
 // mostUnproven is many times what a handshake with every try takes.
@@ -82,10 +84,11 @@ var started = time.Now()
 func (l *listening) Read(p []byte) (int, error) {
 	n, err := l.Conn.Read(p)
 	l.last.Store(int64(time.Since(started)))
-	if !l.trusted.Load() {
-		if l.unproven += n; l.unproven > mostUnproven {
-			return 0, errTalkative
-		}
+	if arrived := l.arrived.Load(); arrived != nil {
+		return n, cmp.Or(err, (*arrived)(n))
+	}
+	if l.unproven += n; l.unproven > mostUnproven {
+		return 0, errTalkative
 	}
 	return n, err
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net"
@@ -151,6 +152,30 @@ func TestTheHandshakeTimeoutEndsOnlyThoseWhoHaveNotLoggedIn(t *testing.T) {
 	stream := s.login().Open(s.backend.Addr)
 	testbed.Dial(t, s.SSHAddr).WaitClosed()
 	stream.AssertAlive()
+}
+
+func TestAClientMayOfferFourDozenKeys(t *testing.T) {
+	t.Parallel()
+	s := startSite(t)
+	for wrong, wantIn := range map[int]bool{47: true, 48: false} {
+		var keys []testbed.Key
+		for range wrong {
+			keys = append(keys, testbed.NewKey(t))
+		}
+		if _, err := s.TryLogin("alice", append(keys, s.key)...); (err == nil) != wantIn {
+			t.Errorf("with the right key after %d wrong ones: got %v", wrong, err)
+		}
+	}
+}
+
+func TestAClientThatSendsTooMuchBeforeALoginIsClosed(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, "--verbose", "--handshake-timeout", "1h")
+	conn := testbed.Dial(t, s.SSHAddr)
+	ignore := []byte{0, 0, 0, 12, 6, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}                                      // SSH_MSG_IGNORE, which may come at any time
+	_, _ = conn.Write(append([]byte("SSH-2.0-talkative\r\n"), bytes.Repeat(ignore, 1<<20/len(ignore))...)) // it is cut short
+	conn.WaitClosed()
+	s.WaitLog("more than 262144 bytes came before a login")
 }
 
 func TestAConfigMapPastALimitIsInvalidAndSaysWhichFlagToRaise(t *testing.T) {
