@@ -31,6 +31,7 @@ func (s *Server) GuardMemory(ctx context.Context) {
 	bar := limit
 	var out []*account
 	var settled time.Time
+	var memory gauge
 	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
 		if len(out) > 0 && time.Now().After(settled) {
 			runtime.GC() // or the last count would still have what they held
@@ -39,12 +40,16 @@ func (s *Server) GuardMemory(ctx context.Context) {
 			}
 			bar, out = limit, nil
 		}
-		used, heap := readMemory()
+		used, heap := memory.read()
 		pause = time.Duration(min(max((limit-max(used, heap))/fastestPerMillisecond, 20), 1000)) * time.Millisecond
-		heaviest, weight := s.accounts.weigh(heap)
-		if used <= limit {
+		heaviest, weight, ofAll := s.accounts.weigh(heap)
+		switch {
+		case used <= limit:
 			bar = limit
-		} else if used > bar && weight >= limit/32 && s.accounts.putOut(heaviest) { // less, and users are not the cause
+		case used <= bar, weight < limit/32, ofAll < used-limit: // dealt with already, or users are not the cause
+		case time.Since(memory.counted) > settleTime: // it may have been let go since
+			runtime.GC()
+		case s.accounts.putOut(heaviest):
 			metrics.Limited.WithLabelValues("memory").Inc()
 			s.conf.Log.Info("short of memory: ending the logins of the user who holds the most",
 				"user", heaviest.logins.user, "heldMiB", weight>>20, "usedMiB", used>>20, "limitMiB", limit>>20)
@@ -54,18 +59,28 @@ func (s *Server) GuardMemory(ctx context.Context) {
 	}
 }
 
-// readMemory returns what was in use at the last collection, with the stacks, and the heap with its garbage.
-func readMemory() (used, heap int64) {
+// A gauge reads the process's memory, of which Go counts the live part only when it collects.
+type gauge struct {
+	collections uint64
+	counted     time.Time // when the last was first seen
+}
+
+// read returns the live heap with the stacks, and the heap with its garbage.
+func (g *gauge) read() (used, heap int64) {
 	samples := []runtimemetrics.Sample{
-		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/cycles/total:gc-cycles"},
 	}
 	runtimemetrics.Read(samples)
+	if collections := samples[3].Value.Uint64(); collections != g.collections {
+		g.collections, g.counted = collections, time.Now()
+	}
 	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64()), int64(samples[2].Value.Uint64())
 }
 
-// weigh estimates who holds the most. Framing and dropped data count as waiting too, and would
-// add up over days, so each estimate is cut down to the heap.
-func (a *accounts) weigh(heap int64) (heaviest *account, most int64) {
+// weigh estimates what users hold. It errs upwards, so that nobody can hide: framing and dropped
+// data count as waiting too. They would add up over days, so each estimate is cut down to the heap.
+func (a *accounts) weigh(heap int64) (heaviest *account, most, ofAll int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, account := range a.byUser {
@@ -74,11 +89,11 @@ func (a *accounts) weigh(heap int64) (heaviest *account, most int64) {
 			waiting = account.waiting.Add(heap - waiting)
 		}
 		weight := waiting + account.streams.used.Load()*streamCost + account.logins.used.Load()*loginCost
-		if weight > most && account.welcome.Err() == nil {
+		if ofAll += weight; weight > most && account.welcome.Err() == nil {
 			heaviest, most = account, weight
 		}
 	}
-	return heaviest, most
+	return heaviest, most, ofAll
 }
 
 // putOut ends a user's logins, and refuses further ones until the caller's logOut.

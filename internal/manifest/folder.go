@@ -15,7 +15,7 @@ type Listing struct {
 	Files   []Entry  // by path
 	Folders []string // that were read, with links resolved
 
-	stamps []Entry // of the folders, by the paths that led to them
+	stamps []Entry // of the folders and of what could not be looked at
 }
 
 // An Entry is a file that may hold manifests, or something that cannot be
@@ -62,7 +62,7 @@ func (l *Listing) walk(dir string) error {
 		}
 		deletedMeanwhile := errors.Is(err, fs.ErrNotExist) && child.Type() != fs.ModeSymlink
 		if err != nil && !deletedMeanwhile {
-			l.Files = append(l.Files, Entry{Path: path, Err: err})
+			l.Files, l.stamps = append(l.Files, Entry{Path: path, Err: err}), append(l.stamps, Entry{Path: path, Info: info})
 		}
 	}
 	return nil
@@ -72,7 +72,7 @@ func (l *Listing) walk(dir string) error {
 func (l Listing) stillHolds() bool {
 	return len(l.stamps) > 0 && !slices.ContainsFunc(slices.Concat(l.stamps, l.Files), func(was Entry) bool {
 		now, _ := os.Stat(was.Path)
-		return !sameContent(was.Info, now)
+		return was.Err == nil && (was.Info != nil || now != nil) && !sameContent(was.Info, now)
 	})
 }
 
