@@ -51,6 +51,7 @@ type policyState struct {
 	renewable     *outcome  // to write again, with no run
 	wroteFactsAt  time.Time // zero unless the last run did
 	complaint     retry.Complaint
+	abandon       context.CancelFunc // ends the work that is under way, if any
 }
 
 func newController(b Builder, selector labels.Selector) *Controller {
@@ -140,12 +141,16 @@ func (c *Controller) survey() {
 	defer c.mu.Unlock()
 	for name := range now {
 		if c.states[name] == nil {
-			c.states[name] = &policyState{}
+			c.states[name] = &policyState{abandon: func() {}}
 			c.runNow(name)
 		}
 	}
 	for name, state := range c.states {
-		if !samePolicy(state.policy, now[name]) || c.world.changedFor(state.subscriptions) {
+		edited := !samePolicy(state.policy, now[name])
+		if edited {
+			state.abandon()
+		}
+		if edited || c.world.changedFor(state.subscriptions) {
 			state.policy, state.subscriptions = now[name], nil
 			c.runNow(name)
 		} else if !state.wroteFactsAt.IsZero() && !published[name] && time.Since(state.wroteFactsAt) > watchLag {
@@ -187,6 +192,9 @@ func (c *Controller) work(ctx context.Context, name string) {
 		return
 	}
 	policy, renewable, due := state.policy, state.renewable, state.due
+	running, abandon := context.WithCancel(ctx)
+	defer abandon()
+	state.abandon = abandon
 	if !due.IsZero() && !time.Now().Before(due) {
 		state.due = time.Time{}
 	}
@@ -201,8 +209,10 @@ func (c *Controller) work(ctx context.Context, name string) {
 	case time.Now().Before(due):
 		c.queue.AddAfter(name, time.Until(due))
 	default:
-		o := c.reconcile(ctx, policy, state)
-		c.finish(ctx, name, state, o, c.publish(ctx, name, o))
+		// If it was abandoned, the edit has queued another run.
+		if o := c.reconcile(running, policy, state); running.Err() == nil {
+			c.finish(ctx, name, state, o, c.publish(ctx, name, o))
+		}
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/postern-dev/postern/controllers/extension"
 )
 
-// This extension publishes the users who have a grant of their own, as facts.POLICY.users.
+// This extension publishes the users whose own entry names a target, as facts.POLICY.users.
 func Example() {
 	cluster, err := rest.InClusterConfig()
 	if err != nil {
@@ -27,7 +27,7 @@ func Example() {
 		For("example.com/policy=granted").
 		WithReconciler(func(_ context.Context, r *extension.Request) (extension.Result, error) {
 			users, err := extension.Resolve[[]string](r,
-				"users.map(u, u.name).filter(name, grants.exists(g, g.subject == name))", true)
+				"users.map(u, u.name).filter(name, grants.exists(g, g.subject == name && size(g.dial) > 0))", true)
 			if err != nil {
 				return extension.Result{}, err
 			}

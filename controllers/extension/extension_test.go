@@ -110,6 +110,30 @@ func TestASubscriberRunsAgainOnlyWhenItsValueChanges(t *testing.T) {
 	}
 }
 
+func TestARunIsEndedAndDroppedWhenItsPolicyChanges(t *testing.T) {
+	s := newSite(t)
+	controller, err := s.builder().WithReconciler(func(ctx context.Context, r *extension.Request) (extension.Result, error) {
+		switch s.runs.Add(1) {
+		case 1:
+			<-ctx.Done()
+		case 2:
+			if facts := s.read("facts-p").Data["facts"]; facts != "" {
+				t.Errorf("the run of the old policy published %s", facts)
+			}
+		}
+		return extension.Result{}, publishWord(r)
+	}).Build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var running sync.WaitGroup
+	running.Go(func() { _ = controller.Start(t.Context()) })
+	t.Cleanup(running.Wait)
+	testbed.Eventually(t, "the first run has begun", func() bool { return s.runs.Load() == 1 })
+	s.Apply(t, policy("p", "second"))
+	s.waitFor("p", "second")
+}
+
 func TestResolveSeesEveryKindAndOnlyFreshFacts(t *testing.T) {
 	s := newSite(t)
 	facts := func(name string, left time.Duration) *corev1.ConfigMap {
