@@ -91,15 +91,14 @@ func (s *Server) Wait() { s.wg.Wait() }
 
 // Serve runs one SSH connection until it ends, is revoked, or ctx ends.
 func (s *Server) Serve(ctx context.Context, conn net.Conn) {
-	leave := s.lobby.enter(conn, s.conf.Limits.Unauthenticated)
+	auth := authentication{Server: s, leaveLobby: s.lobby.enter(conn, s.conf.Limits.Unauthenticated)}
 	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
 		conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE))
 	}
 	defer func() { _ = conn.Close() }()
 
-	auth := authentication{Server: s}
 	sshConn, channels, requests, err := auth.handshake(ctx, conn)
-	if leave(); auth.account != nil {
+	if auth.leaveLobby(); auth.account != nil {
 		defer s.accounts.logOut(auth.account)
 	}
 	if auth.transport != nil {
@@ -116,9 +115,10 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 // An authentication is one connection's way to a login.
 type authentication struct {
 	*Server
-	transport *sshwire.Transport
-	proven    access.Login
-	account   *account
+	leaveLobby func()
+	transport  *sshwire.Transport
+	proven     access.Login
+	account    *account
 
 	lastRefused audit.Subject // of a key that was offered but not proven
 	lastReason  string
@@ -130,6 +130,10 @@ func (a *authentication) handshake(ctx context.Context, conn net.Conn) (_ *ssh.S
 	ctx, cancel := context.WithTimeout(ctx, a.conf.Limits.HandshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if proxied, ok := conn.(*proxyproto.Conn); ok && proxied.ProxyHeader() != nil { // which waits for it
+		a.leaveLobby() // where it counted as the balancer's
+		a.leaveLobby = a.lobby.enter(conn, a.conf.Limits.Unauthenticated)
+	}
 	if a.transport, err = sshwire.Greet(conn, false, a.conf.Links); err != nil {
 		return nil, nil, nil, err
 	}

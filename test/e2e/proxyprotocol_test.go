@@ -17,10 +17,10 @@ import (
 // The machines of these tests. Only the balancer is trusted, and alice may log in only from the office.
 const balancerIP, officeIP, strangerIP = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 
-func startBalancedSite(t *testing.T) *site {
+func startBalancedSite(t *testing.T, flags ...string) *site {
 	t.Helper()
 	needLoopbackRange(t)
-	s := startSite(t, "--proxy-protocol-from", balancerIP+"/32")
+	s := startSite(t, append(flags, "--proxy-protocol-from", balancerIP+"/32")...)
 	s.apply(testbed.Authorized("alice-key", "alice", fmt.Sprintf("from=%q %s", officeIP, s.key.Line)))
 	return s
 }
@@ -115,3 +115,32 @@ func TestPROXYHeaderCountsOnlyFromTheBalancerWhichMustSendIt(t *testing.T) {
 		t.Error("a connection from the balancer got in without a header")
 	}
 }
+
+func TestACrowdBehindTheBalancerPushesOutOnlyItsOwn(t *testing.T) {
+	t.Parallel()
+	const room, crowd = 4, 10
+	s := startBalancedSite(t, "--max-unauthenticated", fmt.Sprint(room))
+	arrive := func(ip string) net.Conn {
+		conn := dialFrom(t, balancerIP, s.SSHAddr)
+		fmt.Fprintf(conn, "PROXY TCP4 %s 127.0.0.1 40000 22\r\n", ip)
+		greeted := bufferedConn{conn, bufio.NewReader(conn)}
+		_, err := greeted.reader.Peek(1)
+		must(t, err)
+		return greeted
+	}
+	office := arrive(officeIP)
+	for range crowd {
+		arrive(strangerIP)
+	}
+	s.assertLimited("unauthenticated", 1+crowd-room)
+	if !s.logsInOver(office) {
+		t.Error("the crowd pushed the office out")
+	}
+}
+
+type bufferedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
