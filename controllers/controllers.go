@@ -54,7 +54,7 @@ func stateOf(store *reload.Store) *live.State {
 	if store == nil {
 		store = reload.NewStore(reload.StoreConfig{})
 	}
-	return (*live.State)(store)
+	return (*live.Handle)(store).State()
 }
 
 // namespaceScope returns the namespaces to watch one by one, or just metav1.NamespaceAll.

@@ -228,7 +228,7 @@ func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []di
 		}
 		delete(failed, name)
 	}
-	for _, name := range slices.SortedFunc(maps.Keys(failed), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) }) {
+	for _, name := range informer.SortedNames(failed) {
 		failures = append(failures, config.Problem{ConfigMap: name.String(), Cause: "the Service is no longer imported, but cannot be deleted: " + failed[name].Error()})
 	}
 	before := s.state.ImportFailures.Get()

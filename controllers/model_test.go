@@ -92,7 +92,7 @@ func editAtRandom(t *testing.T, random *rand.Rand) {
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{Namespace: "ns", Clientset: clientset, Store: store})
 	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{Namespace: "ns", Clientset: clientset, Store: store})
 	start(t, allow.Run, authorized.Run)
-	state := (*live.State)(store)
+	state := (*live.Handle)(store).State()
 	if err := state.WaitSynced(t.Context()); err != nil {
 		t.Fatal(err)
 	}

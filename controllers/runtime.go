@@ -78,10 +78,18 @@ type RuntimeControllerConfig struct {
 	Audit io.Writer
 }
 
-// Limits are HandshakeTimeout; Unauthenticated, the connections that may be logging in at
-// once; each user's Logins, Streams and Listeners; and Memory, the bytes that the process may use
-// before the user who holds the most is put out. A zero field has its default.
-type Limits = gateway.Limits
+// Limits bound what clients can make the gateway hold. A zero field has its default.
+type Limits struct {
+	// HandshakeTimeout is the time to log in.
+	HandshakeTimeout time.Duration
+	// Unauthenticated is how many connections may be logging in at once.
+	Unauthenticated int
+	// These are for each user, over all their logins.
+	Logins, Streams, Listeners int
+	// Memory is how many bytes the process may use before the user who holds the most is
+	// put out. The default is three quarters of GOMEMLIMIT.
+	Memory int64
+}
 
 // A RuntimeController runs the SSH gateway, and the tunnels in ConfigMaps of the
 // rules kind.
@@ -106,7 +114,7 @@ func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
 	}
 	r.watcher = newConfigWatcher(&ConfigWatcherConfig{
 		Clientset: conf.Clientset, Logger: conf.Logger, Namespace: conf.Namespace, LabelSelector: conf.LabelSelector,
-		Store: (*reload.Store)(r.state), Directory: conf.Directory,
+		Store: (*reload.Store)(r.state.Handle()), Directory: conf.Directory,
 	}, options, r.setRules)
 	return r
 }
@@ -123,7 +131,7 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	}
 	links := sshwire.Options{PlainSSH: conf.PlainSSH, LinkBuffer: conf.LinkBuffer}
 	r.server = gateway.New(gateway.Config{
-		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger, Links: links, Limits: conf.Limits,
+		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger, Links: links, Limits: gateway.Limits(conf.Limits),
 		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom, Changed: r.changed.Kick,
 	})
 	r.tunnels = tunnel.New(tunnel.Config{
@@ -140,13 +148,7 @@ func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ b
 	for _, name := range slices.Sorted(maps.Keys(byConfigMap)) {
 		for _, fragment := range byConfigMap[name] {
 			wanted = append(wanted, tunnel.Wanted{ConfigMap: name, Rule: fragment.Rule})
-			for _, on := range fragment.Rule.Bind.Local() {
-				if on.Path != "" {
-					sockets[on.Path] = true
-				} else {
-					ports[on.Port] = true
-				}
-			}
+			fragment.Rule.Claim(ports, sockets)
 		}
 	}
 	// First, so that a reverse listener on a rule's port is cut and the rule can bind.
@@ -216,7 +218,6 @@ func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)
 		}
 		defer func() { _ = listener.Close() }()
 		accept(listener)
-		defer r.serving.Store(false)
 		r.serving.Store(true)
 		r.conf.Logger.Info("listening for SSH", "address", listener.Addr().String(), "hostKey", ssh.FingerprintSHA256(r.conf.HostKeys[0].PublicKey()))
 	}

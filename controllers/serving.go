@@ -42,7 +42,8 @@ func (r *RuntimeController) nowServing() report.Serving {
 	return now
 }
 
-// An Activity is a login, a reverse listener or a stream.
+// An Activity is a login, a reverse listener or a stream. Its fields are those that postern who
+// prints: ID, Type, User, Key, Source, Action, Target, ConfigMap, Since, Sent and Received.
 type Activity = audit.Open
 
 // Open lists what is open now, oldest first.

@@ -18,9 +18,9 @@ import (
 )
 
 // A Store holds the access that is in force. Give the same one to every
-// controller, and make them all before running any: it admits nobody until
-// each has synced. It is safe for use from any goroutine.
-type Store live.State
+// controller, one of each kind, and make them all before running any: it admits
+// nobody until each has synced. It is safe for use from any goroutine.
+type Store live.Handle
 
 // StoreConfig configures a Store. The zero value is valid.
 type StoreConfig struct {
@@ -33,15 +33,19 @@ type StoreConfig struct {
 	Limits       Limits
 }
 
-// Limits bound one ConfigMap: the Values and the Depth of its YAML, with aliases expanded,
-// and the Hops at one end of a rule. A zero field has its default.
-type Limits = config.Limits
+// Limits bound one ConfigMap. A zero field has its default.
+type Limits struct {
+	// Values and Depth are those of one YAML text, with its aliases expanded.
+	Values, Depth int
+	// Hops are those at one end of a rule.
+	Hops int
+}
 
 // NewStore returns an empty Store.
 func NewStore(conf StoreConfig) *Store {
 	state := live.New(cmp.Or(conf.SocketDir, config.DefaultSocketDir))
-	state.MaxStaleness, state.Limits = conf.MaxStaleness, conf.Limits
-	return (*Store)(state)
+	state.MaxStaleness, state.Limits = conf.MaxStaleness, config.Limits(conf.Limits)
+	return (*Store)(state.Handle())
 }
 
 // A Request asks whether the holder of a key may do something. With neither
@@ -75,7 +79,7 @@ type Decision struct {
 // Decide gives the answer that the gateway would. It waits for the first sync,
 // and fails only if ctx ends before that.
 func (s *Store) Decide(ctx context.Context, req Request) (Decision, error) {
-	state := (*live.State)(s)
+	state := (*live.Handle)(s).State()
 	if err := state.WaitSynced(ctx); err != nil {
 		return Decision{}, err
 	}

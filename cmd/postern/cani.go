@@ -43,18 +43,27 @@ func (f *questionFlags) register(cmd *cobra.Command) {
 	f.output.register(cmd)
 }
 
-func (f *questionFlags) prepare(cmd *cobra.Command, target string) (_ *catalog.Catalog, q catalog.Question, err error) {
-	q = catalog.Question{At: time.Now(), Resolved: f.resolved}
-	if f.at != "" {
-		if q.At, err = access.ParseTime(f.at); err != nil {
-			return nil, q, fmt.Errorf("--at: %w", err)
+// questionAt reads --at and --from, either of which may be empty.
+func questionAt(at, from string) (q catalog.Question, err error) {
+	if q.At = time.Now(); at != "" {
+		if q.At, err = access.ParseTime(at); err != nil {
+			return q, fmt.Errorf("--at: %w", err)
 		}
 	}
-	if f.from != "" {
-		if q.Source, err = catalog.ParseIP(f.from); err != nil {
-			return nil, q, fmt.Errorf("--from: %w", err)
+	if from != "" {
+		if q.Source, err = catalog.ParseIP(from); err != nil {
+			return q, fmt.Errorf("--from: %w", err)
 		}
 	}
+	return q, nil
+}
+
+func (f *questionFlags) prepare(cmd *cobra.Command, target string) (*catalog.Catalog, catalog.Question, error) {
+	q, err := questionAt(f.at, f.from)
+	if err != nil {
+		return nil, q, err
+	}
+	q.Resolved = f.resolved
 	if err := q.SetTarget(target, f.listen); err != nil {
 		return nil, q, err
 	}
@@ -68,7 +77,7 @@ func (f *questionFlags) prepare(cmd *cobra.Command, target string) (_ *catalog.C
 			warn(cmd, "%s", item.Problems[first])
 		}
 	}
-	return c, q, f.facts.suppose(cmd, c, f.labelKey)
+	return c, q, f.facts.suppose(cmd, c)
 }
 
 func (f *questionFlags) read(cmd *cobra.Command) (*catalog.Catalog, error) {

@@ -3,11 +3,9 @@ package main
 import (
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/imports"
@@ -31,18 +29,10 @@ Exits with 1 if it finds an error.`,
 		Example: `  postern check ./config
   kustomize build . | postern check - --assert access.yaml`,
 		Args: takes(1, math.MaxInt),
-		RunE: func(cmd *cobra.Command, paths []string) (err error) {
-			now := time.Now()
-			if at != "" {
-				if now, err = access.ParseTime(at); err != nil {
-					return fmt.Errorf("--at: %w", err)
-				}
-			}
-			defaults := catalog.Question{At: now}
-			if from != "" {
-				if defaults.Source, err = catalog.ParseIP(from); err != nil {
-					return fmt.Errorf("--from: %w", err)
-				}
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			defaults, err := questionAt(at, from)
+			if err != nil {
+				return err
 			}
 			if err := f.complete(cmd.Flags(), &key); err != nil {
 				return err
@@ -52,10 +42,10 @@ Exits with 1 if it finds an error.`,
 				return err
 			}
 			result, c := check(files, f.settings(key, "", []string{imports.AnyNamespace}))
-			if err := facts.suppose(cmd, c, key); err != nil {
+			if err := facts.suppose(cmd, c); err != nil {
 				return err
 			}
-			result.Problems = append(result.Problems, lint.Across(c, now)...)
+			result.Problems = append(result.Problems, lint.Across(c, defaults.At)...)
 			for _, path := range assertions {
 				text, err := readText(cmd, path)
 				if err != nil {

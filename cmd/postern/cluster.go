@@ -33,11 +33,16 @@ type clusterFlags struct {
 }
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
+	f.registerNamespace(cmd)
+	f.flags.StringVar(&f.serviceName, "service-name", cmp.Or(f.serviceName, config.DefaultServiceName), "the `name` of the gateway's Service, which also names its Secret and Leases")
+}
+
+// registerNamespace is for a command that deals with no gateway.
+func (f *clusterFlags) registerNamespace(cmd *cobra.Command) {
 	f.flags = cmd.Flags()
 	f.flags.StringVar(&f.kubeconfig, "kubeconfig", "", "path to the kubeconfig `file`")
 	f.flags.StringVar(&f.context, "context", "", "the kubeconfig `context` to use")
 	f.flags.StringVarP(&f.namespace, "namespace", "n", "", "the gateway's `namespace`")
-	f.flags.StringVar(&f.serviceName, "service-name", cmp.Or(f.serviceName, config.DefaultServiceName), "the `name` of the gateway's Service, which also names its Secret and Leases")
 	f.labelKey.register(f.flags)
 	_ = cmd.RegisterFlagCompletionFunc("context", f.completeContext)
 }

@@ -25,7 +25,7 @@ func (f *factFiles) register(cmd *cobra.Command) {
 }
 
 // suppose puts the files' facts in place of the catalog's.
-func (f factFiles) suppose(cmd *cobra.Command, c *catalog.Catalog, key labelKey) error {
+func (f factFiles) suppose(cmd *cobra.Command, c *catalog.Catalog) error {
 	for _, argument := range f {
 		name, path, named := strings.Cut(argument, "=")
 		if !named {
@@ -34,7 +34,7 @@ func (f factFiles) suppose(cmd *cobra.Command, c *catalog.Catalog, key labelKey)
 		}
 		text, err := readText(cmd, path)
 		if err == nil {
-			err = supposeText(c, name, text, key)
+			err = supposeText(c, name, text)
 		}
 		if err != nil {
 			return fmt.Errorf("--facts %s: %w", argument, err)
@@ -43,10 +43,11 @@ func (f factFiles) suppose(cmd *cobra.Command, c *catalog.Catalog, key labelKey)
 	return nil
 }
 
-func supposeText(c *catalog.Catalog, name, text string, key labelKey) error {
-	if file := manifest.Parse(name, []byte(text), string(key)); file.Err == nil && file.ConfigMaps != nil {
+func supposeText(c *catalog.Catalog, name, text string) error {
+	if file := manifest.Parse(name, []byte(text), c.Settings.LabelKey); file.Err == nil && file.ConfigMaps != nil {
 		for _, doc := range file.ConfigMaps {
-			fact, problems := access.ParseFacts(doc, access.DefaultFactsLifetime, time.Now())
+			doc.Limits = c.Settings.Limits
+			fact, problems := access.ParseFacts(doc, c.Settings.FactsLifetime, time.Now())
 			if fact == nil {
 				return errors.New(problems[0].String())
 			}
@@ -58,7 +59,7 @@ func supposeText(c *catalog.Catalog, name, text string, key labelKey) error {
 	if access.FactName(r.ConfigMap) == "" {
 		return fmt.Errorf("%q cannot name facts (write NAME=FILE, with the name in lower case)", name)
 	}
-	node := access.ParseFactsText(&r, text, config.Limits{})
+	node := access.ParseFactsText(&r, text, c.Settings.Limits)
 	if r.Errors() > 0 {
 		return errors.New(r.Problems[0].Detail())
 	}

@@ -45,6 +45,6 @@ Each flag can also be set in the environment, as for run.`,
 	flags.StringVar(&options.TokenOrigin, "token-origin", "", "the only `origin` that gets the token, such as https://api.example.com")
 	flags.Var(&maxSize, "max-response", "the most that an answer may hold")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
-	f.register(cmd)
+	f.registerNamespace(cmd)
 	return cmd
 }

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"net"
 	"slices"
@@ -21,6 +19,7 @@ import (
 	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/imports"
+	"github.com/postern-dev/postern/internal/informer"
 	"github.com/postern-dev/postern/internal/netpol"
 )
 
@@ -92,7 +91,7 @@ and imports in files, in folders, or on standard input (-). Exits with 1 if one 
 			if err != nil {
 				return err
 			}
-			for _, name := range slices.SortedFunc(maps.Keys(faults), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) }) {
+			for _, name := range informer.SortedNames(faults) {
 				about := "the Service " + name.String()
 				if name.Namespace == "" {
 					about = "the Namespace " + name.Name

@@ -33,8 +33,8 @@ func run(ctx context.Context, f *runFlags) error {
 		return err
 	}
 
-	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness, Limits: f.textLimits})
-	state := (*live.State)(store)
+	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness, Limits: reload.Limits(f.textLimits)})
+	state := (*live.Handle)(store).State()
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Allows),
@@ -52,7 +52,7 @@ func run(ctx context.Context, f *runFlags) error {
 		LabelSelector: f.labelKey.selector(config.Rules),
 		SSHListen:     f.sshListen, LoadKeys: f.keysFrom(from, log), PublicAddress: f.publicAddress, ProxyProtocolFrom: f.balancers,
 		HubPins: f.rules.HubPins, IdentityFiles: f.rules.IdentityFiles, InsecureAcceptAnyHostKey: f.rules.AcceptAnyHostKey,
-		Limits: f.limits, PlainSSH: !f.fastLinks, LinkBuffer: int64(f.linkBuffer), ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
+		Limits: controllers.Limits(f.limits), PlainSSH: !f.fastLinks, LinkBuffer: int64(f.linkBuffer), ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
 	})
 	discovery := controllers.NewDiscoveryController(&controllers.DiscoveryControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,

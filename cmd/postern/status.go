@@ -55,7 +55,7 @@ if not; then the replicas, their links and the host keys. Exits with 1 if no gat
 func (s status) print(w io.Writer) {
 	configMaps := [][]string{{"CONFIGMAP", "KIND", "ACCEPTED", "ENFORCED", "CAUSE"}}
 	for _, c := range s.ConfigMaps {
-		configMaps = append(configMaps, []string{c.Name, string(c.Kind), string(c.Conditions[0].Status), string(c.Conditions[1].Status), c.Cause()})
+		configMaps = append(configMaps, []string{c.Name, string(c.Kind), string(c.Accepted().Status), string(c.Enforced().Status), c.Cause()})
 	}
 	replicas := [][]string{{"REPLICA", "ROLE", "VERSION", "ADDRESSES", "REPORTED", "TROUBLE"}}
 	links := [][]string{{"LINK", "REPLICA", "STATE", "KIND", "DETAIL"}}

@@ -34,6 +34,17 @@ type Entry struct {
 	Unreadable bool
 }
 
+// Grants returns the entry's patterns for an action.
+func (e *Entry) Grants(action Action) []Pattern {
+	if action == Listen {
+		return e.Listen
+	}
+	return e.Dial
+}
+
+// Restricts reports whether the entry denies or locks.
+func (e *Entry) Restricts() bool { return e.Locked || len(e.Deny) > 0 }
+
 // Condition returns the text of When, or "".
 func (e *Entry) Condition() string {
 	if e.When == nil {

@@ -61,7 +61,7 @@ func ParseAuthorized(doc config.Document) (*Authorized, []config.Problem) {
 	strays := doc.Check(&p.Report, authorizedDataKeys...)
 	keysText, groupsText := doc.Text(AuthorizedKeysKey), doc.Text(GroupsKey)
 
-	user := strings.Trim(doc.Text(UserKey), " \t\r\n\"'")
+	user := config.Word(doc.Text(UserKey))
 	if user == "" && strings.TrimSpace(keysText+groupsText) != "" {
 		p.Errorf(config.Place{Key: UserKey}, "is missing (name the user whom the keys are for)")
 	} else if err := CheckName(user); err != nil && user != "" && user != AnyUser {

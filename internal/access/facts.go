@@ -41,7 +41,7 @@ func ParseFacts(doc config.Document, lifetime time.Duration, now time.Time) (*co
 	}
 	node := ParseFactsText(&r, doc.Text(FactsKey), doc.Limits)
 
-	text := strings.Trim(doc.Text(ValidUntilKey), " \t\r\n\"'")
+	text := config.Word(doc.Text(ValidUntilKey))
 	until, err := ParseTime(text)
 	if text == "" {
 		r.Errorf(config.Place{Key: ValidUntilKey}, "is missing (say when the facts go stale, like 2027-01-31T18:00:00Z)")

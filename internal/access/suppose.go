@@ -83,14 +83,3 @@ func (p Pattern) OnlyPort() uint16 {
 
 // OnLoopback reports whether a pattern for listening is out of reach of other machines.
 func (p Pattern) OnLoopback() bool { return p.name == "localhost" || p.prefix.Addr().IsLoopback() }
-
-// Grants returns the entry's patterns for an action.
-func (e *Entry) Grants(action Action) []Pattern {
-	if action == Listen {
-		return e.Listen
-	}
-	return e.Dial
-}
-
-// Restricts reports whether the entry denies or locks.
-func (e *Entry) Restricts() bool { return e.Locked || len(e.Deny) > 0 }

@@ -3,7 +3,6 @@ package amend
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -55,7 +54,7 @@ func (d *Draft) removeKeys(user, except string) {
 			continue
 		}
 		data := d.edit(item.Name)
-		if strings.Trim(data[access.UserKey], "\ufeff \t\r\n\"'") != user {
+		if config.Word(data[access.UserKey]) != user {
 			d.noteIfDormant(item, user)
 			continue
 		}

@@ -38,6 +38,8 @@ type Catalog struct {
 	Items []Item // by name
 	// Table is what the gateway would hold, but for its own addresses.
 	Table *access.Table
+	// Settings are those that it was read with, with the default FactsLifetime filled in.
+	Settings config.Settings
 
 	keys    map[string][]*access.Key // by user
 	groups  map[string]bool          // that a key brings
@@ -55,7 +57,8 @@ func FromConfigMaps(configMaps []*corev1.ConfigMap, settings config.Settings) *C
 
 // Read parses the documents as a gateway with these settings would.
 func Read(docs []config.Document, settings config.Settings) *Catalog {
-	c := &Catalog{Table: access.NewTable(), keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{}}
+	settings.FactsLifetime = cmp.Or(settings.FactsLifetime, access.DefaultFactsLifetime)
+	c := &Catalog{Settings: settings, Table: access.NewTable(), keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{}}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
 	for _, doc := range slices.SortedStableFunc(slices.Values(docs), func(a, b config.Document) int { return cmp.Compare(a.Name, b.Name) }) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
@@ -71,7 +74,7 @@ func parse(doc config.Document, settings config.Settings) Item {
 	item := Item{Name: doc.Name, Kind: config.KindOf(label)}
 	switch {
 	case item.Kind == config.Facts:
-		item.Fact, item.Problems = access.ParseFacts(doc, cmp.Or(settings.FactsLifetime, access.DefaultFactsLifetime), time.Now())
+		item.Fact, item.Problems = access.ParseFacts(doc, settings.FactsLifetime, time.Now())
 	case doc.IsFacts():
 		item.Problems = []config.Problem{config.ReservedName(doc.Name)}
 	case item.Kind == config.Authorized:
@@ -113,13 +116,7 @@ func (c *Catalog) add(item Item) {
 		c.entries[entry.Subject] = append(c.entries[entry.Subject], entry)
 	}
 	for _, r := range item.Rules {
-		for _, on := range r.Bind.Local() {
-			if on.Path != "" {
-				c.Table.RuleSockets[on.Path] = true
-			} else {
-				c.Table.RulePorts[on.Port] = true
-			}
-		}
+		r.Claim(c.Table.RulePorts, c.Table.RuleSockets)
 	}
 	if item.Fact != nil {
 		c.Suppose(item.Name, item.Fact)

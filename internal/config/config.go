@@ -75,6 +75,8 @@ type Document struct {
 	// Fault, if set, says why the document as a whole cannot be trusted. It
 	// counts as an invalid edit: it grants nothing and its restrictions hold.
 	Fault string
+	// StandIn marks what was salvaged of a file. Its Name is the file's.
+	StandIn bool
 }
 
 // A Value is one key of a ConfigMap's data or binaryData.
@@ -96,7 +98,7 @@ const FactsPrefix = "facts-"
 
 // IsFacts reports whether the name is reserved for facts. Such a ConfigMap is
 // never read as another kind, so the right to write one opens no door.
-func (d Document) IsFacts() bool { return strings.HasPrefix(d.Name, FactsPrefix) }
+func (d Document) IsFacts() bool { return !d.StandIn && strings.HasPrefix(d.Name, FactsPrefix) }
 
 // Text returns the value of a data key, or "" if there is none.
 func (d Document) Text(key string) string {
@@ -107,6 +109,9 @@ func (d Document) Text(key string) string {
 	}
 	return ""
 }
+
+// Word returns a value that is one word, without the spaces and quotes that people put around it.
+func Word(text string) string { return strings.Trim(text, "\ufeff \t\r\n\"'") }
 
 // Check reports the document's Fault and every key that is not one of the
 // known data keys, and returns the values under such keys.

@@ -14,17 +14,11 @@ import (
 	"github.com/postern-dev/postern/internal/stream"
 )
 
-// Limits bound what clients can make a gateway hold. A zero field has its default.
+// Limits are explained at controllers.Limits, which converts to them.
 type Limits struct {
-	// HandshakeTimeout is the time to log in.
-	HandshakeTimeout time.Duration
-	// Unauthenticated is how many connections may be logging in at once.
-	Unauthenticated int
-	// These are for each user, over all their logins.
-	Logins, Streams, Listeners int
-	// Memory is how many bytes the process may use before the user who holds the most is
-	// put out. The default is three quarters of GOMEMLIMIT.
-	Memory int64
+	HandshakeTimeout                            time.Duration
+	Unauthenticated, Logins, Streams, Listeners int
+	Memory                                      int64
 }
 
 // DefaultLimits are sized for the memory limit of the manifests: see docs/limits.md.

@@ -39,7 +39,7 @@ type Options struct {
 func Parse(doc config.Document, options Options) (*discovery.Import, []config.Problem) {
 	p := parser{Report: config.Report{ConfigMap: doc.Name}}
 	doc.Check(&p.Report, NameKey, NamespaceKey, PortsKey, "export_hub_name", "export_service_name", "export_service_namespace")
-	word := func(key string) string { return strings.Trim(doc.Text(key), " \t\r\n\"'") }
+	word := func(key string) string { return config.Word(doc.Text(key)) }
 	imported := &discovery.Import{ConfigMap: doc.Name}
 	imported.Service.Name, imported.Service.Namespace = word(NameKey), cmp.Or(word(NamespaceKey), options.Namespace)
 

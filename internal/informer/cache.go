@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/go-logr/logr"
@@ -47,6 +49,11 @@ func NewCache[O Object, L runtime.Object](resource string, client Client[L], sel
 // NameOf returns an object's key.
 func NameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// SortedNames returns the keys of a map of objects in order.
+func SortedNames[V any](objects map[types.NamespacedName]V) []types.NamespacedName {
+	return slices.SortedFunc(maps.Keys(objects), func(a, b types.NamespacedName) int { return strings.Compare(a.String(), b.String()) })
 }
 
 // Run keeps the Cache up to date until ctx ends.

@@ -39,6 +39,9 @@ func (s *State) Feed(kind config.Kind) *Feed {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f := &Feed{Relist: make(chan struct{}, 1), state: s, status: FeedStatus{Kind: kind, LastContact: time.Now()}, problems: map[string][]config.Problem{}}
+	if s.feeds[kind] != nil && kind.DecidesAccess() { // the first would no longer be waited for
+		s.fedTwice = fmt.Errorf("two controllers of %s share a store, which admits nobody (give each a store of its own)", kind)
+	}
 	s.feeds[kind] = f
 	s.updateSynced()
 	return f
@@ -56,6 +59,9 @@ func (s *State) updateSynced() {
 
 // unsynced says what keeps the State closed.
 func (s *State) unsynced() error {
+	if s.fedTwice != nil {
+		return s.fedTwice
+	}
 	var waiting error
 	gated := false
 	for _, kind := range config.Kinds {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -64,6 +65,17 @@ func (s *site) expect(t *testing.T, when string, want bool) {
 	t.Helper()
 	if verdict := s.Decide(s.request); verdict.Allowed != want {
 		t.Errorf("%s: allowed = %t (%s), want %t", when, verdict.Allowed, verdict.Reason, want)
+	}
+}
+
+func TestNothingIsAdmittedIfAKindHasTwoControllers(t *testing.T) {
+	s := newSite(t)
+	s.allows = s.Feed(config.Allows)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", grant)
+	s.expect(t, "while the first has not listed its denials", false)
+	if err := s.Synced(); err == nil || !strings.Contains(err.Error(), "two controllers of allows") {
+		t.Errorf("the reason is %v", err)
 	}
 }
 

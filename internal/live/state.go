@@ -30,9 +30,10 @@ type State struct {
 	ImportFailures Value[[]config.Problem]
 	Team           Value[Team]
 
-	mu    sync.RWMutex // guards the fields below, and those of every Feed
-	table *access.Table
-	feeds map[config.Kind]*Feed
+	mu       sync.RWMutex // guards the fields below, and those of every Feed
+	table    *access.Table
+	feeds    map[config.Kind]*Feed
+	fedTwice error
 	// synced is closed while every feed that bears on access has had its first list.
 	synced   chan struct{}
 	isSynced bool
@@ -195,3 +196,12 @@ func (s *State) notify() {
 		notify()
 	}
 }
+
+// A Handle is a State whose fields a public type defined over it does not expose.
+type Handle struct{ state *State }
+
+// Handle returns one for s.
+func (s *State) Handle() *Handle { return &Handle{s} }
+
+// State returns what h was made for.
+func (h *Handle) State() *State { return h.state }

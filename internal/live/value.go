@@ -21,12 +21,8 @@ func (v *Value[T]) Get() T {
 }
 
 // Set tells the watchers, if the value is a different one.
-func (v *Value[T]) Set(value T) { v.Update(func(T) T { return value }) }
-
-// Update is Set with a value made from the present one.
-func (v *Value[T]) Update(next func(T) T) {
+func (v *Value[T]) Set(value T) {
 	v.mu.Lock()
-	value := next(v.value)
 	same, watchers := reflect.DeepEqual(v.value, value), v.watchers
 	v.value = value
 	v.mu.Unlock()

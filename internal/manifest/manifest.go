@@ -51,7 +51,7 @@ func Unreadable(name, text, labelKey string, err error) File {
 	salvaged := access.Salvage(name, text, err.Error())
 	for _, kind := range slices.Sorted(maps.Keys(salvaged)) {
 		doc := salvaged[kind]
-		doc.Labels = map[string]string{labelKey: string(kind)}
+		doc.StandIn, doc.Labels = true, map[string]string{labelKey: string(kind)}
 		file.ConfigMaps = append(file.ConfigMaps, doc)
 	}
 	return file
@@ -182,7 +182,7 @@ func Combine(files []File) []config.Document {
 		for _, doc := range file.ConfigMaps {
 			if seen, twice := first[doc.Name]; !twice {
 				first[doc.Name] = origin{len(docs), file.Name}
-			} else if doc.Name != file.Name { // not a stand-in
+			} else if !doc.StandIn {
 				doc.Fault = fmt.Sprintf("%s, in %s and in %s", definedTwice, seen.file, file.Name)
 				docs[seen.index].Fault = doc.Fault
 				doc.Name += inFile + file.Name

@@ -66,7 +66,7 @@ func (g *Gateway) Runs(ctx context.Context, configMaps []*corev1.ConfigMap) erro
 	// An import is only as good as the rest, which has the better causes.
 	var ofImport error
 	for _, status := range snapshot.Status(time.Now()) {
-		if status.Conditions[1].Status == metav1.ConditionTrue || !slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool { return cm.Name == status.Name }) {
+		if status.Enforced().Status == metav1.ConditionTrue || !slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool { return cm.Name == status.Name }) {
 			continue
 		}
 		err := fmt.Errorf("%s: %s", status.Name, status.Cause())

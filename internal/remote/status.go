@@ -129,9 +129,15 @@ func (s *Snapshot) imported(wanted *discovery.Import) metav1.Condition {
 	return condition(metav1.ConditionTrue, "Enforced", "")
 }
 
+// Accepted says whether the ConfigMap's text is valid.
+func (c ConfigMapStatus) Accepted() metav1.Condition { return c.Conditions[0] }
+
+// Enforced says whether every replica acts on it.
+func (c ConfigMapStatus) Enforced() metav1.Condition { return c.Conditions[1] }
+
 // Cause returns the first thing to tell of the ConfigMap, or "".
 func (c ConfigMapStatus) Cause() string {
-	cause := cmp.Or(c.Conditions[0].Message, c.Conditions[1].Message)
+	cause := cmp.Or(c.Accepted().Message, c.Enforced().Message)
 	if cause == "" && c.Warnings != nil {
 		return "warning: " + c.Warnings[0]
 	}

@@ -112,6 +112,17 @@ func (e End) Local() []address.Address {
 	return nil
 }
 
+// Claim marks where the rule listens on this machine.
+func (r Rule) Claim(ports map[uint16]bool, sockets map[string]bool) {
+	for _, on := range r.Bind.Local() {
+		if on.Path != "" {
+			sockets[on.Path] = true
+		} else {
+			ports[on.Port] = true
+		}
+	}
+}
+
 func (e End) String() string {
 	if e.Local() != nil {
 		return join(e.Addresses, "|")
