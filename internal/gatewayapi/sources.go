@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -37,9 +38,8 @@ type sources struct {
 	configMaps *informer.Cache[*corev1.ConfigMap]
 	secrets    map[string]secretsOf // by namespace; only translate uses it
 
-	mu sync.Mutex
-	// read are the Services that matter. It is nil during a translation, when any may.
-	read map[types.NamespacedName]bool
+	// last tells which Services matter. It is nil during a translation, when any may.
+	last atomic.Pointer[routing.Output]
 }
 
 type secretsOf struct {
@@ -83,15 +83,8 @@ func (s *sources) start(ctx context.Context, wg *sync.WaitGroup) {
 }
 
 func (s *sources) reads(service types.NamespacedName) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.read == nil || s.read[service]
-}
-
-func (s *sources) setRead(read map[types.NamespacedName]bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.read = read
+	last := s.last.Load()
+	return last == nil || last.Reads(service)
 }
 
 // take goes on with what it knew while the API server is away.
@@ -105,7 +98,7 @@ func take[O informer.Object](cache *informer.Cache[O], unsynced *error) routing.
 
 // translate fails until every kind has been listed.
 func (s *sources) translate(ctx context.Context, wg *sync.WaitGroup, previous *routing.Output) (*routing.Output, error) {
-	s.setRead(nil)
+	s.last.Store(nil)
 	var unsynced, noTCPRoutes error
 	in := routing.Input{
 		ControllerName: s.controller.conf.ControllerName, Own: s.controller.conf.Own, Previous: previous,
@@ -127,7 +120,7 @@ func (s *sources) translate(ctx context.Context, wg *sync.WaitGroup, previous *r
 		}
 	}
 	out := routing.Translate(in)
-	s.setRead(out.Read)
+	s.last.Store(out)
 	if s.followSecrets(ctx, wg, out.SecretNamespaces) { // or listeners would flap
 		return nil, informer.ErrNotListed
 	}

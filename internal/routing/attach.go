@@ -19,6 +19,7 @@ type route struct {
 	hostnames []gatewayv1.Hostname
 
 	matches  []*haproxy.Match
+	tcp      *haproxy.Action
 	backends []backend
 	services []types.NamespacedName // that were looked for
 	// unsupported rejects the whole route, and partly some of its rules.
@@ -52,18 +53,18 @@ func (t *translator) concerns(r *route) bool {
 	return slices.ContainsFunc(r.parents, func(parent gatewayv1.ParentReference) bool { return t.gatewayOf(r, parent) != nil })
 }
 
-// attach calls add for each of the route's listeners. Only a route that has one gets its
-// backends served, so that no other can fill HAProxy's pool.
-func (t *translator) attach(r *route, add func(l *listener, hostnames []string)) {
-	for _, name := range r.services {
-		t.out.Read[name] = true
-	}
+// attach must see routes oldest first. A TCP listener goes to its oldest, as nothing tells connections apart.
+func (t *translator) attach(r *route) {
 	for _, a := range r.attachments {
 		g := t.gateways[a.gateway]
-		g.listeners[a.listener].attached++
-		add(g.listeners[a.listener], a.hostnames)
+		l := g.listeners[a.listener]
+		l.attached++
+		l.tcp = cmp.Or(l.tcp, r.tcp)
+		for _, name := range a.hostnames {
+			l.matches[name] = append(l.matches[name], r.matches...)
+		}
 		for _, b := range r.backends {
-			g.backends, t.out.Model.Backends[b.id] = append(g.backends, b.listed), b.Backend
+			g.backends = append(g.backends, b.listed)
 		}
 	}
 }
@@ -93,6 +94,9 @@ func (t *translator) readParents(r *route) {
 			}
 		}
 		r.statuses = append(r.statuses, t.parentStatus(r, parent, taken, got))
+	}
+	if attached == nil { // so that it cannot fill HAProxy's pool
+		r.backends = nil
 	}
 }
 
@@ -133,19 +137,15 @@ func shared(ofListener string, ofRoute []gatewayv1.Hostname) (names []string) {
 	return names
 }
 
-// attachTCP gives a listener to its oldest route, as nothing tells connections apart.
-func (t *translator) attachTCP(object *gatewayv1.TCPRoute) {
-	r := &route{Object: object, kind: tcpRoute, parents: object.Spec.ParentRefs}
-	if !t.concerns(r) {
-		return
-	}
-	action := &haproxy.Action{}
-	for _, rule := range object.Spec.Rules {
-		for _, ref := range rule.BackendRefs {
-			action.Targets = append(action.Targets, t.target(r, ref))
+func (t *translator) readTCPRoute(object *gatewayv1.TCPRoute) *route {
+	r := &route{Object: object, kind: tcpRoute, parents: object.Spec.ParentRefs, tcp: &haproxy.Action{}}
+	if t.concerns(r) {
+		for _, rule := range object.Spec.Rules {
+			for _, ref := range rule.BackendRefs {
+				r.tcp.Targets = append(r.tcp.Targets, t.target(r, ref))
+			}
 		}
+		t.readParents(r)
 	}
-	t.readParents(r)
-	t.out.TCPRoutes[nameOf(object)] = r.statuses
-	t.attach(r, func(l *listener, _ []string) { l.tcp = cmp.Or(l.tcp, action) })
+	return r
 }

@@ -13,23 +13,13 @@ import (
 	"github.com/postern-dev/postern/internal/haproxy"
 )
 
-func (t *translator) attachHTTP(object *gatewayv1.HTTPRoute) {
-	name := nameOf(object)
-	r := t.Previous.memory.routes[name]
-	if !t.stillHolds(r, object) {
-		r = &route{Object: object, kind: httpRoute, parents: object.Spec.ParentRefs, hostnames: object.Spec.Hostnames}
-		if !t.concerns(r) {
-			return
-		}
+func (t *translator) readHTTPRoute(object *gatewayv1.HTTPRoute) *route {
+	r := &route{Object: object, kind: httpRoute, parents: object.Spec.ParentRefs, hostnames: object.Spec.Hostnames}
+	if t.concerns(r) {
 		t.readRules(r, object.Spec.Rules)
 		t.readParents(r)
 	}
-	t.out.memory.routes[name], t.out.HTTPRoutes[name] = r, r.statuses
-	t.attach(r, func(l *listener, hostnames []string) {
-		for _, name := range hostnames {
-			l.matches[name] = append(l.matches[name], r.matches...)
-		}
-	})
+	return r
 }
 
 func (t *translator) readRules(r *route, rules []gatewayv1.HTTPRouteRule) {

@@ -5,6 +5,8 @@ package routing
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,7 +22,7 @@ import (
 // Objects are those of one kind, by namespace and name.
 type Objects[O any] = map[types.NamespacedName]O
 
-// Input is all that a translation depends on.
+// Input is all that a translation depends on. The Output keeps its maps, so they must not change.
 type Input struct {
 	ControllerName gatewayv1.GatewayController
 	// Own is the Service that selects the pods which run HAProxy. Only Gateways in its
@@ -52,14 +54,18 @@ type Output struct {
 	HTTPRoutes Objects[[]gatewayv1.RouteParentStatus]
 	TCPRoutes  Objects[[]gatewayv1.RouteParentStatus]
 
-	// Read are the Services that were looked for. A change of another changes nothing.
-	Read map[types.NamespacedName]bool
 	// SecretNamespaces are those whose Secrets listeners may use.
 	SecretNamespaces map[string]bool
 
 	parameters   map[string]parameters // by class
 	certificates map[*corev1.Secret]certificate
 	memory       memory
+}
+
+// Reads reports whether a change of a Service, or of its endpoints, could change the translation.
+func (o *Output) Reads(service types.NamespacedName) bool {
+	own := o.memory.input.Own
+	return o.memory.readers[service] > 0 || service == own || service.Namespace == own.Namespace && strings.HasPrefix(service.Name, servicePrefix)
 }
 
 type translator struct {
@@ -81,10 +87,7 @@ func Translate(in Input) *Output {
 	t := translator{
 		Input: in, gateways: map[string]*gateway{}, grants: map[string][]*gatewayv1.ReferenceGrant{}, ports: map[int32]bool{}, served: map[int32]bool{},
 		out: &Output{
-			Model:   haproxy.Model{Backends: make(map[haproxy.BackendID]haproxy.Backend, len(in.Previous.Model.Backends))},
-			Classes: Objects[gatewayv1.GatewayClassStatus]{}, Gateways: Objects[gatewayv1.GatewayStatus]{},
-			HTTPRoutes: make(Objects[[]gatewayv1.RouteParentStatus], len(in.Previous.HTTPRoutes)), TCPRoutes: Objects[[]gatewayv1.RouteParentStatus]{},
-			Read: make(map[types.NamespacedName]bool, len(in.Previous.Read)), SecretNamespaces: map[string]bool{},
+			Classes: Objects[gatewayv1.GatewayClassStatus]{}, Gateways: Objects[gatewayv1.GatewayStatus]{}, SecretNamespaces: map[string]bool{},
 			parameters: map[string]parameters{}, certificates: map[*corev1.Secret]certificate{},
 		},
 	}
@@ -92,16 +95,16 @@ func Translate(in Input) *Output {
 	for _, class := range in.Classes {
 		t.readClass(class)
 	}
-	gateways := oldestFirst(in.Gateways)
+	gateways := oldestFirst(maps.Values(in.Gateways))
 	for _, object := range gateways {
 		t.readGateway(object)
 	}
 	t.recall()
-	for _, route := range oldestFirst(in.HTTPRoutes) {
-		t.attachHTTP(route)
-	}
-	for _, route := range oldestFirst(in.TCPRoutes) {
-		t.attachTCP(route)
+	was, now := &in.Previous.memory, &t.out.memory
+	now.httpRoutes = refresh(&t, was.httpRoutes, was.input.HTTPRoutes, in.HTTPRoutes, t.readHTTPRoute)
+	now.tcpRoutes = refresh(&t, was.tcpRoutes, was.input.TCPRoutes, in.TCPRoutes, t.readTCPRoute)
+	for _, r := range slices.Concat(now.httpRoutes, now.tcpRoutes) {
+		t.attach(r)
 	}
 	for _, object := range gateways {
 		if g := t.gateways[object.Name]; g != nil && g.Gateway == object {
@@ -113,7 +116,6 @@ func Translate(in Input) *Output {
 }
 
 func (t *translator) index() {
-	t.out.Read[t.Own] = true
 	for _, grant := range t.Grants {
 		t.grants[grant.Namespace] = append(t.grants[grant.Namespace], grant)
 	}
@@ -135,33 +137,16 @@ func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-// oldestFirst is the order in which the API settles conflicts. It leaves out what is being deleted.
-func oldestFirst[O metav1.Object](objects Objects[O]) []O {
-	type aged struct {
-		object  O
-		created int64
-		name    types.NamespacedName
-	}
-	all, order := make([]aged, 0, len(objects)), make([]*aged, 0, len(objects)) // pointers are cheap to sort
-	for name, object := range objects {
-		if object.GetDeletionTimestamp() == nil {
-			all = append(all, aged{object, object.GetCreationTimestamp().Unix(), name})
-			order = append(order, &all[len(all)-1])
-		}
-	}
-	slices.SortFunc(order, func(a, b *aged) int {
-		if a.created != b.created {
-			return cmp.Compare(a.created, b.created)
-		} else if a.name.Namespace != b.name.Namespace {
-			return strings.Compare(a.name.Namespace, b.name.Namespace)
-		}
-		return strings.Compare(a.name.Name, b.name.Name)
-	})
-	live := make([]O, len(order))
-	for i, each := range order {
-		live[i] = each.object
-	}
-	return live
+// byAge is the order in which the API settles conflicts.
+func byAge(a, b metav1.Object) int {
+	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
+		strings.Compare(a.GetNamespace(), b.GetNamespace()), strings.Compare(a.GetName(), b.GetName()))
+}
+
+// oldestFirst leaves out what is being deleted.
+func oldestFirst[O metav1.Object](objects iter.Seq[O]) []O {
+	sorted := slices.SortedFunc(objects, func(a, b O) int { return byAge(a, b) })
+	return slices.DeleteFunc(sorted, func(object O) bool { return object.GetDeletionTimestamp() != nil })
 }
 
 // A fault is why a condition is false.

@@ -2,17 +2,20 @@ package routing
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
-	"strings"
+	"sync/atomic"
 	"testing"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/yaml"
 )
+
+// generations never repeat, so that an object which is made again does not pass for the old one.
+var generations atomic.Int64
 
 // put adds an object in the namespace edge, unless its text says otherwise.
 func put[T any, O interface {
@@ -28,9 +31,7 @@ func put[T any, O interface {
 	if *objects == nil {
 		*objects = Objects[O]{}
 	}
-	if was := (*objects)[nameOf(object)]; was != nil {
-		object.SetGeneration(was.GetGeneration() + 1)
-	}
+	object.SetGeneration(generations.Add(1))
 	(*objects)[nameOf(object)] = object
 }
 
@@ -56,12 +57,19 @@ func (in *Input) route(name, spec string) {
 	put(&in.HTTPRoutes, name, "spec: {parentRefs: [{name: main}], %s}", spec)
 }
 
+// translate hands over copies of the maps that the tests go on to change.
+func (in Input) translate() *Output {
+	in.HTTPRoutes, in.TCPRoutes, in.Grants = maps.Clone(in.HTTPRoutes), maps.Clone(in.TCPRoutes), maps.Clone(in.Grants)
+	in.Services, in.Slices = maps.Clone(in.Services), maps.Clone(in.Slices)
+	return Translate(in)
+}
+
 // settle also writes the Services, as the leader would.
 func (in *Input) settle() *Output {
-	for _, service := range Translate(*in).Services {
+	for _, service := range in.translate().Services {
 		in.Services[nameOf(service)] = service
 	}
-	in.Previous = Translate(*in)
+	in.Previous = in.translate()
 	return in.Previous
 }
 
@@ -151,54 +159,4 @@ func TestOnlyEndpointsThatTheAPIServerHasCheckedAreServers(t *testing.T) {
 func (in *Input) slice(service, addressType string, port int) {
 	put(&in.Slices, service, "{metadata: {labels: {%s: %s}}, addressType: %s, ports: [{port: %d}], endpoints: [{addresses: [10.0.0.1]}]}",
 		discoveryv1.LabelServiceName, service, addressType, port)
-}
-
-func TestReusingTheLastTranslationChangesNothing(t *testing.T) {
-	in := newInput(web)
-	in.route("r", "rules: [{backendRefs: [{name: a, port: 80}, {name: c, port: 80}, {name: far, namespace: other, port: 80}]}]")
-	put(&in.Services, "far", "{metadata: {namespace: other}, spec: {ports: [{port: 80}]}}")
-	for i, change := range []func(){
-		func() { in.slice("a", "IPv4", 80) },
-		func() { in.slice("a", "IPv4", 81) },
-		func() { put(&in.Services, "c", "spec: {ports: [{port: 80}]}") },
-		func() {
-			put(&in.Grants, "g", `{metadata: {namespace: other}, spec: {from: [{group: %s, kind: HTTPRoute, namespace: edge}], to: [{group: "", kind: Service}]}}`, gatewayv1.GroupName)
-		},
-		func() { clear(in.Grants) },
-		func() { clear(in.Slices) },
-		func() { put(&in.Services, "a", "spec: {ports: [{port: 80, appProtocol: kubernetes.io/h2c}]}") },
-		func() { delete(in.Services, edge("c")) },
-		func() { in.route("r", "rules: [{backendRefs: [{name: b, port: 80}]}]") },
-		func() {
-			put(&in.Gateways, "main", "spec: {gatewayClassName: class, listeners: [%s]}", strings.Replace(web, "HTTP", "TCP", 1))
-		},
-	} {
-		in.settle()
-		change()
-		fresh := *in
-		fresh.Previous = nil
-		got, want := Translate(*in), Translate(fresh)
-		if !reflect.DeepEqual([]any{got.Model, got.HTTPRoutes, got.Services, got.Read}, []any{want.Model, want.HTTPRoutes, want.Services, want.Read}) {
-			t.Errorf("change %d: got %+v, want %+v", i, got, want)
-		}
-	}
-}
-
-// BenchmarkTranslate edits one of 3,000 routes, each with a Service of its own and a header filter.
-func BenchmarkTranslate(b *testing.B) {
-	in := newInput(web)
-	for i := range 3000 {
-		name := fmt.Sprint("r", i)
-		put(&in.Services, name, "spec: {ports: [{port: 80}]}")
-		in.slice(name, "IPv4", 80)
-		in.route(name, fmt.Sprintf("hostnames: [%[1]s.test], rules: [{filters: [{requestHeaderModifier: {set: [{name: h, value: %[1]s}]}}], backendRefs: [{name: %[1]s, port: 80}]}]", name))
-	}
-	in.settle()
-	b.ReportAllocs()
-	for b.Loop() {
-		edited := in.HTTPRoutes[edge("r0")].DeepCopy()
-		edited.Generation++
-		in.HTTPRoutes[edge("r0")] = edited
-		in.Previous = Translate(*in)
-	}
 }

@@ -63,7 +63,6 @@ func targetPort(service *corev1.Service, port int32) int32 {
 // serviceFor adds the Service that a Gateway should have, and returns the one that it has.
 func (t *translator) serviceFor(g *gateway, ports []int32) (*corev1.Service, *fault) {
 	name := types.NamespacedName{Namespace: g.Namespace, Name: serviceName(g.Name)}
-	t.out.Read[name] = true
 	have, own := t.Services[name], t.Services[t.Own]
 	var selector map[string]string
 	switch {
