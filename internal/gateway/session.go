@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"sync/atomic"
 
 	"golang.org/x/crypto/ssh"
 
@@ -17,7 +16,7 @@ import (
 // then whatever is refused or cut, for as long as the client keeps it open.
 type session struct {
 	ssh.Channel
-	terminal atomic.Bool
+	terminal bool
 }
 
 func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
@@ -34,9 +33,11 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 
 	s := &session{Channel: channel}
 	var notices <-chan string // nil until the client shows output
-	// Input is read from the start: what waits in the SSH library is in no budget.
-	quit := make(chan struct{})
-	l.wg.Go(func() { s.awaitQuit(quit) })
+	var quit <-chan struct{}  // nil until then too, and without a terminal
+	// Input is read from the start, as what waits in the SSH library is in no budget.
+	// It can thus overtake the requests that were sent before it.
+	typedQuit := make(chan struct{})
+	l.wg.Go(func() { s.readInput(typedQuit) })
 	for {
 		select {
 		case request, open := <-requests:
@@ -45,12 +46,14 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 			}
 			switch {
 			case request.Type == "pty-req" && notices == nil:
-				s.terminal.Store(true)
+				s.terminal = true
 				_ = request.Reply(true, nil)
 			case request.Type == "shell" && notices == nil:
 				_ = request.Reply(true, nil)
 				s.print(s, welcome(l.who.User, l.conf.State.Overview(l.who), l.publicAddress()))
-				notices = l.notices
+				if notices = l.notices; s.terminal {
+					quit = typedQuit
+				}
 			case request.Type == "exec":
 				_ = request.Reply(true, nil) // or the client would not show why
 				s.print(s.Stderr(), "postern runs no commands. Log in without one to see what you may reach.\n")
@@ -90,7 +93,7 @@ func (l *login) publicAddress() string {
 }
 
 func (s *session) print(to io.Writer, text string) {
-	if s.terminal.Load() {
+	if s.terminal {
 		text = strings.ReplaceAll(text, "\n", "\r\n")
 	}
 	_, _ = io.WriteString(to, text)
@@ -100,14 +103,15 @@ func (s *session) exit(status uint32) {
 	_, _ = s.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{status}))
 }
 
-// awaitQuit closes quit at Ctrl-C or Ctrl-D. The end of input is no reason to
+// readInput closes quit at Ctrl-C or Ctrl-D. The end of input is no reason to
 // quit: ssh -L in a script has none.
-func (s *session) awaitQuit(quit chan<- struct{}) {
+func (s *session) readInput(quit chan<- struct{}) {
 	input := make([]byte, 256)
 	for {
 		n, err := s.Read(input)
-		if s.terminal.Load() && bytes.ContainsAny(input[:n], "\x03\x04") {
+		if bytes.ContainsAny(input[:n], "\x03\x04") {
 			close(quit)
+			_, _ = io.Copy(io.Discard, s)
 			return
 		}
 		if err != nil {

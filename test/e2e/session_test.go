@@ -65,6 +65,25 @@ func TestControlCEndsASessionOnATerminal(t *testing.T) {
 	}
 }
 
+func TestACtrlCThatOvertakesTheRequestForATerminalStillEndsTheSession(t *testing.T) {
+	t.Parallel()
+	client := startSite(t).login()
+	watchdog := time.AfterFunc(testbed.Patience, func() { client.Close() })
+	defer watchdog.Stop()
+	session, requests, err := client.OpenChannel("session", nil)
+	must(t, err)
+	// It is more than the window, so the write returns only once the start has been read.
+	_, err = io.WriteString(session, "\x03"+strings.Repeat(" ", 3<<20))
+	must(t, err)
+	for _, request := range []string{"pty-req", "shell"} {
+		_, err := session.SendRequest(request, true, nil)
+		must(t, err)
+	}
+	if request := <-requests; request == nil || request.Type != "exit-status" {
+		t.Errorf("got %v, want an exit status", request)
+	}
+}
+
 func TestNothingIsEverExecuted(t *testing.T) {
 	t.Parallel()
 	s, trace := startSite(t), filepath.Join(t.TempDir(), "trace")
