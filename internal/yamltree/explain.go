@@ -4,10 +4,16 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 var (
 	errorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	// The library counts lines from 0 for these errors, and for the others from 1.
+	ofItsParser = regexp.MustCompile(`did not find expected (',' or|key|'-' indicator|node content|<)|found (undefined tag handle|duplicate %|incompatible YAML)`)
+	// It names no line for these, nor for any on the first.
+	placeless = regexp.MustCompile(`UTF-|Unicode character$|surrogate|control characters|anchor '`)
+
 	leadingStar = regexp.MustCompile(`(?m)(?:^|[\[,:-])[ \t]*\*[.:]`)
 	leadingTab  = regexp.MustCompile(`(?m)^ *\t`)
 	bareIPv6    = regexp.MustCompile(`(?:^|[^"'])\[[0-9a-fA-F:]*:[0-9a-fA-F:]*\]:`)
@@ -21,6 +27,10 @@ func explain(err error, text string) *SyntaxError {
 	if match := errorPrefix.FindStringSubmatch(err.Error()); match != nil {
 		e.Line, _ = strconv.Atoi(match[1])
 	}
+	if ofItsParser.MatchString(e.Cause) || e.Line == 0 && !placeless.MatchString(e.Cause) {
+		e.Line++
+	}
+	e.Line = min(e.Line, len(lineBreak.Split(strings.TrimRight(text, " \t\r\n"), -1))) // the end is on a line of its own
 	switch pasted := PasteHint(text); {
 	case leadingTab.MatchString(text):
 		e.Cause += " (indent with spaces, not tabs)"
