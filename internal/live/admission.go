@@ -1,6 +1,7 @@
 package live
 
 import (
+	"maps"
 	"sync"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 // A Cut tells why something that was admitted no longer is.
 type Cut struct {
 	Reason string // the new verdict's
-	Change string // the ConfigMap whose edit led to it, or CauseExpiry
+	Change string // the ConfigMaps whose edit led to it, or CauseExpiry
 }
 
 func (c Cut) Error() string { return "revoked: " + c.Reason }
@@ -118,16 +119,16 @@ func (r *admissions) touchedBy(touched causes) map[*Admission]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	found := map[*Admission]string{}
-	if cause, everyone := touched[access.AnyUser]; everyone {
-		for _, ofUser := range r.byUser {
+	users := maps.Keys(touched)
+	if _, everyone := touched[access.AnyUser]; everyone {
+		users = maps.Keys(r.byUser)
+	}
+	for user := range users {
+		if ofUser := r.byUser[user]; ofUser != nil {
+			cause := touched.of(user)
 			for a := range ofUser {
 				found[a] = cause
 			}
-		}
-	}
-	for user, cause := range touched {
-		for a := range r.byUser[user] {
-			found[a] = cause
 		}
 	}
 	return found

@@ -198,3 +198,19 @@ func TestKeysAndGrantsEditedTogetherNeverMeetTheirOldCounterparts(t *testing.T) 
 	s.Together(func() { s.setKeys(s.list(), s.keyLine) })
 	s.expect(t, "after it was put back, with no list of allows", true)
 }
+
+func TestACutNamesEveryConfigMapOfTheChangeThatTouchedTheUser(t *testing.T) {
+	s := newSite(t)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", grant)
+	var cut Cut
+	s.Admit(s.request, func(c Cut) { cut = c })
+	s.Together(func() {
+		s.setKeys(s.list(), "")
+		s.setAllows(s.list(), "for-bob", "bob: {dial: [web:80]}")
+		s.setAllows(s.list(), "harmless", "alice: {dial: [web:80]}")
+	})
+	if want := "harmless, keys"; cut.Change != want {
+		t.Errorf("the change is %q, want %q", cut.Change, want)
+	}
+}

@@ -6,6 +6,8 @@ package live
 import (
 	"cmp"
 	"net/netip"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -156,16 +158,28 @@ func (s *State) SetSurroundings(cause string, edit func(*access.Surroundings)) {
 	s.change(func(causes causes) {
 		was := *s.table.Surroundings
 		if edit(s.table.Surroundings); !was.Equal(*s.table.Surroundings) {
-			causes[access.AnyUser] = cause
+			causes.blame(cause)(access.AnyUser)
 		}
 	})
 }
 
-// causes maps each user whom a change touches to the ConfigMap that did.
-type causes map[string]string
+// causes maps each user whom a change touches to the ConfigMaps that did.
+type causes map[string][]string
 
 func (c causes) blame(configMap string) access.Touched {
-	return func(user string) { c[user] = configMap }
+	const most = 8
+	return func(user string) {
+		if len(c[user]) < most && !slices.Contains(c[user], configMap) {
+			c[user] = append(c[user], configMap)
+		}
+	}
+}
+
+// of is the Change of a user's cuts.
+func (c causes) of(user string) string {
+	names := slices.Concat(c[user], c[access.AnyUser])
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ")
 }
 
 // change edits the table, then asks again for all that the edit touched. What
