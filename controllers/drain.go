@@ -15,6 +15,10 @@ func (r *RuntimeController) drain() {
 	r.server.StopAccepting()
 	r.tunnels.StopAccepting()
 	count, idle := r.audit.Streams()
+	if count == 0 {
+		r.conf.Logger.Info("stopping")
+		return
+	}
 	r.conf.Logger.Info("draining", "streams", count, "timeout", time.Until(end).Round(time.Second).String())
 	select {
 	case <-idle:

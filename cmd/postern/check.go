@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -45,14 +47,15 @@ Exits with 1 if it finds an error.`,
 			if err := facts.suppose(cmd, c); err != nil {
 				return err
 			}
-			result.Problems = append(result.Problems, lint.Across(c, defaults.At)...)
+			result.add(lint.Across(c, defaults.At)...)
 			for _, path := range assertions {
 				text, err := readText(cmd, path)
 				if err != nil {
 					return fmt.Errorf("--assert: %w", err)
 				}
 				count, failures := lint.Assert(c, path, text, defaults)
-				result.Assertions, result.Problems = result.Assertions+count, append(result.Problems, failures...)
+				result.Assertions += count
+				result.add(failures...)
 			}
 			return result.print(cmd, output, key)
 		},
@@ -68,17 +71,45 @@ Exits with 1 if it finds an error.`,
 }
 
 type checkResult struct {
-	ConfigMaps int              `json:"configMaps"`
-	Assertions int              `json:"assertions"`
-	Problems   []config.Problem `json:"problems"`
+	ConfigMaps int            `json:"configMaps"`
+	Assertions int            `json:"assertions"`
+	Problems   []filedProblem `json:"problems"`
+
+	fileOf  map[string]string // by ConfigMap
+	invalid bool
+}
+
+type filedProblem struct {
+	config.Problem
+	File string `json:"file,omitempty"`
+}
+
+func (p filedProblem) String() string {
+	if p.File == "" || p.File == standardInput || strings.Contains(p.Cause, p.File) {
+		return p.Problem.String()
+	}
+	return fmt.Sprintf("%s [%s]", p.Problem, config.Printable(p.File))
+}
+
+func (r *checkResult) add(problems ...config.Problem) {
+	r.invalid = r.invalid || config.Invalid(problems)
+	for _, problem := range problems {
+		r.Problems = append(r.Problems, filedProblem{problem, r.fileOf[problem.ConfigMap]})
+	}
 }
 
 func check(files []manifest.File, settings config.Settings) (checkResult, *catalog.Catalog) {
-	result := checkResult{Problems: []config.Problem{}}
+	result := checkResult{Problems: []filedProblem{}, fileOf: map[string]string{}}
 	for i, file := range files {
 		if file.Err != nil {
-			result.Problems = append(result.Problems, config.Problem{ConfigMap: file.Name, Cause: file.Err.Error()})
+			result.add(config.Problem{ConfigMap: file.Name, Cause: file.Err.Error()})
 			files[i].ConfigMaps = nil
+		}
+		for _, warning := range file.Warnings {
+			result.Problems = append(result.Problems, filedProblem{warning, file.Name})
+		}
+		for _, doc := range files[i].ConfigMaps {
+			result.fileOf[doc.Name] = cmp.Or(result.fileOf[doc.Name], file.Name)
 		}
 	}
 	docs := manifest.Combine(files)
@@ -86,7 +117,7 @@ func check(files []manifest.File, settings config.Settings) (checkResult, *catal
 	for _, item := range c.Items {
 		for _, problem := range item.Problems {
 			if !manifest.RepeatsClash(problem) {
-				result.Problems = append(result.Problems, problem)
+				result.add(problem)
 			}
 		}
 	}
@@ -103,7 +134,7 @@ func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey
 		return err
 	}
 	switch {
-	case config.Invalid(r.Problems):
+	case r.invalid:
 		return errNo
 	case r.ConfigMaps == 0:
 		return fmt.Errorf("found no ConfigMap with the label %s", key)

@@ -12,6 +12,8 @@ import (
 	"github.com/postern-dev/postern/internal/manifest"
 )
 
+const standardInput = "standard input"
+
 func readManifests(paths []string, stdin io.Reader, labelKey string) (files []manifest.File, err error) {
 	err = eachFile(paths, stdin, func(name string, content []byte) error {
 		files = append(files, manifest.Parse(name, content, labelKey))
@@ -27,7 +29,7 @@ func eachFile(paths []string, stdin io.Reader, read func(name string, content []
 		if path == "-" {
 			content, err := io.ReadAll(stdin)
 			if err == nil {
-				err = read("standard input", content)
+				err = read(standardInput, content)
 			}
 			if err != nil {
 				return err

@@ -149,18 +149,6 @@ func podNameOr(given string) (string, error) {
 	return strings.ToLower(host), nil
 }
 
-func readEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(flag *pflag.Flag) {
-		variable := "POSTERN_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(variable); value != "" && !flag.Changed {
-			if setErr := flags.Set(flag.Name, value); setErr != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", variable, setErr))
-			}
-		}
-	})
-	return err
-}
-
 func parseRange(text string) (netip.Prefix, error) {
 	if ip, err := netip.ParseAddr(text); err == nil {
 		return ip.Unmap().Prefix(ip.Unmap().BitLen())

@@ -146,10 +146,10 @@ func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 		}
 	}
 	if errors.Is(v.ConditionErr, condition.ErrNoSource) {
-		depends("the client's address, which the condition in %s reads", v.ConfigMap)
+		depends("the client's address (--from), which the condition in %s reads", v.ConfigMap)
 	}
 	if a.Allowed && key.LimitsSource() && !q.Source.IsValid() {
-		depends("the client's address: the key in %s has a from= option", key.ConfigMap)
+		depends("the client's address (--from): the key in %s has a from= option", key.ConfigMap)
 	}
 	if a.Allowed && key.Authority {
 		depends("a valid certificate from the CA in %s", key.ConfigMap)

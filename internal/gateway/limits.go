@@ -56,7 +56,7 @@ func (q *quota) take() error {
 	}
 	q.give()
 	metrics.Limited.WithLabelValues(q.things).Inc()
-	return fmt.Errorf("%s has %d %s open, which is the limit (--max-%[3]s-per-user)", q.user, q.most, q.things)
+	return fmt.Errorf("%s is at the limit of open %s, which is %d (--max-%[2]s-per-user)", q.user, q.things, q.most)
 }
 
 func (q *quota) give() { q.used.Add(-1) }

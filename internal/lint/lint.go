@@ -102,6 +102,7 @@ func (l *linter) checkEntry(entry *access.Entry) {
 	case !subject.Group && l.HasMembers(subject.Name) && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
 		l.add(entry.ConfigMap, at, false, "%s is no user but a group (write group:%[1]s)", subject)
 	case !grants:
+		l.checkRestricted(entry, at)
 	case !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
 		l.add(entry.ConfigMap, at, false, "the grant expired at %s (remove it, or renew it)", entry.Expires.Format(time.RFC3339))
 	case subject.Group && !l.HasMembers(subject.Name):
@@ -117,6 +118,32 @@ func (l *linter) checkEntry(entry *access.Entry) {
 			l.add(entry.ConfigMap, at, true, "%s; that grant is in %s", access.AliasWarning(deny, grant), other.ConfigMap)
 			return
 		}
+	}
+}
+
+// checkRestricted looks for a slip in the name of an entry that only restricts, as that
+// fails open. A lock may well outlast its user's keys, so a name must be near another.
+func (l *linter) checkRestricted(entry *access.Entry, at config.Place) {
+	subject := entry.Subject
+	if !entry.Restricts() || entry.Unreadable || !l.kinds[config.Authorized] {
+		return
+	}
+	if subject.Group {
+		if !l.HasMembers(subject.Name) {
+			l.add(entry.ConfigMap, at, true, "no key belongs to this group")
+		}
+		return
+	}
+	keys := l.KeysOf(subject.Name)
+	if slices.ContainsFunc(keys, func(key *access.Key) bool { return key.User == subject.Name }) {
+		return
+	}
+	switch hint := l.SuggestUser(subject.Name); {
+	case hint == "":
+	case keys == nil:
+		l.add(entry.ConfigMap, at, true, "%s has no key, so this restricts nobody%s", subject, hint)
+	case len(l.EntriesOf(subject)) == 1: // a CA may admit any name
+		l.add(entry.ConfigMap, at, true, "nothing else names %s%s", subject, hint)
 	}
 }
 

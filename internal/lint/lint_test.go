@@ -23,6 +23,9 @@ func document(kind config.Kind, keysAndValues ...string) config.Document {
 var aliceKeys = document(config.Authorized, "user", "alice", "groups", "dba",
 	"authorized_keys", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIqI4910CfGV/VLbLTy6XXLKZwm/HZQSG/N0iAG0D29c")
 
+var anyoneByCA = document(config.Authorized, "user", "*",
+	"authorized_keys", "cert-authority ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIqI4910CfGV/VLbLTy6XXLKZwm/HZQSG/N0iAG0D29c")
+
 func allows(text string) config.Document { return document(config.Allows, "allows", text) }
 
 func tunnel(bind, proxy string) config.Document {
@@ -63,6 +66,11 @@ func TestProblemsBetweenConfigMaps(t *testing.T) {
 		"no key":                  {docs{aliceKeys, allows("bob: {dial: [db:1]}")}, "bob: bob has no key"},
 		"no key, in a part":       {docs{allows("bob: {dial: [db:1]}")}, "warning: bob has no key"},
 		"a lock needs no key":     {docs{aliceKeys, allows("bob: {locked: true}")}, ""},
+		"a misspelt lock":         {docs{aliceKeys, allows("alcie: {locked: true}")}, "warning: alcie has no key, so this restricts nobody (did you mean alice?)"},
+		"a deny in capitals":      {docs{aliceKeys, allows("Alice: {deny: [db:1]}")}, "did you mean alice?"},
+		"misspelt, beside a CA":   {docs{anyoneByCA, allows("alice: {dial: [db:1]}"), allows("alcie: {locked: true}")}, "warning: nothing else names alcie (did you mean alice?)"},
+		"a lock on a CA's user":   {docs{anyoneByCA, allows("alice: {dial: [db:1]}\nalina: {dial: [db:1]}"), allows("alina: {locked: true}")}, ""},
+		"a misspelt group's deny": {docs{aliceKeys, allows("group:dab: {deny: [db:1]}")}, "warning: no key belongs"},
 		"a group with no prefix":  {docs{aliceKeys, allows("dba: {deny: [db:1]}")}, "write group:dba"},
 		"an empty group":          {docs{aliceKeys, allows("group:ops: {dial: [db:1]}")}, "warning: no key belongs"},
 		"expired":                 {docs{aliceKeys, allows("alice: {dial: [db:1], expires: 2027-01-01T00:00:00Z}")}, "the grant expired"},

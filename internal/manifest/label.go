@@ -1,10 +1,12 @@
 package manifest
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/yamltree"
 )
 
@@ -36,6 +38,26 @@ func findLabel(node *yamltree.Node, labelKey string) (line int) {
 	}
 	return 0
 }
+
+// warnOfMisspeltLabels looks at an object that lacks the label. Renaming the key is
+// also a way to unlabel, and another gateway may use a like one, so it is no error.
+func (f *File) warnOfMisspeltLabels(object *yamltree.Node, labelKey string) {
+	for _, item := range object.Get("items").Elements() {
+		f.warnOfMisspeltLabels(item, labelKey)
+	}
+	if object.Get("kind").Text != "ConfigMap" {
+		return
+	}
+	metadata := object.Get("metadata")
+	for _, label := range metadata.Get("labels").Fields {
+		near := firstWord(label.Key) == firstWord(labelKey) || config.Nearest(label.Key, []string{labelKey}) != ""
+		if near && config.KindOf(label.Value.Text) != config.Unknown {
+			f.warn(metadata.Get("name").Text, fmt.Sprintf("it is ignored, as its label is %s (did you mean %s?)", label.Key, labelKey))
+		}
+	}
+}
+
+func firstWord(labelKey string) string { return labelKey[:strings.IndexAny(labelKey+".", "./")] }
 
 var quotes = strings.NewReplacer(`"`, "", "'", "", "“", "", "”", "")
 

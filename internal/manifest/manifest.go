@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
@@ -22,6 +23,8 @@ import (
 type File struct {
 	Name       string
 	ConfigMaps []config.Document
+	// Warnings are of what only a file can hold: a cluster would hide or refuse it.
+	Warnings []config.Problem
 
 	// Err says why the file does not parse. ConfigMaps then holds stand-ins that
 	// keep up whatever restrictions can be made out.
@@ -60,6 +63,7 @@ func Unreadable(name, text, labelKey string, err error) File {
 func (f *File) add(object *yamltree.Node, labelKey string) error {
 	labelLine := findLabel(object, labelKey)
 	if labelLine == 0 {
+		f.warnOfMisspeltLabels(object, labelKey)
 		return nil
 	}
 	for _, field := range object.Fields {
@@ -85,6 +89,10 @@ func (f *File) add(object *yamltree.Node, labelKey string) error {
 		return fmt.Errorf("line %d: has the label %s, but not kind: ConfigMap", object.Line, labelKey)
 	}
 	return nil
+}
+
+func (f *File) warn(configMap, cause string) {
+	f.Warnings = append(f.Warnings, config.Problem{ConfigMap: configMap, Cause: cause, Warning: true})
 }
 
 var (
@@ -129,6 +137,9 @@ func (f *File) addConfigMap(object *yamltree.Node, labelKey string, labelLine in
 	if doc.Name == "" {
 		return fmt.Errorf("line %d: the ConfigMap has no metadata.name", object.Line)
 	}
+	if validation.IsDNS1123Subdomain(doc.Name) != nil {
+		f.warn(doc.Name, "a cluster would refuse the name (use lower-case letters, digits, - and .)")
+	}
 	for _, section := range []string{"data", "binaryData"} {
 		values, err := readValues(object.Get(section), section)
 		if err != nil {
@@ -167,9 +178,9 @@ func readValues(node *yamltree.Node, section string) ([]config.Value, error) {
 	return values, nil
 }
 
-// Combine returns the ConfigMaps of all files. Which of two with one name was
-// meant cannot be known, so both become invalid. The later is kept, for its
-// restrictions, as "NAME in FILE".
+// Combine returns the ConfigMaps of all files. Two with one name count as one if they
+// say the same. Otherwise which was meant cannot be known, so both become invalid. The
+// later is kept, for its restrictions, as "NAME in FILE".
 func Combine(files []File) []config.Document {
 	var docs []config.Document
 	type origin struct {
@@ -182,6 +193,8 @@ func Combine(files []File) []config.Document {
 		for _, doc := range file.ConfigMaps {
 			if seen, twice := first[doc.Name]; !twice {
 				first[doc.Name] = origin{len(docs), file.Name}
+			} else if saysTheSame(docs[seen.index], doc) {
+				continue
 			} else if !doc.StandIn {
 				doc.Fault = fmt.Sprintf("%s, in %s and in %s", definedTwice, seen.file, file.Name)
 				docs[seen.index].Fault = doc.Fault
@@ -194,6 +207,10 @@ func Combine(files []File) []config.Document {
 		}
 	}
 	return docs
+}
+
+func saysTheSame(a, b config.Document) bool {
+	return a.Fault == "" && b.Fault == "" && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Values, b.Values)
 }
 
 const (

@@ -108,8 +108,15 @@ func TestWhatOnlyNamesTheLabelIsSkipped(t *testing.T) {
 }
 
 func TestTwoConfigMapsWithOneNameAreBothInvalid(t *testing.T) {
-	docs := Combine([]File{Parse("a", []byte(limits), labelKey), Parse("b", []byte(limits), labelKey)})
+	docs := Combine([]File{Parse("a", []byte(limits), labelKey), Parse("b", []byte(edited("web", "db")), labelKey)})
 	if len(docs) != 2 || docs[0].Name == docs[1].Name || docs[0].Fault != "defined twice, in a and in b" || docs[1].Fault != docs[0].Fault {
+		t.Errorf("got %+v", docs)
+	}
+}
+
+func TestTwoEqualConfigMapsAreOne(t *testing.T) {
+	docs := Combine([]File{Parse("a", []byte(limits), labelKey), Parse("b", []byte(limitsJSON), labelKey)})
+	if len(docs) != 1 || docs[0].Fault != "" {
 		t.Errorf("got %+v", docs)
 	}
 }

@@ -51,7 +51,9 @@ func (s *Scanner) Scan(ctx context.Context, visit func(folder string)) (changed 
 	for look := 1; ; look++ {
 		listing, err := List(s.dir)
 		gone := errors.Is(err, fs.ErrNotExist) && s.files != nil
-		if err != nil && !gone {
+		if err != nil && s.files == nil {
+			return false, err
+		} else if err != nil && !gone {
 			listing.Files = []Entry{{Path: filepath.Clean(s.dir), Err: err}}
 		}
 		// Being out of descriptors is no edit, and must not end everyone's access.

@@ -42,7 +42,7 @@ func TestALoginPastTheLimitIsToldWhyUntilAnotherEnds(t *testing.T) {
 	if _, err := testbed.Connect(t, s.SSHAddr, config); err == nil {
 		t.Fatal("a third login got in")
 	}
-	assertMentions(t, banner, "alice has 2 logins open", "--max-logins-per-user")
+	assertMentions(t, banner, "alice is at the limit of open logins, which is 2", "--max-logins-per-user")
 	s.assertLimited("logins", 1)
 	s.loginBystander().Open(s.backend.Addr).AssertAlive()
 	second.Open(s.backend.Addr).AssertAlive()
@@ -66,7 +66,7 @@ func TestTheStreamLimitSpansLoginsAndListenersUntilAStreamEnds(t *testing.T) {
 	if !ok || refusal.Reason != ssh.ResourceShortage {
 		t.Fatalf("a third stream: got %v, want a shortage", err)
 	}
-	assertMentions(t, refusal.Message, "alice has 2 streams open", "--max-streams-per-user")
+	assertMentions(t, refusal.Message, "alice is at the limit of open streams, which is 2", "--max-streams-per-user")
 	assertLeadsNowhere(t, addr)
 	s.Stdout.WaitFor(addr, "--max-streams-per-user")
 	s.assertLimited("streams", 2)
@@ -88,7 +88,7 @@ func TestAListenerPastTheLimitIsRefusedUntilAnotherIsCancelled(t *testing.T) {
 
 	for _, addr := range []string{further, "127.0.0.1:0"} {
 		assertCannotListen(t, second, addr)
-		assertMentions(t, s.Stdout.WaitFor(`"event":"denial"`, addr), "alice has 1 listeners open", "--max-listeners-per-user")
+		assertMentions(t, s.Stdout.WaitFor(`"event":"denial"`, addr), "alice is at the limit of open listeners, which is 1", "--max-listeners-per-user")
 	}
 	s.assertLimited("listeners", 2)
 	_, err = s.loginBystander().Listen("tcp", bobs)

@@ -144,12 +144,19 @@ func TestBadEnvironmentValueIsNamed(t *testing.T) {
 	assertFails(t, cmd, "POSTERN_DRAIN_TIMEOUT")
 }
 
+func TestAMisspeltVariableStopsTheStart(t *testing.T) {
+	t.Parallel()
+	cmd := testbed.GatewayCommand(t, "--dir", t.TempDir())
+	cmd.Env = append(cmd.Env, "POSTERN_MAX_STALENES=10m")
+	assertFails(t, cmd, "POSTERN_MAX_STALENES ", "did you mean POSTERN_MAX_STALENESS?")
+}
+
 func TestStartThatCannotWorkFailsAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	dir, busy := t.TempDir(), testbed.StartBackend(t).Addr
 	missing := filepath.Join(dir, "missing")
 
-	assertFails(t, testbed.GatewayCommand(t, "--dir", missing), missing)
+	assertFails(t, testbed.GatewayCommand(t, "--dir", missing), missing+": no such file or directory\n")
 	assertFails(t, testbed.GatewayCommand(t, "--dir", dir, "--ssh-listen", busy), busy, "address already in use")
 	assertFails(t, testbed.GatewayCommand(t, "--dir", dir, "--admin-listen", busy), busy, "address already in use")
 	assertFails(t, testbed.GatewayCommand(t, "--dir", dir, "--log-format", "xml"), "xml", "json")
@@ -163,4 +170,7 @@ func assertFails(t *testing.T, cmd *exec.Cmd, explanation ...string) {
 		t.Errorf("%s succeeded", cmd)
 	}
 	assertMentions(t, process.Stderr.String(), explanation...)
+	if strings.Contains(process.Stderr.String(), "draining") {
+		t.Errorf("%s drains what it never served", cmd)
+	}
 }
