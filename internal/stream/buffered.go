@@ -5,23 +5,23 @@ import (
 	"cmp"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 )
 
 const (
 	smallRead, largeRead = 4 << 10, 128 << 10
-	// Writes from this size on are part of a flow, or of a packet that was cut in two.
-	batchFrom = 4 << 10
-	batchSize = 256 << 10
+	batchSize            = 256 << 10
 	// What is batched gets this long to leave when the connection is closed.
 	flushTimeout = 100 * time.Millisecond
 )
 
-var batches = sync.Pool{New: func() any { return new(make([]byte, 0, batchSize)) }}
+// A batch grows as it is used, so that a crowd of small writers holds little.
+var batches = sync.Pool{New: func() any { return new([]byte) }}
 
-// A Buffered connection makes few system calls out of many, and delays nothing: it
-// batches only what is written while an earlier write is under way.
+// A Buffered connection makes few system calls out of many, with no timer: it batches what
+// goroutines that are ready to run write, and what is written while a batch is being sent.
 type Buffered struct {
 	net.Conn
 	reader *bufio.Reader
@@ -30,7 +30,8 @@ type Buffered struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	batch   *[]byte
-	writing bool
+	sending bool
+	flusher bool // a goroutine is to send the batch
 	err     error
 }
 
@@ -68,56 +69,51 @@ func (b *Buffered) Write(p []byte) (int, error) {
 	if b.err != nil {
 		return 0, b.err
 	}
-	if !b.writing && len(p) < batchFrom {
-		b.writing = true
-		b.send(p)
-		if b.writing = b.batch != nil; b.writing {
-			go b.flush()
-		}
-		b.changed.Broadcast()
-		return len(p), b.err
-	}
 	if b.batch == nil {
 		b.batch = batches.Get().(*[]byte)
 	}
-	if *b.batch = append(*b.batch, p...); !b.writing {
-		b.writing = true
-		go b.flush()
+	if *b.batch = append(*b.batch, p...); !b.flusher {
+		b.flusher = true
+		go b.flushSoon()
 	}
 	return len(p), nil
 }
 
-// send is called with b.mu held, and lets go of it meanwhile.
-func (b *Buffered) send(p []byte) {
-	b.mu.Unlock()
-	_, err := b.Conn.Write(p)
-	b.mu.Lock()
-	b.err = cmp.Or(b.err, err)
-}
-
-func (b *Buffered) flush() {
+func (b *Buffered) flushSoon() {
+	runtime.Gosched() // to other writers
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.batch != nil {
-		batch := b.batch
-		b.batch = nil
-		if b.changed.Broadcast(); b.err == nil {
-			b.send(*batch)
+	b.flush()
+	b.flusher = false
+}
+
+// flush is called with b.mu held, and lets go of it meanwhile.
+func (b *Buffered) flush() {
+	for b.batch != nil || b.sending {
+		if b.sending {
+			b.changed.Wait()
+			continue
+		}
+		batch, err := b.batch, b.err
+		b.batch, b.sending = nil, true
+		b.changed.Broadcast()
+		b.mu.Unlock()
+		if err == nil {
+			_, err = b.Conn.Write(*batch)
 		}
 		*batch = (*batch)[:0]
 		batches.Put(batch)
+		b.mu.Lock()
+		b.sending, b.err = false, cmp.Or(b.err, err)
+		b.changed.Broadcast()
 	}
-	b.writing = false
-	b.changed.Broadcast()
 }
 
 // Close returns once nothing is being written any more.
 func (b *Buffered) Close() error {
 	giveUp := time.AfterFunc(flushTimeout, func() { _ = b.Conn.Close() })
 	b.mu.Lock()
-	for b.writing {
-		b.changed.Wait()
-	}
+	b.flush()
 	b.err = cmp.Or(b.err, io.ErrClosedPipe)
 	b.mu.Unlock()
 	giveUp.Stop()
