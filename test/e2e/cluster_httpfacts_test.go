@@ -91,8 +91,8 @@ func TestADeadExtensionsFactsGoStaleAndItsPolicyCanBeDeleted(t *testing.T) {
 	s := newRosterSite(t)
 	extension := s.startExtension()
 	alice := s.connectAlice()
-	s.setPolicy("valid_for", "3s")
 	before := s.validUntil()
+	s.setPolicy("valid_for", "3s")
 	testbed.Eventually(t, "the facts are short-lived", func() bool { return s.validUntil() < before })
 
 	extension.Kill()
