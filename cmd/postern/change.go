@@ -76,16 +76,13 @@ func (f *changeFlags) change(cmd *cobra.Command, amendment func(*amend.Draft) er
 			return err
 		}
 		if f.dryRun {
-			return f.tell(cmd, draft, "")
+			return f.tell(cmd, draft, "", nil)
 		}
 		wrote = wrote || draft.Changes() != nil
 		if err = f.write(cmd, gateway, draft, versions, ""); remote.Outdated(err) && attempt < attempts {
 			continue
 		}
-		if err != nil { // no manifests: they would pass for what is written
-			return errors.Join(err, tellNotes(cmd, draft, ""))
-		}
-		if err := f.tell(cmd, draft, ""); err != nil {
+		if err := f.tell(cmd, draft, "", err); err != nil {
 			return err
 		}
 		if !wrote && f.output == "" {
@@ -119,25 +116,22 @@ func (f *writeFlags) write(cmd *cobra.Command, gateway *remote.Gateway, draft *a
 	return failures
 }
 
-// tell prints a draft's notes and, where asked for, its manifests. It fails if
-// something is left undone.
-func (f *writeFlags) tell(cmd *cobra.Command, draft *amend.Draft, side string) error {
-	if f.dryRun || f.output != "" {
+// tell prints a draft's notes and, where asked for, its manifests. It fails if the
+// write did, or something is left undone.
+func (f *writeFlags) tell(cmd *cobra.Command, draft *amend.Draft, side string, writeErr error) error {
+	// After a failed write, manifests would pass for what is written.
+	if writeErr == nil && (f.dryRun || f.output != "") {
 		if err := f.printManifests(cmd, draft, side); err != nil {
 			return err
 		}
 	}
-	return tellNotes(cmd, draft, side)
-}
-
-func tellNotes(cmd *cobra.Command, draft *amend.Draft, side string) error {
 	for _, note := range draft.Notes {
 		warn(cmd, "%s%s", side, note)
 	}
 	if draft.Undone != nil {
-		return errors.New(strings.Join(draft.Undone, "\n"))
+		return errors.Join(writeErr, errors.New(strings.Join(draft.Undone, "\n")))
 	}
-	return nil
+	return writeErr
 }
 
 // configMapManifest is what belongs in Git of a ConfigMap.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -75,8 +76,7 @@ type checkResult struct {
 	Assertions int            `json:"assertions"`
 	Problems   []filedProblem `json:"problems"`
 
-	fileOf  map[string]string // by ConfigMap
-	invalid bool
+	fileOf map[string]string // by ConfigMap
 }
 
 type filedProblem struct {
@@ -92,7 +92,6 @@ func (p filedProblem) String() string {
 }
 
 func (r *checkResult) add(problems ...config.Problem) {
-	r.invalid = r.invalid || config.Invalid(problems)
 	for _, problem := range problems {
 		r.Problems = append(r.Problems, filedProblem{problem, r.fileOf[problem.ConfigMap]})
 	}
@@ -134,7 +133,7 @@ func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey
 		return err
 	}
 	switch {
-	case r.invalid:
+	case slices.ContainsFunc(r.Problems, func(p filedProblem) bool { return !p.Warning }):
 		return errNo
 	case r.ConfigMaps == 0:
 		return fmt.Errorf("found no ConfigMap with the label %s", key)

@@ -127,11 +127,7 @@ func (f *linkFlags) link(cmd *cobra.Command, text string) error {
 		if !f.dryRun {
 			err = f.write(cmd, side.gateway, side.draft, side.versions, side.prefix())
 		}
-		tell := f.tell
-		if err != nil { // no manifests: they would pass for what is written
-			tell = tellNotes
-		}
-		if err := errors.Join(err, tell(cmd, side.draft, side.prefix())); err != nil {
+		if err := f.tell(cmd, side.draft, side.prefix(), err); err != nil {
 			if side == &f.from && !f.undo {
 				err = fmt.Errorf("%w\nthe part in %s is written: repeat the command to finish, or add --undo", err, f.to.context)
 			}
