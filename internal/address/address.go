@@ -83,6 +83,8 @@ func Split(text string) (host, port string, err error) {
 	switch {
 	case strings.Contains(hostPort, "://"):
 		err = fmt.Errorf("%q has a scheme that does not belong here (write host:port or unix:///path)", text)
+	case kubectlName.MatchString(hostPort):
+		err = notADNSName(text, kubectlName.FindStringSubmatch(hostPort))
 	case err == nil && port != "":
 	case strings.HasPrefix(hostPort, "/"):
 		err = fmt.Errorf("%q looks like a socket (write unix://%s)", text, hostPort)
@@ -91,7 +93,7 @@ func Split(text string) (host, port string, err error) {
 	case !strings.HasPrefix(hostPort, "[") && strings.Count(hostPort, ":") > 1:
 		err = fmt.Errorf("%q has too many colons (write an IPv6 address as \"[fd00::1]:22\")", text)
 	default:
-		err = fmt.Errorf("%q has no port (write %s:5432)", text, strings.TrimSuffix(hostPort, ":"))
+		err = missingPort(text, strings.TrimSuffix(hostPort, ":"))
 	}
 	return host, port, err
 }

@@ -86,7 +86,7 @@ func TestMistakeSpoilsOnlyItsRuleAndSaysWhereAndWhyButNoPassword(t *testing.T) {
 		{`{bind: "unix:///etc/x", proxy: "db:2"}`, `[1].bind[0]: socket "/etc/x" is not under the socket folder`},
 		{`{bind: [":1", "http://a"], proxy: "db:2"}`, "[1].bind[1]: only an ssh hop can listen"},
 		{`{bind: ":1", proxy: "-"}`, `[1].bind[0]: ":1" is not ssh://ADDRESS`},
-		{`{bind: ":1", proxy: db}`, `[1].proxy[0]: "db" has no port (write db:5432)`},
+		{`{bind: ":1", proxy: db}`, `[1].proxy[0]: "db" has no port (write db:PORT)`},
 		{`{bind: ":1", proxy: ":2"}`, `[1].proxy[0]: ":2" has no host to dial`},
 		{`{bind: ":1", proxy: [db: 2]}`, "[1].proxy[0]: found a mapping, expected an address, with no space after the colon"},
 		{`{bind: ":1", proxy: ["http://u:secret@a", "db:2"]}`, "[1].proxy[0]: is a hop, but the address comes first"},
