@@ -46,13 +46,21 @@ var (
 	blockEnd    = regexp.MustCompile(`^-+ ?END `)
 )
 
+// splitLines takes any line ending, and trims each line.
+func splitLines(text string) []string {
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
+	}
+	return lines
+}
+
 // keyLines yields the lines that say something, with their numbers. Of a pasted
 // key file it yields only the first line: one mistake is worth one message.
 func keyLines(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		inBlock := false
-		for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
-			line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
+		for i, line := range splitLines(text) {
 			if line == "" || line[0] == '#' {
 				continue
 			}
@@ -67,7 +75,7 @@ func keyLines(text string) iter.Seq2[int, string] {
 	}
 }
 
-// ParseKeyLines reads a file of public keys and fails at the first bad line.
+// ParseKeyLines reads public keys in OpenSSH's format, and fails at the first bad line.
 func ParseKeyLines(text string) (lines []string, err error) {
 	for number, line := range keyLines(text) {
 		if _, err := ParseKeyLine(line); err != nil {
@@ -103,9 +111,12 @@ func explainKeyLine(line string) error {
 	case strings.Contains(line, "PRIVATE KEY"):
 		return errors.New("this is a private key: treat it as leaked, make a new one, and paste the public key from its .pub file")
 	case strings.Contains(line, "BEGIN SSH2 PUBLIC KEY"):
-		return errors.New("this is a public key in PuTTY's (RFC 4716) format (convert it with ssh-keygen -i -f FILE)")
-	case strings.Contains(line, "BEGIN PUBLIC KEY"):
-		return errors.New("this is a public key in PEM format (convert it with ssh-keygen -i -m PKCS8 -f FILE)")
+		return errors.New("this is a public key in PuTTY's (RFC 4716) format " +
+			"(add it with postern grant --key, or convert it with ssh-keygen -i -f FILE)")
+	case strings.Contains(line, "BEGIN PUBLIC KEY") || strings.Contains(line, "BEGIN RSA PUBLIC KEY"):
+		return errors.New("this is a public key in PEM format (add it with postern grant --key, which converts it)")
+	case strings.Contains(line, "BEGIN CERTIFICATE"):
+		return errors.New("this is an X.509 certificate (openssl x509 -pubkey -noout prints its key, which postern grant --key takes)")
 	case strings.HasPrefix(line, "SHA256:"):
 		return errors.New("this is a fingerprint (paste the public key itself)")
 	case pasted != "":
