@@ -94,7 +94,7 @@ func (p *authorizedParser) parseGroups(text string) []string {
 	p.bind(text)
 	var groups []string
 	for _, group := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", \t\r\n[]\"'", r) }) {
-		if err := CheckName(group); err != nil {
+		if err := CheckGroupName(group); err != nil {
 			p.Errorf(config.Place{Key: GroupsKey}, "%v", err)
 		} else if group != "-" {
 			groups = append(groups, group)
@@ -108,7 +108,7 @@ var comment = regexp.MustCompile(`(?m)(^|\s)#.*$`)
 
 // bind puts the parties under the restrictions of every group named in text.
 func (p *authorizedParser) bind(text string) {
-	for _, group := range nameInText.FindAllString(text, -1) {
+	for _, group := range groupInText.FindAllString(text, -1) {
 		for _, party := range p.parties {
 			if group != "-" {
 				p.out.Members = append(p.out.Members, Member{Who: party, Group: group})

@@ -12,14 +12,36 @@ const AnyUser = "*"
 
 const groupPrefix = "group:"
 
-var (
-	nameInText = regexp.MustCompile(`[A-Za-z0-9._@-]+`)
-	wholeName  = regexp.MustCompile(`^[A-Za-z0-9._@-]{1,255}$`)
+// A user's name may hold the + and ' of an email address. Neither starts it and no ' ends it, so that
+// quotes and a diff's markers are not taken for a part of it. A group's name has neither, because
+// quotes separate the names in groups.
+const (
+	groupNamePattern = `[A-Za-z0-9._@-]+`
+	userNamePart     = `[A-Za-z0-9._@-][A-Za-z0-9._@+-]*`
+	userNamePattern  = userNamePart + `(?:'` + userNamePart + `)*`
+	longestName      = 255
 )
 
-// CheckName refuses what cannot be the name of a user or a group.
+var (
+	nameInText  = regexp.MustCompile(userNamePattern)
+	groupInText = regexp.MustCompile(groupNamePattern)
+)
+
+func isWhole(pattern *regexp.Regexp, name string) bool {
+	return name != "" && len(name) <= longestName && pattern.FindString(name) == name
+}
+
+// CheckName refuses what cannot be the name of a user.
 func CheckName(name string) error {
-	if !wholeName.MatchString(name) {
+	if !isWhole(nameInText, name) {
+		return fmt.Errorf("%.80q is not a name (use letters, digits and . _ @ -, with + or ' only inside it)", name)
+	}
+	return nil
+}
+
+// CheckGroupName refuses what cannot be the name of a group.
+func CheckGroupName(name string) error {
+	if !isWhole(groupInText, name) {
 		return fmt.Errorf("%.80q is not a name (use letters, digits and . _ @ -)", name)
 	}
 	return nil
@@ -34,8 +56,13 @@ type Subject struct {
 // ParseSubject reads "alice" or "group:dba".
 func ParseSubject(text string) (Subject, error) {
 	name, isGroup := strings.CutPrefix(text, groupPrefix)
-	if CheckName(name) != nil {
-		return Subject{}, fmt.Errorf("%.80q is neither a user nor group:NAME (names have letters, digits and . _ @ -)", text)
+	check := CheckName
+	if isGroup {
+		check = CheckGroupName
+	}
+	if check(name) != nil {
+		return Subject{}, fmt.Errorf("%.80q is neither a user nor group:NAME "+
+			"(names have letters, digits and . _ @ -, and a user's may have + or ' inside it)", text)
 	}
 	return Subject{Name: name, Group: isGroup}, nil
 }
