@@ -28,6 +28,9 @@ type questionFlags struct {
 	at, from string
 	resolved []netip.Addr
 	facts    factFiles
+
+	principals []string
+	where      string // that the ConfigMaps were read from
 }
 
 func (f *questionFlags) register(cmd *cobra.Command) {
@@ -36,6 +39,7 @@ func (f *questionFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.at, "at", "", "ask about this `time`, such as 2027-01-31T18:00:00Z")
 	flags.StringVar(&f.from, "from", "", "the client's `address`")
 	flags.Var(&listFlag[netip.Addr]{&f.resolved, catalog.ParseIP}, "resolves-to", "the `addresses` that the gateway's DNS gives for the target")
+	flags.StringSliceVar(&f.principals, "principals", nil, "the `names` in the user's certificate, besides the user's own")
 	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
 	flags.StringVar(&f.socketDir, "socket-dir", config.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
 	f.facts.register(cmd)
@@ -63,7 +67,7 @@ func (f *questionFlags) prepare(cmd *cobra.Command, target string) (*catalog.Cat
 	if err != nil {
 		return nil, q, err
 	}
-	q.Resolved = f.resolved
+	q.Resolved, q.Principals = f.resolved, f.principals
 	if err := q.SetTarget(target, f.listen); err != nil {
 		return nil, q, err
 	}
@@ -82,9 +86,13 @@ func (f *questionFlags) prepare(cmd *cobra.Command, target string) (*catalog.Cat
 
 func (f *questionFlags) read(cmd *cobra.Command) (*catalog.Catalog, error) {
 	if f.dir == "" {
-		_, snapshot, err := f.snapshot(cmd.Context())
+		gateway, snapshot, err := f.snapshot(cmd.Context())
 		if err != nil {
 			return nil, err
+		}
+		f.where = gateway.Where()
+		if doubt := gateway.Doubt(snapshot); doubt != nil {
+			warn(cmd, "%v", doubt)
 		}
 		c := catalog.FromConfigMaps(snapshot.ConfigMaps, snapshot.Settings)
 		for _, r := range snapshot.Replicas {
@@ -99,6 +107,7 @@ func (f *questionFlags) read(cmd *cobra.Command) (*catalog.Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.where = "the folder " + f.dir
 	scanner := manifest.NewScanner(f.dir, string(f.labelKey))
 	if _, err := scanner.Scan(cmd.Context(), func(string) {}); err != nil {
 		return nil, err
@@ -141,6 +150,9 @@ the ConfigMap and pattern that decide, and whatever else the answer depends on. 
 			}
 			q.User = args[0]
 			answer := c.Ask(q)
+			if unknown := c.Unknown(access.Subject{Name: q.User}, f.where); unknown != "" && !answer.Allowed {
+				warn(cmd, "%s", unknown)
+			}
 			if f.output != "" {
 				err = printData(cmd.OutOrStdout(), f.output, answer)
 			} else {
@@ -158,11 +170,15 @@ the ConfigMap and pattern that decide, and whatever else the answer depends on. 
 }
 
 func printAnswer(cmd *cobra.Command, a catalog.Answer) {
+	yes := "yes"
+	if a.Principals != nil {
+		yes = "yes, with the principal " + strings.Join(a.Principals, " or ")
+	}
 	switch out := cmd.OutOrStdout(); {
 	case a.Allowed && a.Until.IsZero():
-		say(out, "yes: %s grants %q to %s", a.ConfigMap, a.Pattern, a.Subject)
+		say(out, "%s: %s grants %q to %s", yes, a.ConfigMap, a.Pattern, a.Subject)
 	case a.Allowed:
-		say(out, "yes: %s grants %q to %s, until %s", a.ConfigMap, a.Pattern, a.Subject, a.Until.Format(time.RFC3339))
+		say(out, "%s: %s grants %q to %s, until %s", yes, a.ConfigMap, a.Pattern, a.Subject, a.Until.Format(time.RFC3339))
 	case !strings.Contains(a.Reason, a.ConfigMap):
 		say(out, "no: %s (see %s)", a.Reason, a.ConfigMap)
 	default:

@@ -50,6 +50,8 @@ type changeFlags struct {
 	wait bool
 	// standsAlone means that a dry run makes sense with no cluster to look at.
 	standsAlone bool
+	// needsGateway refuses a change that no gateway would read, unless force is set.
+	needsGateway, force bool
 }
 
 func (f *changeFlags) register(cmd *cobra.Command) {
@@ -72,11 +74,21 @@ func (f *changeFlags) change(cmd *cobra.Command, amendment func(*amend.Draft) er
 			return err
 		}
 		draft := amend.NewDraft(snapshot.ConfigMaps, snapshot.Settings, time.Now())
+		if gateway != nil {
+			draft.Location = amend.Location{Name: gateway.Where(), Flags: f.given()}
+		}
 		if err := amendment(draft); err != nil {
 			return err
 		}
 		if f.dryRun {
+			if err == nil && gateway.Doubt(snapshot) != nil {
+				warn(cmd, "%v", gateway.Doubt(snapshot))
+			}
 			return f.tell(cmd, draft, "", nil)
+		}
+		unread := gateway.Unread(snapshot)
+		if unread != nil && f.needsGateway && !f.force && !f.wait {
+			return fmt.Errorf("%w\nnothing was written (--force writes it all the same)", unread)
 		}
 		wrote = wrote || draft.Changes() != nil
 		if err = f.write(cmd, gateway, draft, versions, ""); remote.Outdated(err) && attempt < attempts {
@@ -86,12 +98,16 @@ func (f *changeFlags) change(cmd *cobra.Command, amendment func(*amend.Draft) er
 			return err
 		}
 		if !wrote && f.output == "" {
-			say(cmd.OutOrStdout(), "nothing to change")
+			say(cmd.OutOrStdout(), "nothing to change in %s", gateway.Where())
+		} else if f.output == "" {
+			say(cmd.OutOrStdout(), "written to %s", gateway.Where())
 		}
-		if f.wait {
+		if f.wait && unread != nil {
+			return fmt.Errorf("the change is written, but %w", unread)
+		} else if f.wait {
 			return f.await(cmd, gateway, versions, config.Authorized, config.Allows)
-		} else if snapshot.ReplicasErr == nil && len(snapshot.Replicas) == 0 {
-			warn(cmd, "%v", gateway.NoReplica())
+		} else if doubt := gateway.Doubt(snapshot); doubt != nil {
+			warn(cmd, "%v", doubt)
 		}
 		return nil
 	}

@@ -21,6 +21,7 @@ func newCheckCommand() *cobra.Command {
 	var f formatFlags
 	var assertions []string
 	var at, from string
+	var strict bool
 	var facts factFiles
 	var output outputFormat
 	cmd := &cobra.Command{
@@ -28,7 +29,7 @@ func newCheckCommand() *cobra.Command {
 		Short: "Validate ConfigMap manifests, with no cluster",
 		Long: `Validate the ConfigMaps in files, in folders, or on standard input (-): each by itself, then against each
 other, then against a file of assertions. A folder is read as it stands, so pipe in what kustomize builds.
-Exits with 1 if it finds an error.`,
+Exits with 1 if it finds an error or, with --strict, a warning.`,
 		Example: `  postern check ./config
   kustomize build . | postern check - --assert access.yaml`,
 		Args: takes(1, math.MaxInt),
@@ -58,12 +59,13 @@ Exits with 1 if it finds an error.`,
 				result.Assertions += count
 				result.add(failures...)
 			}
-			return result.print(cmd, output, key)
+			return result.print(cmd, output, key, strict)
 		},
 	}
 	cmd.Flags().StringArrayVar(&assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
 	cmd.Flags().StringVar(&at, "at", "", "judge expiry and assertions at this `time`, such as 2027-01-31T18:00:00Z")
 	cmd.Flags().StringVar(&from, "from", "", "the client's `address`, for assertions that give none")
+	cmd.Flags().BoolVar(&strict, "strict", false, "also exit with 1 on a warning")
 	facts.register(cmd)
 	key.register(cmd.Flags())
 	f.register(cmd.Flags())
@@ -124,7 +126,7 @@ func check(files []manifest.File, settings config.Settings) (checkResult, *catal
 	return result, c
 }
 
-func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey) error {
+func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey, strict bool) error {
 	if output == "" {
 		for _, problem := range r.Problems {
 			say(cmd.OutOrStdout(), "%s", problem)
@@ -137,10 +139,16 @@ func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey
 		return errNo
 	case r.ConfigMaps == 0:
 		return fmt.Errorf("found no ConfigMap with the label %s", key)
-	case r.Assertions > 0:
-		cmd.PrintErrf("ok: %d checked; assertions that hold: %d\n", r.ConfigMaps, r.Assertions)
-	default:
-		cmd.PrintErrf("ok: %d checked\n", r.ConfigMaps)
+	case strict && len(r.Problems) > 0:
+		return fmt.Errorf("--strict allows no warnings, and there are %d", len(r.Problems))
 	}
+	summary := fmt.Sprintf("ok: %d checked", r.ConfigMaps)
+	if r.Assertions > 0 {
+		summary += fmt.Sprintf("; assertions that hold: %d", r.Assertions)
+	}
+	if len(r.Problems) > 0 {
+		summary += fmt.Sprintf("; warnings: %d (--strict fails on them)", len(r.Problems))
+	}
+	say(cmd.ErrOrStderr(), "%s", summary)
 	return nil
 }

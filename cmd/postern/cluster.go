@@ -60,6 +60,16 @@ func (f *clusterFlags) contextName() string {
 	return cmp.Or(f.context, kubeconfig.CurrentContext)
 }
 
+// given returns the flags that another command needs to find the same gateway.
+func (f *clusterFlags) given() (words []string) {
+	for _, name := range []string{"kubeconfig", "context", "namespace", "service-name", "label-key"} {
+		if f.flags.Changed(name) {
+			words = append(words, "--"+name, f.flags.Lookup(name).Value.String())
+		}
+	}
+	return words
+}
+
 // connect is for commands that end: none of its requests can hang.
 func (f *clusterFlags) connect() (*remote.Gateway, error) { return f.connectWithin(20 * time.Second) }
 
@@ -92,7 +102,7 @@ func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*remote.Gate
 	rest.ContentType = runtime.ContentTypeProtobuf
 	rest.QPS = -1 // the server's priority and fairness does the limiting
 	rest.Timeout = requestTimeout
-	gateway := &remote.Gateway{Config: rest, Namespace: namespace, ServiceName: f.serviceName}
+	gateway := &remote.Gateway{Config: rest, Context: f.contextName(), Namespace: namespace, ServiceName: f.serviceName}
 	if f.flags.Changed("label-key") {
 		gateway.LabelKey = string(f.labelKey)
 	}

@@ -50,7 +50,7 @@ and a grant that lasts longer is never shortened.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&keyFiles, "key", nil, "add the public keys in this `file`, or - for standard input; repeatable")
+	flags.StringArrayVar(&keyFiles, "key", nil, "add the public keys in this `file` (OpenSSH, RFC 4716 or PEM), or - for standard input; repeatable")
 	flags.BoolVar(&grant.ReplaceKeys, "replace-keys", false, "remove the user's other keys; the new ones take over their groups")
 	flags.StringSliceVar(&grant.Groups, "group", nil, "put the user's keys in this `group`; repeatable")
 	flags.Var(&lasts, "for", "let the targets expire after this `time`, such as 90m, 2h or 7d")
@@ -70,7 +70,7 @@ func readKeys(cmd *cobra.Command, paths []string) (all []string, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("--key: %w", err)
 		}
-		lines, err := access.ParseKeyLines(strings.ToValidUTF8(text, "?")) // a comment in Latin-1 has no place in a ConfigMap
+		lines, err := access.ParseKeyFile(strings.ToValidUTF8(text, "?")) // a comment in Latin-1 has no place in a ConfigMap
 		switch {
 		case strings.Contains(text, "PRIVATE KEY") || strings.Contains(text, "PuTTY-User-Key-File"):
 			return nil, fmt.Errorf("--key %s: this is a private key, and nothing was written (give the public key, from its .pub file)", path)

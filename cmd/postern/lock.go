@@ -8,13 +8,17 @@ import (
 )
 
 func newLockCommand() *cobra.Command {
-	return withSubject(&changeFlags{standsAlone: true}, (*amend.Draft).Lock, &cobra.Command{
+	f := &changeFlags{standsAlone: true, needsGateway: true}
+	cmd := withSubject(f, (*amend.Draft).Lock, &cobra.Command{
 		Use:   "lock USER",
 		Short: "Shut a user out, whatever grants them access",
 		Long: `Stop every login of USER, or of group:NAME, and cut those that are open. The lock is a ConfigMap of
-its own, so it holds even where Argo CD or Flux would put a grant back.`,
+its own, so it holds even where Argo CD or Flux would put a grant back. It fails if no gateway would
+read it.`,
 		Example: "  postern lock mallory --wait",
 	})
+	cmd.Flags().BoolVar(&f.force, "force", false, "write the lock even if no gateway would read it now")
+	return cmd
 }
 
 func newUnlockCommand() *cobra.Command {

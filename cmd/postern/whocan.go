@@ -27,13 +27,13 @@ certificate authority names.`,
 			if f.output != "" {
 				return printData(cmd.OutOrStdout(), f.output, answers)
 			} else if len(answers) == 0 {
-				say(cmd.ErrOrStderr(), "nobody may %s %s", q.Action, q.Target)
+				say(cmd.ErrOrStderr(), "nobody may %s %s, by the ConfigMaps in %s", q.Action, q.Target, f.where)
 				return nil
 			}
 			rows := [][]string{{"USER", "ALLOWED", "CONFIGMAP", "GRANTED TO", "PATTERN", "UNTIL", "DEPENDS ON"}}
 			for _, a := range answers {
 				allowed, until := "maybe", "-"
-				if a.Allowed {
+				if a.Allowed && a.Principals == nil {
 					allowed = "yes"
 				}
 				if !a.Until.IsZero() {

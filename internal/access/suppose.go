@@ -9,16 +9,19 @@ import (
 )
 
 // Holder returns the login of someone who has the line's key or, from a CA, a
-// certificate that is valid and may forward. With no source, it comes from wherever
-// a from= option demands.
-func (k *Key) Holder(user string, source netip.Addr) Login {
+// certificate that is valid, may forward, and names the user and the principals.
+// With no source, it comes from wherever a from= option demands.
+func (k *Key) Holder(user string, source netip.Addr, principals ...string) Login {
 	login := Login{User: user, Fingerprint: k.Fingerprint, Source: source.Unmap(), anySource: !source.IsValid()}
 	if k.Authority {
 		login.Fingerprint = "a certificate of " + k.Fingerprint
-		login.cert = &certificate{authority: k.Fingerprint, principals: append([]string{user}, k.principals...), mayForward: true}
+		login.cert = &certificate{authority: k.Fingerprint, principals: append([]string{user}, principals...), mayForward: true}
 	}
 	return login
 }
+
+// Principals returns those of the line's principals= option. A certificate needs one of them.
+func (k *Key) Principals() []string { return k.principals }
 
 // LimitsSource reports whether the line has a from= option.
 func (k *Key) LimitsSource() bool { return k.from != nil }

@@ -4,13 +4,9 @@ package amend
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +24,8 @@ func (c Change) Name() string { return cmp.Or(c.Now, c.Was).Name }
 
 // A Draft is a namespace's ConfigMaps, under amendment.
 type Draft struct {
+	// Location is used in the notes.
+	Location Location
 	// Notes are what the operator should know.
 	Notes []string
 	// Undone is what could not be changed, and why.
@@ -131,48 +129,6 @@ func (d *Draft) edit(name string) map[string]string {
 	}
 	return data
 }
-
-// claim returns the first of base, base-2, ... that may be reused, or else is free.
-func (d *Draft) claim(base string, reusable func(*corev1.ConfigMap) bool) string {
-	const lookAhead = 10 // past a gap that a deletion left
-	free := ""
-	for n := 1; n <= lookAhead || free == ""; n++ {
-		name := base
-		if n > 1 {
-			name += "-" + strconv.Itoa(n)
-		}
-		if cm := d.is[name]; cm == nil {
-			free = cmp.Or(free, name)
-		} else if cm.DeletionTimestamp == nil && len(cm.BinaryData) == 0 && reusable(cm) {
-			return name
-		}
-	}
-	return free
-}
-
-var (
-	notInName = regexp.MustCompile(`[^a-z0-9]+`)
-	plainText = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,58}[a-z0-9])?(:[a-z0-9]{1,40})?$`)
-)
-
-// nameOf makes the name of a ConfigMap. Where that loses something, it adds a hash.
-func nameOf(parts ...string) string {
-	var words []string
-	for _, part := range parts {
-		word := strings.Trim(fmt.Sprintf("%.60s", notInName.ReplaceAllString(strings.ToLower(part), "-")), "-")
-		if !plainText.MatchString(part) {
-			word = strings.TrimPrefix(word+"-"+shortHash(part), "-")
-		}
-		words = append(words, word)
-	}
-	name := strings.Join(words, "-")
-	if (config.Document{Name: name}).IsFacts() {
-		return "user-" + name
-	}
-	return name
-}
-
-func shortHash(text string) string { return fmt.Sprintf("%.3x", sha256.Sum256([]byte(text))) }
 
 // gitOpsTool goes by the marks that each leaves on what it applies.
 func gitOpsTool(cm *corev1.ConfigMap) string {

@@ -67,7 +67,7 @@ func checkGroups(groups []string) error {
 		return errors.New("--group: the name is empty")
 	}
 	for _, group := range groups {
-		if err := access.CheckName(group); err != nil {
+		if err := access.CheckGroupName(group); err != nil {
 			return fmt.Errorf("--group: %w", err)
 		}
 	}
@@ -86,7 +86,7 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 		words = append(words, "temporary")
 	}
 	expires := g.Expires
-	name := d.claim(nameOf(words...), func(cm *corev1.ConfigMap) bool { // only one that says just this
+	name := d.claim(words, func(cm *corev1.ConfigMap) bool { // only one that says just this
 		entries, _ := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir)
 		if len(entries) != 1 || len(cm.Data) != 1 || entries[0].Expires.IsZero() != g.Expires.IsZero() ||
 			cm.Data[access.AllowsKey] != entryText(g.Subject, g.Action, []string{target}, entries[0].Expires) {
@@ -141,10 +141,13 @@ func (d *Draft) noteObstacles(g Grant) {
 		}
 	}
 	if g.Subject.Group {
+		if !c.HasMembers(g.Subject.Name) {
+			d.note("no key belongs to %s yet%s", g.Subject, c.SuggestGroup(g.Subject.Name))
+		}
 		return
 	}
 	if login := c.Ask(catalog.Question{User: g.Subject.Name, Action: access.LogIn, At: d.now}); !login.Allowed {
-		d.note("%s cannot log in: %s", g.Subject, login.Reason)
+		d.note("%s cannot log in%s: %s", g.Subject, d.Location.to(), login.Reason)
 		return
 	}
 	for _, target := range g.Targets {

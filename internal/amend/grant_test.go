@@ -19,7 +19,8 @@ func dial(d *Draft, user, target string) catalog.Answer {
 }
 
 func TestEveryNameCanBeGrantedLockedUnlockedAndRevoked(t *testing.T) {
-	for _, user := range []string{"no", "null", "007", "1e3", "-", "...", "@", "Alice", "a.b@example.com", "facts", "facts-x", "deny", "locked", strings.Repeat("x", 255)} {
+	for _, user := range []string{"no", "null", "007", "1e3", "-", "...", "@", "Alice", "a.b@example.com",
+		"jo+ops@example.com", "o'neil@example.com", "a.b", "group", "facts", "facts-x", "deny", "locked", strings.Repeat("x", 255)} {
 		subject := access.Subject{Name: user}
 		grant := Grant{Subject: subject, Action: access.Dial, Targets: []string{"db:1", "[fd00::1]:22", "*.svc:*"}, KeyLines: []string{keyLine(1)}}
 		d := draftOf()

@@ -12,11 +12,11 @@ import (
 )
 
 // KeysName is that of the ConfigMap which gets a user's keys, if it is free.
-func KeysName(user string) string { return nameOf(user, "keys") }
+func KeysName(user string) string { return distinctName(user, "keys") }
 
 func (d *Draft) addKeys(g Grant) {
 	user, groups, before := g.Subject.Name, slices.Clone(g.Groups), d.catalog()
-	name := d.claim(KeysName(user), func(cm *corev1.ConfigMap) bool {
+	name := d.claim([]string{user, "keys"}, func(cm *corev1.ConfigMap) bool {
 		item := before.Item(cm.Name) // one with no keys only keeps restrictions up: its groups must not come back to life
 		return !isImmutable(cm) && item.Authorized != nil && !config.Invalid(item.Problems) && len(item.Authorized.Keys) > 0 && item.Authorized.Keys[0].User == user
 	})
@@ -42,6 +42,10 @@ func (d *Draft) addKeys(g Grant) {
 	d.put(name, config.Authorized, data)
 	if g.ReplaceKeys {
 		d.removeKeys(user, name)
+		kept := d.catalog().KeysOf(user)
+		d.noteOtherNames(slices.DeleteFunc(before.KeysOf(user), func(old *access.Key) bool {
+			return slices.ContainsFunc(kept, func(key *access.Key) bool { return key.Fingerprint == old.Fingerprint })
+		}))
 	}
 	d.noteOnKeys(g, name, groups)
 }

@@ -1,6 +1,7 @@
 package amend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -53,13 +54,34 @@ type Link struct {
 	BusyPorts []uint16
 }
 
+// importName adds a hash if the Service's name has a dash, because a-b.c and a.b-c would share a name.
 func importName(service types.NamespacedName) string {
-	return nameOf("link", service.Name, service.Namespace)
+	name := nameOf("link", service.Name, service.Namespace)
+	if strings.Contains(service.Name, "-") {
+		name += "-" + shortHash(service.String())
+	}
+	return name
+}
+
+// linkImport returns the ConfigMap with which a link imports a Service, or nil. It goes by
+// the data, because the first release gave two Services the same name.
+func (d *Draft) linkImport(service types.NamespacedName) *corev1.ConfigMap {
+	for _, name := range slices.Sorted(maps.Keys(d.is)) {
+		cm := d.is[name]
+		imported := types.NamespacedName{
+			Name:      config.Word(cm.Data[imports.NameKey]),
+			Namespace: cmp.Or(config.Word(cm.Data[imports.NamespaceKey]), d.settings.Namespace),
+		}
+		if cm.Labels[linkLabel] != "" && imported == service {
+			return cm
+		}
+	}
+	return nil
 }
 
 // LinkID returns that of the link which imports a Service, or "".
 func (d *Draft) LinkID(service types.NamespacedName) string {
-	if cm := d.is[importName(service)]; cm != nil {
+	if cm := d.linkImport(service); cm != nil {
 		return cm.Labels[linkLabel]
 	}
 	return ""
@@ -74,11 +96,13 @@ func (d *Draft) Imports(service types.NamespacedName) bool {
 // exists keeps its own.
 func WriteLink(exporter, importer *Draft, l *Link) error {
 	id := importer.LinkID(l.Import)
-	if id == "" {
+	name, _ := importer.search(importName(l.Import), func(*corev1.ConfigMap) bool { return false })
+	if existing := importer.linkImport(l.Import); existing == nil {
 		id = shortHash(l.ImporterKey+l.Import.String()) + shortHash(l.Import.String()+l.ImporterKey)
-	} else if origin := importer.is[importName(l.Import)].Annotations[originAnnotation]; origin != "" && origin != l.Origin.String() {
+	} else if origin := existing.Annotations[originAnnotation]; origin != "" && origin != l.Origin.String() {
 		return fmt.Errorf("the Service %s already comes from %s (choose another name with --as, or --undo that link)", l.Import, origin)
 	} else {
+		name = existing.Name
 		exporter.ExpectShare(id)
 	}
 	if err := importer.choosePorts(l, id); err != nil {
@@ -108,7 +132,7 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 	importer.Unlink(id)
 	prefix := nameOf("link", l.Import.Name, id)
 	err := errors.Join(
-		importer.putLinked(id, importName(l.Import), config.Service, map[string]string{
+		importer.putLinked(id, name, config.Service, map[string]string{
 			imports.NameKey: l.Import.Name, imports.NamespaceKey: l.Import.Namespace, imports.PortsKey: ports.String(),
 		}),
 		dialled.putLinked(id, prefix+"-keys", config.Authorized, map[string]string{
@@ -117,7 +141,7 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 		dialled.putLinked(id, prefix+"-grant", config.Allows, map[string]string{access.AllowsKey: entryText(user, action, granted, time.Time{})}),
 		dialer.putLinked(id, prefix+"-rules", config.Rules, map[string]string{rule.TunnelKey: rules.String()}))
 	if err == nil {
-		metav1.SetMetaDataAnnotation(&importer.is[importName(l.Import)].ObjectMeta, originAnnotation, l.Origin.String())
+		metav1.SetMetaDataAnnotation(&importer.is[name].ObjectMeta, originAnnotation, l.Origin.String())
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package amend
 
 import (
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -17,13 +18,31 @@ func lockData(subject access.Subject) map[string]string {
 // Lock uses a ConfigMap of its own, which nothing that syncs the others puts back.
 func (d *Draft) Lock(subject access.Subject) {
 	data := lockData(subject)
-	name := d.claim(nameOf(subject.String(), "lock"), func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
-	if c := d.catalog(); !subject.Group && c.KeysOf(subject.Name) == nil {
-		d.note("%s has no key%s", subject, c.SuggestUser(subject.Name))
-	} else if subject.Group && !c.HasMembers(subject.Name) {
-		d.note("no key belongs to %s", subject)
+	name := d.claim([]string{subject.String(), "lock"}, func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
+	keys := d.keysOf(subject)
+	switch unknown := d.catalog().Unknown(subject, d.Location.Name); {
+	case unknown != "":
+		d.note("%s", unknown)
+	case len(keys) == 0 && subject.Group:
+		d.note("no key belongs to %s%s", subject, d.catalog().SuggestGroup(subject.Name))
+	case len(keys) == 0:
+		d.note("%s has no key%s", subject, d.catalog().SuggestUser(subject.Name))
 	}
 	d.put(name, config.Allows, data)
+	d.noteOtherNames(keys)
+}
+
+// keysOf returns the lines that may admit a user, or those that bring a group.
+func (d *Draft) keysOf(subject access.Subject) (keys []*access.Key) {
+	if !subject.Group {
+		return d.catalog().KeysOf(subject.Name)
+	}
+	for _, item := range d.catalog().Items {
+		if item.Authorized != nil {
+			keys = append(keys, item.Authorized.Keys...)
+		}
+	}
+	return slices.DeleteFunc(keys, func(key *access.Key) bool { return !slices.Contains(key.Groups, subject.Name) })
 }
 
 // Unlock deletes what Lock made, and no other restriction.
@@ -35,6 +54,7 @@ func (d *Draft) Unlock(subject access.Subject) {
 			d.leaveUndone("%s is still locked by %s, which postern lock did not write: edit it by hand", subject, entry.ConfigMap)
 		}
 	}
+	d.noteIfUnknown(subject)
 	if !subject.Group && d.Undone == nil {
 		if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); !login.Allowed {
 			d.note("%s still cannot log in: %s", subject, login.Reason)

@@ -3,7 +3,6 @@ package amend
 import (
 	"errors"
 	"maps"
-	"net/netip"
 	"regexp"
 	"slices"
 
@@ -27,7 +26,7 @@ func (d *Draft) Revoke(r Revocation) error {
 	if err := checkGroups(r.Groups); err != nil {
 		return err
 	}
-	before := d.catalog()
+	keys := d.keysOf(r.Subject)
 	for _, group := range r.Groups {
 		d.leaveGroup(r.Subject.Name, group)
 	}
@@ -38,28 +37,22 @@ func (d *Draft) Revoke(r Revocation) error {
 	} else if r.Groups == nil {
 		d.revokeAll(r.Subject)
 	}
-	if d.touched == nil && d.Notes == nil && d.Undone == nil {
-		d.noteIfUnknown(before, r.Subject)
+	if !r.Subject.Group {
+		d.noteOtherNames(keys)
+	}
+	if d.touched == nil && d.Undone == nil {
+		d.noteIfUnknown(r.Subject)
+		if r.Subject.Group && d.Notes == nil && d.catalog().EntriesOf(r.Subject) == nil {
+			d.note("no ConfigMap grants anything to %s", r.Subject)
+		}
 	}
 	if d.Undone != nil || slices.ContainsFunc(d.Changes(), func(c Change) bool { return c.Was != nil && gitOpsTool(c.Was) != "" }) {
-		d.note("postern lock %s shuts them out meanwhile", r.Subject)
+		d.note("%s shuts them out meanwhile", d.Location.lockCommand(r.Subject))
 	}
 	return nil
 }
 
-// noteIfUnknown keeps a misspelt name from passing for a revocation.
-func (d *Draft) noteIfUnknown(c *catalog.Catalog, subject access.Subject) {
-	switch {
-	case c.EntriesOf(subject) != nil:
-	case subject.Group:
-		d.note("no ConfigMap grants anything to %s", subject)
-	case !slices.Contains(c.Users(), subject.Name):
-		d.note("%s has no key and no grant%s", subject, c.SuggestUser(subject.Name))
-	}
-}
-
 func (d *Draft) revokeAll(subject access.Subject) {
-	keys := d.catalog().KeysOf(subject.Name)
 	if !subject.Group {
 		d.removeKeys(subject.Name, "")
 	}
@@ -68,22 +61,8 @@ func (d *Draft) revokeAll(subject access.Subject) {
 		return
 	}
 	if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); login.Allowed {
-		d.note("%s can still log in, through %s (postern lock %[1]s stops that)", subject, login.ConfigMap)
+		d.note("%s can still log in, through %s (%s stops that)", subject, login.ConfigMap, d.Location.lockCommand(subject))
 		d.noteRemaining(subject, func(access.Action, access.Pattern) bool { return true })
-	}
-	d.noteOtherNames(subject.Name, keys)
-}
-
-// noteOtherNames tells of the users as whom someone with these keys can log in.
-func (d *Draft) noteOtherNames(user string, keys []*access.Key) {
-	c := d.catalog()
-	for _, other := range c.Users() {
-		for _, key := range c.KeysOf(other) {
-			shared := other != user && slices.ContainsFunc(keys, func(own *access.Key) bool { return !own.Authority && own.Fingerprint == key.Fingerprint })
-			if shared && c.Table.Decide(access.Request{Login: key.Holder(other, netip.Addr{}), Action: access.LogIn}, d.now).Allowed {
-				d.note("%s's key %s still logs in as %s, through %s (revoked_keys stops a key everywhere)", user, key.Fingerprint, other, key.ConfigMap)
-			}
-		}
 	}
 }
 
@@ -136,7 +115,7 @@ func (d *Draft) noteIfDormant(item catalog.Item, name string) {
 	if cm == nil || !config.Invalid(item.Problems) {
 		return
 	}
-	named := regexp.MustCompile(`(^|[^\w.@-])` + regexp.QuoteMeta(name) + `($|[^\w.@-])`)
+	named := regexp.MustCompile(`(^|[^\w.@-])` + regexp.QuoteMeta(name) + `($|[^\w.@+-])`)
 	if slices.ContainsFunc(slices.Collect(maps.Values(cm.Data)), named.MatchString) {
 		d.note("%s is invalid and names %s: mending it may let them back in", item.Name, name)
 	}

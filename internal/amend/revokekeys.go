@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 )
 
@@ -25,9 +24,9 @@ func (d *Draft) leaveGroup(user, group string) {
 			d.note("a certificate from the CA in %s still puts %s in group:%s", key.ConfigMap, user, group)
 			continue
 		}
-		if restricts(d.catalog(), group) { // written first, so that there is no gap
+		if d.catalog().Restricts(group) { // written first, so that there is no gap
 			data := map[string]string{access.UserKey: user, access.GroupsKey: group}
-			name := d.claim(nameOf(user, "bound-by", group), func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
+			name := d.claim([]string{user, "bound-by", group}, func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
 			d.put(name, config.Authorized, data)
 			d.note("the restrictions of group:%s still bind %s, through %s", group, user, name)
 		}
@@ -37,18 +36,11 @@ func (d *Draft) leaveGroup(user, group string) {
 	}
 }
 
-func restricts(c *catalog.Catalog, group string) bool {
-	return slices.ContainsFunc(c.EntriesOf(access.Subject{Name: group, Group: true}), (*access.Entry).Restricts) ||
-		slices.ContainsFunc(c.Items, func(item catalog.Item) bool {
-			return item.Authorized != nil && slices.Contains(item.Authorized.Locked, access.Party{Group: group})
-		})
-}
-
 // removeKeys spares one ConfigMap. What restricts stays: revoked keys, and membership
 // of a group that has a deny.
 func (d *Draft) removeKeys(user, except string) {
 	before := d.catalog()
-	binds := func(m access.Member) bool { return restricts(before, m.Group) }
+	binds := func(m access.Member) bool { return before.Restricts(m.Group) }
 	for _, item := range before.Items {
 		if item.Authorized == nil || item.Name == except {
 			continue

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,8 @@ type Question struct {
 	// What is not known may be left out.
 	Source   netip.Addr
 	Resolved []netip.Addr
+	// Principals are those of the user's certificate, besides the user's name. nil means unknown.
+	Principals []string
 }
 
 // SetTarget reads a target, to dial or to listen on.
@@ -61,6 +64,8 @@ type Answer struct {
 	Until     time.Time `json:"until,omitzero"`
 	Key       string    `json:"key,omitempty"`
 
+	// Principals is set if the answer holds only for a certificate that has one of them.
+	Principals []string `json:"principals,omitempty"`
 	// Depends tells of what cannot be seen from here and could change the answer.
 	Depends []string `json:"depends,omitempty"`
 }
@@ -102,20 +107,58 @@ func (c *Catalog) nearMiss(q Question) string {
 }
 
 func (c *Catalog) askOnce(q Question) Answer {
-	best := Answer{User: q.User, Reason: q.User + " has no key (no valid authorized ConfigMap lists one)"}
-	for i, key := range c.KeysOf(q.User) {
-		if answer := c.askWith(key, q); i == 0 || answer.rank() > best.rank() {
-			best = answer
+	var answers []Answer
+	for _, key := range c.KeysOf(q.User) {
+		answers = append(answers, c.askWithEachPrincipal(key, q)...)
+	}
+	if answers == nil {
+		return Answer{User: q.User, Reason: q.User + " has no key (no valid authorized ConfigMap lists one)"}
+	}
+	best := slices.MaxFunc(answers, func(a, b Answer) int { return a.rank() - b.rank() })
+	if best.Principals == nil {
+		return best
+	}
+	var principals []string
+	for _, answer := range answers {
+		if answer.rank() == best.rank() && answer.Key == best.Key {
+			principals = append(principals, answer.Principals...)
 		}
 	}
+	slices.Sort(principals)
+	best.Principals = slices.Compact(principals)
+	best.Depends = append(best.Depends, "the certificate's principals (--principals): it needs "+strings.Join(best.Principals, " or "))
 	return best
 }
 
+// askWithEachPrincipal tries a line's principals one at a time, because each may bring other lines of the same CA.
+func (c *Catalog) askWithEachPrincipal(key *access.Key, q Question) (answers []Answer) {
+	if q.Principals != nil || key.Principals() == nil || slices.Contains(key.Principals(), q.User) {
+		answers = append(answers, c.askWith(key, q))
+	}
+	if q.Principals != nil {
+		return answers
+	}
+	for _, principal := range key.Principals() {
+		q.Principals = []string{principal}
+		answer := c.askWith(key, q)
+		if answer.Allowed || answer.Depends != nil {
+			answer.Principals = q.Principals
+		}
+		answers = append(answers, answer)
+	}
+	return answers
+}
+
+// rank orders answers by how far they get, and by how little they assume.
 func (a Answer) rank() int {
 	switch {
 	case a.Allowed && a.Depends == nil:
-		return 4
+		return 6
+	case a.Allowed && a.Principals == nil:
+		return 5
 	case a.Allowed:
+		return 4
+	case a.Depends != nil && a.Principals == nil:
 		return 3
 	case a.Depends != nil:
 		return 2
@@ -126,7 +169,7 @@ func (a Answer) rank() int {
 }
 
 func (c *Catalog) askWith(key *access.Key, q Question) Answer {
-	request := access.Request{Login: key.Holder(q.User, q.Source), Action: q.Action, Target: q.Target, Resolved: q.Resolved}
+	request := access.Request{Login: key.Holder(q.User, q.Source, q.Principals...), Action: q.Action, Target: q.Target, Resolved: q.Resolved}
 	v := c.Table.Decide(request, q.At)
 	a := Answer{
 		User: q.User, Allowed: v.Allowed || v.Unresolved && v.Reason == "", Reason: v.Reason,

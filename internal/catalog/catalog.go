@@ -169,13 +169,47 @@ func (c *Catalog) EntriesFor(subject access.Subject) []*access.Entry {
 func (c *Catalog) HasMembers(group string) bool { return c.groups[group] }
 
 // SuggestUser returns " (did you mean NAME?)" if another user's name is near, or "".
-func (c *Catalog) SuggestUser(name string) string {
+func (c *Catalog) SuggestUser(name string) string { return suggest(name, c.Users(), "") }
+
+// SuggestGroup is SuggestUser for the groups that have members.
+func (c *Catalog) SuggestGroup(name string) string {
+	return suggest(name, slices.Sorted(maps.Keys(c.groups)), "group:")
+}
+
+func suggest(name string, known []string, prefix string) string {
 	const shortest = 3 // any two shorter names are near
-	others := slices.DeleteFunc(c.Users(), func(user string) bool { return user == name || len(user) < shortest })
+	others := slices.DeleteFunc(known, func(other string) bool { return other == name || len(other) < shortest })
 	if near := config.Nearest(name, others); near != "" {
-		return " (did you mean " + near + "?)"
+		return " (did you mean " + prefix + near + "?)"
 	}
 	return ""
+}
+
+// Unknown returns a sentence if no ConfigMap gives the subject a key or a grant, or "". A lock
+// does not count, as it may hold the same slip. where names the place of the ConfigMaps, if it is set.
+func (c *Catalog) Unknown(subject access.Subject, where string) string {
+	if where != "" {
+		where = " in " + where
+	}
+	switch {
+	case slices.ContainsFunc(c.entries[subject], func(e *access.Entry) bool { return len(e.Dial)+len(e.Listen) > 0 }):
+	case subject.Group && !c.groups[subject.Name]:
+		return subject.String() + " has no member and no grant" + where + c.SuggestGroup(subject.Name)
+	case !subject.Group && c.keys[subject.Name] == nil:
+		if c.keys[access.AnyUser] != nil {
+			where += ", but a CA may admit any name"
+		}
+		return subject.Name + " has no key and no grant" + where + c.SuggestUser(subject.Name)
+	}
+	return ""
+}
+
+// Restricts reports whether a group has a deny or is locked.
+func (c *Catalog) Restricts(group string) bool {
+	return slices.ContainsFunc(c.EntriesOf(access.Subject{Name: group, Group: true}), (*access.Entry).Restricts) ||
+		slices.ContainsFunc(c.Items, func(item Item) bool {
+			return item.Authorized != nil && slices.Contains(item.Authorized.Locked, access.Party{Group: group})
+		})
 }
 
 // Users returns all who have a key or an entry, sorted.

@@ -13,7 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/yamltree"
 )
 
-var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to"}
+var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to", "principals"}
 
 // Assert checks a file of assertions, and returns how many it holds. Those that fail
 // or cannot be read are problems, under the file's name. defaults has the time and the
@@ -81,6 +81,9 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 		return nil
 	case "resolves_to":
 		values = field.Value.Elements()
+	case "principals":
+		values = field.Value.Elements()
+		q.Principals = []string{} // an empty list says that there are none
 	}
 	for _, value := range values {
 		text, err := value.Word("one word")
@@ -102,6 +105,8 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 		case "resolves_to":
 			ip, err = catalog.ParseIP(text)
 			q.Resolved = append(q.Resolved, ip)
+		case "principals":
+			q.Principals = append(q.Principals, text)
 		}
 		if err != nil {
 			return err
@@ -121,6 +126,9 @@ func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed boo
 	switch answer := a.catalog.Ask(q); {
 	case allowed && !answer.Allowed:
 		return fmt.Errorf("%s should be allowed to %s %s, but %s", q.User, q.Action, text, strings.Join(append([]string{answer.Reason}, answer.Depends...), "; it depends on "))
+	case !allowed && answer.Principals != nil:
+		return fmt.Errorf("whether %s may %s %s depends on the certificate, which needs the principal %s (give principals, or principals: [] for none)",
+			q.User, q.Action, text, strings.Join(answer.Principals, " or "))
 	case !allowed && answer.Allowed:
 		return fmt.Errorf("%s should not be allowed to %s %s, but %s grants %q to %s", q.User, q.Action, text, answer.ConfigMap, answer.Pattern, answer.Subject)
 	case !allowed && answer.Depends != nil: // a denial that is not certain proves nothing

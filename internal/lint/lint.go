@@ -28,6 +28,7 @@ func Across(c *catalog.Catalog, now time.Time) []config.Problem {
 	var imported []discovery.Import
 	for _, item := range c.Items {
 		l.checkName(item)
+		l.checkKeyless(item)
 		for _, entry := range item.Entries {
 			l.checkEntry(entry)
 			l.checkCondition(entry)
@@ -96,6 +97,18 @@ func (l *linter) checkName(item catalog.Item) {
 	}
 }
 
+// checkKeyless passes over a group with restrictions: binding a user to those is a use of a ConfigMap with no key.
+func (l *linter) checkKeyless(item catalog.Item) {
+	if item.Authorized == nil || len(item.Authorized.Keys) > 0 || config.Invalid(item.Problems) {
+		return
+	}
+	members := item.Authorized.Members
+	if len(members) > 0 && !slices.ContainsFunc(members, func(m access.Member) bool { return l.Restricts(m.Group) }) {
+		l.add(item.Name, config.Place{Key: access.GroupsKey}, true,
+			"grants nothing, because groups go with the keys of the same ConfigMap and this one has none (move groups to the one with the keys)")
+	}
+}
+
 func (l *linter) checkEntry(entry *access.Entry) {
 	at, subject := config.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String()}, entry.Subject
 	switch grants := len(entry.Dial)+len(entry.Listen) > 0; {
@@ -106,7 +119,7 @@ func (l *linter) checkEntry(entry *access.Entry) {
 	case !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
 		l.add(entry.ConfigMap, at, false, "the grant expired at %s (remove it, or renew it)", entry.Expires.Format(time.RFC3339))
 	case subject.Group && !l.HasMembers(subject.Name):
-		l.add(entry.ConfigMap, at, true, "no key belongs to this group")
+		l.add(entry.ConfigMap, at, true, "no key belongs to this group%s", l.SuggestGroup(subject.Name))
 	case !subject.Group && l.KeysOf(subject.Name) == nil:
 		l.add(entry.ConfigMap, at, !l.kinds[config.Authorized], "%s has no key, so the grant is of no use (no valid authorized ConfigMap lists one)", subject)
 	}
@@ -130,7 +143,7 @@ func (l *linter) checkRestricted(entry *access.Entry, at config.Place) {
 	}
 	if subject.Group {
 		if !l.HasMembers(subject.Name) {
-			l.add(entry.ConfigMap, at, true, "no key belongs to this group")
+			l.add(entry.ConfigMap, at, true, "no key belongs to this group%s", l.SuggestGroup(subject.Name))
 		}
 		return
 	}

@@ -31,6 +31,7 @@ import (
 type Gateway struct {
 	Config      *rest.Config
 	Clientset   kubernetes.Interface
+	Context     string // of the kubeconfig; empty in a pod
 	Namespace   string
 	ServiceName string
 	// LabelKey, if empty, is the one that the replicas report.
@@ -55,9 +56,18 @@ func (r Replica) Enforces(kind config.Kind, version string) bool {
 // ErrNoReplica is returned by what needs a running gateway.
 var ErrNoReplica = errors.New("no gateway is running")
 
+// Where names the gateway's namespace and cluster, for messages.
+func (g *Gateway) Where() string {
+	if g.Context == "" {
+		return "namespace " + g.Namespace
+	}
+	return "namespace " + g.Namespace + " of context " + g.Context
+}
+
 // NoReplica returns ErrNoReplica, with where it was looked for.
 func (g *Gateway) NoReplica() error {
-	return fmt.Errorf("%w in namespace %s: no Lease has the label %s=%s (check -n and --service-name)", ErrNoReplica, g.Namespace, report.Label, g.ServiceName)
+	return fmt.Errorf("%w in %s: no Lease has the label %s=%s (check -n, --context and --service-name)",
+		ErrNoReplica, g.Where(), report.Label, g.ServiceName)
 }
 
 // Replicas returns them by name.
@@ -142,7 +152,7 @@ type Snapshot struct {
 func (g *Gateway) Snapshot(ctx context.Context) (*Snapshot, error) {
 	list, err := g.Clientset.CoreV1().ConfigMaps(g.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, informer.Explain("list", "configmaps", err)
+		return nil, informer.Explain("list", "configmaps in "+g.Where(), err)
 	}
 	s := &Snapshot{}
 	for i := range list.Items {
@@ -154,6 +164,31 @@ func (g *Gateway) Snapshot(ctx context.Context) (*Snapshot, error) {
 	s.Settings.LabelKey, s.Settings.Namespace = g.LabelKey, g.Namespace
 	s.Settings.SocketDir = cmp.Or(s.Settings.SocketDir, config.DefaultSocketDir)
 	return s, nil
+}
+
+// Unread returns an error if it is known that no gateway reads the snapshot's ConfigMaps.
+func (g *Gateway) Unread(s *Snapshot) error {
+	reported := Newest(s.Replicas).Settings.LabelKey
+	switch {
+	case s.ReplicasErr == nil && len(s.Replicas) == 0:
+		return g.NoReplica()
+	case reported != "" && reported != s.Settings.LabelKey:
+		return fmt.Errorf("the gateway in %s reads the label %s, not %s (leave out --label-key)", g.Where(), reported, s.Settings.LabelKey)
+	}
+	return nil
+}
+
+// Doubt returns an error unless a gateway is known to read the snapshot's ConfigMaps now.
+func (g *Gateway) Doubt(s *Snapshot) error {
+	switch unread := g.Unread(s); {
+	case unread != nil:
+		return unread
+	case s.ReplicasErr != nil:
+		return fmt.Errorf("cannot tell whether a gateway runs in %s: %w", g.Where(), s.ReplicasErr)
+	case !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Trouble == "" }):
+		return fmt.Errorf("no replica of the gateway in %s is known to be working (see postern status)", g.Where())
+	}
+	return nil
 }
 
 // Address returns where the gateway's SSH port is reached from outside its cluster,

@@ -23,7 +23,9 @@ import (
 // ServicePorts returns a Service's TCP ports: all, or those that only names or numbers.
 func (g *Gateway) ServicePorts(ctx context.Context, name types.NamespacedName, only []string, skipped func(note string)) ([]discovery.Port, error) {
 	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if err != nil {
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("namespace %s: Service %q not found (%s)", name.Namespace, name.Name, g.suggestService(ctx, name))
+	} else if err != nil {
 		return nil, informer.Explain("get", "the Service "+name.String(), err)
 	}
 	var ports []discovery.Port
@@ -44,6 +46,20 @@ func (g *Gateway) ServicePorts(ctx context.Context, name types.NamespacedName, o
 		return nil, fmt.Errorf("the Service %s has no TCP port", name)
 	}
 	return ports, nil
+}
+
+// suggestService names a similar Service, if it has permission to list them.
+func (g *Gateway) suggestService(ctx context.Context, missing types.NamespacedName) string {
+	var names []string
+	if list, err := g.Clientset.CoreV1().Services(missing.Namespace).List(ctx, metav1.ListOptions{}); err == nil {
+		for _, service := range list.Items {
+			names = append(names, service.Name)
+		}
+	}
+	if near := config.Nearest(missing.Name, names); near != "" {
+		return "did you mean " + near + "." + missing.Namespace + "?"
+	}
+	return "write SERVICE.NAMESPACE, and check --from"
 }
 
 // Poll returns nil once check does, and at the deadline its last error.

@@ -56,7 +56,10 @@ func (g *Gateway) Write(ctx context.Context, change amend.Change, versions Versi
 	if err == nil || change.Now == nil && apierrors.IsNotFound(err) {
 		return nil
 	}
-	return informer.Explain(verb, "the ConfigMap "+change.Name(), err)
+	if change.Was == nil && apierrors.IsNotFound(err) {
+		return fmt.Errorf("there is no %s (check -n and --context)", g.Where())
+	}
+	return informer.Explain(verb, "the ConfigMap "+change.Name()+" in "+g.Where(), err)
 }
 
 // Mark gives a version to each kind that had no write, so that waiting also covers
