@@ -10,11 +10,11 @@ func (r *RuntimeController) drain() {
 	end := time.Now().Add(r.conf.DrainTimeout)
 	if r.state.Synced() == nil {
 		end = end.Add(r.conf.ShutdownDelay)
-		awaitLull(r.audit.LastStream, r.conf.ShutdownDelay, end.Add(-r.conf.DrainTimeout/2))
+		awaitLull(r.open.LastStream, r.conf.ShutdownDelay, end.Add(-r.conf.DrainTimeout/2))
 	}
 	r.server.StopAccepting()
 	r.tunnels.StopAccepting()
-	count, idle := r.audit.Streams()
+	count, idle := r.open.Streams()
 	if count == 0 {
 		r.conf.Logger.Info("stopping")
 		return

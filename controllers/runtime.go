@@ -24,6 +24,7 @@ import (
 	"github.com/postern-dev/postern/internal/gateway"
 	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/sessions"
 	"github.com/postern-dev/postern/internal/sshwire"
 	"github.com/postern-dev/postern/internal/stream"
 	"github.com/postern-dev/postern/internal/tunnel"
@@ -74,7 +75,8 @@ type RuntimeControllerConfig struct {
 	// DrainTimeout is how long open streams may go on after ShutdownDelay. Accepting takes
 	// at most half of it.
 	DrainTimeout time.Duration
-	// Audit, if set, gets a JSON line for each login, denial, stream and cut.
+	// Audit, if set, gets a JSON line for each login, denial, stream and cut. While writing to it
+	// fails or blocks, new logins, listeners and streams are refused.
 	Audit io.Writer
 }
 
@@ -97,6 +99,7 @@ type RuntimeController struct {
 	conf    RuntimeControllerConfig
 	state   *live.State
 	audit   *audit.Log
+	open    *sessions.List
 	watcher *ConfigWatcher
 	changed *reload.Loop // what is served
 
@@ -108,7 +111,8 @@ type RuntimeController struct {
 
 // NewRuntimeController returns a controller, and makes the Store wait for it.
 func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
-	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), audit: audit.New(conf.Audit), changed: reload.NewLoop()}
+	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), open: sessions.NewList(), changed: reload.NewLoop()}
+	r.audit = audit.New(conf.Audit, r.open)
 	options := &rule.Options{
 		SocketDir: r.state.SocketDir, IdentityFiles: conf.IdentityFiles, HubPins: conf.HubPins, AcceptAnyHostKey: conf.InsecureAcceptAnyHostKey,
 	}
@@ -136,7 +140,7 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	})
 	r.tunnels = tunnel.New(tunnel.Config{
 		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, Links: links,
-		ServeSSH: r.server.Serve, Refuse: r.state.TooStale, Changed: r.changed.Kick,
+		ServeSSH: r.server.Serve, Refuse: func() error { return cmp.Or(r.state.TooStale(), r.audit.Err()) }, Changed: r.changed.Kick,
 	})
 	r.hasKeys.Store(true)
 	return nil
@@ -156,10 +160,11 @@ func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ b
 	r.tunnels.Set(wanted)
 }
 
-// Ready returns nil from the first sync until the drain, and else the reason.
+// Ready returns nil from the first sync until the drain, except while the audit log cannot be
+// written. Otherwise it returns the reason.
 func (r *RuntimeController) Ready() error {
 	if r.serving.Load() {
-		return nil
+		return r.audit.Err()
 	}
 	if !r.hasKeys.Load() {
 		return errors.Join(r.state.Synced(), errors.New("waiting for the gateway's keys"))
@@ -183,7 +188,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
 	group, lasting := errgroup.WithContext(lasting)
 	group.Go(func() error { return r.watcher.Run(lasting) })
-	group.Go(func() error { r.audit.Run(lasting); return nil })
+	group.Go(func() error { r.audit.Run(lasting, r.conf.Logger); return nil })
 	group.Go(func() error { r.server.GuardMemory(lasting); return nil })
 	group.Go(func() error { r.followOwnAddresses(lasting); return nil })
 	group.Go(func() error { r.followServing(lasting); return nil })
@@ -202,7 +207,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	r.tunnels.Close()
 	logins.Wait()
 	r.server.Wait()
-	r.audit.Flush()
+	r.audit.Close()
 	return err
 }
 

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern-dev/postern/internal/audit"
 	"github.com/postern-dev/postern/internal/identity"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/retry"
+	"github.com/postern-dev/postern/internal/sessions"
 )
 
 // followServing tells the Store what the gateway serves, for the replica's report.
@@ -44,7 +44,7 @@ func (r *RuntimeController) nowServing() report.Serving {
 
 // An Activity is a login, a reverse listener or a stream. Its fields are those that postern who
 // prints: ID, Type, User, Key, Source, Action, Target, ConfigMap, Since, Sent and Received.
-type Activity = audit.Open
+type Activity = sessions.Open
 
 // Open lists what is open now, oldest first.
-func (r *RuntimeController) Open() []Activity { return r.audit.Open() }
+func (r *RuntimeController) Open() []Activity { return r.open.Open() }

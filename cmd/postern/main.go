@@ -35,18 +35,26 @@ func main() {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
 	}
 	cmd, err := root.ExecuteContextC(ctx)
+	status := printError(cmd, err)
+	closeStderr()
+	os.Exit(status)
+}
+
+// printError prints the error with which a command ended, if any, and returns the exit status.
+func printError(cmd *cobra.Command, err error) int {
 	if err == nil {
-		return
+		return 0
 	}
-	if !errors.Is(err, errNo) {
-		for line := range strings.Lines("error: " + err.Error()) {
-			fmt.Fprintln(os.Stderr, config.Printable(strings.TrimSpace(line)))
-		}
-		if cmd.Annotations[answersByStatus] != "" {
-			os.Exit(2)
-		}
+	if errors.Is(err, errNo) {
+		return 1
 	}
-	os.Exit(1)
+	for line := range strings.Lines("error: " + err.Error()) {
+		_, _ = fmt.Fprintln(stderr, config.Printable(strings.TrimSpace(line)))
+	}
+	if cmd.Annotations[answersByStatus] != "" {
+		return 2
+	}
+	return 1
 }
 
 func newRootCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern-dev/postern/internal/audit"
 	"github.com/postern-dev/postern/internal/control"
+	"github.com/postern-dev/postern/internal/sessions"
 )
 
 type whoFlags struct {
@@ -37,7 +37,7 @@ unix socket; one in a pod takes the right to exec there. Exits with 1 if a repli
 				return err
 			}
 			for i := range listings {
-				listings[i].Open = slices.DeleteFunc(listings[i].Open, func(o audit.Open) bool { return len(args) > 0 && o.User != args[0] })
+				listings[i].Open = slices.DeleteFunc(listings[i].Open, func(o sessions.Open) bool { return len(args) > 0 && o.User != args[0] })
 			}
 			if f.output != "" {
 				return errors.Join(err, printData(cmd.OutOrStdout(), f.output, listings))
@@ -105,7 +105,7 @@ func printOpen(cmd *cobra.Command, listings []control.Listing) {
 	for _, listing := range listings {
 		for _, o := range listing.Open {
 			sent, received := "-", "-"
-			if o.Type == audit.Stream {
+			if o.Type == sessions.Stream {
 				sent, received = strconv.FormatInt(o.Sent, 10), strconv.FormatInt(o.Received, 10)
 			}
 			rows = append(rows, []string{

@@ -4,39 +4,30 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/metrics"
+	"github.com/postern-dev/postern/internal/sessions"
 )
-
-// A Type is a kind of Activity.
-type Type string
 
 // The types of Activity.
 const (
-	Login    Type = "login"
-	Listener Type = "listener"
-	Stream   Type = "stream"
+	Login    = sessions.Login
+	Listener = sessions.Listener
+	Stream   = sessions.Stream
 )
 
-var (
-	eventNames = map[Type]struct{ begin, end string }{
-		Login:    {"login", "logout"},
-		Listener: {"listen", "unlisten"},
-		Stream:   {"open", "close"},
-	}
-	sentBytes     = metrics.Bytes.WithLabelValues("sent")
-	receivedBytes = metrics.Bytes.WithLabelValues("received")
-)
+var eventNames = map[sessions.Type]struct{ begin, end string }{
+	Login:    {"login", "logout"},
+	Listener: {"listen", "unlisten"},
+	Stream:   {"open", "close"},
+}
 
 // A series must exist for its first rise to show.
 func init() {
 	for kind := range eventNames {
-		metrics.Open.WithLabelValues(string(kind))
-		metrics.Opened.WithLabelValues(string(kind))
 		metrics.Cuts.WithLabelValues(string(kind))
 	}
 	for _, action := range []access.Action{access.LogIn, access.Dial, access.Listen} {
@@ -44,39 +35,22 @@ func init() {
 	}
 }
 
-// An Activity is something that was admitted. Its record has a line for the
+// An Activity is a session that is being recorded. Its record has a line for the
 // beginning, and one for either the end or the cut.
 type Activity struct {
-	log     *Log
-	id      uint64
-	kind    Type
-	subject Subject
-	since   time.Time
-
-	sent, received atomic.Int64
+	*sessions.Session
+	log *Log
 
 	ctx          context.Context
 	stopWatching func() bool
 	ended        sync.Once
 }
 
-// Begin records an activity. If ctx ends with a live.Cut as its cause, the cut is
-// recorded at once, however long a stalled peer drags out the End.
-func (l *Log) Begin(ctx context.Context, kind Type, s Subject) *Activity {
-	a := &Activity{log: l, kind: kind, subject: s, since: time.Now(), ctx: ctx}
-	l.mu.Lock()
-	l.lastID++
-	a.id, l.open[a] = l.lastID, struct{}{}
-	if kind == Stream {
-		l.lastStream = a.since
-		if l.streams++; l.streams == 1 {
-			l.idle = make(chan struct{})
-		}
-	}
-	l.mu.Unlock()
-	metrics.Open.WithLabelValues(string(kind)).Inc()
-	metrics.Opened.WithLabelValues(string(kind)).Inc()
-	l.write(event{Event: eventNames[kind].begin, ID: a.id, Subject: s})
+// Begin lists a session and records its beginning. If ctx ends with a live.Cut as its cause,
+// the cut is recorded at once, however long a stalled peer delays the End.
+func (l *Log) Begin(ctx context.Context, kind sessions.Type, s Subject) *Activity {
+	a := &Activity{Session: l.open.Add(kind, s), log: l, ctx: ctx}
+	l.write(capacity, event{Event: eventNames[kind].begin, ID: a.ID, Subject: s})
 	a.stopWatching = context.AfterFunc(ctx, func() {
 		if errors.As(context.Cause(ctx), new(live.Cut)) {
 			a.end(nil)
@@ -84,17 +58,6 @@ func (l *Log) Begin(ctx context.Context, kind Type, s Subject) *Activity {
 	})
 	return a
 }
-
-// Sent implements stream.Meter.
-func (a *Activity) Sent(bytes int) { a.sent.Add(int64(bytes)); sentBytes.Add(float64(bytes)) }
-
-// Received implements stream.Meter.
-func (a *Activity) Received(bytes int) {
-	a.received.Add(int64(bytes))
-	receivedBytes.Add(float64(bytes))
-}
-
-func (a *Activity) traffic() Traffic { return Traffic{a.sent.Load(), a.received.Load()} }
 
 // End records the end, with the error that caused it, if any.
 func (a *Activity) End(err error) {
@@ -104,26 +67,17 @@ func (a *Activity) End(err error) {
 
 func (a *Activity) end(err error) {
 	a.ended.Do(func() {
-		e := event{Event: eventNames[a.kind].end, ID: a.id, Subject: a.subject, Seconds: time.Since(a.since).Round(time.Microsecond).Seconds()}
-		if a.kind == Stream {
-			e.Traffic = new(a.traffic())
+		e := event{Event: eventNames[a.Type].end, ID: a.ID, Subject: a.Subject, Seconds: time.Since(a.Since).Round(time.Microsecond).Seconds()}
+		if a.Type == Stream {
+			e.Traffic = new(a.Traffic())
 		}
 		if cut := (live.Cut{}); errors.As(context.Cause(a.ctx), &cut) {
 			e.Event, e.Reason, e.Change = "cut", cut.Reason, cut.Change
-			metrics.Cuts.WithLabelValues(string(a.kind)).Inc()
+			metrics.Cuts.WithLabelValues(string(a.Type)).Inc()
 		} else if err != nil {
 			e.Reason = err.Error()
 		}
-		metrics.Open.WithLabelValues(string(a.kind)).Dec()
-		a.log.write(e)
-
-		l := a.log
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if delete(l.open, a); a.kind == Stream {
-			if l.streams--; l.streams == 0 {
-				close(l.idle)
-			}
-		}
+		a.log.write(capacity, e)
+		a.log.open.Remove(a.Session)
 	})
 }

@@ -1,44 +1,45 @@
-// Package audit keeps the record of who did what: a JSON line for each event,
-// the metrics, and the list of what is open now. It decides nothing.
+// Package audit records who did what, as a JSON line for each event. Recording never waits for the
+// output. While the output cannot be written, Err tells the callers to admit nothing new.
 package audit
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
-	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
 
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/logwriter"
 	"github.com/postern-dev/postern/internal/metrics"
+	"github.com/postern-dev/postern/internal/sessions"
 )
 
-// A Subject is who did what, and by which grant. Streams of rules have no user.
-type Subject struct {
-	User      string `json:"user,omitempty"`
-	Key       string `json:"key,omitempty"`
-	Source    string `json:"source,omitempty"`
-	Action    string `json:"action,omitempty"`
-	Target    string `json:"target,omitempty"`
-	ConfigMap string `json:"configMap,omitempty"`
-}
+// Limits on the bytes that wait to be written.
+const (
+	// A client can cause any number of denials and failures. They are dropped first, so that
+	// they cannot make a slow output refuse other users.
+	refusalCapacity = 1 << 20
+	// Past this, nothing new is admitted. The rest of the queue is for the ends of what is open.
+	admissionCapacity = 2 << 20
+	capacity          = 8 << 20
+)
 
-// Traffic is what a stream has carried.
-type Traffic struct {
-	Sent     int64 `json:"bytesSent"`
-	Received int64 `json:"bytesReceived"`
-}
+var errSlowOutput = errors.New("its reader is too slow")
+
+// A Subject is who did what, and by which grant.
+type Subject = sessions.Subject
 
 type event struct {
 	Time  time.Time `json:"time"`
 	Event string    `json:"event"`
 	ID    uint64    `json:"id,omitempty"`
 	Subject
-	*Traffic
+	*sessions.Traffic
 	Seconds float64 `json:"seconds,omitempty"`
 	Reason  string  `json:"reason,omitempty"`
 	Change  string  `json:"change,omitempty"`
@@ -47,140 +48,113 @@ type event struct {
 
 // A Log is safe for use from any goroutine.
 type Log struct {
-	out *batchWriter // nil for nowhere
+	out  *logwriter.Writer // nil for nowhere
+	open *sessions.List
 
-	mu         sync.Mutex // guards the fields below; never held while writing
-	lastID     uint64
-	open       map[*Activity]struct{}
-	streams    int
-	lastStream time.Time
-	idle       chan struct{} // closed while streams is 0
-	flood      *rate.Limiter
-	unlogged   int
+	flood    *rate.Limiter
+	unlogged atomic.Int64
 }
 
-// New returns a Log that writes to out, or nowhere if that is nil.
-func New(out io.Writer) *Log {
+// New returns a Log that writes to out, or nowhere if that is nil. It keeps the sessions that it records in open.
+func New(out io.Writer, open *sessions.List) *Log {
 	const burst = 10
-	l := &Log{open: map[*Activity]struct{}{}, idle: make(chan struct{}), flood: rate.NewLimiter(rate.Every(6*time.Second), burst)}
-	close(l.idle)
+	l := &Log{open: open, flood: rate.NewLimiter(rate.Every(6*time.Second), burst)}
+	metrics.AuditUp.Set(1)
 	if out != nil {
-		l.out = &batchWriter{out: out}
+		l.out = logwriter.New(logwriter.Config{
+			Out: out, Capacity: capacity, Dropped: metrics.DroppedLines.WithLabelValues("audit").Inc,
+			CaughtUp: func(dropped int) {
+				l.write(capacity, event{Event: "dropped", Count: dropped, Reason: "records were dropped while the audit log could not be written"})
+			},
+		})
 	}
 	return l
 }
 
-func (l *Log) write(e event) {
+// write drops the event if more than queueLimit bytes would be waiting.
+func (l *Log) write(queueLimit int, e event) {
 	if l.out == nil {
 		return
 	}
 	e.Time = time.Now().UTC()
-	e.Subject, e.Reason = e.printable(), clip(e.Reason)
+	e.Subject, e.Reason = e.Printable(), sessions.Clip(e.Reason)
 	line, _ := json.Marshal(e) // an event holds nothing that can fail
-	l.out.write(append(line, '\n'))
+	l.out.WriteWithin(queueLimit, append(line, '\n'))
 }
 
-// Flush returns once every record so far is written.
-func (l *Log) Flush() {
-	if l.out != nil {
-		l.out.flush()
+// Err returns an error while the log cannot be written. New logins, listeners and streams must then be refused with it.
+func (l *Log) Err() error {
+	if l.out == nil {
+		return nil
 	}
+	queued, err := l.out.Status()
+	if err == nil && queued > admissionCapacity {
+		err = errSlowOutput
+	}
+	if err != nil {
+		return fmt.Errorf("the gateway cannot write its audit log: %w", err)
+	}
+	return nil
 }
 
-// printable is for all that leaves the Log: JSON escapes only some of what can steer a terminal.
-func (s Subject) printable() Subject {
-	s.User, s.Target = clip(s.User), clip(s.Target)
-	return s
-}
-
-func clip(text string) string {
-	const longest = 1024
-	return config.Printable(text[:min(len(text), longest)])
+// Close waits briefly for the queued records to be written.
+func (l *Log) Close() {
+	if l.out != nil {
+		l.out.Close()
+	}
 }
 
 // Deny records a refusal to someone who proved a listed key.
 func (l *Log) Deny(s Subject, reason string) {
 	metrics.Denials.WithLabelValues(s.Action).Inc()
-	l.write(event{Event: "denial", Subject: s, Reason: reason})
+	l.write(refusalCapacity, event{Event: "denial", Subject: s, Reason: reason})
 }
 
 // Fail records a stream that was allowed but could not be connected.
 func (l *Log) Fail(s Subject, err error) {
-	l.write(event{Event: "failure", Subject: s, Reason: err.Error()})
+	l.write(refusalCapacity, event{Event: "failure", Subject: s, Reason: err.Error()})
 }
 
 // Unauthenticated records a connection that ended without a login. Anyone can
 // cause these, so only a few that offered a key get a line; the rest are counted.
 func (l *Log) Unauthenticated(s Subject, reason string) {
 	metrics.Unauthenticated.Inc()
-	if s.Key == "" {
-		return
-	}
-	l.mu.Lock()
-	allowed := l.flood.Allow()
-	if !allowed {
-		l.unlogged++
-	}
-	l.mu.Unlock()
-	if allowed {
-		l.write(event{Event: "denial", Subject: s, Reason: reason})
+	switch {
+	case s.Key == "":
+	case l.flood.Allow():
+		l.write(refusalCapacity, event{Event: "denial", Subject: s, Reason: reason})
+	default:
+		l.unlogged.Add(1)
 	}
 }
 
-// Run writes the count of unlogged denials now and then, until ctx ends.
-func (l *Log) Run(ctx context.Context) {
-	tick := time.NewTicker(10 * time.Second)
-	defer tick.Stop()
-	for ctx.Err() == nil {
+// Run shows in the diagnostic log and the metrics whether the log can be written, and records
+// the count of unlogged denials now and then. It returns when ctx ends.
+func (l *Log) Run(ctx context.Context, log logr.Logger) {
+	check, flood := time.Tick(250*time.Millisecond), time.Tick(10*time.Second)
+	defer l.recordFlood()
+	for wasUp := true; ; {
 		select {
-		case <-tick.C:
 		case <-ctx.Done():
+			return
+		case <-flood:
+			l.recordFlood()
+		case <-check:
+			err := l.Err()
+			if wasUp && err != nil {
+				metrics.AuditUp.Set(0)
+				log.Error(err, "refusing new logins, listeners and streams until the audit log can be written; open ones go on")
+			} else if !wasUp && err == nil {
+				metrics.AuditUp.Set(1)
+				log.Info("the audit log can be written again")
+			}
+			wasUp = err == nil
 		}
-		l.mu.Lock()
-		count := l.unlogged
-		l.unlogged = 0
-		l.mu.Unlock()
-		if count > 0 {
-			l.write(event{Event: "flood", Count: count, Reason: "further failed logins were not logged"})
-		}
 	}
 }
 
-// An Open is a login, listener or stream that has not ended.
-type Open struct {
-	ID   uint64 `json:"id"`
-	Type Type   `json:"type"`
-	Subject
-	Since time.Time `json:"since"`
-	Traffic
-}
-
-// Open lists what is open, oldest first.
-func (l *Log) Open() []Open {
-	l.mu.Lock()
-	all := make([]Open, 0, len(l.open))
-	for a := range l.open {
-		all = append(all, Open{a.id, a.kind, a.subject, a.since, a.traffic()})
+func (l *Log) recordFlood() {
+	if count := l.unlogged.Swap(0); count > 0 {
+		l.write(capacity, event{Event: "flood", Count: int(count), Reason: "further failed logins were not logged"})
 	}
-	l.mu.Unlock()
-	for i := range all {
-		all[i].Subject = all[i].printable()
-	}
-	slices.SortFunc(all, func(a, b Open) int { return cmp.Compare(a.ID, b.ID) })
-	return all
-}
-
-// LastStream returns when the newest stream began, be it open or not.
-func (l *Log) LastStream() time.Time {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.lastStream
-}
-
-// Streams counts those that are open, and returns a channel that is closed when
-// there are none.
-func (l *Log) Streams() (count int, idle <-chan struct{}) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.streams, l.idle
 }

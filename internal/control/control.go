@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/address"
-	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/sessions"
 	"github.com/postern-dev/postern/internal/stream"
 )
 
@@ -25,10 +25,10 @@ const timeout = 5 * time.Second
 // A Listing is what one gateway has open.
 type Listing struct {
 	// Instance is random for each process, and names its socket.
-	Instance string       `json:"instance"`
-	Replica  string       `json:"replica"`
-	Dir      string       `json:"dir,omitempty"` // absolute
-	Open     []audit.Open `json:"open"`
+	Instance string          `json:"instance"`
+	Replica  string          `json:"replica"`
+	Dir      string          `json:"dir,omitempty"` // absolute
+	Open     []sessions.Open `json:"open"`
 }
 
 // folders are where sockets may be: the pod's volume, or the user's own cache.

@@ -96,6 +96,9 @@ func (l *login) connect(ctx context.Context, target address.Address, ips []netip
 	if l.draining.Load() {
 		return stream.Socket{}, netip.Addr{}, errDraining
 	}
+	if err := l.conf.Audit.Err(); err != nil {
+		return stream.Socket{}, netip.Addr{}, err
+	}
 	if target.Path != "" {
 		socket, err := stream.Dial(ctx, target)
 		return socket, netip.Addr{}, err

@@ -103,6 +103,9 @@ func (l *login) holdAnyPort(ctx context.Context, target address.Address, askedHo
 // hold admits a holder and binds its address. If it returns none, the verdict
 // has the reason. Otherwise the holder owns the quota that the caller took.
 func (l *login) hold(ctx context.Context, h *holder) (*holder, access.Verdict) {
+	if err := l.conf.Audit.Err(); err != nil {
+		return nil, access.Verdict{Reason: err.Error()}
+	}
 	h.login, h.request.Login, h.request.Action = l, l.who, access.Listen
 	h.streams, h.answered = ctx, make(chan struct{})
 	h.ended, h.end = context.WithCancelCause(ctx)

@@ -114,6 +114,11 @@ func (r *reverseListeners) forward(held *reverseListener, socket stream.Socket) 
 		socket.Reset()
 		return
 	}
+	if err := r.server.conf.Audit.Err(); err != nil {
+		socket.Reset()
+		holders[0].noteFailure(err)
+		return
+	}
 	streams := &holders[0].login.account.streams // all holders are one user
 	if err := streams.take(); err != nil {
 		socket.Reset()

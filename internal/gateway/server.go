@@ -167,8 +167,9 @@ func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh
 
 func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissions, _ string) (*ssh.Permissions, error) {
 	who, verdict := a.judge(conn, key)
-	if verdict.Allowed {
-		var err error
+	if err := a.conf.Audit.Err(); verdict.Allowed && err != nil {
+		verdict.Reason = err.Error()
+	} else if verdict.Allowed {
 		if a.account, err = a.accounts.logIn(who.User, &a.conf); err == nil {
 			a.proven = who
 			a.transport.Trust(a.account.arrived)

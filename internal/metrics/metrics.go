@@ -14,13 +14,19 @@ var Registry = prometheus.NewRegistry()
 
 func init() {
 	for _, registry := range []*prometheus.Registry{Registry, GatewayAPIRegistry} {
-		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), DroppedLines)
 	}
 	HAProxyLoads.WithLabelValues("start") // a series must exist for its first rise to show
 	HAProxyLoads.WithLabelValues("reload")
 }
 
 var declare = promauto.With(Registry)
+
+// DroppedLines is in both registries.
+var DroppedLines = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Name: "postern_log_dropped_lines_total",
+	Help: "Lines that were dropped because the output of a log was blocked, full or closed.",
+}, []string{"log"})
 
 // Metrics of the controllers.
 var (
@@ -61,6 +67,10 @@ var (
 		Name: "postern_limited_total",
 		Help: "Connections, logins, streams and listeners that a limit turned away, and users put out for memory.",
 	}, []string{"limit"})
+	AuditUp = declare.NewGauge(prometheus.GaugeOpts{
+		Name: "postern_audit_up",
+		Help: "0 while the audit log cannot be written, so that new logins, listeners and streams are refused.",
+	})
 	Links = declare.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "postern_links",
 		Help: "SSH connections that rules keep to peers.",

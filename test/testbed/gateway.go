@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,20 @@ type Gateway struct {
 func StartGateway(t testing.TB, args ...string) *Gateway {
 	t.Helper()
 	g := LaunchGateway(t, args...)
+	g.WaitReady()
+	return g
+}
+
+// StartGatewayWritingTo is StartGateway with a file as its standard output.
+func StartGatewayWritingTo(t testing.TB, stdout *os.File, args ...string) *Gateway {
+	t.Helper()
+	args = runArgs(t, args)
+	g := &Gateway{command: func() *exec.Cmd {
+		cmd := Postern(t, args...)
+		cmd.Stdout = stdout
+		return cmd
+	}}
+	g.launch(t)
 	g.WaitReady()
 	return g
 }

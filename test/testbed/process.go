@@ -2,6 +2,8 @@ package testbed
 
 import (
 	"bytes"
+	"cmp"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,12 +24,12 @@ type Process struct {
 }
 
 // Start starts cmd and collects its output, which is shown if the test fails. A report from the
-// race detector fails the test.
+// race detector fails the test. If cmd has a Stdout, that is kept.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
 	p.Stdout, p.Stderr = &Output{process: p}, &Output{process: p}
-	cmd.Stdout, cmd.Stderr = p.Stdout, p.Stderr
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](cmd.Stdout, p.Stdout), p.Stderr
 	cmd.WaitDelay = time.Second // a grandchild may hold the pipes open
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -101,6 +103,8 @@ func (p *Process) Kill() {
 	if p.Running() {
 		_ = syscall.Kill(-p.PID(), syscall.SIGKILL) // fails only if it has just ended
 	}
+	p.Stdout.Unblock()
+	p.Stderr.Unblock()
 	<-p.exited
 }
 
@@ -110,13 +114,38 @@ func (p *Process) name() string { return filepath.Base(p.cmd.Path) }
 type Output struct {
 	process *Process
 
-	mu   sync.Mutex
-	text bytes.Buffer
+	mu        sync.Mutex
+	text      bytes.Buffer
+	unblocked chan struct{} // nil unless blocked
+}
+
+// Block stops reading the stream, so that its pipe fills and the process's writes block.
+func (o *Output) Block() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.unblocked == nil {
+		o.unblocked = make(chan struct{})
+	}
+}
+
+// Unblock reads the stream again.
+func (o *Output) Unblock() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.unblocked != nil {
+		close(o.unblocked)
+		o.unblocked = nil
+	}
 }
 
 func (o *Output) Write(data []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if unblocked := o.unblocked; unblocked != nil {
+		o.mu.Unlock()
+		<-unblocked
+		o.mu.Lock()
+	}
 	return o.text.Write(data)
 }
 

@@ -30,6 +30,18 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "{{ $labels.namespace }}/{{ $labels.pod }} refuses new connections because of --max-staleness."
+        - alert: PosternAuditLogDown
+          expr: postern_audit_up == 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.pod }} refuses new connections because it cannot write its audit log."
+        - alert: PosternLogLinesDropped
+          expr: increase(postern_log_dropped_lines_total[10m]) > 0
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.pod }} has dropped lines of its {{ $labels.log }} log."
         - alert: PosternNoLeader
           expr: sum by (namespace) (postern_leader) == 0
           for: 5m

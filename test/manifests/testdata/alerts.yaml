@@ -38,6 +38,22 @@
   fires: false
   series:
     'postern_too_stale{namespace="ns", pod="a"}': 0+0x40
+- alert: PosternAuditLogDown
+  fires: true
+  series:
+    'postern_audit_up{namespace="ns", pod="a"}': 0+0x40
+- alert: PosternAuditLogDown
+  fires: false
+  series:
+    'postern_audit_up{namespace="ns", pod="a"}': 1x40
+- alert: PosternLogLinesDropped
+  fires: true
+  series:
+    'postern_log_dropped_lines_total{namespace="ns", pod="a", log="audit"}': 0+1x40
+- alert: PosternLogLinesDropped
+  fires: false
+  series:
+    'postern_log_dropped_lines_total{namespace="ns", pod="a", log="audit"}': 7x40
 - alert: PosternNoLeader
   fires: true
   series:

@@ -1,0 +1,178 @@
+// Package sessions lists the logins, reverse listeners and streams that are open, for draining, for
+// postern who and for the metrics. It writes no log, decides nothing, and imports no Kubernetes package.
+package sessions
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/metrics"
+)
+
+// A Type is a kind of Session.
+type Type string
+
+// The types of Session.
+const (
+	Login    Type = "login"
+	Listener Type = "listener"
+	Stream   Type = "stream"
+)
+
+var (
+	sentBytes     = metrics.Bytes.WithLabelValues("sent")
+	receivedBytes = metrics.Bytes.WithLabelValues("received")
+)
+
+// A series must exist for its first rise to show.
+func init() {
+	for _, kind := range []Type{Login, Listener, Stream} {
+		metrics.Open.WithLabelValues(string(kind))
+		metrics.Opened.WithLabelValues(string(kind))
+	}
+}
+
+// A Subject is who did what, and by which grant. Streams of rules have no user.
+type Subject struct {
+	User      string `json:"user,omitempty"`
+	Key       string `json:"key,omitempty"`
+	Source    string `json:"source,omitempty"`
+	Action    string `json:"action,omitempty"`
+	Target    string `json:"target,omitempty"`
+	ConfigMap string `json:"configMap,omitempty"`
+}
+
+// Printable returns the Subject with the fields that a client chooses made safe to print.
+func (s Subject) Printable() Subject {
+	s.User, s.Target = Clip(s.User), Clip(s.Target)
+	return s
+}
+
+// Clip shortens a client's text and escapes it. JSON escapes only some of the characters that control a terminal.
+func Clip(text string) string {
+	const longest = 1024
+	return config.Printable(text[:min(len(text), longest)])
+}
+
+// Traffic is what a stream has carried.
+type Traffic struct {
+	Sent     int64 `json:"bytesSent"`
+	Received int64 `json:"bytesReceived"`
+}
+
+// A Session is an open login, listener or stream. Its exported fields never change.
+type Session struct {
+	ID      uint64
+	Type    Type
+	Subject Subject
+	Since   time.Time
+
+	sent, received atomic.Int64
+}
+
+// Sent implements stream.Meter.
+func (s *Session) Sent(bytes int) {
+	s.sent.Add(int64(bytes))
+	sentBytes.Add(float64(bytes))
+}
+
+// Received implements stream.Meter.
+func (s *Session) Received(bytes int) {
+	s.received.Add(int64(bytes))
+	receivedBytes.Add(float64(bytes))
+}
+
+// Traffic returns what the Session has carried so far.
+func (s *Session) Traffic() Traffic { return Traffic{s.sent.Load(), s.received.Load()} }
+
+// A List holds the open Sessions. It is safe for use from any goroutine.
+type List struct {
+	mu         sync.Mutex
+	lastID     uint64
+	open       map[*Session]struct{}
+	streams    int
+	lastStream time.Time
+	idle       chan struct{} // closed while streams is 0
+}
+
+// NewList returns an empty List.
+func NewList() *List {
+	l := &List{open: map[*Session]struct{}{}, idle: make(chan struct{})}
+	close(l.idle)
+	return l
+}
+
+// Add lists a new Session until Remove.
+func (l *List) Add(kind Type, subject Subject) *Session {
+	metrics.Open.WithLabelValues(string(kind)).Inc()
+	metrics.Opened.WithLabelValues(string(kind)).Inc()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lastID++
+	s := &Session{ID: l.lastID, Type: kind, Subject: subject, Since: time.Now()}
+	l.open[s] = struct{}{}
+	if kind == Stream {
+		if l.streams == 0 {
+			l.idle = make(chan struct{})
+		}
+		l.streams++
+		l.lastStream = s.Since
+	}
+	return s
+}
+
+// Remove must be called exactly once for each Session.
+func (l *List) Remove(s *Session) {
+	metrics.Open.WithLabelValues(string(s.Type)).Dec()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.open, s)
+	if s.Type == Stream {
+		l.streams--
+		if l.streams == 0 {
+			close(l.idle)
+		}
+	}
+}
+
+// An Open describes a Session at one moment.
+type Open struct {
+	ID   uint64 `json:"id"`
+	Type Type   `json:"type"`
+	Subject
+	Since time.Time `json:"since"`
+	Traffic
+}
+
+// Open lists what is open, oldest first.
+func (l *List) Open() []Open {
+	l.mu.Lock()
+	all := make([]Open, 0, len(l.open))
+	for s := range l.open {
+		all = append(all, Open{s.ID, s.Type, s.Subject, s.Since, s.Traffic()})
+	}
+	l.mu.Unlock()
+	for i := range all {
+		all[i].Subject = all[i].Printable()
+	}
+	slices.SortFunc(all, func(a, b Open) int { return cmp.Compare(a.ID, b.ID) })
+	return all
+}
+
+// LastStream returns when the newest stream began, whether or not it is still open.
+func (l *List) LastStream() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastStream
+}
+
+// Streams counts the open streams, and returns a channel that is closed when there are none.
+func (l *List) Streams() (count int, idle <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.streams, l.idle
+}
