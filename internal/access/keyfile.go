@@ -31,7 +31,7 @@ func fromDER[Key any](parse func([]byte) (Key, error)) blockParser {
 	}
 }
 
-var blockMarker = regexp.MustCompile(`^-+ ?(BEGIN|END) (.*?) ?-+$`)
+var blockMarker = regexp.MustCompile(`^-+ ?(BEGIN|END) ([A-Z0-9 ]*?) ?-+$`)
 
 // ParseKeyFile returns the public keys in a file as lines of authorized_keys. The file may mix such
 // lines with keys in the formats of RFC 4716 and PEM. Its errors never quote the file.
@@ -39,6 +39,9 @@ func ParseKeyFile(text string) ([]string, error) {
 	lines := splitLines(text)
 	for start, line := range lines {
 		marker := blockMarker.FindStringSubmatch(line)
+		if marker == nil && blockStart.MatchString(line) && strings.Contains(line, "PUBLIC") {
+			return nil, fmt.Errorf("line %d: the public key's BEGIN line is damaged (were its lines joined? Export it again)", start+1)
+		}
 		if marker == nil || marker[1] != "BEGIN" || blockParsers[marker[2]] == nil {
 			continue
 		}

@@ -77,6 +77,7 @@ func TestAMistakeInAKeyFileIsNamedWithItsLine(t *testing.T) {
 		cut + good: "line 1: the public key has no END line",
 		good + pemBlock("PUBLIC KEY", []byte("x")): "line 4: the public key is damaged",
 		good + "Not Found":                         "line 4: not a public key",
+		strings.ReplaceAll(good, "\n", " "):        "line 1: the public key's BEGIN line is damaged",
 		weak:                                       "line 1: an RSA key of 1024 bits is too weak",
 		pemBlock("CERTIFICATE", []byte("x")):       "X.509 certificate",
 		pemBlock("PRIVATE KEY", []byte("x")):       "this is a private key",
