@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,8 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/catalog"
+	"github.com/postern-dev/postern/internal/cli"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/remote"
 )
@@ -60,27 +58,23 @@ func (f *clusterFlags) contextName() string {
 	return cmp.Or(f.context, kubeconfig.CurrentContext)
 }
 
-// given returns the flags that another command needs to find the same gateway.
-func (f *clusterFlags) given() (words []string) {
+// cluster is for commands that end: none of their requests can hang.
+func (f *clusterFlags) cluster() cli.Cluster {
+	c := cli.Cluster{
+		Connect:   func() (*remote.Gateway, error) { return f.connectWithin(20 * time.Second) },
+		Named:     f.kubeconfig+f.context != "",
+		Namespace: f.namespace,
+		LabelKey:  string(f.labelKey),
+	}
 	for _, name := range []string{"kubeconfig", "context", "namespace", "service-name", "label-key"} {
 		if f.flags.Changed(name) {
-			words = append(words, "--"+name, f.flags.Lookup(name).Value.String())
+			c.Flags = append(c.Flags, "--"+name, f.flags.Lookup(name).Value.String())
 		}
 	}
-	return words
+	return c
 }
 
-// connect is for commands that end: none of its requests can hang.
-func (f *clusterFlags) connect() (*remote.Gateway, error) { return f.connectWithin(20 * time.Second) }
-
-func (f *clusterFlags) snapshot(ctx context.Context) (*remote.Gateway, *remote.Snapshot, error) {
-	gateway, err := f.connect()
-	if err != nil {
-		return nil, nil, err
-	}
-	snapshot, err := gateway.Snapshot(ctx)
-	return gateway, snapshot, err
-}
+var errDirAndCluster = errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
 
 func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*remote.Gateway, error) {
 	loader := f.loader()
@@ -131,16 +125,14 @@ func (f *clusterFlags) completeContext(*cobra.Command, []string, string) ([]stri
 }
 
 func (f *clusterFlags) completeUser(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return completeUser(cmd, args, cli.Source{Cluster: f.cluster()})
+}
+
+func completeUser(cmd *cobra.Command, args []string, source cli.Source) ([]string, cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
-	defer cancel()
-	var users []string
-	if _, snapshot, err := f.snapshot(ctx); err == nil {
-		users = catalog.FromConfigMaps(snapshot.ConfigMaps, snapshot.Settings).Users()
-	}
-	return slices.DeleteFunc(users, func(user string) bool { return user == access.AnyUser }), cobra.ShellCompDirectiveNoFileComp
+	return source.Users(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
 }
 
 // labelKey is the value of --label-key.

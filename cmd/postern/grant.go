@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -15,7 +14,7 @@ import (
 )
 
 func newGrantCommand() *cobra.Command {
-	f := changeFlags{standsAlone: true}
+	var f changeFlags
 	grant := amend.Grant{Action: access.Dial}
 	var keyFiles []string
 	var listen bool
@@ -43,10 +42,7 @@ and a grant that lasts longer is never shortened.`,
 			if lasts != 0 {
 				grant.Expires = time.Now().Add(time.Duration(lasts)).Round(time.Second)
 			}
-			if grant.KeyLines, err = readKeys(cmd, keyFiles); err != nil {
-				return err
-			}
-			return f.change(cmd, func(draft *amend.Draft) error { return draft.Grant(grant) })
+			return f.change().Grant(cmd.Context(), console(cmd), grant, keyFiles)
 		},
 	}
 	flags := cmd.Flags()
@@ -57,31 +53,6 @@ and a grant that lasts longer is never shortened.`,
 	flags.BoolVar(&listen, "listen", false, "the targets are where ssh -R may listen")
 	f.register(cmd)
 	return cmd
-}
-
-func readKeys(cmd *cobra.Command, paths []string) (all []string, err error) {
-	for _, path := range paths {
-		if _, err := access.ParseKeyLine(path); err == nil {
-			return nil, errors.New("--key takes a file; pipe the key into --key - instead")
-		} else if strings.Contains(path, "\n") { // never quoted: it may be a private key
-			return nil, errors.New("--key takes the name of a file, not its content")
-		}
-		text, err := readText(cmd, path)
-		if err != nil {
-			return nil, fmt.Errorf("--key: %w", err)
-		}
-		lines, err := access.ParseKeyFile(strings.ToValidUTF8(text, "?")) // a comment in Latin-1 has no place in a ConfigMap
-		switch {
-		case strings.Contains(text, "PRIVATE KEY") || strings.Contains(text, "PuTTY-User-Key-File"):
-			return nil, fmt.Errorf("--key %s: this is a private key, and nothing was written (give the public key, from its .pub file)", path)
-		case err != nil:
-			return nil, fmt.Errorf("--key %s: %w", path, err)
-		case lines == nil:
-			return nil, fmt.Errorf("--key %s: it holds no key", path)
-		}
-		all = append(all, lines...)
-	}
-	return all, nil
 }
 
 // A period is a positive duration that may start with days.

@@ -15,11 +15,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern-dev/postern/internal/cli"
 	"github.com/postern-dev/postern/internal/config"
 )
-
-// errNo ends a command with status 1 after it has said all there is to say.
-var errNo = errors.New("no")
 
 // answersByStatus marks a command whose status 1 means no, so that its errors need another.
 const answersByStatus = "answersByStatus"
@@ -45,7 +43,7 @@ func printError(cmd *cobra.Command, err error) int {
 	if err == nil {
 		return 0
 	}
-	if errors.Is(err, errNo) {
+	if errors.Is(err, cli.ErrNo) {
 		return 1
 	}
 	for line := range strings.Lines("error: " + err.Error()) {

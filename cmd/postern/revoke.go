@@ -29,7 +29,7 @@ whatever still lets them in.`,
 			if len(args) > 1 {
 				revocation.Targets = args[1:]
 			}
-			return f.change(cmd, func(draft *amend.Draft) error { return draft.Revoke(revocation) })
+			return f.change().Revoke(cmd.Context(), console(cmd), revocation)
 		},
 	}
 	cmd.Flags().StringSliceVar(&revocation.Groups, "group", nil, "take the user out of this `group`; repeatable")

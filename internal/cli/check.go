@@ -1,76 +1,53 @@
-package main
+package cli
 
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/lint"
 	"github.com/postern-dev/postern/internal/manifest"
 )
 
-func newCheckCommand() *cobra.Command {
-	var key labelKey
-	var f formatFlags
-	var assertions []string
-	var at, from string
-	var strict bool
-	var facts factFiles
-	var output outputFormat
-	cmd := &cobra.Command{
-		Use:   "check PATH...",
-		Short: "Validate ConfigMap manifests, with no cluster",
-		Long: `Validate the ConfigMaps in files, in folders, or on standard input (-): each by itself, then against each
-other, then against a file of assertions. A folder is read as it stands, so pipe in what kustomize builds.
-Exits with 1 if it finds an error or, with --strict, a warning.`,
-		Example: `  postern check ./config
-  kustomize build . | postern check - --assert access.yaml`,
-		Args: takes(1, math.MaxInt),
-		RunE: func(cmd *cobra.Command, paths []string) error {
-			defaults, err := questionAt(at, from)
-			if err != nil {
-				return err
-			}
-			if err := f.complete(cmd.Flags(), &key); err != nil {
-				return err
-			}
-			files, err := readManifests(paths, cmd.InOrStdin(), string(key))
-			if err != nil {
-				return err
-			}
-			result, c := check(files, f.settings(key, "", []string{imports.AnyNamespace}))
-			if err := facts.suppose(cmd, c); err != nil {
-				return err
-			}
-			result.add(lint.Across(c, defaults.At)...)
-			for _, path := range assertions {
-				text, err := readText(cmd, path)
-				if err != nil {
-					return fmt.Errorf("--assert: %w", err)
-				}
-				count, failures := lint.Assert(c, path, text, defaults)
-				result.Assertions += count
-				result.add(failures...)
-			}
-			return result.print(cmd, output, key, strict)
-		},
+// A Check validates manifests, with no cluster.
+type Check struct {
+	Settings   config.Settings
+	Assertions []string // files
+	Facts      []string // each [NAME=]FILE
+	At, From   string   // as typed; either may be empty
+	// Strict fails on warnings too.
+	Strict bool
+	Output Format
+}
+
+// Run checks files, folders and, for "-", standard input. It returns ErrNo if it has printed an error.
+func (o Check) Run(con Console, paths []string) error {
+	defaults, err := questionAt(o.At, o.From)
+	if err != nil {
+		return err
 	}
-	cmd.Flags().StringArrayVar(&assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
-	cmd.Flags().StringVar(&at, "at", "", "judge expiry and assertions at this `time`, such as 2027-01-31T18:00:00Z")
-	cmd.Flags().StringVar(&from, "from", "", "the client's `address`, for assertions that give none")
-	cmd.Flags().BoolVar(&strict, "strict", false, "also exit with 1 on a warning")
-	facts.register(cmd)
-	key.register(cmd.Flags())
-	f.register(cmd.Flags())
-	output.register(cmd)
-	return cmd
+	files, err := readManifests(paths, con.In, o.Settings.LabelKey)
+	if err != nil {
+		return err
+	}
+	result, c := check(files, o.Settings)
+	if err := supposeFacts(con, c, o.Facts); err != nil {
+		return err
+	}
+	result.add(lint.Across(c, defaults.At)...)
+	for _, path := range o.Assertions {
+		text, err := con.readText(path)
+		if err != nil {
+			return fmt.Errorf("--assert: %w", err)
+		}
+		count, failures := lint.Assert(c, path, text, defaults)
+		result.Assertions += count
+		result.add(failures...)
+	}
+	return o.print(con, result)
 }
 
 type checkResult struct {
@@ -126,20 +103,20 @@ func check(files []manifest.File, settings config.Settings) (checkResult, *catal
 	return result, c
 }
 
-func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey, strict bool) error {
-	if output == "" {
+func (o Check) print(con Console, r checkResult) error {
+	if o.Output == "" {
 		for _, problem := range r.Problems {
-			say(cmd.OutOrStdout(), "%s", problem)
+			say(con.Out, "%s", problem)
 		}
-	} else if err := printData(cmd.OutOrStdout(), output, r); err != nil {
+	} else if err := printData(con.Out, o.Output, r); err != nil {
 		return err
 	}
 	switch {
 	case slices.ContainsFunc(r.Problems, func(p filedProblem) bool { return !p.Warning }):
-		return errNo
+		return ErrNo
 	case r.ConfigMaps == 0:
-		return fmt.Errorf("found no ConfigMap with the label %s", key)
-	case strict && len(r.Problems) > 0:
+		return fmt.Errorf("found no ConfigMap with the label %s", o.Settings.LabelKey)
+	case o.Strict && len(r.Problems) > 0:
 		return fmt.Errorf("--strict allows no warnings, and there are %d", len(r.Problems))
 	}
 	summary := fmt.Sprintf("ok: %d checked", r.ConfigMaps)
@@ -149,6 +126,6 @@ func (r checkResult) print(cmd *cobra.Command, output outputFormat, key labelKey
 	if len(r.Problems) > 0 {
 		summary += fmt.Sprintf("; warnings: %d (--strict fails on them)", len(r.Problems))
 	}
-	say(cmd.ErrOrStderr(), "%s", summary)
+	say(con.Err, "%s", summary)
 	return nil
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/condition"
@@ -16,23 +14,15 @@ import (
 	"github.com/postern-dev/postern/internal/manifest"
 )
 
-// factFiles is the value of --facts.
-type factFiles []string
-
-func (f *factFiles) register(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar((*[]string)(f), "facts", nil,
-		"suppose these facts: `[NAME=]FILE` holds the YAML of facts.NAME, which never goes stale, or facts ConfigMaps; repeatable")
-}
-
-// suppose puts the files' facts in place of the catalog's.
-func (f factFiles) suppose(cmd *cobra.Command, c *catalog.Catalog) error {
-	for _, argument := range f {
+// supposeFacts puts the files' facts in place of the catalog's.
+func supposeFacts(con Console, c *catalog.Catalog, files []string) error {
+	for _, argument := range files {
 		name, path, named := strings.Cut(argument, "=")
 		if !named {
 			path = argument
 			name = strings.TrimPrefix(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), config.FactsPrefix)
 		}
-		text, err := readText(cmd, path)
+		text, err := con.readText(path)
 		if err == nil {
 			err = supposeText(c, name, text)
 		}

@@ -1,11 +1,10 @@
-package main
+package cli
 
 import (
 	"io"
 	"os"
 	"path/filepath"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -63,8 +62,8 @@ func eachFile(paths []string, stdin io.Reader, read func(name string, content []
 }
 
 // readText reads a file or, for "-", standard input.
-func readText(cmd *cobra.Command, path string) (string, error) {
-	from := cmd.InOrStdin()
+func (con Console) readText(path string) (string, error) {
+	from := con.In
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {

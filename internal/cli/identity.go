@@ -1,14 +1,14 @@
-package main
+package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 	corev1 "k8s.io/api/core/v1"
@@ -84,101 +84,82 @@ func identityOf(gateway *remote.Gateway, replicas []remote.Replica) (id publicId
 	return id, err
 }
 
-type identityFlags struct {
-	clusterFlags
-	files                     []string
-	address, user             string
-	pin, knownHosts, manifest bool
-	output                    outputFormat
+// Identity prints a gateway's public keys.
+type Identity struct {
+	Cluster Cluster
+	// Files are private keys to read instead of asking the Cluster.
+	Files []string
+	// Address is for known_hosts, and User for the ConfigMap.
+	Address, User string
+	// Pin, KnownHosts and Manifest each print only that part.
+	Pin, KnownHosts, Manifest bool
+	Output                    Format
 }
 
-func newIdentityCommand() *cobra.Command {
-	var f identityFlags
-	cmd := &cobra.Command{
-		Use:   "identity",
-		Short: "Print the gateway's public keys",
-		Long: `Print the gateway's public keys: as a pin for a peer's rules, as lines for known_hosts, and as a ConfigMap
-that lets this gateway log in at a peer. They come from the replicas' reports, so it reads no Secret.`,
-		Example: `  postern identity --known-hosts >> ~/.ssh/known_hosts
-  postern identity --context west --configmap --user west | kubectl --context east apply -f -
-  postern identity --identity ./host_key --pin`,
-		Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			id, err := f.gather(cmd)
-			if err != nil {
-				return err
-			}
-			return f.print(cmd, id)
-		},
+// Run looks Address up if it is empty.
+func (o *Identity) Run(ctx context.Context, con Console) error {
+	id, err := o.gather(ctx)
+	if err != nil {
+		return err
 	}
-	flags := cmd.Flags()
-	flags.BoolVar(&f.pin, "pin", false, "print only the pin")
-	flags.BoolVar(&f.knownHosts, "known-hosts", false, "print only the lines for known_hosts")
-	flags.BoolVar(&f.manifest, "configmap", false, "print only the ConfigMap")
-	flags.StringVar(&f.address, "address", "", "the `host:port` for known_hosts (default: the gateway's public address)")
-	flags.StringVar(&f.user, "user", "peer", "the `name` under which this gateway logs in at the peer")
-	flags.StringArrayVar(&f.files, "identity", nil, "read this private key `file` instead of asking a cluster; repeatable")
-	f.register(cmd)
-	f.output.register(cmd)
-	cmd.MarkFlagsMutuallyExclusive("pin", "known-hosts", "configmap")
-	return cmd
+	return o.print(con, id)
 }
 
-func (f *identityFlags) gather(cmd *cobra.Command) (id publicIdentity, err error) {
-	if err := access.CheckName(f.user); err != nil {
+func (o *Identity) gather(ctx context.Context) (id publicIdentity, err error) {
+	if err := access.CheckName(o.User); err != nil {
 		return id, fmt.Errorf("--user: %w", err)
 	}
-	if f.files != nil {
-		err = f.fromFiles(&id)
+	if o.Files != nil {
+		err = o.fromFiles(&id)
 	} else {
-		id, err = f.fromCluster(cmd)
+		id, err = o.fromCluster(ctx)
 	}
 	if err != nil {
 		return id, err
 	}
-	if f.address == "" && f.knownHosts {
+	if o.Address == "" && o.KnownHosts {
 		return id, errors.New("the gateway's public address is not known (give --address HOST:PORT)")
 	}
 	for _, key := range id.HostKeys {
-		id.KnownHosts = append(id.KnownHosts, knownhosts.Normalize(cmp.Or(f.address, "GATEWAY:2222"))+" "+key.Key)
+		id.KnownHosts = append(id.KnownHosts, knownhosts.Normalize(cmp.Or(o.Address, "GATEWAY:2222"))+" "+key.Key)
 	}
 	id.ConfigMap = manifestOf(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: amend.KeysName(f.user), Labels: map[string]string{string(f.labelKey): string(config.Authorized)}},
-		Data:       map[string]string{access.UserKey: f.user, access.AuthorizedKeysKey: strings.Join(id.clientLines(), "\n") + "\n"},
+		ObjectMeta: metav1.ObjectMeta{Name: amend.KeysName(o.User), Labels: map[string]string{o.Cluster.LabelKey: string(config.Authorized)}},
+		Data:       map[string]string{access.UserKey: o.User, access.AuthorizedKeysKey: strings.Join(id.clientLines(), "\n") + "\n"},
 	})
 	return id, nil
 }
 
-func (f *identityFlags) fromFiles(id *publicIdentity) error {
-	for _, path := range f.files {
+func (o *Identity) fromFiles(id *publicIdentity) error {
+	for _, path := range o.Files {
 		if _, err := os.Stat(path); err != nil { // only run creates one
 			return err
 		}
 	}
-	keys, err := identity.FromFiles(f.files)
+	keys, err := identity.FromFiles(o.Files)
 	id.add(identity.PublicLines(keys.HostKeys), identity.PublicLines(keys.ClientKeys))
 	return err
 }
 
-func (f *identityFlags) fromCluster(cmd *cobra.Command) (publicIdentity, error) {
-	gateway, err := f.connect()
+func (o *Identity) fromCluster(ctx context.Context) (publicIdentity, error) {
+	gateway, err := o.Cluster.Connect()
 	if err != nil {
 		return publicIdentity{}, err
 	}
-	replicas, err := gateway.Replicas(cmd.Context())
+	replicas, err := gateway.Replicas(ctx)
 	if err != nil {
 		return publicIdentity{}, err
 	}
-	if f.address == "" {
-		f.address = gateway.Address(cmd.Context(), replicas)
+	if o.Address == "" {
+		o.Address = gateway.Address(ctx, replicas)
 	}
 	return identityOf(gateway, replicas)
 }
 
-func (f *identityFlags) print(cmd *cobra.Command, id publicIdentity) error {
-	out, all := cmd.OutOrStdout(), !f.pin && !f.knownHosts && !f.manifest
-	if all && f.output != "" {
-		return printData(out, f.output, id)
+func (o *Identity) print(con Console, id publicIdentity) error {
+	out, all := con.Out, !o.Pin && !o.KnownHosts && !o.Manifest
+	if all && o.Output != "" {
+		return printData(out, o.Output, id)
 	}
 	section := func(wanted bool, heading string, lines []string) {
 		if all {
@@ -191,12 +172,12 @@ func (f *identityFlags) print(cmd *cobra.Command, id publicIdentity) error {
 			}
 		}
 	}
-	section(f.pin, "The pin, for host_key= in a peer's rules", id.Pins)
-	section(f.knownHosts, "For known_hosts", id.KnownHosts)
+	section(o.Pin, "The pin, for host_key= in a peer's rules", id.Pins)
+	section(o.KnownHosts, "For known_hosts", id.KnownHosts)
 	if all {
 		say(out, "# For a peer that this gateway logs in to")
-	} else if !f.manifest {
+	} else if !o.Manifest {
 		return nil
 	}
-	return printData(out, f.output, id.ConfigMap)
+	return printData(out, o.Output, id.ConfigMap)
 }

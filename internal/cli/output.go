@@ -1,4 +1,6 @@
-package main
+// Package cli holds the workflows of the client commands. Each is a struct of options with a Run
+// method, which prints to a Console. It may not import cobra or pflag: cmd/postern fills the options in.
+package cli
 
 import (
 	"encoding/json"
@@ -8,32 +10,24 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
 	"github.com/postern-dev/postern/internal/config"
 )
 
-// outputFormat is the value of -o. It is empty for text.
-type outputFormat string
-
-func (o *outputFormat) register(cmd *cobra.Command) {
-	cmd.Flags().VarP(o, "output", "o", "json or yaml")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
+// A Console is where a command reads and prints. Results go to Out, and warnings to Err.
+type Console struct {
+	In       io.Reader
+	Out, Err io.Writer
 }
 
-func (o *outputFormat) String() string { return string(*o) }
-func (o *outputFormat) Type() string   { return "format" }
+// A Format is json or yaml. It is empty for text.
+type Format string
 
-func (o *outputFormat) Set(value string) error {
-	if value != "json" && value != "yaml" {
-		return errors.New("expected json or yaml")
-	}
-	*o = outputFormat(value)
-	return nil
-}
+// ErrNo ends a command with status 1 after it has printed its answer.
+var ErrNo = errors.New("no")
 
-func printData[T any](w io.Writer, format outputFormat, value T) error {
+func printData[T any](w io.Writer, format Format, value T) error {
 	if format == "json" {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
@@ -68,6 +62,6 @@ func say(w io.Writer, format string, args ...any) {
 	_, _ = fmt.Fprintln(w, config.Printable(fmt.Sprintf(format, args...)))
 }
 
-func warn(cmd *cobra.Command, format string, args ...any) {
-	say(cmd.ErrOrStderr(), "warning: "+format, args...)
+func (con Console) warn(format string, args ...any) {
+	say(con.Err, "warning: "+format, args...)
 }

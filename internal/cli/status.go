@@ -1,13 +1,13 @@
-package main
+package cli
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/postern-dev/postern/internal/remote"
@@ -18,38 +18,24 @@ type status struct {
 	Replicas   []remote.Replica         `json:"replicas"`
 }
 
-func newStatusCommand() *cobra.Command {
-	var f clusterFlags
-	var output outputFormat
-	cmd := &cobra.Command{
-		Use:   "status",
-		Short: "Show the ConfigMaps, replicas, links and host keys",
-		Long: `Show whether each ConfigMap is Accepted (it parses) and Enforced (every replica runs it), with the cause
-if not; then the replicas, their links and the host keys. Exits with 1 if no gateway is running.`,
-		Example: "  postern status -n postern",
-		Args:    takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			gateway, snapshot, err := f.snapshot(cmd.Context())
-			if err != nil {
-				return err
-			} else if snapshot.ReplicasErr != nil {
-				return snapshot.ReplicasErr
-			}
-			s := status{snapshot.Status(time.Now()), snapshot.Replicas}
-			if output != "" {
-				err = printData(cmd.OutOrStdout(), output, s)
-			} else {
-				s.print(cmd.OutOrStdout())
-			}
-			if len(s.Replicas) == 0 {
-				return gateway.NoReplica()
-			}
-			return err
-		},
+// Status prints the ConfigMaps, replicas, links and host keys. It fails if no gateway is running.
+func Status(ctx context.Context, con Console, cluster Cluster, output Format) error {
+	gateway, snapshot, err := cluster.snapshot(ctx)
+	if err != nil {
+		return err
+	} else if snapshot.ReplicasErr != nil {
+		return snapshot.ReplicasErr
 	}
-	f.register(cmd)
-	output.register(cmd)
-	return cmd
+	s := status{snapshot.Status(time.Now()), snapshot.Replicas}
+	if output != "" {
+		err = printData(con.Out, output, s)
+	} else {
+		s.print(con.Out)
+	}
+	if len(s.Replicas) == 0 {
+		return gateway.NoReplica()
+	}
+	return err
 }
 
 func (s status) print(w io.Writer) {

@@ -1,70 +1,82 @@
-package main
+package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
-	"github.com/spf13/cobra"
-
+	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/control"
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
-type whoFlags struct {
-	clusterFlags
-	dir    string
-	local  bool
-	output outputFormat
+// Who lists what is open on the replicas.
+type Who struct {
+	Cluster Cluster
+	// Dir and Local ask the gateways on this machine instead: those on that folder, or all.
+	Dir   string
+	Local bool
+	// Users, if there are any, are the only ones to list.
+	Users  []string
+	Output Format
 }
 
-func newWhoCommand() *cobra.Command {
-	var f whoFlags
-	cmd := &cobra.Command{
-		Use:   "who [USER]",
-		Short: "List the logins, listeners and streams that are open",
-		Long: `List what is open on every replica, with age and bytes. A gateway on this machine is asked through its
-unix socket; one in a pod takes the right to exec there. Exits with 1 if a replica does not answer.`,
-		Example: `  postern who -n postern
-  postern who alice --dir ./config`,
-		Args: takes(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			listings, err := f.ask(cmd)
-			if len(listings) == 0 {
-				return err
-			}
-			for i := range listings {
-				listings[i].Open = slices.DeleteFunc(listings[i].Open, func(o sessions.Open) bool { return len(args) > 0 && o.User != args[0] })
-			}
-			if f.output != "" {
-				return errors.Join(err, printData(cmd.OutOrStdout(), f.output, listings))
-			}
-			printOpen(cmd, listings)
-			return err
-		},
+// Run prints what it could learn, and fails if a replica did not answer.
+func (o Who) Run(ctx context.Context, con Console) error {
+	listings, err := o.ask(ctx)
+	if len(listings) == 0 {
+		return err
 	}
-	cmd.Flags().StringVar(&f.dir, "dir", "", "ask the gateways on this machine that run on this `folder`")
-	cmd.Flags().BoolVar(&f.local, "local", false, "ask every gateway on this machine, or in this pod")
-	f.register(cmd)
-	f.output.register(cmd)
-	cmd.ValidArgsFunction = f.completeUser
-	return cmd
+	open := 0
+	var replicas []string
+	for i := range listings {
+		listings[i].Open = slices.DeleteFunc(listings[i].Open, func(item sessions.Open) bool {
+			return len(o.Users) > 0 && !slices.Contains(o.Users, item.User)
+		})
+		open += len(listings[i].Open)
+		replicas = append(replicas, listings[i].Replica)
+	}
+	if open == 0 && len(o.Users) > 0 && o.Dir == "" && !o.Local {
+		o.warnIfUnknown(ctx, con)
+	}
+	switch {
+	case o.Output != "":
+		return errors.Join(err, printData(con.Out, o.Output, listings))
+	case open == 0: // on the replicas that answered, which may not be all
+		say(con.Err, "nothing is open on %s", strings.Join(replicas, ", "))
+	default:
+		printOpen(con.Out, listings)
+	}
+	return err
+}
+
+// warnIfUnknown says nothing without permission to list ConfigMaps, which who does not otherwise need.
+func (o Who) warnIfUnknown(ctx context.Context, con Console) {
+	c, where, err := Source{Cluster: o.Cluster}.read(ctx, Console{Err: io.Discard})
+	if err != nil {
+		return
+	}
+	for _, user := range o.Users {
+		if unknown := c.Unknown(access.Subject{Name: user}, where); unknown != "" {
+			con.warn("%s", unknown)
+		}
+	}
 }
 
 // ask returns what it could learn, also with an error.
-func (f *whoFlags) ask(cmd *cobra.Command) ([]control.Listing, error) {
-	here, localErr := control.Ask(cmd.Context())
-	if f.dir != "" && f.kubeconfig+f.context != "" {
-		return nil, errDirAndCluster
-	}
-	if f.dir != "" || f.local {
+func (o Who) ask(ctx context.Context) ([]control.Listing, error) {
+	here, localErr := control.Ask(ctx)
+	if o.Dir != "" || o.Local {
 		where := "on this machine"
-		if f.dir != "" {
-			where = "on the folder " + f.dir
-			here = slices.DeleteFunc(here, func(l control.Listing) bool { return !sameFolder(l.Dir, f.dir) })
+		if o.Dir != "" {
+			where = "on the folder " + o.Dir
+			here = slices.DeleteFunc(here, func(l control.Listing) bool { return !sameFolder(l.Dir, o.Dir) })
 		}
 		if len(here) == 0 {
 			return nil, errors.Join(fmt.Errorf("no gateway of this user's answers %s", where), localErr)
@@ -72,11 +84,11 @@ func (f *whoFlags) ask(cmd *cobra.Command) ([]control.Listing, error) {
 		return here, localErr
 	}
 
-	gateway, err := f.connect()
+	gateway, err := o.Cluster.Connect()
 	if err != nil {
 		return nil, err
 	}
-	replicas, err := gateway.Replicas(cmd.Context())
+	replicas, err := gateway.Replicas(ctx)
 	if err == nil && len(replicas) == 0 {
 		err = gateway.NoReplica()
 	}
@@ -84,7 +96,7 @@ func (f *whoFlags) ask(cmd *cobra.Command) ([]control.Listing, error) {
 	for _, r := range replicas {
 		if i := slices.IndexFunc(here, func(l control.Listing) bool { return l.Instance == r.Instance }); i >= 0 {
 			listings = append(listings, here[i])
-		} else if listing, failure := gateway.Who(cmd.Context(), r); failure != nil {
+		} else if listing, failure := gateway.Who(ctx, r); failure != nil {
 			err = errors.Join(err, fmt.Errorf("cannot ask replica %s: %w", r.Pod, failure))
 		} else {
 			listings = append(listings, listing)
@@ -100,7 +112,7 @@ func sameFolder(absolute, other string) bool {
 	return absolute != "" && (absolute == other || errA == nil && errB == nil && a == b)
 }
 
-func printOpen(cmd *cobra.Command, listings []control.Listing) {
+func printOpen(out io.Writer, listings []control.Listing) {
 	rows := [][]string{{"USER", "TYPE", "SOURCE", "TARGET", "AGE", "SENT", "RECEIVED", "CONFIGMAP", "REPLICA"}}
 	for _, listing := range listings {
 		for _, o := range listing.Open {
@@ -109,13 +121,10 @@ func printOpen(cmd *cobra.Command, listings []control.Listing) {
 				sent, received = strconv.FormatInt(o.Sent, 10), strconv.FormatInt(o.Received, 10)
 			}
 			rows = append(rows, []string{
-				cmp.Or(o.User, "(rule)"), string(o.Type), cmp.Or(o.Source, "-"), cmp.Or(o.Target, "-"), age(o.Since), sent, received, o.ConfigMap, listing.Replica,
+				cmp.Or(o.User, "(rule)"), string(o.Type), cmp.Or(o.Source, "-"), cmp.Or(o.Target, "-"),
+				age(o.Since), sent, received, o.ConfigMap, listing.Replica,
 			})
 		}
 	}
-	if len(rows) == 1 {
-		say(cmd.ErrOrStderr(), "nothing is open")
-		return
-	}
-	printTable(cmd.OutOrStdout(), rows)
+	printTable(out, rows)
 }

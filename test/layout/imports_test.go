@@ -22,6 +22,7 @@ func TestImportsFlowOneWay(t *testing.T) {
 		{[]string{"internal/live", "reload"}, append([]string{"k8s.io/"}, serving...)},
 		{[]string{"internal/gateway", "internal/tunnel", "internal/link", "internal/stream", "internal/sshwire", "internal/mux", "internal/haproxy", "internal/audit", "internal/sessions", "internal/logwriter"}, []string{"k8s.io/"}},
 		{[]string{"internal/feed", "internal/informer", "internal/publish", "internal/replica"}, append([]string{module + "controllers"}, serving...)},
+		{[]string{"internal/cli"}, []string{"github.com/spf13/cobra"}},
 		{[]string{"cmd/postern"}, []string{"sigs.k8s.io/controller-runtime", "k8s.io/client-go/kubernetes/fake", module + "test/"}},
 	} {
 		for _, name := range layer.packages {

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern-dev/postern/internal/cli"
+	"github.com/postern-dev/postern/internal/imports"
+)
+
+func newCheckCommand() *cobra.Command {
+	var key labelKey
+	var f formatFlags
+	var check cli.Check
+	cmd := &cobra.Command{
+		Use:   "check PATH...",
+		Short: "Validate ConfigMap manifests, with no cluster",
+		Long: `Validate the ConfigMaps in files, in folders, or on standard input (-): each by itself, then against each
+other, then against a file of assertions. A folder is read as it stands, so pipe in what kustomize builds.
+Exits with 1 if it finds an error or, with --strict, a warning.`,
+		Example: `  postern check ./config
+  kustomize build . | postern check - --assert access.yaml`,
+		Args: takes(1, math.MaxInt),
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := f.complete(cmd.Flags(), &key); err != nil {
+				return err
+			}
+			check.Settings = f.settings(key, "", []string{imports.AnyNamespace})
+			return check.Run(console(cmd), paths)
+		},
+	}
+	cmd.Flags().StringArrayVar(&check.Assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
+	cmd.Flags().StringVar(&check.At, "at", "", "judge expiry and assertions at this `time`, such as 2027-01-31T18:00:00Z")
+	cmd.Flags().StringVar(&check.From, "from", "", "the client's `address`, for assertions that give none")
+	cmd.Flags().BoolVar(&check.Strict, "strict", false, "also exit with 1 on a warning")
+	registerFacts(cmd, &check.Facts)
+	key.register(cmd.Flags())
+	f.register(cmd.Flags())
+	registerOutput(cmd, &check.Output)
+	return cmd
+}

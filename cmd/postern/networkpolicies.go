@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"net"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/postern-dev/postern/internal/address"
+	"github.com/postern-dev/postern/internal/cli"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/imports"
+	"github.com/postern-dev/postern/internal/netpol"
+)
+
+// policyFlags are the settings that NetworkPolicies are built with.
+type policyFlags struct {
+	defaultDeny       []string
+	ingressController podsFlag
+	gatewayAPI        string
+}
+
+func (f *policyFlags) register(flags *pflag.FlagSet) {
+	flags.Var(&listFlag[string]{&f.defaultDeny, parseOneNamespace}, "default-deny-namespaces", "`namespaces` that deny egress by default, and so get egress policies")
+	flags.Var(&f.ingressController, "ingress-controller", "`NAMESPACE/SELECTOR` of the pods to admit to the backends of Ingresses")
+	flags.StringVar(&f.gatewayAPI, "gateway-api-namespace", "", "the `namespace` of a postern gateway-api, whose pods to admit to the backends of its routes")
+}
+
+func parseOneNamespace(text string) (string, error) {
+	if text == imports.AnyNamespace {
+		return "", errors.New("name each namespace")
+	}
+	return parseNamespace(text)
+}
+
+type podsFlag netpol.Pods
+
+func (p *podsFlag) String() string { return "" }
+func (p *podsFlag) Type() string   { return "pods" }
+
+func (p *podsFlag) Set(text string) error {
+	namespace, rest, _ := strings.Cut(text, "/")
+	selector, err := netpol.ParseSelector(rest)
+	if _, bad := parseOneNamespace(namespace); bad != nil || err != nil {
+		return errors.New("expected NAMESPACE/SELECTOR, such as ingress-nginx/app.kubernetes.io/name=ingress-nginx")
+	}
+	p.Namespace, p.Selector = namespace, *selector
+	return nil
+}
+
+// portsOf skips an address with no fixed port.
+func portsOf(addresses ...string) (ports []uint16) {
+	for _, listen := range addresses {
+		_, text, _ := net.SplitHostPort(listen)
+		if port, err := address.Port(text); err == nil {
+			ports = append(ports, port)
+		}
+	}
+	return ports
+}
+
+func newNetworkPoliciesCommand() *cobra.Command {
+	var f policyFlags
+	var key labelKey
+	var policies cli.NetworkPolicies
+	cmd := &cobra.Command{
+		Use:   "network-policies PATH...",
+		Short: "Print the NetworkPolicies for some manifests, and apply nothing",
+		Long: `Print the NetworkPolicies that run --network-policies would keep for the Services, Ingresses, Namespaces
+and imports in files, in folders, or on standard input (-). Exits with 1 if one of them has a fault.`,
+		Example: "  kustomize build . | postern network-policies - -n postern",
+		Args:    takes(1, math.MaxInt),
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			policies.LabelKey, policies.OpenPorts = string(key), portsOf(defaultSSHListen, defaultAdminListen)
+			policies.DefaultDeny, policies.GatewayAPINamespace = f.defaultDeny, f.gatewayAPI
+			if f.ingressController.Namespace != "" {
+				policies.IngressController = (*netpol.Pods)(&f.ingressController)
+			}
+			return policies.Run(console(cmd), paths)
+		},
+	}
+	cmd.Flags().StringVarP(&policies.Gateway.Namespace, "namespace", "n", "postern", "the gateway's `namespace`, and that of objects which name none")
+	cmd.Flags().StringVar(&policies.Gateway.Name, "service-name", config.DefaultServiceName, "the `name` of the gateway's Service")
+	f.register(cmd.Flags())
+	key.register(cmd.Flags())
+	registerOutput(cmd, &policies.Output)
+	return cmd
+}
