@@ -10,7 +10,7 @@ RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
     go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /out/postern ./cmd/postern
 
 # For postern gateway-api: docker build --target haproxy.
-FROM haproxy:2.6 AS haproxy
+FROM haproxy:3.2 AS haproxy
 COPY --from=build /out/postern /usr/local/bin/postern
 COPY LICENSE /LICENSE
 USER 65532:65532

@@ -18,6 +18,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/postern-dev/postern/internal/haproxy"
 	"github.com/postern-dev/postern/internal/informer"
 	"github.com/postern-dev/postern/internal/routing"
 )
@@ -37,6 +38,9 @@ type sources struct {
 	slices     *informer.Cache[*discoveryv1.EndpointSlice]
 	configMaps *informer.Cache[*corev1.ConfigMap]
 	secrets    map[string]secretsOf // by namespace; only translate uses it
+
+	checker  haproxy.CertificateChecker
+	refusals map[string]string // the checker's last answer
 
 	// last tells which Services matter. It is nil during a translation, when any may.
 	last atomic.Pointer[routing.Output]
@@ -60,7 +64,7 @@ func specChanged[O informer.Object](was, now O) bool {
 }
 
 func newSources(c *Controller) *sources {
-	s := &sources{controller: c, secrets: map[string]secretsOf{}}
+	s := &sources{controller: c, secrets: map[string]secretsOf{}, checker: haproxy.CertificateChecker{Dir: c.conf.RunDir}}
 	api, core, own, all := c.conf.Gateways, c.conf.Clientset.CoreV1(), c.conf.Own.Namespace, metav1.NamespaceAll
 	s.classes = follow(s, "gatewayclasses", api.GatewayClasses(), specChanged[*gatewayv1.GatewayClass])
 	s.gateways = follow(s, "gateways", api.Gateways(own), specChanged[*gatewayv1.Gateway])
@@ -119,12 +123,28 @@ func (s *sources) translate(ctx context.Context, wg *sync.WaitGroup, previous *r
 			return nil, err
 		}
 	}
-	out := routing.Translate(in)
+	out := s.translateAndCheck(ctx, in)
 	s.last.Store(out)
 	if s.followSecrets(ctx, wg, out.SecretNamespaces) { // or listeners would flap
 		return nil, informer.ErrNotListed
 	}
 	return out, nil
+}
+
+// translateAndCheck returns a translation whose listeners have no certificate that HAProxy refuses.
+func (s *sources) translateAndCheck(ctx context.Context, in routing.Input) *routing.Output {
+	in.Refusals = s.refusals
+	out := routing.Translate(in)
+	refusals, err := s.checker.Refusals(ctx, out.Certificates())
+	if err != nil && ctx.Err() == nil {
+		s.controller.conf.Log.Error(err, "new certificates are used unchecked")
+	}
+	if maps.Equal(refusals, s.refusals) {
+		return out
+	}
+	s.refusals = refusals
+	in.Refusals, in.Previous = refusals, out
+	return routing.Translate(in)
 }
 
 // followSecrets watches only where listeners refer to, and reports whether it began to anywhere.

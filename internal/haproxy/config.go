@@ -19,6 +19,10 @@ var (
 	tcpSection string
 	//go:embed http.cfg
 	httpSection string
+	//go:embed pool.cfg
+	poolSection string
+	//go:embed connect-limit.cfg
+	connectLimitRules string
 )
 
 var hasIPv6 = sync.OnceValue(func() bool {
@@ -27,7 +31,8 @@ var hasIPv6 = sync.OnceValue(func() bool {
 })
 
 func configText(frontends []Frontend, rules headerRules, slots []*slot) string {
-	const mostConnections = 100_000 // which take twice as many descriptors
+	const mostConnections = 100_000     // which take twice as many descriptors
+	const reserve = MaxEditBytes + 1024 // with room for the headers that every request gets
 	connections := 64
 	for _, f := range frontends {
 		connections = min(connections+f.MaxConnections, mostConnections)
@@ -37,17 +42,16 @@ func configText(frontends []Frontend, rules headerRules, slots []*slot) string {
 	text.WriteString(strings.NewReplacer(
 		"<socket>", socketFile,
 		"<connections>", strconv.Itoa(min(connections, descriptorRoom())),
+		"<reserve>", strconv.Itoa(reserve),
+		"<buffer>", strconv.Itoa(2*reserve), // HAProxy reserves at most half
 		"<forever>", milliseconds(Forever),
 	).Replace(globalSection))
+	text.WriteString(poolSections())
 	for _, f := range frontends {
 		text.WriteString("\n" + f.section(rules))
 	}
 	for _, s := range slots {
-		defaults := "web-pool"
-		if s.TCP {
-			defaults = "raw"
-		}
-		fmt.Fprintf(&text, "\nbackend %s from %s", s.Name, defaults)
+		fmt.Fprintf(&text, "\nbackend %s from %s", s.Name, s.poolDefaults())
 		for _, line := range s.lines() {
 			text.WriteString("\n  server " + line)
 		}

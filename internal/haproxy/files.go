@@ -26,28 +26,6 @@ func skeleton(m *Model) string {
 	return text.String()
 }
 
-func (f Frontend) certificateFile(i int) string { return fmt.Sprintf("%d-%d.pem", f.Port, i) }
-
-func (f Frontend) certificateListFile() string { return fmt.Sprint(f.Port, ".list") }
-
-func (f Frontend) certificateList() string {
-	var list strings.Builder
-	for i, certificate := range f.Certificates {
-		fmt.Fprintln(&list, f.certificateFile(i), certificate.Hostname)
-	}
-	return list.String()
-}
-
-func certificatesOf(m *Model) map[string]string {
-	files := map[string]string{}
-	for _, f := range m.Frontends {
-		for i, certificate := range f.Certificates {
-			files[f.certificateFile(i)] = certificate.PEM
-		}
-	}
-	return files
-}
-
 func mapText(entries map[string]string) string {
 	var text strings.Builder
 	for _, key := range slices.Sorted(maps.Keys(entries)) {

@@ -105,3 +105,22 @@ func (r headerRule) line(index int) string {
 	}
 	return fmt.Sprintf("\n  http-%s %s if { %s -m len 1: }", side, action, value)
 }
+
+const (
+	// MaxEditBytes is the most that filters may add to one request or one response.
+	// A read leaves that much of each buffer free, since Lua does not report an edit that finds no room.
+	MaxEditBytes = 16 << 10
+	// MaxHeaderName is the longest name that HAProxy can store.
+	MaxHeaderName = 255
+)
+
+// EditBytes returns how much of a buffer the edits can take.
+func EditBytes(edits []Edit) (size int) {
+	const perHeader = 8 // HAProxy's descriptor of a block
+	for _, edit := range edits {
+		if edit.Verb != Remove {
+			size += perHeader + len(edit.Name) + len(edit.Value)
+		}
+	}
+	return size
+}

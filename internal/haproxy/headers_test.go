@@ -3,6 +3,7 @@
 package haproxy
 
 import (
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -80,5 +81,50 @@ func TestOnlyTheCommonestEditsGetRules(t *testing.T) {
 	rules := commonestHeaderRules(&Model{Frontends: []Frontend{{Hosts: []Host{host("", matches...)}}}})
 	if len(rules) != mostHeaderRules || rules[len(rules)-1].name != "z-common" {
 		t.Errorf("got the rules %v", rules)
+	}
+}
+
+func TestTheLargestEditsAreMadeToMessagesThatFillABuffer(t *testing.T) {
+	r := newRig(t)
+	body, padding := strings.Repeat("b", 200_000), strings.Repeat("p", 14_000)
+	r.addBackend("large", func(w http.ResponseWriter, request *http.Request) {
+		_, _ = io.Copy(io.Discard, request.Body)
+		w.Header().Set("X-Padding", padding)
+		fmt.Fprint(w, len(request.Header.Get("X-Note")), " ", body)
+	})
+	sizes := []int{1500, MaxEditBytes - EditBytes([]Edit{{Set, Pair{Name: "x-note"}}})} // by a rule, and by Lua
+	var matches []*Match
+	for _, size := range sizes {
+		edits := []Edit{{Set, Pair{"x-note", strings.Repeat("n", size)}}}
+		request := to(fmt.Sprint("/request/", size), "large").with(func(m *Match) { m.Request = edits })
+		response := to(fmt.Sprint("/response/", size), "large").with(func(m *Match) { m.Response = edits })
+		matches = append(matches, request, response)
+	}
+	m := r.model(host("", matches...))
+	m.Frontends[1].Hosts, m.Frontends[1].Certificates = m.Frontends[0].Hosts, []Certificate{r.certificate("", "any", r.ecdsaKey())}
+	r.must(r.Apply(t.Context(), m))
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, ForceAttemptHTTP2: true}
+	defer transport.CloseIdleConnections()
+	post := func(url string) (atBackend string, atClient int) {
+		request, err := http.NewRequest(http.MethodPost, url, strings.NewReader(body))
+		r.must(err)
+		request.Header.Set("X-Padding", padding)
+		response, err := transport.RoundTrip(request)
+		r.must(err)
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		r.must(err)
+		atBackend, _, _ = strings.Cut(string(text), " ")
+		return atBackend, len(response.Header.Get("X-Note"))
+	}
+	for _, origin := range []string{fmt.Sprint("http://127.0.0.1:", r.ports[0]), fmt.Sprint("https://127.0.0.1:", r.ports[1])} {
+		for _, size := range sizes {
+			if got, _ := post(fmt.Sprint(origin, "/request/", size)); got != fmt.Sprint(size) {
+				t.Errorf("%s: of %d bytes, the backend got %q", origin, size, got)
+			}
+			if _, got := post(fmt.Sprint(origin, "/response/", size)); got != size {
+				t.Errorf("%s: of %d bytes, the client got %d", origin, size, got)
+			}
+		}
 	}
 }

@@ -39,7 +39,8 @@ type Settings struct {
 // A Certificate is a chain and its key, for a host name as in Host.
 type Certificate struct {
 	Hostname string
-	PEM      string // with no blank line
+	PEM      string   // with no blank line
+	Names    []string // that the leaf is for, each exact or *.suffix, in lower case
 }
 
 // A Host is where requests go for which it is the most specific name.
@@ -118,7 +119,9 @@ type BackendID string
 // A Backend is the servers behind one port of a Service.
 type Backend struct {
 	TCP, H2C bool
-	Servers  []netip.AddrPort
+	// ConnectLimit is zero or a result of ConnectLimitFor. It never changes for one BackendID.
+	ConnectLimit time.Duration
+	Servers      []netip.AddrPort
 }
 
 // Forever is the longest timeout that HAProxy takes.

@@ -11,14 +11,23 @@ import (
 
 const (
 	firstHTTPSlots, firstTCPSlots = 256, 64
+	firstSlotsPerConnectLimit     = 16
 	// What a request may have just looked up stays for this long after it is last named.
 	quarantine = 2 * time.Second
 )
 
+// A slotKind is what a slot gets from the configuration, and so cannot change.
+type slotKind struct {
+	TCP          bool
+	connectLimit time.Duration
+}
+
+func (b Backend) kind() slotKind { return slotKind{b.TCP, b.ConnectLimit} }
+
 // A slot is one of the pool's backends.
 type slot struct {
 	Name string
-	TCP  bool
+	slotKind
 
 	holder    BackendID
 	idleSince time.Time        // zero while the Model names the holder
@@ -67,13 +76,19 @@ type pool struct {
 // newPool has room for twice the backends.
 func newPool(backends map[BackendID]Backend) *pool {
 	p := &pool{byHolder: map[BackendID]*slot{}}
-	sizes := map[bool]int{}
+	sizes := map[slotKind]int{}
 	for _, backend := range backends {
-		sizes[backend.TCP] += 2
+		sizes[backend.kind()] += 2
 	}
-	web := max(firstHTTPSlots, sizes[false])
-	for i := range web + max(firstTCPSlots, sizes[true]) {
-		p.slots = append(p.slots, &slot{Name: fmt.Sprint("slot", i), TCP: i >= web, servers: map[server]bool{}})
+	addSlots := func(kind slotKind, least int) {
+		for range max(least, sizes[kind]) {
+			p.slots = append(p.slots, &slot{Name: fmt.Sprint("slot", len(p.slots)), slotKind: kind, servers: map[server]bool{}})
+		}
+	}
+	addSlots(slotKind{}, firstHTTPSlots)
+	addSlots(slotKind{TCP: true}, firstTCPSlots)
+	for _, limit := range connectLimits {
+		addSlots(slotKind{connectLimit: limit}, firstSlotsPerConnectLimit)
 	}
 	for _, id := range slices.Sorted(maps.Keys(backends)) {
 		s := p.slotOf(id, backends[id])
@@ -88,7 +103,7 @@ func newPool(backends map[BackendID]Backend) *pool {
 // slotOf returns nil if the pool is full.
 func (p *pool) slotOf(id BackendID, backend Backend) *slot {
 	if p.byHolder[id] == nil {
-		i := slices.IndexFunc(p.slots, func(s *slot) bool { return s.holder == "" && s.TCP == backend.TCP })
+		i := slices.IndexFunc(p.slots, func(s *slot) bool { return s.holder == "" && s.slotKind == backend.kind() })
 		if i < 0 {
 			return nil
 		}

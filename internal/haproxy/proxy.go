@@ -1,11 +1,9 @@
 package haproxy
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -21,7 +19,10 @@ import (
 	"github.com/postern-dev/postern/internal/retry"
 )
 
-const startTimeout = 20 * time.Second
+const (
+	programName  = "haproxy"
+	startTimeout = 20 * time.Second
+)
 
 // Config configures a Proxy.
 type Config struct {
@@ -48,7 +49,7 @@ var versionLine = regexp.MustCompile(`version (\d+)\.(\d+)`)
 
 // New finds haproxy on PATH, and checks that it will do.
 func New(ctx context.Context, conf Config) (*Proxy, error) {
-	program, err := exec.LookPath("haproxy")
+	program, err := exec.LookPath(programName)
 	if err != nil {
 		return nil, fmt.Errorf("HAProxy 2.6 or newer must be on PATH: %w", err)
 	}
@@ -200,18 +201,6 @@ func (p *Proxy) start() error {
 	return nil
 }
 
-// routine is what HAProxy says of each server that changes, and of each slot at a reload.
-var routine = regexp.MustCompile(`: (CLI : |Proxy \S+ stopped )`)
-
-func (p *Proxy) relayLog(output io.ReadCloser) {
-	defer func() { _ = output.Close() }()
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if !routine.Match(lines.Bytes()) {
-			p.conf.Log.WithName("haproxy").Info(config.Printable(lines.Text()))
-		}
-	}
-}
-
 // Stop lets open connections finish for so long, and returns once HAProxy is gone.
 func (p *Proxy) Stop(drain time.Duration) {
 	if !p.Running() {
@@ -219,12 +208,20 @@ func (p *Proxy) Stop(drain time.Duration) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), drain)
 	defer cancel()
-	// A reload that is still under way swallows the signal, so it is sent until the worker has closed its sockets.
-	_ = p.await(ctx, func() bool { return p.masterListens() && signalDrain(p.master.Process) == nil && p.worker() == "" })
-	select {
-	case <-p.exited:
-	case <-ctx.Done():
-		killGroup(p.master.Process)
-		<-p.exited
+	// A second signal kills a worker that is exiting, and the master then kills the others. But a reload
+	// that is under way can swallow the first, so it is repeated if a worker still listens much later.
+	const repeatAfter = 5 * time.Second
+	for first := true; ctx.Err() == nil; first = false {
+		if (first || p.worker() != "") && p.await(ctx, p.masterListens) == nil {
+			_ = signalDrain(p.master.Process)
+		}
+		select {
+		case <-p.exited:
+			return
+		case <-ctx.Done():
+		case <-time.After(repeatAfter):
+		}
 	}
+	killGroup(p.master.Process)
+	<-p.exited
 }

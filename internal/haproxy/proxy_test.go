@@ -11,10 +11,13 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 
-	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 
 	"github.com/postern-dev/postern/test/testbed"
 )
@@ -26,6 +29,9 @@ type rig struct {
 	ports    [2]uint16
 	backends map[BackendID]Backend
 	loads    int
+
+	logMutex sync.Mutex
+	logLines []string
 }
 
 func newRig(t *testing.T) *rig {
@@ -42,11 +48,19 @@ func newRig(t *testing.T) *rig {
 	}
 	dir, err := os.MkdirTemp("", "haproxy") // t.TempDir is too long for a socket
 	r.must(err)
-	r.Proxy, err = New(t.Context(), Config{Dir: dir, Log: logr.Discard(), Died: func() {}, Loaded: func(string) { r.loads++ }})
+	log := funcr.New(func(_, line string) {
+		r.logMutex.Lock()
+		defer r.logMutex.Unlock()
+		r.logLines = append(r.logLines, line)
+	}, funcr.Options{})
+	r.Proxy, err = New(t.Context(), Config{Dir: dir, Log: log, Died: func() {}, Loaded: func(string) { r.loads++ }})
 	r.must(err)
 	t.Cleanup(func() {
 		r.Stop(0)
 		r.must(os.RemoveAll(dir))
+		if t.Failed() {
+			t.Log(strings.Join(r.logLines, "\n"))
+		}
 	})
 	return r
 }
@@ -257,5 +271,61 @@ func TestAStopRightAfterAReloadIsNotLost(t *testing.T) {
 		if r.Stop(testbed.Patience); !r.master.ProcessState.Exited() {
 			t.Fatalf("HAProxy did not drain: %s", r.master.ProcessState)
 		}
+	}
+}
+
+// The newest worker is idle, so it exits at the first signal. A second one would kill it, and the master would then kill the rest.
+func TestAStopWaitsForTheRequestOfAnOldWorker(t *testing.T) {
+	r := newRig(t)
+	arrived, release := make(chan struct{}), make(chan struct{})
+	r.addBackend("slow", func(w http.ResponseWriter, _ *http.Request) {
+		arrived <- struct{}{}
+		<-release
+		fmt.Fprint(w, "done")
+	})
+	for round := range 6 {
+		r.apply(host("", to("", "slow")))
+		answer := make(chan string, 1)
+		go func() { answer <- r.get("a.test /") }()
+		<-arrived
+		r.must(r.load(t.Context()))
+		newest, err := strconv.Atoi(strings.TrimPrefix(r.worker(), "Pid: "))
+		r.must(err)
+		var stopping sync.WaitGroup
+		stopping.Go(func() { r.Stop(testbed.Patience) })
+		testbed.Eventually(t, "the newest worker is gone", func() bool { return syscall.Kill(newest, 0) != nil })
+		release <- struct{}{}
+		stopping.Wait()
+		if got := <-answer; got != "done" || !r.master.ProcessState.Success() {
+			t.Fatalf("in round %d the request got %q, and HAProxy ended with %s", round, got, r.master.ProcessState)
+		}
+	}
+}
+
+func TestRoutineChangesLeaveNothingOfHAProxysInTheLog(t *testing.T) {
+	r := newRig(t)
+	r.apply(host("", to("", "a")))
+	r.backends["a"], r.backends["b"] = r.backends["c"], Backend{}
+	r.apply(host("", to("", "a")))
+	r.must(r.Sweep())
+	r.must(r.load(t.Context()))
+	r.Stop(testbed.Patience)
+	for _, line := range r.logLines {
+		if !strings.Contains(line, "HAProxy has exited") {
+			t.Errorf("the log has %s", line)
+		}
+	}
+}
+
+func TestTheDeathOfAWorkerIsInTheLog(t *testing.T) {
+	r := newRig(t)
+	r.apply()
+	worker, err := strconv.Atoi(strings.TrimPrefix(r.worker(), "Pid: "))
+	r.must(err)
+	r.must(r.await(t.Context(), r.masterListens))
+	r.must(syscall.Kill(worker, syscall.SIGKILL))
+	<-r.exited
+	if !strings.Contains(strings.Join(r.logLines, "\n"), "exited with code 137") {
+		t.Error("the log does not tell of it")
 	}
 }

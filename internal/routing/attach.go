@@ -127,10 +127,10 @@ func shared(ofListener string, ofRoute []gatewayv1.Hostname) (names []string) {
 	}
 	for _, hostname := range ofRoute {
 		name := string(hostname)
-		if covers(name, ofListener) {
+		if haproxy.Covers(name, ofListener) {
 			name = ofListener
 		}
-		if covers(ofListener, name) && !slices.Contains(names, name) {
+		if haproxy.Covers(ofListener, name) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
@@ -142,7 +142,7 @@ func (t *translator) readTCPRoute(object *gatewayv1.TCPRoute) *route {
 	if t.concerns(r) {
 		for _, rule := range object.Spec.Rules {
 			for _, ref := range rule.BackendRefs {
-				r.tcp.Targets = append(r.tcp.Targets, t.target(r, ref))
+				r.tcp.Targets = append(r.tcp.Targets, t.target(r, ref, 0))
 			}
 		}
 		t.readParents(r)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -23,13 +24,13 @@ type backend struct {
 }
 
 // target has no backend if the reference cannot be followed, so that its share fails.
-func (t *translator) target(r *route, ref gatewayv1.BackendRef) haproxy.Target {
-	id, f := t.backend(r, ref.BackendObjectReference)
+func (t *translator) target(r *route, ref gatewayv1.BackendRef, timeout time.Duration) haproxy.Target {
+	id, f := t.backend(r, ref.BackendObjectReference, haproxy.ConnectLimitFor(timeout))
 	r.unresolved = cmp.Or(r.unresolved, f)
 	return haproxy.Target{Backend: id, Weight: int(valueOr(ref.Weight, 1))}
 }
 
-func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference) (haproxy.BackendID, *fault) {
+func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference, connectLimit time.Duration) (haproxy.BackendID, *fault) {
 	name := types.NamespacedName{Namespace: string(valueOr(ref.Namespace, gatewayv1.Namespace(r.GetNamespace()))), Name: string(ref.Name)}
 	if valueOr(ref.Group, "") != "" || valueOr(ref.Kind, "Service") != "Service" {
 		return "", faultf(gatewayv1.RouteReasonInvalidKind, "a backend must be a Service")
@@ -59,6 +60,9 @@ func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference) (ha
 		b.id, b.TCP = b.id+"/tcp", true
 	} else {
 		b.H2C = protocol == "kubernetes.io/h2c"
+	}
+	if connectLimit != 0 {
+		b.id, b.ConnectLimit = b.id+haproxy.BackendID("/"+connectLimit.String()), connectLimit
 	}
 	r.backends = append(r.backends, b)
 	return b.id, nil

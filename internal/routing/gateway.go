@@ -174,11 +174,6 @@ func covering(name string) iter.Seq[string] {
 	}
 }
 
-func covers(pattern, name string) bool {
-	suffix, wild := strings.CutPrefix(pattern, "*")
-	return pattern == "" || pattern == name || wild && strings.HasSuffix(name, suffix)
-}
-
 func addressesOf(service *corev1.Service) (addresses []gatewayv1.GatewayStatusAddress) {
 	if service == nil {
 		return nil

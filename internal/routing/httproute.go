@@ -112,13 +112,6 @@ func (t *translator) readAction(r *route, rule gatewayv1.HTTPRouteRule, a *hapro
 	for _, filter := range rule.Filters {
 		err = cmp.Or(err, readFilter(filter, a))
 	}
-	for _, ref := range rule.BackendRefs {
-		target := t.target(r, ref.BackendRef)
-		for _, filter := range ref.Filters {
-			err = cmp.Or(err, readEdits(filter, &target.Edits))
-		}
-		a.Targets = append(a.Targets, target)
-	}
 	timeouts := valueOr(rule.Timeouts, gatewayv1.HTTPRouteTimeouts{})
 	for _, text := range []*gatewayv1.Duration{timeouts.Request, timeouts.BackendRequest} {
 		if text != nil {
@@ -126,7 +119,29 @@ func (t *translator) readAction(r *route, rule gatewayv1.HTTPRouteRule, a *hapro
 			a.Timeout, err = min(cmp.Or(a.Timeout, timeout), timeout), cmp.Or(err, bad)
 		}
 	}
+	err = cmp.Or(err, checkEditSize(a, haproxy.Edits{}))
+	for _, ref := range rule.BackendRefs {
+		target := t.target(r, ref.BackendRef, a.Timeout)
+		for _, filter := range ref.Filters {
+			err = cmp.Or(err, readEdits(filter, &target.Edits))
+		}
+		err = cmp.Or(err, checkEditSize(a, target.Edits))
+		a.Targets = append(a.Targets, target)
+	}
 	return err
+}
+
+// checkEditSize refuses what HAProxy may have no room for: the rule's filters and one backend's, on the same message.
+func checkEditSize(a *haproxy.Action, ofBackend haproxy.Edits) error {
+	request := haproxy.EditBytes(a.Request) + haproxy.EditBytes(ofBackend.Request) + len(a.Hostname)
+	if a.NewPath != nil {
+		request += len(a.NewPath.Path)
+	}
+	response := haproxy.EditBytes(a.Response) + haproxy.EditBytes(ofBackend.Response)
+	if size := max(request, response); size > haproxy.MaxEditBytes {
+		return fmt.Errorf("the filters add %d bytes to one message, and the limit is %d", size, haproxy.MaxEditBytes)
+	}
+	return nil
 }
 
 func readFilter(filter gatewayv1.HTTPRouteFilter, a *haproxy.Action) error {
@@ -179,6 +194,9 @@ func readEdits(filter gatewayv1.HTTPRouteFilter, into *haproxy.Edits) error {
 		// The two that frame a message could be used to smuggle another.
 		if !httpguts.ValidHeaderFieldName(edit.Name) || !httpguts.ValidHeaderFieldValue(edit.Value) || edit.Name == "content-length" || edit.Name == "transfer-encoding" {
 			return fmt.Errorf("the header %.80q cannot be changed like that", edit.Name)
+		}
+		if edit.Verb != haproxy.Remove && len(edit.Name) > haproxy.MaxHeaderName {
+			return fmt.Errorf("the name of the header %.80q is longer than %d bytes", edit.Name, haproxy.MaxHeaderName)
 		}
 	}
 	return nil

@@ -2,16 +2,9 @@ package routing
 
 import (
 	"cmp"
-	"crypto/ecdsa"
-	"crypto/rsa"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -96,65 +89,11 @@ func (t *translator) readTLS(g *gatewayv1.Gateway, l *listener) {
 			if c := t.certificateIn(t.Secrets[name]); c.err != nil {
 				f = faultf(gatewayv1.ListenerReasonInvalidCertificateRef, "the Secret %s: %v", name, c.err)
 			} else {
-				l.certificates = append(l.certificates, haproxy.Certificate{Hostname: l.hostname, PEM: c.pem})
+				l.certificates = append(l.certificates, haproxy.Certificate{Hostname: l.hostname, PEM: c.pem, Names: c.names})
 			}
 		}
 		l.badCertificate = cmp.Or(l.badCertificate, f)
 	}
-}
-
-type certificate struct {
-	pem string
-	err error
-}
-
-func (t *translator) certificateIn(secret *corev1.Secret) certificate {
-	if secret == nil {
-		return certificate{err: errors.New("it is missing, is not of type kubernetes.io/tls, or may not be read")}
-	}
-	c, known := t.Previous.certificates[secret] // parsing a key takes longer than all the rest
-	if !known {
-		c.pem, c.err = readCertificate(secret)
-	}
-	t.out.certificates[secret] = c
-	return c
-}
-
-// readCertificate writes the PEM anew, so that nothing else reaches HAProxy. It refuses
-// what OpenSSL would, as one such certificate would fail the whole configuration.
-func readCertificate(secret *corev1.Secret) (string, error) {
-	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
-	if err != nil {
-		return "", err
-	}
-	var text []byte
-	for _, der := range pair.Certificate {
-		c, err := x509.ParseCertificate(der)
-		if err != nil {
-			return "", err
-		}
-		if weak(c) {
-			return "", errors.New("a certificate in it has a short key, or is signed with SHA-1 or MD5")
-		}
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
-	}
-	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
-	return string(append(text, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)), err
-}
-
-func weak(c *x509.Certificate) bool {
-	switch key := c.PublicKey.(type) {
-	case *rsa.PublicKey:
-		if key.N.BitLen() < 2048 {
-			return true
-		}
-	case *ecdsa.PublicKey:
-		if key.Params().BitSize < 256 {
-			return true
-		}
-	}
-	isRoot := slices.Equal(c.RawIssuer, c.RawSubject) // whose signature nobody checks
-	return !isRoot && slices.Contains([]x509.SignatureAlgorithm{x509.MD5WithRSA, x509.SHA1WithRSA, x509.ECDSAWithSHA1}, c.SignatureAlgorithm)
 }
 
 // admits reports whether the listener takes routes of a kind from a namespace.
@@ -176,6 +115,22 @@ func (t *translator) admits(l *listener, kind gatewayv1.Kind, namespace string) 
 	return false
 }
 
+// overlap names the first other HTTPS listener of the port that some host name would fit too.
+func (l *listener) overlap(g *gatewayv1.Gateway) *fault {
+	for _, other := range g.Spec.Listeners {
+		bothHTTPS := l.Protocol == gatewayv1.HTTPSProtocolType && other.Protocol == gatewayv1.HTTPSProtocolType
+		if !bothHTTPS || other.Port != l.Port || other.Name == l.Name {
+			continue
+		}
+		hostname := string(valueOr(other.Hostname, ""))
+		if haproxy.Covers(hostname, l.hostname) || haproxy.Covers(l.hostname, hostname) {
+			return faultf(gatewayv1.ListenerReasonOverlappingHostnames,
+				"its hostname overlaps that of the listener %s, so a client may use one connection for both", other.Name)
+		}
+	}
+	return nil
+}
+
 func (l *listener) status(g *gatewayv1.Gateway, notProgrammed *fault) gatewayv1.ListenerStatus {
 	conflicted := condition(gatewayv1.ListenerConditionConflicted, g, cmp.Or(l.conflict, faultf(gatewayv1.ListenerReasonNoConflicts, "")))
 	if l.conflict != nil {
@@ -187,6 +142,11 @@ func (l *listener) status(g *gatewayv1.Gateway, notProgrammed *fault) gatewayv1.
 		condition(gatewayv1.ListenerConditionProgrammed, g, notProgrammed),
 		conflicted,
 	}}
+	if overlap := l.overlap(g); overlap != nil { // the API forbids this condition to be false
+		overlapping := condition(gatewayv1.ListenerConditionOverlappingTLSConfig, g, overlap)
+		overlapping.Status = metav1.ConditionTrue
+		status.Conditions = append(status.Conditions, overlapping)
+	}
 	if l.kind != "" {
 		status.SupportedKinds = append(status.SupportedKinds, gatewayv1.RouteGroupKind{Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: l.kind})
 	}

@@ -40,6 +40,9 @@ type Input struct {
 	ConfigMaps Objects[*corev1.ConfigMap]
 	Secrets    Objects[*corev1.Secret]
 
+	// Refusals has HAProxy's reason for each of Output.Certificates that it cannot load.
+	Refusals map[string]string
+
 	// Previous, if set, has the last good parameters of each class, and what need not be read again.
 	Previous *Output
 }
@@ -66,6 +69,16 @@ type Output struct {
 func (o *Output) Reads(service types.NamespacedName) bool {
 	own := o.memory.input.Own
 	return o.memory.readers[service] > 0 || service == own || service.Namespace == own.Namespace && strings.HasPrefix(service.Name, servicePrefix)
+}
+
+// Certificates returns the PEM of each readable certificate that a listener refers to.
+func (o *Output) Certificates() (pems []string) {
+	for _, c := range o.certificates {
+		if c.err == nil {
+			pems = append(pems, c.pem)
+		}
+	}
+	return pems
 }
 
 type translator struct {

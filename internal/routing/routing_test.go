@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -100,6 +102,8 @@ func TestWhatCannotBeServedIsRefusedAndTakesNoBackend(t *testing.T) {
 		`filters: [{urlRewrite: {path: {replaceFullPath: "/ HTTP/1.1"}}}]`,
 		`filters: [{requestHeaderModifier: {set: [{name: h, value: "a\r\nb: c"}]}}]`,
 		`filters: [{requestHeaderModifier: {remove: [Content-Length]}}]`,
+		`filters: [{requestHeaderModifier: {set: [{name: ` + strings.Repeat("h", 256) + `, value: v}]}}]`,
+		`filters: [{responseHeaderModifier: {add: [` + strings.Repeat(largeHeader, 5) + `]}}]`,
 	} {
 		in := newInput(web)
 		in.route("r", "rules: [{backendRefs: [{name: a, port: 80}], "+rule+"}]")
@@ -159,4 +163,57 @@ func TestOnlyEndpointsThatTheAPIServerHasCheckedAreServers(t *testing.T) {
 func (in *Input) slice(service, addressType string, port int) {
 	put(&in.Slices, service, "{metadata: {labels: {%s: %s}}, addressType: %s, ports: [{port: %d}], endpoints: [{addresses: [10.0.0.1]}]}",
 		discoveryv1.LabelServiceName, service, addressType, port)
+}
+
+var largeHeader = "{name: h, value: " + strings.Repeat("v", 4000) + "},"
+
+func TestTheFiltersOfARuleAndOfOneBackendShareTheLimitOfBytes(t *testing.T) {
+	filters := func(side string, count int) string {
+		return fmt.Sprintf("filters: [{%sHeaderModifier: {add: [%s]}}]", side, strings.Repeat(largeHeader, count))
+	}
+	for ofBackend, want := range map[string]string{
+		filters("request", 1): "Accepted", filters("request", 2): "UnsupportedValue", filters("response", 4): "Accepted",
+	} {
+		in := newInput(web)
+		in.route("r", fmt.Sprintf("rules: [{%s, backendRefs: [{name: a, port: 80, %s}, {name: b, port: 80, %[2]s}]}]", filters("request", 3), ofBackend))
+		if got := in.settle().HTTPRoutes[edge("r")][0].Conditions[0].Reason; got != want {
+			t.Errorf("with %.40s of %d bytes, the route is %s", ofBackend, len(ofBackend), got)
+		}
+	}
+}
+
+func TestAShortTimeoutLimitsConnectingForItsOwnRuleOnly(t *testing.T) {
+	in := newInput(web)
+	const toA = "backendRefs: [{name: a, port: 80}]"
+	in.route("r", "rules: [{matches: [{path: {value: /x}}], timeouts: {request: 1500ms}, "+toA+"}, {"+toA+"}]")
+	model := in.settle().Model
+	for i, want := range []time.Duration{time.Second, 0} {
+		backend, exists := model.Backends[model.Frontends[0].Hosts[0].Matches[i].Targets[0].Backend]
+		if !exists || backend.ConnectLimit != want {
+			t.Errorf("rule %d has the backend %+v", i, backend)
+		}
+	}
+}
+
+func TestHTTPSListenersOfOnePortOverlapIfANameFitsBoth(t *testing.T) {
+	const https = "port: 443, protocol: HTTPS"
+	for _, c := range []struct {
+		a, b    string
+		overlap bool
+	}{
+		{https + ", hostname: a.test", https + `, hostname: "*.test"`, true},
+		{https + `, hostname: "*.b.a.test"`, https + `, hostname: "*.test"`, true},
+		{https, https + ", hostname: a.test", true},
+		{https + ", hostname: a.test", https + `, hostname: "*.a.test"`, false},
+		{https + ", hostname: a.test", https + ", hostname: b.test", false},
+		{https, "port: 8443, protocol: HTTPS", false},
+		{"port: 80, protocol: HTTP", "port: 80, protocol: HTTP, hostname: a.test", false},
+	} {
+		for _, l := range newInput("{name: a, " + c.a + "}, {name: b, " + c.b + "}").settle().Gateways[edge("main")].Listeners {
+			got := meta.FindStatusCondition(l.Conditions, "OverlappingTLSConfig")
+			if (got != nil) != c.overlap || got != nil && (got.Status != metav1.ConditionTrue || got.Reason != "OverlappingHostnames") {
+				t.Errorf("of {%s} and {%s}, %s has %v", c.a, c.b, l.Name, got)
+			}
+		}
+	}
 }

@@ -1,0 +1,87 @@
+package routing
+
+import (
+	"crypto/ecdsa"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+type certificate struct {
+	pem   string
+	names []string
+	err   error
+}
+
+func (t *translator) certificateIn(secret *corev1.Secret) certificate {
+	if secret == nil {
+		return certificate{err: errors.New("it is missing, is not of type kubernetes.io/tls, or may not be read")}
+	}
+	c, known := t.Previous.certificates[secret] // parsing a key takes longer than all the rest
+	if !known {
+		c = readCertificate(secret)
+	}
+	t.out.certificates[secret] = c
+	if reason, refused := t.Refusals[c.pem]; refused {
+		c.err = fmt.Errorf("HAProxy refuses it: %s", reason)
+	}
+	return c
+}
+
+// readCertificate writes the PEM anew, so that nothing else reaches HAProxy. It refuses
+// the common weaknesses itself, as HAProxy 2.6 does not name them.
+func readCertificate(secret *corev1.Secret) certificate {
+	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	if err != nil {
+		return certificate{err: err}
+	}
+	var text []byte
+	for _, der := range pair.Certificate {
+		c, err := x509.ParseCertificate(der)
+		if err != nil {
+			return certificate{err: err}
+		}
+		if weak(c) {
+			return certificate{err: errors.New("a certificate in it has a short key, or is signed with SHA-1 or MD5")}
+		}
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+	}
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	text = append(text, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	return certificate{pem: string(text), names: namesIn(pair.Leaf), err: err}
+}
+
+// namesIn leaves out what is no host name, as the names go into HAProxy's files.
+func namesIn(leaf *x509.Certificate) (names []string) {
+	for _, name := range slices.Concat(leaf.DNSNames, []string{leaf.Subject.CommonName}) {
+		name = strings.ToLower(name)
+		if name != "" && validHostname(name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func weak(c *x509.Certificate) bool {
+	switch key := c.PublicKey.(type) {
+	case *rsa.PublicKey:
+		if key.N.BitLen() < 2048 {
+			return true
+		}
+	case *ecdsa.PublicKey:
+		if key.Params().BitSize < 256 {
+			return true
+		}
+	}
+	otherSigner := len(c.AuthorityKeyId) > 0 && len(c.SubjectKeyId) > 0 && !slices.Equal(c.AuthorityKeyId, c.SubjectKeyId)
+	isRoot := slices.Equal(c.RawIssuer, c.RawSubject) && !otherSigner // whose signature nobody checks
+	return !isRoot && slices.Contains([]x509.SignatureAlgorithm{x509.MD5WithRSA, x509.SHA1WithRSA, x509.ECDSAWithSHA1}, c.SignatureAlgorithm)
+}
