@@ -69,15 +69,19 @@ func (e *SyntaxError) Error() string {
 func Parse(text string) ([]*Node, *SyntaxError) { return ParseWithin(text, config.Limits{}) }
 
 // ParseWithin is Parse with other limits than the default.
-func ParseWithin(text string, limits config.Limits) ([]*Node, *SyntaxError) {
+func ParseWithin(text string, limits config.Limits) (documents []*Node, failure *SyntaxError) {
+	defer func() { // the library passes on a panic that it does not expect
+		if cause := recover(); cause != nil {
+			documents, failure = nil, &SyntaxError{Cause: fmt.Sprintf("the YAML parser failed: %.200v", cause)}
+		}
+	}()
 	text = RespellJSON(strings.TrimPrefix(text, "\ufeff"))
-	b := builder{limits: limits.OrDefaults()}
+	b := builder{limits: limits.OrDefaults(), bytesLeft: len(text) + maxAliasBytes}
 	if strings.Contains(text, "!") {
 		for _, line := range lineBreak.Split(text, -1) {
 			b.lines = append(b.lines, []rune(line))
 		}
 	}
-	var documents []*Node
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -97,15 +101,23 @@ func ParseWithin(text string, limits config.Limits) ([]*Node, *SyntaxError) {
 
 var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
+// maxAliasBytes is how much text aliases may add. Whoever reads the tree copies each repeat.
+const maxAliasBytes = 16 << 20
+
 type builder struct {
-	limits config.Limits
-	lines  [][]rune // the source, if it may hold a tag
-	nodes  int
+	bytesLeft int
+	limits    config.Limits
+	lines     [][]rune // the source, if it may hold a tag
+	nodes     int
 }
 
 func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
 	if b.nodes++; b.nodes > b.limits.Values {
 		return nil, &SyntaxError{from.Line, fmt.Sprintf("more than %d values, counting aliases (see --max-yaml-values)", b.limits.Values)}
+	}
+	b.bytesLeft -= len(from.Value)
+	if b.bytesLeft < 0 {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("aliases add more than %d MiB of text (use fewer, or shorter ones)", maxAliasBytes>>20)}
 	}
 	if depth > b.limits.Depth {
 		return nil, &SyntaxError{from.Line, fmt.Sprintf("nested more than %d deep, counting aliases (see --max-yaml-depth)", b.limits.Depth)}
