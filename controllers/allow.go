@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
 	"github.com/postern-dev/postern/internal/manifest"
@@ -31,17 +30,9 @@ type AllowController struct{ follower *feed.Follower }
 
 // NewAllowController returns a controller, and makes the Store wait for it.
 func NewAllowController(conf *AllowControllerConfig) *AllowController {
-	state := stateOf(conf.Store)
 	return &AllowController{feed.New(feed.Config{
-		Kind: config.Allows, Selector: conf.LabelSelector, State: state, Log: conf.Logger,
+		Kind: config.Allows, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
-		Enforce: func(batch feed.Batch) feed.Problems {
-			edits, problems := feed.ParseAll(batch, func(doc config.Document) ([]*access.Entry, []config.Problem) {
-				return access.ParseAllows(doc, state.SocketDir)
-			})
-			state.SetAllows(edits)
-			return problems
-		},
 	})}
 }
 

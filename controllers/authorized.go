@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
 	"github.com/postern-dev/postern/internal/manifest"
@@ -31,15 +30,9 @@ type AuthorizedController struct{ follower *feed.Follower }
 
 // NewAuthorizedController returns a controller, and makes the Store wait for it.
 func NewAuthorizedController(conf *AuthorizedControllerConfig) *AuthorizedController {
-	state := stateOf(conf.Store)
 	return &AuthorizedController{feed.New(feed.Config{
-		Kind: config.Authorized, Selector: conf.LabelSelector, State: state, Log: conf.Logger,
+		Kind: config.Authorized, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
-		Enforce: func(batch feed.Batch) feed.Problems {
-			edits, problems := feed.ParseAll(batch, access.ParseAuthorized)
-			state.SetAuthorized(edits)
-			return problems
-		},
 	})}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
 	"github.com/postern-dev/postern/internal/rule"
@@ -36,7 +37,6 @@ type ConfigWatcherConfig struct {
 type ConfigWatcher struct {
 	follower *feed.Follower
 	again    *reload.Loop
-	options  *rule.Options // nil to pass fragments on without reading them as rules
 	deliver  func(byConfigMap map[string][]rule.Fragment, forced bool)
 
 	mu        sync.Mutex // guards fragments, and is held during deliver
@@ -64,10 +64,14 @@ func NewConfigWatcher(conf *ConfigWatcherConfig) *ConfigWatcher {
 }
 
 func newConfigWatcher(conf *ConfigWatcherConfig, options *rule.Options, deliver func(map[string][]rule.Fragment, bool)) *ConfigWatcher {
-	c := &ConfigWatcher{again: reload.NewLoop(), options: options, deliver: deliver, fragments: feed.NewLastGood[[]rule.Fragment]()}
+	c := &ConfigWatcher{again: reload.NewLoop(), deliver: deliver, fragments: feed.NewLastGood[[]rule.Fragment]()}
+	parser := catalog.Parser{RawRules: options == nil}
+	if options != nil {
+		parser.IdentityFiles, parser.HubPins, parser.AcceptAnyHostKey = options.IdentityFiles, options.HubPins, options.AcceptAnyHostKey
+	}
 	c.follower = feed.New(feed.Config{
 		Kind: config.Rules, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
-		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Enforce: c.enforce,
+		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Parser: parser, Enforce: c.enforce,
 	})
 	return c
 }
@@ -75,9 +79,7 @@ func newConfigWatcher(conf *ConfigWatcherConfig, options *rule.Options, deliver 
 func (c *ConfigWatcher) enforce(batch feed.Batch) feed.Problems {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	problems := c.fragments.Apply(batch, func(doc config.Document) ([]rule.Fragment, []config.Problem) {
-		return rule.Parse(doc, c.options)
-	})
+	problems := c.fragments.Apply(batch, func(item *catalog.Item) []rule.Fragment { return item.Fragments })
 	c.deliver(c.fragments.InForce, !c.synced)
 	c.synced = true
 	return problems

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
 	"github.com/postern-dev/postern/internal/imports"
@@ -53,7 +54,6 @@ type DiscoveryController struct {
 	state     *live.State
 	log       logr.Logger
 	gateway   types.NamespacedName
-	options   imports.Options
 	objects   *publish.Imports            // nil with no Clientset
 	published live.Value[*importsInForce] // nil until they are known
 	loop      *reload.Loop
@@ -77,13 +77,13 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 	s := &DiscoveryController{
 		state: stateOf(conf.Store), log: conf.Logger.WithValues("kind", config.Service), loop: reload.NewLoop(),
 		gateway: types.NamespacedName{Namespace: conf.Namespace, Name: cmp.Or(conf.ServiceName, config.DefaultServiceName)},
-		options: imports.Options{Namespace: conf.Namespace, Namespaces: slices.Clone(conf.ImportNamespaces)},
 		imports: feed.NewLastGood[*discovery.Import](),
 	}
 	s.jobs.Wake = s.loop.Kick
 	s.follower = feed.New(feed.Config{
 		Kind: config.Service, Selector: conf.LabelSelector, State: s.state, Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Enforce: s.enforce,
+		Parser: catalog.Parser{Settings: config.Settings{Namespace: conf.Namespace, ImportNamespaces: slices.Clone(conf.ImportNamespaces)}},
 	})
 	if conf.Clientset != nil {
 		s.objects = publish.NewImports(publish.ImportsConfig{
@@ -133,7 +133,7 @@ func (s *DiscoveryController) UpdateIPs(ips []string) {
 func (s *DiscoveryController) enforce(batch feed.Batch) (problems feed.Problems) {
 	s.change(func() {
 		s.synced = true
-		problems = s.imports.Apply(batch, func(doc config.Document) (*discovery.Import, []config.Problem) { return imports.Parse(doc, s.options) })
+		problems = s.imports.Apply(batch, func(item *catalog.Item) *discovery.Import { return item.Import })
 	})
 	return problems
 }

@@ -1,15 +1,13 @@
 package controllers
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/condition"
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/feed"
 	"github.com/postern-dev/postern/reload"
@@ -35,17 +33,10 @@ type FactsController struct{ follower *feed.Follower }
 
 // NewFactsController returns a controller, and makes the Store wait for it.
 func NewFactsController(conf *FactsControllerConfig) *FactsController {
-	state, lifetime := stateOf(conf.Store), cmp.Or(conf.MaxLifetime, access.DefaultFactsLifetime)
 	return &FactsController{feed.New(feed.Config{
-		Kind: config.Facts, Selector: conf.LabelSelector, State: state, Log: conf.Logger,
+		Kind: config.Facts, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
-		Enforce: func(batch feed.Batch) feed.Problems {
-			edits, problems := feed.ParseAll(batch, func(doc config.Document) (*condition.Fact, []config.Problem) {
-				return access.ParseFacts(doc, lifetime, time.Now())
-			})
-			state.SetFacts(edits)
-			return problems
-		},
+		Parser: catalog.Parser{Settings: config.Settings{FactsLifetime: conf.MaxLifetime}},
 	})}
 }
 

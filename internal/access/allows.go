@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/postern-dev/postern/internal/address"
@@ -32,6 +33,17 @@ type Entry struct {
 	Locked bool
 	// Unreadable marks a lock that stands in for a restriction that could not be read.
 	Unreadable bool
+
+	dataKey                           string // that Line counts in
+	dialIndex, listenIndex, denyIndex patternIndex
+}
+
+// firstGrant returns the position in Grants of the first pattern that matches, or -1.
+func (e *Entry) firstGrant(action Action, m match) int {
+	if action == Listen {
+		return e.listenIndex.first(e.Listen, m)
+	}
+	return e.dialIndex.first(e.Dial, m)
 }
 
 // Grants returns the entry's patterns for an action.
@@ -67,20 +79,20 @@ func shapedLikeEntry(node *yamltree.Node) bool {
 	return node.Kind == yamltree.Map && !slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return !isEntryField(f.Key) })
 }
 
+func hasEntryField(node *yamltree.Node) bool {
+	return slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return isEntryField(f.Key) })
+}
+
 // ParseAllows reads an allows ConfigMap. It returns whatever can safely be
 // enforced, however many problems there are.
 func ParseAllows(doc config.Document, socketDir string) ([]*Entry, []config.Problem) {
-	p := allowsParser{Report: config.Report{ConfigMap: doc.Name}, socketDir: socketDir, limits: doc.Limits}
+	p := allowsParser{Report: config.Report{ConfigMap: doc.Name}, socketDir: socketDir, limits: doc.Limits, lockedNames: map[Subject]bool{}}
 	strays := doc.Check(&p.Report, AllowsKey)
 	p.parseText(AllowsKey, doc.Text(AllowsKey), doc.Fault == "")
-	for _, stray := range strays {
-		// It may hold restrictions, but it may as well be notes: stay quiet about it.
-		reported := p.Report
-		p.parseText(stray.Key, stray.Text, false)
-		p.Report = reported
-	}
-	for _, stray := range strays {
-		p.narrowByStray(stray, doc.Text(UserKey))
+	p.readStrays(strays, doc.Text(UserKey))
+	p.reportLocks()
+	for _, entry := range p.entries {
+		entry.dialIndex, entry.listenIndex, entry.denyIndex = indexPatterns(entry.Dial), indexPatterns(entry.Listen), indexPatterns(entry.Deny)
 	}
 	return p.entries, p.Problems
 }
@@ -91,6 +103,11 @@ type allowsParser struct {
 	limits    config.Limits
 	key       string // the data key being read
 	entries   []*Entry
+
+	// inNotes is set while reading a data key that may as well be prose.
+	inNotes bool
+	// lockedNames are the subjects that have been locked for being named somewhere.
+	lockedNames map[Subject]bool
 }
 
 func (p *allowsParser) at(line int, path string) config.Place {
@@ -105,6 +122,7 @@ func (p *allowsParser) parseText(key, text string, mayGrant bool) {
 		p.Errorf(p.at(err.Line, ""), "%s%s", err.Cause, p.lockIfRestricting(text))
 		return
 	}
+	lockAllNamed := sync.OnceValue(func() string { return p.lockIfRestricting(text) })
 	for i, root := range documents {
 		if i > 0 {
 			p.Errorf(p.at(root.Line, ""), "a second YAML document (remove the --- above it)")
@@ -115,7 +133,7 @@ func (p *allowsParser) parseText(key, text string, mayGrant bool) {
 			mayGrant = false
 		}
 		if root.Kind != yamltree.Map {
-			p.Errorf(p.at(root.Line, ""), "expected a mapping of users to their grants, found %s%s", root.Kind, p.lockIfRestricting(text))
+			p.Errorf(p.at(root.Line, ""), "expected a mapping of users to their grants, found %s%s", root.Kind, lockAllNamed())
 		}
 		p.parseSubjects(root.Fields)
 	}
@@ -130,12 +148,12 @@ func (p *allowsParser) parseSubjects(fields []yamltree.Field) {
 	var previous *Entry
 	var previousValue *yamltree.Node
 	for _, field := range fields {
-		misshapen := !shapedLikeEntry(field.Value)
-		if misshapen && resemblesRestriction(field.Key) { // as in "locked: [alice]"
+		if namesRestriction(field.Key) && !hasEntryField(field.Value) { // as in "locked: [alice]"
 			p.lockSubjectsIn(field.Value)
 		}
 		// An expiry or a deny that slipped to the left must not free the entry above it.
-		if key := strings.ToLower(field.Key); previous != nil && misshapen && (isEntryField(key) || key == "blocks") {
+		key := strings.ToLower(field.Key)
+		if previous != nil && !shapedLikeEntry(field.Value) && (isEntryField(key) || key == "blocks") {
 			p.Errorf(p.at(field.Line, field.Key), "stands where a user should (indent it under %s)", previous.Subject)
 			if restrictionWord.MatchString(keysAndText(field)) {
 				previous.lockUnreadable()
@@ -156,7 +174,7 @@ func (p *allowsParser) parseSubjects(fields []yamltree.Field) {
 }
 
 func (p *allowsParser) parseEntry(subject Subject, field yamltree.Field) *Entry {
-	entry := &Entry{ConfigMap: p.ConfigMap, Subject: subject, Line: field.Line}
+	entry := &Entry{ConfigMap: p.ConfigMap, Subject: subject, Line: field.Line, dataKey: p.key}
 	p.entries = append(p.entries, entry)
 	errorsBefore := p.Errors()
 	if field.Fault != "" {
@@ -170,9 +188,6 @@ func (p *allowsParser) parseEntry(subject Subject, field yamltree.Field) *Entry 
 	}
 	if p.Errors() > errorsBefore {
 		entry.void()
-	}
-	if entry.Unreadable {
-		p.Warnf(p.at(field.Line, field.Key), "locked until its restriction can be read")
 	}
 	if deny, grant, found := DenyByNameBeside(entry.Deny, entry.Dial); found {
 		p.Warnf(p.at(field.Line, field.Key+".deny"), "%s", AliasWarning(deny, grant))
@@ -317,9 +332,11 @@ func ParseTime(text string) (time.Time, error) {
 // DenyByNameBeside finds a deny by name, and a grant under which the same
 // host could be reached by another name or by its address.
 func DenyByNameBeside(denies, grants []Pattern) (deny, grant Pattern, found bool) {
+	const mostCompared = 1000 // it is only for a warning, and must not make parsing quadratic
+	wide := slices.DeleteFunc(slices.Clone(grants), func(grant Pattern) bool { return grant.path != "" || grant.oneHost() })
 	for _, deny := range denies {
-		for _, grant := range grants {
-			if deny.name != "" && grant.path == "" && !grant.oneHost() && grant.low <= deny.high && deny.low <= grant.high {
+		for _, grant := range wide[:min(len(wide), mostCompared)] {
+			if deny.name != "" && grant.low <= deny.high && deny.low <= grant.high {
 				return deny, grant, true
 			}
 		}

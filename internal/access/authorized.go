@@ -86,6 +86,8 @@ type authorizedParser struct {
 	config.Report
 	parties []Party // whom the ConfigMap's restrictions bind
 	out     *Authorized
+
+	partiesLocked bool
 }
 
 // parseGroups reads names set apart by commas or white space, or as a YAML list.
@@ -108,7 +110,13 @@ var comment = regexp.MustCompile(`(?m)(^|\s)#.*$`)
 
 // bind puts the parties under the restrictions of every group named in text.
 func (p *authorizedParser) bind(text string) {
-	for _, group := range groupInText.FindAllString(text, -1) {
+	const mostMembers = 100_000 // an invalid ConfigMap may name thousands of both users and groups
+	groups := groupInText.FindAllString(text, -1)
+	if len(p.parties) > 1 && len(p.out.Members)+len(groups)*len(p.parties) > mostMembers {
+		p.Errorf(config.Place{Key: GroupsKey}, "names too many users and groups%s", p.lock())
+		return
+	}
+	for _, group := range groups {
 		for _, party := range p.parties {
 			if group != "-" {
 				p.out.Members = append(p.out.Members, Member{Who: party, Group: group})
@@ -117,13 +125,18 @@ func (p *authorizedParser) bind(text string) {
 	}
 }
 
-// lock locks the parties, and returns a remark for the error message.
-func (p *authorizedParser) lock() (remark string) {
-	p.out.Locked = union(p.out.Locked, p.parties)
-	for _, party := range p.parties {
-		remark += "; " + party.String() + " is locked until it can be read"
+// lock locks the parties. The first time, it returns a remark for the error message.
+func (p *authorizedParser) lock() string {
+	if p.partiesLocked {
+		return ""
 	}
-	return remark
+	p.partiesLocked = true
+	p.out.Locked = append(p.out.Locked, p.parties...)
+	var remark strings.Builder
+	for _, party := range p.parties {
+		remark.WriteString("; " + party.String() + " is locked until it can be read")
+	}
+	return remark.String()
 }
 
 var keyStart = regexp.MustCompile(`(?i:SHA256):|\sAAAA`)
@@ -166,43 +179,4 @@ func (p *authorizedParser) parseKeys(text, user string, groups []string) []*Key 
 		}
 	}
 	return keys
-}
-
-// Narrow returns what admits only those whom both versions of a ConfigMap
-// admit, under the restrictions of either. Either may be nil.
-func Narrow(was, now *Authorized) *Authorized {
-	both := &Authorized{}
-	for _, version := range []*Authorized{was, now} {
-		if version != nil {
-			both.ConfigMap = version.ConfigMap
-			both.Members = union(both.Members, version.Members)
-			both.Revoked = union(both.Revoked, version.Revoked)
-			both.Locked = union(both.Locked, version.Locked)
-		}
-	}
-	if was == nil || now == nil {
-		return both
-	}
-	for _, key := range now.Keys {
-		i := slices.IndexFunc(was.Keys, key.SameAs)
-		if i >= 0 {
-			kept := *key
-			kept.Groups = slices.DeleteFunc(slices.Clone(key.Groups), func(group string) bool { return !slices.Contains(was.Keys[i].Groups, group) })
-			both.Keys = append(both.Keys, &kept)
-		}
-	}
-	return both
-}
-
-func union[T comparable](into, more []T) []T {
-	seen := make(map[T]bool, len(into))
-	for _, v := range into {
-		seen[v] = true
-	}
-	for _, v := range more {
-		if !seen[v] {
-			into = append(into, v)
-		}
-	}
-	return into
 }

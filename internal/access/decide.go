@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern-dev/postern/internal/address"
@@ -32,6 +33,8 @@ type Request struct {
 	// Resolved is what the target's name stands for. Leave it empty at first: the
 	// verdict says whether it is needed.
 	Resolved []netip.Addr
+	// LookedUp is the Verdict.Lookup that Resolved came from, if it came from one.
+	LookedUp string
 	// Dialled is the one of them that a stream is connected to, once it is.
 	Dialled netip.Addr
 }
@@ -45,9 +48,11 @@ type Verdict struct {
 	Subject   Subject // of the entry in it that granted
 	Pattern   string  // in that ConfigMap
 
-	// Until is when the key or the grant that allows it expires. Recheck is when a
-	// condition must be asked again, though nothing was edited. Zero means never.
+	// Until is when the key or the grant that allows it expires. Recheck is when the
+	// facts of its condition go stale. Zero means never.
 	Until, Recheck time.Time
+	// ReadsClock means that the condition may stop holding at any second.
+	ReadsClock bool
 	// Condition is that of the entry which granted, or would have. ConditionErr says
 	// why it does not hold.
 	Condition    string
@@ -59,12 +64,14 @@ type Verdict struct {
 	// Unresolved means that the answer depends on Request.Resolved. The other
 	// fields then tell what the name alone would get, but Allowed is false.
 	Unresolved bool
+	// Lookup is the name to resolve for that. With a trailing dot it is absolute.
+	Lookup string
 	// KnownKey means that a refused login's key is listed for the user, so that
 	// the reason is worth telling once the client has proved that it holds it.
 	KnownKey bool
 }
 
-// Again returns when an allowed request must be asked again, or zero.
+// Again returns when an allowed request must be decided again at the latest, or zero.
 func (v Verdict) Again() time.Time { return earlier(v.Until, v.Recheck) }
 
 // urgency ranks refusals: what the asker can supply, then what an author must fix, then the rest.
@@ -99,6 +106,9 @@ type standing struct {
 	lines        []admittingLine
 	parties      []Party // that the login is or belongs to
 	restrictions []*Entry
+	// viaSearchList means that the target's addresses may be those of a longer name,
+	// which a grant of an absolute name does not cover.
+	viaSearchList bool
 }
 
 type admittingLine struct {
@@ -107,10 +117,10 @@ type admittingLine struct {
 }
 
 func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
-	lines, authority := t.keys[keyID{login.User, login.Fingerprint, false}], ""
+	lines, authority := t.keys.get(keyID{login.User, login.Fingerprint, false}), ""
 	if login.cert != nil {
 		authority = login.cert.authority
-		lines = slices.Concat(t.keys[keyID{login.User, authority, true}], t.keys[keyID{AnyUser, authority, true}])
+		lines = slices.Concat(t.keys.get(keyID{login.User, authority, true}), t.keys.get(keyID{AnyUser, authority, true}))
 	}
 	if len(lines) == 0 {
 		return standing{}, refuse("", "", "the key is not authorized for %s", login.User)
@@ -141,7 +151,7 @@ func (t *Table) newStanding(login Login, authority string, now time.Time) standi
 	s.restrict(Subject{Name: login.User})
 	for _, party := range []Party{{User: login.User}, {Key: login.Fingerprint}, {Key: authority}} {
 		s.parties = append(s.parties, party)
-		for _, group := range t.groupsOf[party] {
+		for _, group := range t.groupsOf.get(party) {
 			s.parties = append(s.parties, Party{Group: group.value})
 			s.restrict(Subject{Name: group.value, Group: true})
 		}
@@ -150,7 +160,7 @@ func (t *Table) newStanding(login Login, authority string, now time.Time) standi
 }
 
 func (s *standing) restrict(subject Subject) {
-	for _, entry := range s.entries[subject] {
+	for _, entry := range s.entries.get(subject) {
 		if entry.value.Restricts() {
 			s.restrictions = append(s.restrictions, entry.value)
 		}
@@ -160,13 +170,13 @@ func (s *standing) restrict(subject Subject) {
 // barred finds what stops the login whatever admits it.
 func (s *standing) barred(fingerprints ...string) (Verdict, bool) {
 	for _, fingerprint := range fingerprints {
-		if by := s.revoked[fingerprint]; by != nil {
+		if by := s.revoked.get(fingerprint); by != nil {
 			return refuse(by[0].configMap, "", "the key %s is revoked by %s", fingerprint, by[0].configMap), true
 		}
 	}
 	const unreadable = "%s is locked, because a restriction in %s cannot be read"
 	for _, party := range s.parties {
-		if by := s.locked[party]; by != nil {
+		if by := s.locked.get(party); by != nil {
 			return refuse(by[0].configMap, "", unreadable, party, by[0].configMap), true
 		}
 	}
@@ -194,6 +204,7 @@ func (s *standing) decide(req Request) Verdict {
 		// An address has no name, whatever a pattern with * would make of its text.
 		return s.decideDial(req.Target, address.Address{Port: req.Target.Port}, []netip.Addr{ip}, req.Dialled)
 	case len(req.Resolved) > 0:
+		s.viaSearchList = req.LookedUp != "" && !strings.HasSuffix(req.LookedUp, ".")
 		return s.decideDial(req.Target, req.Target, req.Resolved, req.Dialled)
 	default:
 		return s.decideByName(req.Target)
@@ -203,16 +214,23 @@ func (s *standing) decide(req Request) Verdict {
 // decideByName refuses what no address could save, so that nobody can make the
 // gateway look up names that are none of their business.
 func (s *standing) decideByName(target address.Address) Verdict {
-	if verdict, denied := s.denied(func(p Pattern) bool { return p.coversDial(target, netip.Addr{}) }); denied {
+	byName := dialing(target, netip.Addr{})
+	if verdict, denied := s.denied(byName); denied {
 		return verdict
 	}
-	verdict := s.granted(Dial, target, func(p Pattern) bool { return p.coversDial(target, netip.Addr{}) })
-	byAddress := func(p Pattern) bool { return p.prefix.IsValid() && p.hasPort(target.Port) }
+	lookup := target
+	verdict := s.granted(Dial, target, byName.and(func(p Pattern) bool { return !p.absolute }))
+	if !verdict.Allowed {
+		verdict = s.granted(Dial, target, byName)
+		lookup.Absolute = lookup.Absolute || verdict.Allowed
+	}
+	verdict.Lookup = lookup.LookupName()
 	if verdict.Allowed {
 		verdict.Allowed, verdict.Unresolved = false, true
 		return verdict
 	}
-	addressed := s.granted(Dial, target, byAddress)
+	byAddress := func(p Pattern) bool { return p.prefix.IsValid() && p.hasPort(target.Port) }
+	addressed := s.granted(Dial, target, match{covers: byAddress, everyAddress: true})
 	if addressed.ConditionErr != nil && addressed.urgency() > verdict.urgency() {
 		return addressed
 	}
@@ -220,12 +238,30 @@ func (s *standing) decideByName(target address.Address) Verdict {
 	return verdict
 }
 
+// dialing matches the patterns that cover a target by its name or by ip. Either may be missing.
+func dialing(target address.Address, ip netip.Addr) match {
+	return match{target: target, ips: []netip.Addr{ip}, covers: func(p Pattern) bool { return p.coversDial(target, ip) }}
+}
+
+// listening matches the patterns that cover a port on any of the interfaces.
+func listening(target address.Address, interfaces ...netip.Addr) match {
+	return match{target: target, ips: interfaces, covers: func(p Pattern) bool {
+		return slices.ContainsFunc(interfaces, func(ip netip.Addr) bool { return p.coversListen(target, ip) })
+	}}
+}
+
+func (m match) and(also func(Pattern) bool) match {
+	covers := m.covers
+	m.covers = func(p Pattern) bool { return also(p) && covers(p) }
+	return m
+}
+
 // decideDial judges a target by name (named has no Host if there is none) and
 // by each of its addresses.
 func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, dialled netip.Addr) Verdict {
 	// One denied address denies the name: the others are likely the same machine.
 	for _, ip := range ips {
-		if verdict, denied := s.denied(func(p Pattern) bool { return p.coversDial(named, ip.Unmap().WithZone("")) }); denied {
+		if verdict, denied := s.denied(dialing(named, ip.Unmap().WithZone(""))); denied {
 			return verdict
 		}
 	}
@@ -236,9 +272,10 @@ func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, d
 	for _, ip := range ips {
 		ip = ip.Unmap().WithZone("")
 		guard := s.guard(ip)
-		verdict := s.granted(Dial, target, func(p Pattern) bool { return p.coversDial(named, ip) && (guard == "" || p.oneHost()) })
+		covering := dialing(named, ip).and(func(p Pattern) bool { return !p.absolute || !s.viaSearchList })
+		verdict := s.granted(Dial, target, covering.and(func(p Pattern) bool { return guard == "" || p.oneHost() }))
 		if !verdict.Allowed && guard != "" {
-			if wide := s.granted(Dial, target, func(p Pattern) bool { return p.coversDial(named, ip) }); wide.Allowed {
+			if wide := s.granted(Dial, target, covering); wide.Allowed {
 				verdict = refuse(wide.ConfigMap, wide.Pattern, "%s is %s, which only a grant of that exact host reaches, and %q is not one", ip, guard, wide.Pattern)
 			}
 		}
@@ -273,18 +310,16 @@ func (s *standing) decideListen(target address.Address, ip netip.Addr) Verdict {
 		interfaces = append(interfaces, netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback())
 		interfaces = append(interfaces, s.Own...)
 	}
-	if verdict, denied := s.denied(func(p Pattern) bool {
-		return slices.ContainsFunc(interfaces, func(ip netip.Addr) bool { return p.coversListen(target, ip) })
-	}); denied {
+	if verdict, denied := s.denied(listening(target, interfaces...)); denied {
 		return verdict
 	}
-	verdict := s.granted(Listen, target, func(p Pattern) bool { return p.coversListen(target, ip) })
+	verdict := s.granted(Listen, target, listening(target, ip))
 	switch {
 	case !verdict.Allowed:
 	case s.RulePorts[target.Port] || s.RuleSockets[target.Path]:
 		return refuse("", "", "one of the gateway's rules listens there")
 	case s.ImportPorts[target.Port]:
-		exact := s.granted(Listen, target, func(p Pattern) bool { return p.coversListen(target, ip) && p.low == p.high })
+		exact := s.granted(Listen, target, listening(target, ip).and(func(p Pattern) bool { return p.low == p.high }))
 		if !exact.Allowed {
 			return refuse(verdict.ConfigMap, verdict.Pattern, "an import leads to that port, so it takes a grant of exactly that port, and %q is not one", verdict.Pattern)
 		}
@@ -293,9 +328,9 @@ func (s *standing) decideListen(target address.Address, ip netip.Addr) Verdict {
 	return verdict
 }
 
-func (s *standing) denied(covers func(Pattern) bool) (Verdict, bool) {
+func (s *standing) denied(m match) (Verdict, bool) {
 	for _, entry := range s.restrictions {
-		if i := slices.IndexFunc(entry.Deny, covers); i >= 0 {
+		if i := entry.denyIndex.first(entry.Deny, m); i >= 0 {
 			return refuse(entry.ConfigMap, entry.Deny[i].Text, "denied by %s (deny %q for %s)", entry.ConfigMap, entry.Deny[i].Text, entry.Subject), true
 		}
 	}
@@ -304,10 +339,10 @@ func (s *standing) denied(covers func(Pattern) bool) (Verdict, bool) {
 
 // granted looks for one line and one entry that together allow the request.
 // Failing that, it tells of the first that came close.
-func (s *standing) granted(action Action, target address.Address, covers func(Pattern) bool) Verdict {
+func (s *standing) granted(action Action, target address.Address, m match) Verdict {
 	var nearMiss Verdict
 	for line, entry := range s.grantingEntries {
-		i := slices.IndexFunc(entry.Grants(action), covers)
+		i := entry.firstGrant(action, m)
 		if i < 0 {
 			continue
 		}
@@ -317,6 +352,7 @@ func (s *standing) granted(action Action, target address.Address, covers func(Pa
 		if obstacle == "" {
 			if verdict.Recheck, verdict.ConditionErr = s.holds(line, entry, action, target); verdict.ConditionErr == nil {
 				verdict.Allowed, verdict.Until = true, earlier(line.until, entry.Expires)
+				verdict.ReadsClock = entry.When != nil && entry.When.ReadsClock
 				return verdict
 			}
 			verdict.Reason = fmt.Sprintf("the condition in %s %v", entry.ConfigMap, verdict.ConditionErr)
@@ -339,7 +375,7 @@ func (s *standing) grantingEntries(yield func(admittingLine, *Entry) bool) {
 			subjects = append(subjects, Subject{Name: group, Group: true})
 		}
 		for _, subject := range subjects {
-			for _, entry := range s.entries[subject] {
+			for _, entry := range s.entries.get(subject) {
 				if !yield(line, entry.value) {
 					return
 				}

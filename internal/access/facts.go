@@ -84,7 +84,7 @@ func (t *Table) SetFacts(configMap string, fact *condition.Fact, touched Touched
 		return
 	}
 	t.facts = t.facts.With(name, fact)
-	for _, reader := range t.readers[name] {
+	for _, reader := range t.readers.get(name) {
 		t.touchSubject(reader.value, touched)
 	}
 }

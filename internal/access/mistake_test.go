@@ -2,6 +2,7 @@ package access
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -197,5 +198,59 @@ func TestWhatPastingLeavesBehindIsNamed(t *testing.T) {
 		strings.ReplaceAll(line("alice"), " ", "\u00a0"): "U+00A0",
 	} {
 		withUsers().authorize("keys", UserKey, "alice", AuthorizedKeysKey, text).expectProblem(t, cause)
+	}
+}
+
+func TestAGuessAtAMisspellingLocksNobodyButTheEntrysSubject(t *testing.T) {
+	for _, user := range []string{"ken", "ben", "tony", "jenny", "denny", "denis", "sherlock", "lock"} {
+		for _, entry := range []string{"{dial: [db:5432], note: approved by alice}", "{dial: [db:5432], by: {alice: {env: prod}}}"} {
+			withWideGrants().allow("more", user+": "+entry).expectOnlyAliceRefused(t, allowed)
+		}
+	}
+	for key, text := range map[string]string{
+		"env": "dba", "ken": "alice", "denny": "alice", "clock": "alice", "readme": "Ask alice before you deny anyone.",
+	} {
+		f := withWideGrants().allowFrom(document("more", AllowsKey, "alice: {dial: [web:81]}", key, text))
+		f.authorize("carol", UserKey, "carol", key, text).expectOnlyAliceRefused(t, allowed)
+	}
+	f := withWideGrants().allowFrom(document("more", AllowsKey, "alice: {dial: [web:81]}", "env", "prod"))
+	expect(t, f.ask("alice", key("alice"), "web:81"), allowed)
+
+	for _, field := range []string{"denny", "deyn", "lokced", "denylist"} {
+		withWideGrants().allow("bad", "alice: {"+field+": [bob]}").expectOnlyAliceRefused(t, "cannot be read")
+	}
+}
+
+func TestEveryLockIsReportedWithItsSubject(t *testing.T) {
+	for _, data := range [][]string{
+		{AllowsKey, "locked: [alice]"},
+		{AllowsKey, "alice:\n  dial: [web:80]\ndeny: [web:81]"},
+		{AllowsKey, "alice: {deny: [web:80"},
+		{AllowsKey, "bob: {x: {alice: {deny: [web:80]}}}"},
+		{AllowsKey, "alice: {}", "locked", "true"},
+		{"notes", "alice: {deny: [web]}"},
+	} {
+		f := withWideGrants().allowFrom(document("bad", data...))
+		expect(t, f.ask("alice", key("alice"), "login"), "cannot be read")
+		if !slices.ContainsFunc(f.problems, func(p string) bool { return strings.Contains(p, "alice") && strings.Contains(p, "locked until") }) {
+			t.Errorf("%q: no problem says that alice is locked: %q", data, f.problems)
+		}
+	}
+	withWideGrants().authorize("bad", AllowsKey, "alice: {deny: [web:80]}").expectProblem(t, "can be read: 80, alice")
+}
+
+func TestAnInvalidConfigMapDoesNotMultiplyItsNames(t *testing.T) {
+	var names []string
+	for i := range 1000 {
+		names = append(names, "n"+strconv.Itoa(i))
+	}
+	text := strings.Join(names, " ")
+	authorized, _ := ParseAuthorized(document("bad", UserKey, text, GroupsKey, text))
+	if len(authorized.Members) > 0 || len(authorized.Locked) != len(names) {
+		t.Errorf("%d members and %d locks, want each user locked once", len(authorized.Members), len(authorized.Locked))
+	}
+	entries, _ := ParseAllows(document("bad", AllowsKey, "deny\n--- "+strings.Join(names, "\n--- ")), "")
+	if len(entries) > 3*len(names) {
+		t.Errorf("%d entries for %d names", len(entries), len(names))
 	}
 }

@@ -28,6 +28,7 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 	if !verdict.Allowed {
 		return o
 	}
+	listed := map[Grant]bool{}
 	for line, entry := range s.grantingEntries {
 		if entry.outOfTime(now) != "" || line.noForwarding || login.cert != nil && !login.cert.mayForward {
 			continue
@@ -35,9 +36,10 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 		for _, action := range []Action{Dial, Listen} {
 			for _, pattern := range entry.Grants(action) {
 				grant := Grant{action, pattern, earlier(line.until, entry.Expires), entry.When != nil}
-				if !slices.Contains(o.Grants, grant) && !s.refuses(grant) {
+				if !listed[grant] && !s.refuses(grant) {
 					o.Grants = append(o.Grants, grant)
 				}
+				listed[grant] = true
 			}
 		}
 	}
@@ -53,24 +55,25 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 
 func (s *standing) refuses(grant Grant) bool {
 	target, exact := grant.Pattern.Exact()
-	if grant.Action == Listen {
-		target, _ = target.ForListening()
-	} else if grant.Pattern.everyHost() {
+	if !exact || grant.Action == Dial && grant.Pattern.everyHost() {
 		return false
 	}
+	if grant.Action == Listen {
+		target, _ = target.ForListening()
+	}
 	verdict := s.decide(Request{Login: s.login, Action: grant.Action, Target: target})
-	return exact && !verdict.Allowed && !verdict.Unresolved && verdict.ConditionErr == nil
+	return !verdict.Allowed && !verdict.Unresolved && verdict.ConditionErr == nil
 }
 
 // ListenPorts proposes ports for a client that leaves the choice to the
 // gateway: from each grant, a run that starts at random, above the privileged
-// ports where it can. Each must still be decided.
+// ports where it can. Each must still be decided, so their number is bounded.
 func (o Overview) ListenPorts() []uint16 {
-	const perGrant, firstUnprivileged = 256, 1024
+	const perGrant, inAll, firstUnprivileged = 256, 4096, 1024
 	var ports []uint16
 	for _, grant := range o.Grants {
 		low, high := int(grant.Pattern.low), int(grant.Pattern.high)
-		if grant.Action != Listen || low == 0 {
+		if grant.Action != Listen || low == 0 || len(ports) >= inAll {
 			continue
 		}
 		if high >= firstUnprivileged {
@@ -82,5 +85,5 @@ func (o Overview) ListenPorts() []uint16 {
 			ports = append(ports, uint16(low+(start+i)%count))
 		}
 	}
-	return ports
+	return ports[:min(len(ports), inAll)]
 }

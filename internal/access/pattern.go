@@ -18,6 +18,9 @@ type Pattern struct {
 	prefix netip.Prefix
 	path   string
 
+	// absolute marks a grant of a name with a trailing dot.
+	absolute bool
+
 	low, high uint16 // ports, inclusive
 }
 
@@ -39,6 +42,7 @@ func ParsePattern(text string, action Action) (Pattern, error) {
 	if err := p.setHost(host); err != nil {
 		return p, err
 	}
+	p.absolute = action == Dial && address.IsAbsolute(host)
 	if p.low, p.high, err = parsePorts(ports); err != nil {
 		return p, fmt.Errorf("%q: %w", text, err)
 	}
@@ -110,7 +114,7 @@ func parsePorts(text string) (low, high uint16, err error) {
 // Exact returns the one address that the pattern covers, if there is only one.
 // For a pattern that covers every host, that is "any interface".
 func (p Pattern) Exact() (address.Address, bool) {
-	target := address.Address{Host: p.name, Port: p.low, Path: p.path}
+	target := address.Address{Host: p.name, Port: p.low, Path: p.path, Absolute: p.absolute}
 	if p.prefix.IsValid() {
 		target.Host = p.prefix.Addr().String()
 	}

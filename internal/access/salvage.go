@@ -47,3 +47,22 @@ func Salvage(name, text, fault string) map[config.Kind]config.Document {
 	}
 	return salvaged
 }
+
+// LockedByText stands in for the entries of an allows ConfigMap that the parser failed on.
+func LockedByText(doc config.Document) []*Entry {
+	p := allowsParser{Report: config.Report{ConfigMap: doc.Name}, lockedNames: map[Subject]bool{}}
+	for _, value := range doc.Values {
+		p.lockIfRestricting(value.Key + ": " + value.Text)
+	}
+	return p.entries
+}
+
+// RestrictedByText stands in for an authorized ConfigMap that the parser failed on. It admits
+// nobody, locks the users whom groups may have restricted, and keeps the revocations.
+func RestrictedByText(doc config.Document) *Authorized {
+	restricted := &Authorized{ConfigMap: doc.Name, Revoked: fingerprintsIn(doc.Text(RevokedKeysKey))}
+	if doc.Text(GroupsKey) != "" {
+		restricted.Locked = partiesOf(doc.Text(UserKey), doc.Text(AuthorizedKeysKey), nil)
+	}
+	return restricted
+}

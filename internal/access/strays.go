@@ -28,7 +28,7 @@ func meantKey(stray string) string {
 	case userStem.MatchString(stray) && !resemblesRestriction(stray):
 		return UserKey
 	}
-	return config.Nearest(stray, authorizedDataKeys)
+	return config.Misspelt(stray, authorizedDataKeys)
 }
 
 // partiesOf returns whom a ConfigMap's restrictions bind: the users that it
@@ -77,7 +77,12 @@ func (p *authorizedParser) restrictByStray(stray config.Value) {
 	case "": // such as allows, under the wrong label
 		if resemblesRestriction(stray.Key) {
 			p.Warnf(at, "may be a restriction%s", p.lock())
-			text = "locked " + text
+		}
+		if namesRestriction(stray.Key) {
+			text = "locked: " + text
+		}
+		if !restrictionField.MatchString(text) {
+			return
 		}
 		names := restrictedNames(text)
 		for _, name := range names {
@@ -86,5 +91,6 @@ func (p *authorizedParser) restrictByStray(stray config.Value) {
 		if len(names) > 0 {
 			p.Warnf(at, "%s (deny and locked belong in a ConfigMap labelled allows)", everyoneNamedIsLocked)
 		}
+		warnOfLockedNames(&p.Report, at, names)
 	}
 }

@@ -4,20 +4,23 @@
 package access
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/postern-dev/postern/internal/condition"
 )
 
 // A Table holds every grant and restriction, indexed so that an edit and a
 // decision each cost only as much as the users involved. Reads may be
-// concurrent; a write needs the table to itself.
+// concurrent; a write needs the table to itself. To edit a table that has readers,
+// edit a Clone.
 type Table struct {
-	authorized map[string]*Authorized // by ConfigMap
-	allows     map[string][]*Entry    // by ConfigMap
+	generation generation
+
+	authorized index[string, *Authorized] // by ConfigMap
+	allows     index[string, []*Entry]    // by ConfigMap
 
 	keys     index[keyID, *Key]
 	groupsOf index[Party, string]
@@ -47,69 +50,73 @@ func (s Surroundings) Equal(o Surroundings) bool {
 		maps.Equal(s.RulePorts, o.RulePorts) && maps.Equal(s.RuleSockets, o.RuleSockets) && maps.Equal(s.ImportPorts, o.ImportPorts)
 }
 
+var generations atomic.Uint64
+
 // NewTable returns a table that admits nobody.
 func NewTable() *Table {
-	return &Table{
-		authorized: map[string]*Authorized{},
-		allows:     map[string][]*Entry{},
-		keys:       index[keyID, *Key]{},
-		groupsOf:   index[Party, string]{},
-		members:    index[string, Party]{},
-		revoked:    index[string, struct{}]{},
-		locked:     index[Party, struct{}]{},
-		entries:    index[Subject, *Entry]{},
-		readers:    index[string, Subject]{},
-		facts:      &condition.Facts{},
-
-		Surroundings: &Surroundings{},
-	}
+	return (&Table{facts: &condition.Facts{}, Surroundings: &Surroundings{}}).Clone()
 }
+
+// Clone returns a copy, in constant time. The copy may be edited while t is being read.
+// t itself must not be edited any more.
+func (t *Table) Clone() *Table {
+	clone := *t
+	clone.generation = generation(generations.Add(1))
+	clone.Surroundings = new(*t.Surroundings)
+	return &clone
+}
+
+// Generation is higher for each later clone.
+func (t *Table) Generation() uint64 { return uint64(t.generation) }
 
 // Touched calls on a user whose decisions an edit may have changed. AnyUser
 // stands for everyone.
 type Touched func(user string)
 
-// Authorized returns what the table holds for a ConfigMap, or nil.
-func (t *Table) Authorized(configMap string) *Authorized { return t.authorized[configMap] }
-
 // SetAuthorized replaces what one ConfigMap says. nil removes it.
 func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched) {
-	if was := t.authorized[configMap]; was != nil {
-		delete(t.authorized, configMap)
+	by := t.generation
+	for _, held := range t.authorized.get(configMap) {
+		was := held.value
 		for _, key := range was.Keys {
-			t.keys.remove(key.id(), configMap)
+			t.keys.remove(by, key.id(), configMap)
 			touched(key.User)
 		}
 		for _, m := range was.Members {
-			t.groupsOf.remove(m.Who, configMap)
-			t.members.remove(m.Group, configMap)
+			t.groupsOf.remove(by, m.Who, configMap)
+			t.members.remove(by, m.Group, configMap)
+			t.touch(m.Who, touched)
 		}
 		for _, fingerprint := range was.Revoked {
-			t.revoked.remove(fingerprint, configMap)
+			t.revoked.remove(by, fingerprint, configMap)
+			touched(AnyUser)
 		}
 		for _, party := range was.Locked {
-			t.locked.remove(party, configMap)
+			t.locked.remove(by, party, configMap)
+			t.touch(party, touched)
 		}
 	}
+	t.authorized.remove(by, configMap, configMap)
 	if now == nil {
 		return
 	}
-	t.authorized[configMap] = now
+
+	t.authorized.add(by, configMap, configMap, now)
 	for _, key := range now.Keys {
-		t.keys.add(key.id(), configMap, key)
+		t.keys.add(by, key.id(), configMap, key)
 		touched(key.User)
 	}
 	for _, m := range now.Members {
-		t.groupsOf.add(m.Who, configMap, m.Group)
-		t.members.add(m.Group, configMap, m.Who)
+		t.groupsOf.add(by, m.Who, configMap, m.Group)
+		t.members.add(by, m.Group, configMap, m.Who)
 		t.touch(m.Who, touched)
 	}
 	for _, fingerprint := range now.Revoked {
-		t.revoked.add(fingerprint, configMap, struct{}{})
+		t.revoked.add(by, fingerprint, configMap, struct{}{})
 		touched(AnyUser) // it may be inside anyone's certificate
 	}
 	for _, party := range now.Locked {
-		t.locked.add(party, configMap, struct{}{})
+		t.locked.add(by, party, configMap, struct{}{})
 		t.touch(party, touched)
 	}
 }
@@ -117,7 +124,7 @@ func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched
 func (t *Table) touch(party Party, touched Touched) {
 	switch {
 	case party.Group != "":
-		for _, member := range t.members[party.Group] {
+		for _, member := range t.members.get(party.Group) {
 			t.touch(member.value, touched)
 		}
 	case party.Key != "":
@@ -129,23 +136,27 @@ func (t *Table) touch(party Party, touched Touched) {
 
 // SetAllows replaces what one ConfigMap says. nil removes it.
 func (t *Table) SetAllows(configMap string, now []*Entry, touched Touched) {
-	was := t.allows[configMap]
-	for _, entry := range was {
-		t.entries.remove(entry.Subject, configMap)
-		for _, fact := range entry.factsRead() {
-			t.readers.remove(fact, configMap)
+	by := t.generation
+	for _, was := range t.allows.get(configMap) {
+		for _, entry := range was.value {
+			t.entries.remove(by, entry.Subject, configMap)
+			for _, fact := range entry.factsRead() {
+				t.readers.remove(by, fact, configMap)
+			}
+			t.touchSubject(entry.Subject, touched)
 		}
 	}
+	t.allows.remove(by, configMap, configMap)
+	if now == nil {
+		return
+	}
+
+	t.allows.add(by, configMap, configMap, now)
 	for _, entry := range now {
-		t.entries.add(entry.Subject, configMap, entry)
+		t.entries.add(by, entry.Subject, configMap, entry)
 		for _, fact := range entry.factsRead() {
-			t.readers.add(fact, configMap, entry.Subject)
+			t.readers.add(by, fact, configMap, entry.Subject)
 		}
-	}
-	if t.allows[configMap] = now; now == nil {
-		delete(t.allows, configMap)
-	}
-	for _, entry := range slices.Concat(was, now) {
 		t.touchSubject(entry.Subject, touched)
 	}
 }
@@ -155,35 +166,5 @@ func (t *Table) touchSubject(subject Subject, touched Touched) {
 		t.touch(Party{Group: subject.Name}, touched)
 	} else {
 		touched(subject.Name)
-	}
-}
-
-// An index finds values by key. Each key's values are in the order of their
-// ConfigMaps' names, so verdicts do not depend on the order of edits.
-type index[K comparable, V any] map[K][]indexed[V]
-
-type indexed[V any] struct {
-	configMap string
-	value     V
-}
-
-// span returns where a ConfigMap's values lie, or would lie, under a key.
-func (x index[K, V]) span(key K, configMap string) (start, end int) {
-	search := func(name string) int {
-		i, _ := slices.BinarySearchFunc(x[key], name, func(v indexed[V], name string) int { return cmp.Compare(v.configMap, name) })
-		return i
-	}
-	return search(configMap), search(configMap + "\x00")
-}
-
-func (x index[K, V]) add(key K, configMap string, value V) {
-	_, end := x.span(key, configMap)
-	x[key] = slices.Insert(x[key], end, indexed[V]{configMap, value})
-}
-
-func (x index[K, V]) remove(key K, configMap string) {
-	start, end := x.span(key, configMap)
-	if x[key] = slices.Delete(x[key], start, end); len(x[key]) == 0 {
-		delete(x, key)
 	}
 }

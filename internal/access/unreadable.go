@@ -3,6 +3,9 @@ package access
 // This file keeps a mistake from lifting a restriction. Whatever cannot be read
 // but looks like a restriction locks those it may be about. It goes by today's
 // text alone, so that a restarted gateway agrees with a running one.
+//
+// A guess at a misspelling locks only the subject of the entry in which the field
+// stands. It takes a restriction that is spelt out to lock anyone else.
 
 import (
 	"regexp"
@@ -15,12 +18,19 @@ import (
 
 var (
 	restrictionWord = regexp.MustCompile(`(?i)deny|locked|blocks`)
-	restrictionStem = regexp.MustCompile(`(?i)den[iy]|lock|disallow|disable|forbid|exclude|except|revoke`)
+	// restrictionField finds one in text that may be prose.
+	restrictionField = regexp.MustCompile(`(?i)\b(deny|locked|blocks)["']?\s*:`)
+	restrictionStem  = regexp.MustCompile(`(?i)den[iy]|lock|disallow|disable|forbid|exclude|except|revoke`)
+	restrictionName  = regexp.MustCompile(`(?i)^(den(y|ied|ies)|b?lock(s|ed)?|disallow(ed)?|forbid(den)?|(disable|exclude|revoke)d?|except)` +
+		`[-_ ]?(list|users?|groups?|keys?|hosts?)?$`)
 )
 
-// resemblesRestriction reports whether an unknown field was meant to restrict.
+// namesRestriction reports whether a key is, in full, a word for a restriction.
+func namesRestriction(key string) bool { return restrictionName.MatchString(key) }
+
+// resemblesRestriction guesses whether an unknown field was meant to restrict.
 func resemblesRestriction(field string) bool {
-	meant := config.Nearest(field, append([]string{"blocks"}, entryFields...))
+	meant := config.Misspelt(field, append([]string{"blocks"}, entryFields...))
 	return restrictionWord.MatchString(meant) || restrictionStem.MatchString(field)
 }
 
@@ -51,6 +61,9 @@ const everyoneNamedIsLocked = "it mentions a restriction, so every user and grou
 // lockIfRestricting locks the restrictedNames of text. It returns a remark for
 // the error message.
 func (p *allowsParser) lockIfRestricting(text string) string {
+	if p.inNotes && !restrictionField.MatchString(withoutNULs(text)) {
+		return ""
+	}
 	names := restrictedNames(text)
 	if len(names) == 0 {
 		return ""
@@ -69,29 +82,65 @@ func (p *allowsParser) lockSubjectsIn(value *yamltree.Node) {
 	}
 }
 
-// narrowByStray handles a data key that is not allows. It may be a field that
-// slipped out of any of the entries, or belong in an authorized ConfigMap of user.
-func (p *allowsParser) narrowByStray(stray config.Value, user string) {
-	if config.Nearest(stray.Key, []string{AllowsKey}) != "" {
-		return // read already, for its restrictions
+// readStrays handles the data keys that are not allows. Each may hold entries, be a field
+// that slipped out of any of the entries, or belong in an authorized ConfigMap of user.
+func (p *allowsParser) readStrays(strays []config.Value, user string) {
+	p.limits.Values = max(1, p.limits.OrDefaults().Values/max(1, len(strays))) // all of them share one limit
+	var mayRestrict, mayNarrow bool
+	for _, stray := range strays {
+		// It may hold restrictions, but it may as well be notes: its errors are not reported.
+		reported := p.Report
+		p.inNotes = config.Nearest(stray.Key, []string{AllowsKey}) == ""
+		p.parseText(stray.Key, stray.Text, false)
+		p.Report = reported
+
+		_, isChannel := ferryChannels[stray.Key]
+		switch at := (config.Place{Key: stray.Key}); {
+		case !p.inNotes:
+		case namesRestriction(stray.Key) || stray.Key == GroupsKey || isChannel && restrictionWord.MatchString(stray.Text):
+			p.Warnf(at, "may be a restriction, so everyone whom the ConfigMap names is locked")
+			p.lockSubjectsIn(&yamltree.Node{Text: listPunctuation.Replace(stray.Text)})
+			mayRestrict = true
+		case config.Misspelt(stray.Key, entryFields) != "":
+			p.Warnf(at, "may belong to an entry, so the ConfigMap grants nothing")
+			mayNarrow = true
+		case restrictionField.MatchString(stray.Text): // an entry, with its subject for a key
+			p.lockNamed(stray.Key)
+		}
 	}
-	_, isChannel := ferryChannels[stray.Key]
-	locks := resemblesRestriction(stray.Key) || stray.Key == GroupsKey || isChannel && restrictionWord.MatchString(stray.Text)
-	at := config.Place{Key: stray.Key}
-	switch {
-	case locks:
-		p.Warnf(at, "may be a restriction, so everyone whom the ConfigMap names is locked")
-		for _, entry := range p.entries {
+	for _, entry := range p.entries {
+		if mayRestrict {
 			entry.lockUnreadable()
 		}
-		p.lockSubjectsIn(&yamltree.Node{Text: user + " " + strings.NewReplacer("[", " ", "]", " ", `"`, " ", "'", " ").Replace(stray.Text)})
-	case config.Nearest(stray.Key, entryFields) != "":
-		p.Warnf(at, "may belong to an entry, so the ConfigMap grants nothing")
-		for _, entry := range p.entries {
+		if mayNarrow {
 			entry.void()
 		}
-	case restrictionWord.MatchString(stray.Text): // an entry, with its subject for a key
-		p.lockNamed(stray.Key)
+	}
+	if mayRestrict {
+		p.lockSubjectsIn(&yamltree.Node{Text: user})
+	}
+}
+
+var listPunctuation = strings.NewReplacer("[", " ", "]", " ", `"`, " ", "'", " ")
+
+// reportLocks names every subject that is locked for a restriction that cannot be read.
+func (p *allowsParser) reportLocks() {
+	var named []string
+	for _, entry := range p.entries {
+		switch subject := entry.Subject; {
+		case !entry.Unreadable:
+		case entry.Line > 0:
+			p.Warnf(config.Place{Key: entry.dataKey, Line: entry.Line, Path: subject.String()}, "locked until its restriction can be read")
+		case !subject.Group || !p.lockedNames[Subject{Name: subject.Name}]:
+			named = append(named, subject.String())
+		}
+	}
+	warnOfLockedNames(&p.Report, config.Place{}, named)
+}
+
+func warnOfLockedNames(r *config.Report, at config.Place, names []string) {
+	if len(names) > 0 {
+		r.Warnf(at, "users and groups of these names are locked until the restriction can be read: %s", strings.Join(names, ", "))
 	}
 }
 
@@ -105,7 +154,9 @@ func (p *allowsParser) lockIfBuried(entry *Entry, field yamltree.Field) {
 				continue
 			}
 			entry.lockUnreadable()
-			p.lockNamed(inner.Key)
+			if slices.ContainsFunc(inner.Value.Fields, func(f yamltree.Field) bool { return namesRestriction(f.Key) }) {
+				p.lockNamed(inner.Key)
+			}
 		}
 		for _, item := range node.Items {
 			if slices.ContainsFunc(item.Fields, restricts) {
@@ -123,7 +174,10 @@ func (p *allowsParser) lockNamed(word string) {
 		return
 	}
 	for _, subject := range slices.Compact([]Subject{subject, {Name: subject.Name, Group: true}}) {
-		p.entries = append(p.entries, &Entry{ConfigMap: p.ConfigMap, Subject: subject, Locked: true, Unreadable: true})
+		if !p.lockedNames[subject] {
+			p.lockedNames[subject] = true
+			p.entries = append(p.entries, &Entry{ConfigMap: p.ConfigMap, Subject: subject, Locked: true, Unreadable: true})
+		}
 	}
 }
 

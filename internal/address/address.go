@@ -23,6 +23,8 @@ type Address struct {
 	Host string // a name in lower case, or an IP address in its shortest form
 	Port uint16
 	Path string // of a socket; excludes the other fields
+	// Absolute means that the name had a trailing dot, and must not be looked up through the search list.
+	Absolute bool
 }
 
 // TCP returns the canonical form of a host and port.
@@ -30,8 +32,22 @@ func TCP(host string, port uint32) (Address, error) {
 	if port > 65535 {
 		return Address{}, fmt.Errorf("port %d is above 65535", port)
 	}
-	host, err := Host(host)
-	return Address{Host: host, Port: uint16(port)}, err
+	canonical, err := Host(host)
+	return Address{Host: canonical, Port: uint16(port), Absolute: IsAbsolute(host)}, err
+}
+
+// IsAbsolute reports whether a host name ends in a dot. "localhost." does not count: resolvers
+// find that name in their hosts file only without the dot.
+func IsAbsolute(host string) bool {
+	return strings.HasSuffix(host, ".") && !strings.EqualFold(host, "localhost.")
+}
+
+// LookupName returns the host as a resolver or a peer must be given it.
+func (a Address) LookupName() string {
+	if a.Absolute {
+		return a.Host + "."
+	}
+	return a.Host
 }
 
 // Socket returns the address of a unix socket. Paths are compared as text, so
@@ -180,5 +196,5 @@ func (a Address) String() string {
 	if a.Path != "" {
 		return SocketScheme + a.Path
 	}
-	return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port)))
+	return net.JoinHostPort(a.LookupName(), strconv.Itoa(int(a.Port)))
 }

@@ -7,31 +7,14 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/condition"
 	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/manifest"
-	"github.com/postern-dev/postern/internal/rule"
 )
-
-// An Item is one ConfigMap, parsed. Only the fields of its kind are set.
-type Item struct {
-	Name     string
-	Kind     config.Kind
-	Problems []config.Problem
-
-	Authorized *access.Authorized
-	Entries    []*access.Entry
-	Rules      []rule.Rule
-	Import     *discovery.Import
-	Fact       *condition.Fact
-}
 
 // A Catalog is the ConfigMaps that carry the label and are not empty.
 type Catalog struct {
@@ -62,46 +45,16 @@ func Read(docs []config.Document, settings config.Settings) *Catalog {
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
 	for _, doc := range slices.SortedStableFunc(slices.Values(docs), func(a, b config.Document) int { return cmp.Compare(a.Name, b.Name) }) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
-			c.add(parse(doc, settings))
+			c.add(Parser{Settings: settings}.Parse(config.KindOf(doc.Labels[settings.LabelKey]), doc))
 		}
 	}
 	return c
 }
 
-func parse(doc config.Document, settings config.Settings) Item {
-	doc.Limits = settings.Limits
-	label := doc.Labels[settings.LabelKey]
-	item := Item{Name: doc.Name, Kind: config.KindOf(label)}
-	switch {
-	case item.Kind == config.Facts:
-		item.Fact, item.Problems = access.ParseFacts(doc, settings.FactsLifetime, time.Now())
-	case doc.IsFacts():
-		item.Problems = []config.Problem{config.ReservedName(doc.Name)}
-	case item.Kind == config.Authorized:
-		item.Authorized, item.Problems = access.ParseAuthorized(doc)
-	case item.Kind == config.Allows:
-		item.Entries, item.Problems = access.ParseAllows(doc, settings.SocketDir)
-	case item.Kind == config.Rules:
-		var fragments []rule.Fragment
-		fragments, item.Problems = rule.Parse(doc, &rule.Options{
-			SocketDir: settings.SocketDir, IdentityFiles: settings.IdentityFiles, HubPins: settings.HubPins, AcceptAnyHostKey: settings.AcceptAnyHostKey,
-		})
-		for _, fragment := range fragments {
-			item.Rules = append(item.Rules, fragment.Rule)
-		}
-	case item.Kind == config.Service:
-		item.Import, item.Problems = imports.Parse(doc, imports.Options{Namespace: settings.Namespace, Namespaces: settings.ImportNamespaces})
-	default:
-		item.Problems = []config.Problem{config.UnknownKind(doc.Name, settings.LabelKey, label)}
-	}
-	return item
-}
-
 func (c *Catalog) add(item Item) {
 	c.Items = append(c.Items, item)
-	nobody := func(string) {}
+	item.PutInto(c.Table, func(string) {})
 	if item.Authorized != nil {
-		c.Table.SetAuthorized(item.Name, item.Authorized, nobody)
 		for _, key := range item.Authorized.Keys {
 			c.keys[key.User] = append(c.keys[key.User], key)
 			for _, group := range key.Groups {
@@ -109,17 +62,11 @@ func (c *Catalog) add(item Item) {
 			}
 		}
 	}
-	if item.Entries != nil {
-		c.Table.SetAllows(item.Name, item.Entries, nobody)
-	}
 	for _, entry := range item.Entries {
 		c.entries[entry.Subject] = append(c.entries[entry.Subject], entry)
 	}
 	for _, r := range item.Rules {
 		r.Claim(c.Table.RulePorts, c.Table.RuleSockets)
-	}
-	if item.Fact != nil {
-		c.Suppose(item.Name, item.Fact)
 	}
 	if item.Import != nil {
 		for _, port := range item.Import.Ports {

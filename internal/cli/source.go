@@ -64,12 +64,12 @@ func (s Source) readDir(ctx context.Context) (*catalog.Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	scanner := manifest.NewScanner(s.Dir, s.Cluster.LabelKey)
-	if _, err := scanner.Scan(ctx, func(string) {}); err != nil {
+	docs, err := manifest.ReadFolder(ctx, s.Dir, s.Cluster.LabelKey)
+	if err != nil {
 		return nil, err
 	}
 	settings := config.Settings{LabelKey: s.Cluster.LabelKey, SocketDir: socketDir, ImportNamespaces: []string{imports.AnyNamespace}}
-	return catalog.Read(scanner.ConfigMaps(), settings), nil
+	return catalog.Read(docs, settings), nil
 }
 
 // Users returns names for a shell's completion, or none if they cannot be read quickly.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"cel.dev/cel-go/cel"
@@ -25,19 +24,12 @@ type Condition struct {
 	Text  string
 	Facts []string // that it names, sorted
 
-	program cel.Program
-	usesNow bool
-	// tooCostly is the last question that hit the limit. Asked again within that second,
-	// it costs nothing, so that a client which retries cannot keep a core busy.
-	tooCostly atomic.Pointer[question]
-}
+	// ReadsClock means that its answer may change at any second.
+	ReadsClock bool
 
-type question struct {
-	user, groups, fingerprint, host, action string
-	source                                  netip.Addr
-	port                                    uint16
-	second                                  int64
-	facts                                   *Facts
+	program   cel.Program
+	variables variableSet // that it reads
+	answers   answers
 }
 
 var conditionEnv = sync.OnceValues(func() (*cel.Env, error) {
@@ -59,14 +51,17 @@ var compiled = struct {
 func Compile(text string) (*Condition, error) {
 	const mostKept = 1024
 	compiled.Lock()
-	defer compiled.Unlock()
-	if c := compiled.byText[text]; c != nil {
+	c := compiled.byText[text]
+	compiled.Unlock()
+	if c != nil {
 		return c, nil
 	}
 	c, err := compile(text)
 	if err != nil {
 		return nil, err
 	}
+	compiled.Lock()
+	defer compiled.Unlock()
 	if len(compiled.byText) == mostKept {
 		clear(compiled.byText)
 	}
@@ -102,9 +97,11 @@ func compile(text string) (*Condition, error) {
 func (c *Condition) inspect(checked *ast.AST) error {
 	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked), ast.KindMatcher(ast.IdentKind)) {
 		// A leading dot reaches a variable past a loop's own of the same name.
-		switch strings.TrimPrefix(e.AsIdent(), ".") {
+		variable := strings.TrimPrefix(e.AsIdent(), ".")
+		c.variables |= variablesByName[variable]
+		switch variable {
 		case "now":
-			c.usesNow = true
+			c.ReadsClock = true
 		case "facts":
 			name := factNamed(e)
 			if at := checked.SourceInfo().GetStartLocation(e.ID()); name == "" {
@@ -147,10 +144,6 @@ type Input struct {
 	Facts       *Facts
 }
 
-func (in *Input) question() question {
-	return question{in.User, strings.Join(in.Groups, ","), in.Fingerprint, in.Host, in.Action, in.Source, in.Port, in.Now.Unix(), in.Facts}
-}
-
 // The ways in which a condition fails to hold, beyond CEL's own errors.
 var (
 	ErrFalse    = errors.New("is false")
@@ -159,7 +152,7 @@ var (
 	errTooCostly = fmt.Errorf("is too costly: it takes more than %d steps", costLimit)
 )
 
-// Holds returns when to ask again (zero for never), or why the condition does not hold.
+// Holds returns when its facts go stale (zero for never), or why the condition does not hold.
 func (c *Condition) Holds(in Input) (again time.Time, err error) {
 	// Not even run without its facts: a negation must not turn their absence into access.
 	for _, name := range c.Facts {
@@ -171,30 +164,26 @@ func (c *Condition) Holds(in Input) (again time.Time, err error) {
 			again = until
 		}
 	}
-	if next := in.Now.Truncate(time.Second).Add(time.Second); c.usesNow && (again.IsZero() || next.Before(again)) {
-		again = next
-	}
+	return again, c.answers.get(in.question(c.variables), func() error { return c.evaluate(in) })
+}
 
-	if last := c.tooCostly.Load(); last != nil && *last == in.question() {
-		return again, errTooCostly
-	}
+func (c *Condition) evaluate(in Input) error {
 	result, _, err := c.program.Eval((*activation)(&in))
 	switch cancelled, _ := errors.AsType[interpreter.EvalCancelledError](err); {
 	case err == nil && result == types.True:
-		return again, nil
+		return nil
 	case err == nil && result == types.False:
-		return again, ErrFalse
+		return ErrFalse
 	case err == nil:
-		return again, fmt.Errorf("gives %s, not true or false", result.Type().TypeName())
+		return fmt.Errorf("gives %s, not true or false", result.Type().TypeName())
 	case cancelled.Cause == interpreter.CostLimitExceeded:
-		c.tooCostly.Store(new(in.question()))
-		return again, errTooCostly
+		return errTooCostly
 	case errors.Is(err, ErrNoSource):
-		return again, ErrNoSource
+		return ErrNoSource
 	case strings.HasPrefix(err.Error(), "no such overload"):
-		return again, fmt.Errorf("fails, as a value has the wrong type: %.200s", err.Error())
+		return fmt.Errorf("fails, as a value has the wrong type: %.200s", err.Error())
 	}
-	return again, fmt.Errorf("fails: %.200s", err.Error())
+	return fmt.Errorf("fails: %.200s", err.Error())
 }
 
 // An activation makes only the values that a condition asks for.

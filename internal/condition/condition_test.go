@@ -145,18 +145,63 @@ func TestOneLoginsCostIsNotHeldAgainstAnother(t *testing.T) {
 }
 
 func TestAConditionSaysWhenToAskAgain(t *testing.T) {
-	for text, want := range map[string]time.Time{
+	for text, want := range map[string]struct {
+		again      time.Time
+		readsClock bool
+	}{
 		`user == "alice"`:                     {},
-		`facts.x.ok`:                          noon.Add(time.Hour),
-		`facts.x.ok && now.getHours() == 12`:  noon.Add(time.Second),
-		`[1].all(now, .now.getHours() == 12)`: noon.Add(time.Second),
+		`facts.x.ok`:                          {noon.Add(time.Hour), false},
+		`facts.x.ok && now.getHours() == 12`:  {noon.Add(time.Hour), true},
+		`[1].all(now, .now.getHours() == 12)`: {readsClock: true},
 	} {
 		c, err := Compile(text)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if again, err := c.Holds(withFacts(t, `{ok: true}`)); err != nil || !again.Equal(want) {
-			t.Errorf("%s: got %v, %v; want %v", text, again, err, want)
+		if again, err := c.Holds(withFacts(t, `{ok: true}`)); err != nil || !again.Equal(want.again) || c.ReadsClock != want.readsClock {
+			t.Errorf("%s: got %v, %t, %v; want %v", text, again, c.ReadsClock, err, want)
+		}
+	}
+}
+
+func TestEqualQuestionsShareOneEvaluation(t *testing.T) {
+	c, err := compile(`user in facts.x.users && now.getHours() == 12`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	in := withFacts(t, `{users: [alice]}`)
+	for in.Port = range 100 {
+		if _, err := c.Holds(in); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if count := len(c.answers.byQuestion); count != 1 {
+		t.Errorf("%d evaluations for requests that differ only in what the condition does not read", count)
+	}
+}
+
+func TestAnAnswerIsNotSharedWithAQuestionThatDiffers(t *testing.T) {
+	base := withFacts(t, `{ok: true}`)
+	for text, change := range map[string]func(*Input){
+		`user != "x"`:             func(in *Input) { in.User = "x" },
+		`!("x" in groups)`:        func(in *Input) { in.Groups = []string{"x"} },
+		`key.fingerprint != "x"`:  func(in *Input) { in.Fingerprint = "x" },
+		`source.ip != "10.9.9.9"`: func(in *Input) { in.Source = netip.MustParseAddr("10.9.9.9") },
+		`target.host != "x"`:      func(in *Input) { in.Host = "x" },
+		`.target.port != 9`:       func(in *Input) { in.Port = 9 },
+		`action != "x"`:           func(in *Input) { in.Action = "x" },
+		`now.getSeconds() == 0`:   func(in *Input) { in.Now = in.Now.Add(time.Second) },
+		`facts.x.ok`:              func(in *Input) { in.Facts = withFacts(t, `{ok: false}`).Facts },
+	} {
+		c, err := compile(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		other := base
+		change(&other)
+		_, first := c.Holds(base)
+		if _, second := c.Holds(other); first != nil || !errors.Is(second, ErrFalse) {
+			t.Errorf("%s: got %v and %v, want it to hold and then to be false", text, first, second)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"cel.dev/cel-go/common/types"
@@ -63,13 +64,16 @@ func numberOf(text string) ref.Val {
 
 // Facts are by their names in CEL. They never change; the zero Facts has none.
 type Facts struct {
-	byName map[string]*Fact
-	values ref.Val
+	byName  map[string]*Fact
+	values  ref.Val
+	version uint64 // no two Facts share one
 }
+
+var factsVersions atomic.Uint64
 
 // With returns the facts with one replaced or, for nil, removed.
 func (f *Facts) With(name string, fact *Fact) *Facts {
-	next := &Facts{byName: map[string]*Fact{}}
+	next := &Facts{byName: map[string]*Fact{}, version: factsVersions.Add(1)}
 	maps.Copy(next.byName, f.byName)
 	if next.byName[name] = fact; fact == nil {
 		delete(next.byName, name)

@@ -1,6 +1,9 @@
 package config
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Suggest tells the author of an unknown word what to write instead.
 func Suggest(word string, known []string) string {
@@ -26,6 +29,18 @@ func Nearest(word string, known []string) string {
 		}
 	}
 	return best
+}
+
+// Misspelt is a stricter Nearest, for a guess that has effects. Many short words are two
+// edits apart, such as env and deny, so those count only if two letters changed places.
+func Misspelt(word string, known []string) string {
+	const longWord = 6
+	meant, word := Nearest(word, known), strings.ToLower(word)
+	sameLetters := slices.Equal(slices.Sorted(strings.SplitSeq(word, "")), slices.Sorted(strings.SplitSeq(meant, "")))
+	if len(meant) >= longWord || sameLetters || edits(word, meant) <= 1 {
+		return meant
+	}
+	return ""
 }
 
 // edits is the Levenshtein distance.

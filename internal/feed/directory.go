@@ -3,6 +3,7 @@ package feed
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -12,21 +13,23 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/manifest"
 )
 
-// Notifications miss some changes, such as one behind a link or on NFS.
-const rescanPeriod = time.Second
+// Notifications miss some changes, such as one behind a link or on NFS. So each
+// sweepPeriod the next sweepSize files are checked, which bounds the cost of an idle folder.
+const (
+	sweepPeriod = time.Second
+	sweepSize   = 2000
+)
 
-// A Directory is the Source that a folder of manifests is. Every change reaches
-// its followers as a whole list.
+// A Directory is the Source that a folder of manifests is. The keys, grants and facts
+// that it reads together are committed as one change.
 type Directory struct {
 	path, labelKey string
 
-	mu        sync.Mutex // guards the fields below, and is held while followers are told
-	docs      []config.Document
-	read      bool // ever
+	mu        sync.Mutex                   // guards the fields below, and is held while followers are told
+	docs      map[string][]config.Document // by name; nil before the first scan
 	followers map[*Follower]labels.Selector
 }
 
@@ -37,7 +40,8 @@ func NewDirectory(path, labelKey string) *Directory {
 
 // Run reads the folder until ctx ends. It fails only if it cannot start.
 func (d *Directory) Run(ctx context.Context) error {
-	watcher, err := fsnotify.NewWatcher()
+	const eventBuffer = 4096
+	watcher, err := fsnotify.NewBufferedWatcher(eventBuffer)
 	if err != nil {
 		return fmt.Errorf("watch %s: %w", d.path, err)
 	}
@@ -49,81 +53,96 @@ func (d *Directory) Run(ctx context.Context) error {
 	_ = watcher.Add(filepath.Dir(root)) // to see a link to the folder swapped
 
 	scanner := manifest.NewScanner(d.path, d.labelKey)
-	rescan := time.NewTicker(rescanPeriod)
-	defer rescan.Stop()
-	for first := true; ; first = false {
-		// Watch before reading, so that no change falls in between.
-		changed, err := scanner.Scan(ctx, func(folder string) { _ = watcher.Add(folder) })
+	var events, paths []string
+	touched := func() []string {
+		for len(watcher.Events) > 0 {
+			events = append(events, (<-watcher.Events).Name)
+		}
+		found := append(paths, scanner.Notified(events...)...)
+		events, paths = nil, nil
+		return found
+	}
+	sweep := time.NewTicker(sweepPeriod)
+	defer sweep.Stop()
+	for {
+		change, err := scanner.Scan(ctx, touched, func(folder string) { _ = watcher.Add(folder) })
 		if err != nil { // only the first Scan can fail
 			return fmt.Errorf("read the folder of ConfigMaps: %w", err)
-		} else if first || changed {
-			d.publish(scanner.ConfigMaps())
 		}
-		if !awaitChange(ctx, watcher, rescan.C, root) {
-			return nil
+		if ctx.Err() == nil {
+			d.publish(change)
 		}
-	}
-}
-
-func awaitChange(ctx context.Context, watcher *fsnotify.Watcher, rescan <-chan time.Time, root string) bool {
-	for {
 		select {
 		case <-ctx.Done():
-			return false
+			return nil
 		case event := <-watcher.Events:
-			if filepath.Dir(event.Name) != filepath.Dir(root) || event.Name == root {
-				return true
-			}
-		case <-watcher.Errors: // such as lost events: look anyway
-			return true
-		case <-rescan:
-			return true
+			events = []string{event.Name}
+		case <-watcher.Errors: // such as lost events
+			paths = []string{filepath.Clean(d.path)}
+		case <-sweep.C:
+			paths = scanner.Sweep(sweepSize)
 		}
 	}
 }
 
-// publish puts keys, grants and facts in force as one change, and then the other kinds.
-func (d *Directory) publish(docs []config.Document) {
+func (d *Directory) publish(change manifest.Change) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.docs, d.read = docs, true
-	ofAccess := map[*live.State][]*Follower{}
-	var others []*Follower
-	for f := range d.followers {
-		if f.conf.Kind.DecidesAccess() {
-			ofAccess[f.conf.State] = append(ofAccess[f.conf.State], f)
-		} else {
-			others = append(others, f)
+	first := d.docs == nil
+	if first {
+		d.docs = map[string][]config.Document{}
+	}
+	for _, doc := range change.Before {
+		delete(d.docs, doc.Name)
+	}
+	for _, doc := range change.After {
+		d.docs[doc.Name] = append(d.docs[doc.Name], doc)
+	}
+	for f, selector := range d.followers {
+		if first {
+			d.list(f)
+		} else if len(change.Before)+len(change.After) > 0 {
+			(*handler)(f).edit(matching(change.Before, selector), matching(change.After, selector))
 		}
-	}
-	for state, followers := range ofAccess {
-		state.Together(func() {
-			for _, f := range followers {
-				d.tell(f)
-				f.apply()
-			}
-		})
-	}
-	for _, f := range others {
-		d.tell(f)
 	}
 }
 
-func (d *Directory) tell(f *Follower) {
-	h := (*handler)(f)
-	h.Listing()
-	if d.read {
-		h.Replace(slices.DeleteFunc(slices.Clone(d.docs), func(doc config.Document) bool {
-			return !d.followers[f].Matches(labels.Set(doc.Labels))
-		}), "")
+// list gives a follower all its ConfigMaps. The caller holds d.mu.
+func (d *Directory) list(f *Follower) {
+	if d.docs != nil {
+		(*handler)(f).Listing()
+		(*handler)(f).Replace(matching(slices.Concat(slices.Collect(maps.Values(d.docs))...), d.followers[f]), "")
 	}
+}
+
+func matching(docs []config.Document, selector labels.Selector) (found []config.Document) {
+	for _, doc := range docs {
+		if selector.Matches(labels.Set(doc.Labels)) {
+			found = append(found, doc)
+		}
+	}
+	return found
+}
+
+// together calls apply with f and the other followers that decide access in the same State.
+// Meanwhile they are told of nothing, so that each has heard of the same scans.
+func (d *Directory) together(f *Follower, apply func(group []*Follower)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	group := []*Follower{f}
+	for other := range d.followers {
+		if other != f && other.conf.State == f.conf.State && other.conf.Kind.DecidesAccess() {
+			group = append(group, other)
+		}
+	}
+	apply(group)
 }
 
 func (d *Directory) follow(ctx context.Context, selector labels.Selector, f *Follower) {
 	for ctx.Err() == nil {
 		d.mu.Lock()
 		d.followers[f] = selector
-		d.tell(f)
+		d.list(f)
 		d.mu.Unlock()
 		select {
 		case <-f.feed.Relist:

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/informer"
 	"github.com/postern-dev/postern/internal/live"
@@ -18,24 +18,11 @@ import (
 	"github.com/postern-dev/postern/reload"
 )
 
-// A Batch is the ConfigMaps that changed, by name. nil stands for one that is gone.
-type Batch map[string]*config.Document
+// A Batch is the ConfigMaps that changed, parsed, by name.
+type Batch map[string]*catalog.Item
 
 // Problems are by the name of the ConfigMap.
 type Problems = map[string][]config.Problem
-
-// ParseAll parses each ConfigMap of a batch. One that is gone gets the zero T.
-func ParseAll[T any](batch Batch, parse func(config.Document) (T, []config.Problem)) (map[string]T, Problems) {
-	parsed, problems := make(map[string]T, len(batch)), Problems{}
-	for name, doc := range batch {
-		var result T
-		if doc != nil {
-			result, problems[name] = parse(*doc)
-		}
-		parsed[name] = result
-	}
-	return parsed, problems
-}
 
 // Config configures a Follower.
 type Config struct {
@@ -44,9 +31,11 @@ type Config struct {
 	Source   Source
 	State    *live.State
 	Log      logr.Logger
-
-	// Enforce puts a batch in force. It is called serially, first with the whole
-	// first list (even an empty one), and then only with real changes.
+	// Parser gets its SocketDir and Limits from the State.
+	Parser catalog.Parser
+	// Enforce, if set, acts on a batch beyond what goes into the State's table, and returns any
+	// further problems. It is called serially, first with the whole first list (even an empty
+	// one), and then only with real changes.
 	Enforce func(Batch) Problems
 }
 
@@ -57,16 +46,15 @@ type Follower struct {
 	feed *live.Feed
 	loop *reload.Loop
 
-	applying sync.Mutex      // held from taking a batch until it is in force
+	applying sync.Mutex      // held from taking a batch until it is committed
 	invalid  map[string]bool // guarded by applying
 
 	mu       sync.Mutex // guards the fields below
 	known    map[string]stamp
-	pending  Batch
+	backlog  backlog
 	progress live.Progress
-	since    time.Time // when the oldest pending change arrived
-	listed   bool      // ever
-	started  bool      // Enforce has had the first list
+	listed   bool // ever
+	started  bool // the first list has been applied
 
 	// Only the source uses these, from one goroutine at a time.
 	epoch   uint64
@@ -85,6 +73,7 @@ func New(conf Config) *Follower {
 		conf.Selector = conf.Kind.Selector(config.DefaultLabelKey)
 	}
 	conf.Log = conf.Log.WithValues("kind", conf.Kind)
+	conf.Parser.SocketDir, conf.Parser.Limits = conf.State.SocketDir, conf.State.Limits
 	// A series must exist for its first rise to show.
 	metrics.EnforceSeconds.WithLabelValues(string(conf.Kind))
 	for _, reason := range []string{"failed", "silent"} {
@@ -92,7 +81,7 @@ func New(conf Config) *Follower {
 	}
 	return &Follower{
 		conf: conf, feed: conf.State.Feed(conf.Kind), loop: reload.NewLoop(),
-		known: map[string]stamp{}, pending: Batch{}, invalid: map[string]bool{},
+		known: map[string]stamp{}, backlog: newBacklog(), invalid: map[string]bool{},
 		trouble: informer.Trouble{Log: conf.Log},
 	}
 }
@@ -107,20 +96,30 @@ func (f *Follower) Run(ctx context.Context) error {
 		return fmt.Errorf("%s: set either a Clientset and a Namespace, or a Directory", f.conf.Kind)
 	}
 	var wg sync.WaitGroup
-	wg.Go(func() { f.loop.Run(ctx, f.apply) })
+	defer wg.Wait()
+	for _, lane := range f.backlog.lanes {
+		defer lane.ShutDown()
+		wg.Go(func() { f.parseFrom(ctx, lane) })
+	}
+	wg.Go(func() { f.loop.Run(ctx, func() { wg.Go(f.apply(false)) }) })
 	f.conf.Source.follow(ctx, selector, f)
-	wg.Wait()
 	return nil
 }
 
 // Add puts a ConfigMap in force as if the source had it, until Del or until the
 // source speaks of the same name.
 func (f *Follower) Add(doc config.Document) {
+	if doc.Empty() {
+		f.Del(doc.Name)
+		return
+	}
+	item := f.conf.Parser.Parse(f.conf.Kind, doc)
 	f.mu.Lock()
-	f.put(doc, true)
+	if f.remember(doc, true) {
+		f.backlog.addParsed(&item)
+	}
 	f.mu.Unlock()
-	f.apply()
-	f.conf.State.Settle()
+	f.apply(true)()
 }
 
 // Del takes a ConfigMap out of force, until the source speaks of it again.
@@ -128,35 +127,29 @@ func (f *Follower) Del(name string) {
 	f.mu.Lock()
 	f.remove(name)
 	f.mu.Unlock()
-	f.apply()
-	f.conf.State.Settle()
+	f.apply(true)()
 }
 
-func (f *Follower) put(doc config.Document, byHand bool) {
+func (f *Follower) put(doc config.Document) {
 	if doc.Empty() {
 		f.remove(doc.Name)
-		return
+	} else if f.remember(doc, false) {
+		f.backlog.addUnparsed(doc)
 	}
-	doc.Limits = f.conf.State.Limits
-	now := stamp{digest(doc, f.conf.Kind == config.Unknown), byHand}
-	if was, ok := f.known[doc.Name]; !ok || was.digest != now.digest {
-		f.enqueue(doc.Name, &doc)
-	}
-	f.known[doc.Name] = now
+}
+
+// remember stamps a ConfigMap, and reports whether it has changed.
+func (f *Follower) remember(doc config.Document, byHand bool) (changed bool) {
+	was, known := f.known[doc.Name]
+	f.known[doc.Name] = stamp{digest(doc, f.conf.Kind == config.Unknown), byHand}
+	return !known || was.digest != f.known[doc.Name].digest
 }
 
 func (f *Follower) remove(name string) {
 	if _, ok := f.known[name]; ok {
 		delete(f.known, name)
-		f.enqueue(name, nil)
+		f.backlog.addParsed(&catalog.Item{Name: name, Kind: f.conf.Kind, Gone: true})
 	}
-}
-
-func (f *Follower) enqueue(name string, doc *config.Document) {
-	if len(f.pending) == 0 {
-		f.since = time.Now()
-	}
-	f.pending[name] = doc
 }
 
 func digest(doc config.Document, withLabels bool) [sha256.Size]byte {
@@ -171,69 +164,6 @@ func digest(doc config.Document, withLabels bool) [sha256.Size]byte {
 	return [sha256.Size]byte(h.Sum(nil))
 }
 
-func (f *Follower) apply() {
-	f.applying.Lock()
-	defer f.applying.Unlock()
-	f.mu.Lock()
-	if !f.listed {
-		f.mu.Unlock()
-		return
-	}
-	batch, progress, since, first := f.pending, f.progress, f.since, !f.started
-	f.pending, f.progress, f.started = Batch{}, live.Progress{}, true
-	f.mu.Unlock()
-
-	f.feed.Apply(progress, func() Problems {
-		if len(batch) == 0 && !first {
-			return nil
-		}
-		problems := f.enforce(batch)
-		if !first {
-			metrics.EnforceSeconds.WithLabelValues(string(f.conf.Kind)).Observe(time.Since(since).Seconds())
-		}
-		return problems
-	})
-}
-
-func (f *Follower) enforce(batch Batch) Problems {
-	problems := make(Problems, len(batch))
-	for name, doc := range batch {
-		if problems[name] = nil; doc != nil && doc.IsFacts() && f.conf.Kind != config.Facts {
-			batch[name], problems[name] = nil, []config.Problem{config.ReservedName(name)}
-		}
-	}
-	for name, found := range f.conf.Enforce(batch) {
-		problems[name] = append(problems[name], found...)
-	}
-	for name, found := range problems {
-		f.logProblems(name, found, batch[name] != nil)
-	}
-	return problems
-}
-
-func (f *Follower) logProblems(name string, problems []config.Problem, exists bool) {
-	const mostLines = 20
-	for i, problem := range problems {
-		switch {
-		case i == mostLines:
-			f.conf.Log.Info("further problems are not logged; postern check lists them all", "configMap", name, "more", len(problems)-i)
-		case i > mostLines:
-		case problem.Warning:
-			f.conf.Log.Info(problem.String())
-		default:
-			f.conf.Log.Error(nil, problem.String())
-		}
-	}
-	if config.Invalid(problems) {
-		f.invalid[name] = true
-		return
-	}
-	if f.invalid[name] && exists {
-		f.conf.Log.Info("the ConfigMap is valid again", "configMap", name)
-	}
-	delete(f.invalid, name)
-}
-
 // handler is the side of a Follower that faces its source.
 type handler Follower
 
@@ -245,7 +175,7 @@ func (h *handler) Replace(docs []config.Document, version string) {
 		listed := make(map[string]bool, len(docs))
 		for _, doc := range docs {
 			listed[doc.Name] = true
-			f.put(doc, false)
+			f.put(doc)
 		}
 		for name, stamp := range f.known {
 			if !listed[name] && !stamp.byHand {
@@ -256,8 +186,24 @@ func (h *handler) Replace(docs []config.Document, version string) {
 	})
 }
 
+// edit replaces some ConfigMaps with others, in one step.
+func (h *handler) edit(before, after []config.Document) {
+	h.record("", func(f *Follower) {
+		stays := make(map[string]bool, len(after))
+		for _, doc := range after {
+			stays[doc.Name] = true
+			f.put(doc)
+		}
+		for _, doc := range before {
+			if !stays[doc.Name] {
+				f.remove(doc.Name)
+			}
+		}
+	})
+}
+
 func (h *handler) Update(doc config.Document, version string) {
-	h.record(version, func(f *Follower) { f.put(doc, false) })
+	h.record(version, func(f *Follower) { f.put(doc) })
 }
 
 func (h *handler) Delete(doc config.Document, version string) {

@@ -1,6 +1,9 @@
 package feed
 
-import "github.com/postern-dev/postern/internal/config"
+import (
+	"github.com/postern-dev/postern/internal/catalog"
+	"github.com/postern-dev/postern/internal/config"
+)
 
 // LastGood keeps plumbing up through a bad edit: a ConfigMap that turns invalid
 // stays in force in its last valid form. One that has never been valid counts
@@ -15,18 +18,18 @@ func NewLastGood[T any]() *LastGood[T] {
 	return &LastGood[T]{InForce: map[string]T{}, wasValid: map[string]bool{}}
 }
 
-// Apply updates InForce.
-func (l *LastGood[T]) Apply(batch Batch, parse func(config.Document) (T, []config.Problem)) Problems {
-	parsed, problems := ParseAll(batch, parse)
-	for name, result := range parsed {
-		switch valid := !config.Invalid(problems[name]); {
-		case batch[name] == nil:
+// Apply updates InForce with the part of each item that pick returns.
+func (l *LastGood[T]) Apply(batch Batch, pick func(*catalog.Item) T) Problems {
+	problems := Problems{}
+	for name, item := range batch {
+		switch valid := !config.Invalid(item.Problems); {
+		case item.Gone:
 			delete(l.InForce, name)
 			delete(l.wasValid, name)
 		case valid || !l.wasValid[name]:
-			l.InForce[name], l.wasValid[name] = result, valid
+			l.InForce[name], l.wasValid[name] = pick(item), valid
 		default:
-			problems[name] = append(problems[name], config.Problem{ConfigMap: name, Warning: true, Cause: "its last valid form stays in force"})
+			problems[name] = []config.Problem{{ConfigMap: name, Warning: true, Cause: "its last valid form stays in force"}}
 		}
 	}
 	return problems

@@ -3,6 +3,7 @@ package feed
 import (
 	"github.com/go-logr/logr"
 
+	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/live"
 )
@@ -12,14 +13,6 @@ import (
 func NewUnknownKinds(labelKey string, source Source, state *live.State, log logr.Logger) *Follower {
 	return New(Config{
 		Kind: config.Unknown, Selector: config.Unknown.Selector(labelKey), Source: source, State: state, Log: log,
-		Enforce: func(batch Batch) Problems {
-			problems := Problems{}
-			for name, doc := range batch {
-				if doc != nil {
-					problems[name] = []config.Problem{config.UnknownKind(name, labelKey, doc.Labels[labelKey])}
-				}
-			}
-			return problems
-		},
+		Parser: catalog.Parser{Settings: config.Settings{LabelKey: labelKey}},
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/condition"
 	"github.com/postern-dev/postern/internal/config"
 )
 
@@ -16,7 +15,11 @@ func (s *site) setRoster(users string) {
 	fact, _ := access.ParseFacts(config.Document{Name: "facts-oncall", Values: []config.Value{
 		{Key: "facts", Text: users}, {Key: "valid_until", Text: time.Now().Add(time.Minute).Format(time.RFC3339)},
 	}}, time.Hour, time.Now())
-	s.SetFacts(map[string]*condition.Fact{"facts-oncall": fact})
+	update := s.keys.Begin(Progress{}) // any feed will do
+	update.Edit = func(table *access.Table, blame func(string) access.Touched) {
+		table.SetFacts("facts-oncall", fact, blame("facts-oncall"))
+	}
+	s.Commit(update)()
 }
 
 func newRosterSite(t *testing.T, users string) *site {
@@ -32,7 +35,7 @@ func TestFactsOnlyNarrowWhileAllowsIsBehind(t *testing.T) {
 	s.allows.Broken(errors.New("away"), false)
 	s.setRoster("[alice]")
 	s.expect(t, "joining while behind", false)
-	s.setAllows(s.list(), "other", "")
+	s.catchUp()
 	s.expect(t, "after catching up", true)
 
 	cut := false

@@ -20,7 +20,16 @@ type Feed struct {
 	status   FeedStatus
 	problems map[string][]config.Problem // by ConfigMap; only those that have any
 	lostAt   time.Time                   // while there is Trouble: when the source was last known to be there
-	applying time.Time                   // since when a batch is being enforced, if one is
+
+	// A feed is behind if its last list began before the last break of any feed: whatever
+	// broke one watch may have silenced the others, unnoticed so far. These count State.breaks.
+	listing, listed uint64
+	broken          bool // and has not committed a list since
+	outOfOrder      bool
+
+	lastUpdate      <-chan struct{}
+	unfinished      []time.Time // when each update began
+	finishedVersion string
 }
 
 // FeedStatus tells how well the State knows one kind.
@@ -43,17 +52,57 @@ func (s *State) Feed(kind config.Kind) *Feed {
 		s.fedTwice = fmt.Errorf("two controllers of %s share a store, which admits nobody (give each a store of its own)", kind)
 	}
 	s.feeds[kind] = f
-	s.updateSynced()
+	s.publish(*s.current.Load())
 	return f
 }
 
-func (s *State) updateSynced() {
-	was := s.isSynced
-	s.isSynced = s.unsynced() == nil
-	if s.isSynced && !was {
+// publish completes a snapshot from the feeds, and puts it in force. The caller holds s.mu.
+func (s *State) publish(next snapshot) {
+	wasSynced := next.synced
+	next.synced = s.unsynced() == nil
+	if !s.anyBehind() {
+		next.hold = nil
+	}
+	next.outOfTouchSince = time.Time{}
+	for _, f := range s.feeds {
+		if f.status.Trouble != nil && (next.outOfTouchSince.IsZero() || f.lostAt.Before(next.outOfTouchSince)) {
+			next.outOfTouchSince = f.lostAt
+		}
+	}
+	s.current.Store(&next)
+	if next.synced && !wasSynced {
 		close(s.synced)
-	} else if was && !s.isSynced {
+	} else if wasSynced && !next.synced {
 		s.synced = make(chan struct{})
+	}
+}
+
+// anyBehind reports whether the table may lack an edit that is older than one that it has.
+func (s *State) anyBehind() bool {
+	for kind, f := range s.feeds {
+		if kind.DecidesAccess() && (f.listed < s.breaks || f.outOfOrder) {
+			return true
+		}
+	}
+	return false
+}
+
+// requestRelists asks the feeds that are behind for a list, once the broken ones are back.
+func (s *State) requestRelists() {
+	var behind []*Feed
+	for kind, f := range s.feeds {
+		if f.broken {
+			return
+		}
+		if kind.DecidesAccess() && f.listing < s.breaks {
+			behind = append(behind, f)
+		}
+	}
+	for _, f := range behind {
+		select {
+		case f.Relist <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -83,16 +132,16 @@ func (s *State) unsynced() error {
 
 // Synced returns nil once every kind has been listed, and until then the reason.
 func (s *State) Synced() error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.unsynced()
 }
 
 // WaitSynced blocks until Synced returns nil.
 func (s *State) WaitSynced(ctx context.Context) error {
-	s.mu.RLock()
+	s.mu.Lock()
 	synced := s.synced
-	s.mu.RUnlock()
+	s.mu.Unlock()
 	select {
 	case <-synced:
 		return nil
@@ -105,70 +154,37 @@ func (s *State) WaitSynced(ctx context.Context) error {
 // restart may cure. An API server that is away is no such case.
 func (s *State) Healthy() error {
 	const stuckAfter = time.Minute
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for kind, f := range s.feeds {
-		if !f.applying.IsZero() && time.Since(f.applying) > stuckAfter {
-			return fmt.Errorf("an edit of %s has not been enforced since %s", kind, f.applying.Format(time.RFC3339))
+		if len(f.unfinished) > 0 && time.Since(f.unfinished[0]) > stuckAfter {
+			return fmt.Errorf("an edit of %s has not been enforced since %s", kind, f.unfinished[0].Format(time.RFC3339))
 		}
 	}
 	return nil
 }
 
-// Progress is how far a batch of edits brings a feed.
-type Progress struct {
-	Version string // "" if it is no further
-	Listed  bool   // the batch holds a whole list
-	Epoch   uint64 // what Listing returned before that list
-}
-
 // Listing must be called before each list is asked for.
 func (f *Feed) Listing() (epoch uint64) {
-	f.state.mu.RLock()
-	defer f.state.mu.RUnlock()
-	return f.state.hold.epoch
+	f.state.mu.Lock()
+	defer f.state.mu.Unlock()
+	f.listing = f.state.breaks
+	return f.listing
 }
 
-// Apply runs enforce, which puts a batch of edits in force and returns the
-// problems of each ConfigMap in it, and then records the progress.
-func (f *Feed) Apply(p Progress, enforce func() map[string][]config.Problem) {
-	s, kind := f.state, f.status.Kind
-	s.mu.Lock()
-	f.applying = time.Now()
-	if allows := s.feeds[config.Allows]; mayOutrunAllows(kind) && p.Listed && f.status.Synced && allows != nil && !s.gathering {
-		// Whatever broke this watch may have silenced the other, unnoticed so far.
-		s.doubtAllows()
-		select {
-		case allows.Relist <- struct{}{}:
-		default:
-		}
-	}
-	s.mu.Unlock()
-
-	problems := enforce()
-
-	s.mu.Lock()
-	if kind == config.Allows && p.Listed {
-		s.trustAllows(p.Epoch)
-	}
-	f.applying = time.Time{}
-	maps.Copy(f.problems, problems)
-	for name, found := range problems {
+// advance records an update that is being committed. The caller holds the State's mu.
+func (f *Feed) advance(u *Update) {
+	for name, found := range u.Problems {
+		f.problems[name] = found
 		if len(found) == 0 {
 			delete(f.problems, name)
 		}
 	}
-	switch {
-	case p.Version == "":
-	case s.holds(kind):
-		s.hold.versions[f] = p.Version
-	default:
-		f.status.Version = p.Version
+	f.outOfOrder = u.progress.OutOfOrder
+	if u.progress.Listed {
+		f.status.Synced, f.listed = true, u.progress.Epoch
+		f.broken = f.broken && f.status.Trouble != nil
 	}
-	f.status.Synced = f.status.Synced || p.Listed
-	s.updateSynced()
-	s.mu.Unlock()
-	s.notify()
 }
 
 // Contact records that the source answered.
@@ -176,6 +192,9 @@ func (f *Feed) Contact() {
 	f.state.mu.Lock()
 	recovered := f.status.Trouble != nil
 	f.status.LastContact, f.status.Trouble = time.Now(), nil
+	if recovered {
+		f.state.publish(*f.state.current.Load())
+	}
 	f.state.mu.Unlock()
 	if recovered {
 		f.state.notify()
@@ -187,21 +206,25 @@ func (f *Feed) Contact() {
 func (f *Feed) Broken(trouble error, silent bool) {
 	f.state.mu.Lock()
 	if f.status.Trouble == nil {
-		if f.lostAt = time.Now(); silent {
+		f.lostAt = time.Now()
+		if silent {
 			f.lostAt = f.status.LastContact
 		}
+		if f.status.Kind.DecidesAccess() {
+			f.broken = true
+			f.state.breaks++
+		}
 	}
-	if f.status.Trouble = trouble; f.status.Kind == config.Allows {
-		f.state.doubtAllows()
-	}
+	f.status.Trouble = trouble
+	f.state.publish(*f.state.current.Load())
 	f.state.mu.Unlock()
 	f.state.notify()
 }
 
 // Status returns that of every feed, by kind.
 func (s *State) Status() []FeedStatus {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var all []FeedStatus
 	for _, kind := range slices.Sorted(maps.Keys(s.feeds)) {
 		f := s.feeds[kind]

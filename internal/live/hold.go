@@ -1,77 +1,75 @@
 package live
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/config"
 )
 
-// A hold keeps new keys from meeting old grants. Each kind has its own watch, so
-// after a break the keys may be back while allows still lacks the deny that was
-// written with them. While the hold is on, edits of keys and facts only narrow what is newly
-// admitted. What is open already is judged by the edits in full, so that a key
-// which merely moved is not cut.
-type hold struct {
-	on bool
-	// epoch counts the reasons to doubt allows. Only a list that began after the
-	// last of them lifts the hold.
-	epoch uint64
-	// narrowed has the keys that stayed, and the facts from before. It is nil until
-	// either is edited.
-	narrowed *access.Table
-	versions map[*Feed]string // to report once the hold is lifted
-}
+// A hold makes edits only narrow access while any input is behind.
+//
+// Each kind has its own watch, so one may miss an edit while another goes on: a leaked key
+// is removed unseen, and then meets a new grant. While the hold is on, a new request must
+// therefore also pass every table that an edit of its user has replaced. What is open already
+// is judged by the current table alone, so that a key or a grant that merely moved cuts nothing.
+//
+// It holds those tables by user, with access.AnyUser for edits that touch everyone. It is nil
+// while no input is behind, and is never changed in place.
+type hold map[string][]*access.Table
 
-// holds reports whether a kind's edits wait for the hold. The caller holds s.mu.
-func (s *State) holds(kind config.Kind) bool { return s.hold.on && mayOutrunAllows(kind) }
+// mostHeld bounds the tables that are kept for one user. Past it, the user is refused.
+const mostHeld = 16
 
-func mayOutrunAllows(kind config.Kind) bool { return kind.DecidesAccess() && kind != config.Allows }
+const catchingUp = "the gateway is catching up with its ConfigMaps, and admits nothing that it did not admit before"
 
-// fork must come before an edit reaches s.table. The caller holds s.mu.
-func (s *State) fork() {
-	if s.hold.on && s.hold.narrowed == nil {
-		s.hold.narrowed = s.table.Fork()
-	}
-}
-
-func (s *State) narrow(configMap string, edit *access.Authorized) {
-	if s.fork(); s.hold.on {
-		s.hold.narrowed.SetAuthorized(configMap, access.Narrow(s.hold.narrowed.Authorized(configMap), edit), func(string) {})
-	}
-}
-
-// common returns what both the full table and the narrowed one allow.
-func common(full, narrowed access.Verdict) access.Verdict {
-	if !narrowed.Allowed && !narrowed.Unresolved {
-		return narrowed
-	}
-	if len(full.Addresses) > 0 {
-		full.Addresses = slices.DeleteFunc(full.Addresses, func(ip netip.Addr) bool { return !slices.Contains(narrowed.Addresses, ip) })
-		if len(full.Addresses) == 0 {
-			return access.Verdict{Reason: "the gateway is catching up with its grants"}
+// with returns the hold after an edit has replaced a table.
+func (h hold) with(replaced *access.Table, touched causes) hold {
+	next := hold{}
+	maps.Copy(next, h)
+	for user := range touched {
+		if len(next[user]) <= mostHeld {
+			next[user] = append(slices.Clip(next[user]), replaced)
 		}
 	}
-	return full
+	return next
 }
 
-// doubtAllows puts the hold on. The caller holds s.mu.
-func (s *State) doubtAllows() {
-	s.hold.epoch++
-	if !s.hold.on {
-		s.hold.on, s.hold.versions = true, map[*Feed]string{}
+// narrow returns what both the verdict and every held table allow.
+func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict {
+	if len(h) == 0 || !verdict.Allowed && !verdict.Unresolved {
+		return verdict
 	}
+	refusal := access.Verdict{Reason: catchingUp, KnownKey: true}
+	if len(h[req.User]) > mostHeld || len(h[access.AnyUser]) > mostHeld {
+		return refusal
+	}
+	for _, table := range slices.Concat(h[req.User], h[access.AnyUser]) {
+		earlier := table.Decide(req, time.Now())
+		if !earlier.Allowed && !earlier.Unresolved {
+			return refusal
+		}
+		if len(verdict.Addresses) == 0 {
+			continue
+		}
+		verdict.Addresses = slices.DeleteFunc(verdict.Addresses, func(ip netip.Addr) bool { return !slices.Contains(earlier.Addresses, ip) })
+		if len(verdict.Addresses) == 0 {
+			return refusal
+		}
+	}
+	return verdict
 }
 
-// trustAllows lifts the hold, if a list that began in epoch is enough for that.
-// The caller holds s.mu.
-func (s *State) trustAllows(epoch uint64) {
-	if !s.hold.on || s.hold.epoch != epoch {
-		return
+// narrowOverview leaves out the grants that a held table lacks.
+func (h hold) narrowOverview(overview access.Overview, login access.Login) access.Overview {
+	for _, table := range slices.Concat(h[login.User], h[access.AnyUser]) {
+		held := map[access.Pattern]bool{}
+		for _, grant := range table.Overview(login, time.Now()).Grants {
+			held[grant.Pattern] = true
+		}
+		overview.Grants = slices.DeleteFunc(overview.Grants, func(grant access.Grant) bool { return !held[grant.Pattern] })
 	}
-	for feed, version := range s.hold.versions {
-		feed.status.Version = version
-	}
-	s.hold = hold{epoch: epoch}
+	return overview
 }

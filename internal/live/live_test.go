@@ -43,23 +43,37 @@ func newSite(t *testing.T) *site {
 
 const grant = `alice: {dial: [10.0.0.1:80]}`
 
-func (s *site) setKeys(p Progress, text string) {
+func (s *site) keysUpdate(p Progress, text string) *Update {
 	authorized, _ := access.ParseAuthorized(config.Document{Name: "keys", Values: []config.Value{{Key: "user", Text: "alice"}, {Key: "authorized_keys", Text: text}}})
-	s.keys.Apply(p, func() map[string][]config.Problem {
-		s.SetAuthorized(map[string]*access.Authorized{"keys": authorized})
-		return nil
-	})
+	update := s.keys.Begin(p)
+	update.Edit = func(table *access.Table, blame func(string) access.Touched) {
+		table.SetAuthorized("keys", authorized, blame("keys"))
+	}
+	return update
 }
 
-func (s *site) setAllows(p Progress, name, text string) {
+func (s *site) allowsUpdate(p Progress, name, text string) *Update {
 	entries, _ := access.ParseAllows(config.Document{Name: name, Values: []config.Value{{Key: "allows", Text: text}}}, "")
-	s.allows.Apply(p, func() map[string][]config.Problem {
-		s.SetAllows(map[string][]*access.Entry{name: entries})
-		return nil
-	})
+	update := s.allows.Begin(p)
+	update.Edit = func(table *access.Table, blame func(string) access.Touched) {
+		table.SetAllows(name, entries, blame(name))
+	}
+	return update
 }
 
-func (s *site) list() Progress { return Progress{Listed: true, Epoch: s.allows.Listing()} }
+func (s *site) setKeys(p Progress, text string) { s.Commit(s.keysUpdate(p, text))() }
+
+func (s *site) setAllows(p Progress, name, text string) { s.Commit(s.allowsUpdate(p, name, text))() }
+
+// catchUp has each feed list again, and find nothing new.
+func (s *site) catchUp() {
+	for _, feed := range s.feeds {
+		feed.Contact()
+		s.Commit(feed.Begin(Progress{Listed: true, Epoch: feed.Listing()}))()
+	}
+}
+
+func (s *site) list() Progress { return Progress{Listed: true, Epoch: s.breaks} }
 
 func (s *site) expect(t *testing.T, when string, want bool) {
 	t.Helper()
@@ -85,7 +99,7 @@ func TestNothingIsAdmittedBeforeEveryKindHasSynced(t *testing.T) {
 	s.setKeys(s.list(), s.keyLine)
 	s.setAllows(s.list(), "grant", grant)
 	s.expect(t, "before rules", false)
-	rules.Apply(Progress{Listed: true}, func() map[string][]config.Problem { return nil })
+	s.Commit(rules.Begin(Progress{Listed: true}))()
 	s.expect(t, "after rules", true)
 }
 
@@ -103,7 +117,7 @@ func TestKeysOnlyNarrowWhileAllowsIsBehind(t *testing.T) {
 	if version := s.Status()[1].Version; version != "" {
 		t.Errorf("version %q is reported as enforced while it is held", version)
 	}
-	s.setAllows(s.list(), "grant", grant)
+	s.catchUp()
 	s.expect(t, "after catching up", true)
 	if version := s.Status()[1].Version; version != "7" {
 		t.Errorf("enforced version = %q, want 7", version)
@@ -116,17 +130,127 @@ func TestKeysOnlyNarrowWhileAllowsIsBehind(t *testing.T) {
 	s.expect(t, "a key removed while behind", false)
 }
 
-func TestARelistOfKeysWaitsForOneOfAllows(t *testing.T) {
+func TestGrantsOnlyNarrowWhileKeysAreBehind(t *testing.T) {
+	s := newSite(t)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", "")
+	s.keys.Broken(errors.New("away"), false)
+	s.setAllows(Progress{}, "grant", grant)
+	s.expect(t, "a new grant, for a key that may have been removed", false)
+	if grants := s.Overview(s.request.Login).Grants; len(grants) > 0 {
+		t.Errorf("the listing shows %v", grants)
+	}
+	s.catchUp()
+	s.expect(t, "after catching up", true)
+
+	s.keys.Broken(errors.New("away"), false)
+	s.setAllows(Progress{}, "more", "alice: {dial: [web:80]}")
+	s.expect(t, "a grant that stays", true)
+	s.setAllows(Progress{}, "grant", "")
+	s.setAllows(Progress{}, "grant", grant)
+	s.expect(t, "a grant that was removed and made again", false)
+}
+
+func TestARestrictionIsNotLiftedWhileAnotherInputIsBehind(t *testing.T) {
+	s := newSite(t)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", grant)
+	s.setAllows(Progress{}, "lock", "alice: {locked: true}")
+	s.keys.Broken(errors.New("away"), false)
+	s.setAllows(Progress{}, "lock", "")
+	s.expect(t, "unlocked while the keys are behind", false)
+}
+
+func TestTheOtherKindsAreListedAgainAfterABreak(t *testing.T) {
 	s := newSite(t)
 	s.setKeys(s.list(), "")
 	s.setAllows(s.list(), "grant", grant)
-	s.setKeys(s.list(), s.keyLine)
+	s.keys.Broken(errors.New("away"), false)
+	s.keys.Contact()
+	s.setKeys(Progress{Listed: true, Epoch: s.keys.Listing()}, s.keyLine)
 	s.expect(t, "before allows is listed", false)
-	if len(s.allows.Relist) != 1 {
-		t.Error("allows was not asked to relist")
+	if len(s.allows.Relist) != 1 || len(s.keys.Relist) != 0 {
+		t.Error("allows, and only it, should be asked for a list")
 	}
 	s.setAllows(s.list(), "grant", grant)
 	s.expect(t, "after it is", true)
+}
+
+func TestAnEditThatIsAppliedOutOfOrderOnlyNarrows(t *testing.T) {
+	s := newSite(t)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", "")
+	s.setAllows(Progress{OutOfOrder: true}, "grant", grant)
+	s.expect(t, "before the earlier edits", false)
+	s.setAllows(Progress{Version: "9"}, "large", "")
+	s.expect(t, "after them", true)
+}
+
+func TestASlowCutDelaysNoLaterOneButHoldsBackTheVersion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.setKeys(s.list(), s.keyLine)
+		s.setAllows(s.list(), "grant", grant)
+		closed := make(chan struct{})
+		s.Admit(s.request, func(Cut) { <-closed })
+		go s.Commit(s.allowsUpdate(Progress{Version: "5"}, "grant", ""))()
+		synctest.Wait()
+
+		go s.Commit(s.allowsUpdate(Progress{Version: "6"}, "other", "bob: {}"))()
+		synctest.Wait()
+		s.expect(t, "while the cut is under way", false)
+		if version := s.Status()[0].Version; version != "" {
+			t.Errorf("version %s is reported before the stream is closed", version)
+		}
+		close(closed)
+		synctest.Wait()
+		if version := s.Status()[0].Version; version != "6" {
+			t.Errorf("enforced version = %q, want 6", version)
+		}
+	})
+}
+
+func TestAConditionThatReadsTheClockCutsAtTheNextFullSecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, end := newSite(t), time.Now().Add(90*time.Second)
+		s.setKeys(s.list(), s.keyLine)
+		s.setAllows(s.list(), "grant", fmt.Sprintf(`alice: {dial: [10.0.0.1:80], when: 'now < timestamp(%q)'}`, end.Format(time.RFC3339)))
+		cutAt := make(chan time.Time, 1)
+		s.Admit(s.request, func(Cut) { cutAt <- time.Now() })
+		if got := <-cutAt; !got.Equal(end) {
+			t.Errorf("cut at %s, want %s", got, end)
+		}
+	})
+}
+
+func TestRechecksByTheClockKeepToTheirBudgetAndTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, end := newSite(t), time.Now().Add(time.Second)
+		s.setKeys(s.list(), s.keyLine)
+		const entry = `alice: {dial: [10.0.0.1:%d], when: 'target.port == %[1]d && now < timestamp(%q)'}`
+		s.setAllows(s.list(), "costly", fmt.Sprintf(entry, 80, end.Format(time.RFC3339)))
+		s.setAllows(s.list(), "cheap", fmt.Sprintf(entry, 81, end.Format(time.RFC3339)))
+		const each, many = 10 * time.Millisecond, 50
+		costly, cheap := make(chan time.Time, many), make(chan time.Time, 1)
+		for range many {
+			s.Admit(s.request, func(Cut) { costly <- <-time.After(each) })
+		}
+		s.request.Target.Port = 81
+		s.Admit(s.request, func(Cut) { cheap <- time.Now() })
+
+		if late := (<-cheap).Sub(end); late > each {
+			t.Errorf("the cheap condition was asked %s late", late)
+		}
+		inFirstSecond := 0
+		for range many {
+			if (<-costly).Before(end.Add(time.Second)) {
+				inFirstSecond++
+			}
+		}
+		if want := int(clockBudget / each); inFirstSecond != want {
+			t.Errorf("%d rechecks in the first second, want %d", inFirstSecond, want)
+		}
+	})
 }
 
 func TestExpiryCutsWhenTheLastGrantEnds(t *testing.T) {
@@ -176,7 +300,7 @@ func TestAKeyThatOnlyChangesItsOptionsIsNotCutWhileAllowsIsBehind(t *testing.T) 
 
 	s.allows.Broken(errors.New("away"), false)
 	s.setKeys(Progress{}, "no-pty "+s.keyLine)
-	s.expect(t, "a changed line while behind", false)
+	s.expect(t, "what both the old line and the new allow", true)
 	if cut {
 		t.Error("a stream was cut that both the old line and the new allow")
 	}
@@ -189,13 +313,11 @@ func TestKeysAndGrantsEditedTogetherNeverMeetTheirOldCounterparts(t *testing.T) 
 	s := newSite(t)
 	s.setKeys(s.list(), s.keyLine)
 	s.setAllows(s.list(), "grant", "")
-	s.Together(func() {
-		s.setAllows(s.list(), "grant", grant)
-		s.expect(t, "the old key with the new grant", false)
-		s.setKeys(s.list(), "")
-	})
+	finish := s.Commit(s.allowsUpdate(Progress{}, "grant", grant), s.keysUpdate(Progress{}, ""))
+	s.expect(t, "the old key with the new grant", false)
+	finish()
 	s.expect(t, "after the key was removed", false)
-	s.Together(func() { s.setKeys(s.list(), s.keyLine) })
+	s.setKeys(Progress{}, s.keyLine)
 	s.expect(t, "after it was put back, with no list of allows", true)
 }
 
@@ -205,11 +327,11 @@ func TestACutNamesEveryConfigMapOfTheChangeThatTouchedTheUser(t *testing.T) {
 	s.setAllows(s.list(), "grant", grant)
 	var cut Cut
 	s.Admit(s.request, func(c Cut) { cut = c })
-	s.Together(func() {
-		s.setKeys(s.list(), "")
-		s.setAllows(s.list(), "for-bob", "bob: {dial: [web:80]}")
-		s.setAllows(s.list(), "harmless", "alice: {dial: [web:80]}")
-	})
+	s.Commit(
+		s.keysUpdate(Progress{}, ""),
+		s.allowsUpdate(Progress{}, "for-bob", "bob: {dial: [web:80]}"),
+		s.allowsUpdate(Progress{}, "harmless", "alice: {dial: [web:80]}"),
+	)()
 	if want := "harmless, keys"; cut.Change != want {
 		t.Errorf("the change is %q, want %q", cut.Change, want)
 	}

@@ -1,18 +1,19 @@
 // Package live holds the access table in force and everything that it has
 // admitted, and cuts whatever an edit or the clock no longer allows. It imports
-// neither Kubernetes nor the gateway: it is where the two meet.
+// neither Kubernetes nor the SSH server.
+//
+// Readers take no lock: each works on an immutable snapshot, so no client can delay an edit.
 package live
 
 import (
-	"cmp"
-	"net/netip"
-	"slices"
-	"strings"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/condition"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/report"
 )
@@ -32,166 +33,95 @@ type State struct {
 	ImportFailures Value[[]config.Problem]
 	Team           Value[Team]
 
-	mu       sync.RWMutex // guards the fields below, and those of every Feed
-	table    *access.Table
+	current atomic.Pointer[snapshot] // replaced under mu
+
+	mu       sync.Mutex // guards the fields below, and those of every Feed
 	feeds    map[config.Kind]*Feed
 	fedTwice error
-	// synced is closed while every feed that bears on access has had its first list.
-	synced   chan struct{}
-	isSynced bool
-	hold     hold
+	synced   chan struct{} // closed while every feed has had its first list
+	breaks   uint64        // how often a feed that decides access has broken
 	watchers []func()
 
-	together  sync.Mutex // taken first; held throughout Together
-	gathering bool
-	gathered  []func(causes)
-
 	admissions admissions
+	clock      clockRechecks
+	overviews  singleflight.Group
 }
 
-// A Team is what a replica knows of all replicas. The zero Team is a gateway that
-// takes part in no election, and so writes for itself.
-type Team struct {
-	// Follower is set while another replica may be the one to write.
-	Follower bool
-	// ByReports means that an address serves only the ports that Members say.
-	ByReports bool
-	Members   []Member
-}
-
-// A Member is a replica whose report is fresh.
-type Member struct {
-	IPs                 []netip.Addr
-	Ports, LeavingPorts report.Ports
+// A snapshot is all that a decision reads. It never changes.
+type snapshot struct {
+	table  *access.Table
+	synced bool
+	hold   hold
+	// outOfTouchSince is when the oldest of the current breaks began, or zero.
+	outOfTouchSince time.Time
 }
 
 // New returns a State that admits nobody.
 func New(socketDir string) *State {
-	return &State{
-		SocketDir:  socketDir,
-		table:      access.NewTable(),
-		feeds:      map[config.Kind]*Feed{},
-		synced:     make(chan struct{}),
-		admissions: admissions{byUser: map[string]map[*Admission]struct{}{}},
-	}
+	s := &State{SocketDir: socketDir, feeds: map[config.Kind]*Feed{}, synced: make(chan struct{})}
+	s.current.Store(&snapshot{table: access.NewTable()})
+	return s
 }
 
 // Decide answers a question without admitting anything.
-func (s *State) Decide(req access.Request) access.Verdict {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.decideNew(req)
-}
+func (s *State) Decide(req access.Request) access.Verdict { return s.decideNew(s.current.Load(), req) }
 
-func (s *State) decideNew(req access.Request) access.Verdict {
-	verdict := s.decide(s.table, req)
-	if s.hold.narrowed != nil && (verdict.Allowed || verdict.Unresolved) {
-		verdict = common(verdict, s.decide(s.hold.narrowed, req))
-	}
-	if err := s.tooStale(); err != nil && (verdict.Allowed || verdict.Unresolved) {
+// decideNew judges a request that has not been admitted yet.
+func (s *State) decideNew(now *snapshot, req access.Request) access.Verdict {
+	verdict := now.hold.narrow(now.decide(req), req)
+	if err := s.tooStale(now); err != nil && (verdict.Allowed || verdict.Unresolved) {
 		return access.Verdict{Reason: err.Error(), KnownKey: true}
 	}
 	return verdict
 }
 
-// stillAllowed is Decide for what was admitted before.
-func (s *State) stillAllowed(req access.Request) access.Verdict {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.decide(s.table, req)
-}
-
-func (s *State) decide(table *access.Table, req access.Request) access.Verdict {
-	if !s.isSynced {
+// decide judges by the table alone, as is right for what is open already.
+func (now *snapshot) decide(req access.Request) access.Verdict {
+	if !now.synced {
 		return access.Verdict{Reason: "the gateway has not read its ConfigMaps yet"}
 	}
-	return table.Decide(req, time.Now())
+	return now.table.Decide(req, time.Now())
 }
 
-// Overview lists what a login may do now.
+// Overview lists what a login may do now. The result must not be changed: equal logins that
+// ask at the same time share it, so that many sessions of one client cost as much as one.
 func (s *State) Overview(login access.Login) access.Overview {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return cmp.Or(s.hold.narrowed, s.table).Overview(login, time.Now())
+	now := s.current.Load()
+	shared, _, _ := s.overviews.Do(fmt.Sprintf("%p %v", now, login), func() (any, error) {
+		return now.hold.narrowOverview(now.table.Overview(login, time.Now()), login), nil
+	})
+	return shared.(access.Overview)
 }
 
-// SetAllows applies edits, by ConfigMap, as one change. nil removes. Like every
-// setter, it returns once the losers are cut.
-func (s *State) SetAllows(edits map[string][]*access.Entry) {
-	s.changeAccess(func(causes causes) {
-		for name, entries := range edits {
-			s.table.SetAllows(name, entries, causes.blame(name))
-		}
-	})
-}
+// TooStale says why nothing new is admitted, if MaxStaleness is the reason.
+func (s *State) TooStale() error { return s.tooStale(s.current.Load()) }
 
-// SetAuthorized applies edits, by ConfigMap, as one change. nil removes.
-func (s *State) SetAuthorized(edits map[string]*access.Authorized) {
-	s.changeAccess(func(causes causes) {
-		for name, authorized := range edits {
-			s.narrow(name, authorized)
-			s.table.SetAuthorized(name, authorized, causes.blame(name))
-		}
-	})
-}
-
-// SetFacts applies edits, by ConfigMap, as one change. nil removes.
-func (s *State) SetFacts(edits map[string]*condition.Fact) {
-	s.changeAccess(func(causes causes) {
-		for name, fact := range edits {
-			s.fork()
-			s.table.SetFacts(name, fact, causes.blame(name))
-		}
-	})
+func (s *State) tooStale(now *snapshot) error {
+	if s.MaxStaleness == 0 || now.outOfTouchSince.IsZero() || time.Since(now.outOfTouchSince) <= s.MaxStaleness {
+		return nil
+	}
+	return fmt.Errorf("the gateway has been out of touch with its API server for more than %s, and admits nothing new (--max-staleness)",
+		s.MaxStaleness)
 }
 
 // Surroundings returns what decisions know about the gateway.
-func (s *State) Surroundings() access.Surroundings {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return *s.table.Surroundings
-}
+func (s *State) Surroundings() access.Surroundings { return *s.current.Load().table.Surroundings }
 
-// SetSurroundings lets edit change what decisions know about the gateway. cause
-// goes on record with any cut that follows.
+// SetSurroundings lets edit change what decisions know about the gateway, and returns once the
+// connections that lost access are closed. cause goes on record with each of them.
 func (s *State) SetSurroundings(cause string, edit func(*access.Surroundings)) {
-	s.change(func(causes causes) {
-		was := *s.table.Surroundings
-		if edit(s.table.Surroundings); !was.Equal(*s.table.Surroundings) {
-			causes.blame(cause)(access.AnyUser)
-		}
-	})
-}
-
-// causes maps each user whom a change touches to the ConfigMaps that did.
-type causes map[string][]string
-
-func (c causes) blame(configMap string) access.Touched {
-	const most = 8
-	return func(user string) {
-		if len(c[user]) < most && !slices.Contains(c[user], configMap) {
-			c[user] = append(c[user], configMap)
-		}
-	}
-}
-
-// of is the Change of a user's cuts.
-func (c causes) of(user string) string {
-	names := slices.Concat(c[user], c[access.AnyUser])
-	slices.Sort(names)
-	return strings.Join(slices.Compact(names), ", ")
-}
-
-// change edits the table, then asks again for all that the edit touched. What
-// is admitted after the unlock was decided on the new table; what was admitted
-// before it is registered, and so is found.
-func (s *State) change(edit func(causes)) {
-	touched := causes{}
 	s.mu.Lock()
-	edit(touched)
+	was := s.current.Load()
+	next := *was
+	next.table = was.table.Clone()
+	edit(next.table.Surroundings)
+	changed := !was.table.Equal(*next.table.Surroundings)
+	if changed {
+		s.current.Store(&next)
+	}
 	s.mu.Unlock()
-	for admission, cause := range s.admissions.touchedBy(touched) {
-		admission.recheck(cause)
+	if changed {
+		s.admissions.recheck(causes{access.AnyUser: {cause}})
 	}
 }
 
@@ -203,9 +133,9 @@ func (s *State) OnChange(notify func()) {
 }
 
 func (s *State) notify() {
-	s.mu.RLock()
+	s.mu.Lock()
 	watchers := s.watchers
-	s.mu.RUnlock()
+	s.mu.Unlock()
 	for _, notify := range watchers {
 		notify()
 	}

@@ -12,10 +12,10 @@ import (
 
 // A Listing is the manifests in a folder and below it.
 type Listing struct {
-	Files   []Entry  // by path
-	Folders []string // that were read, with links resolved
-
-	stamps []Entry // of the folders and of what could not be looked at
+	Files   []Entry // by path
+	folders []Entry // that were read
+	// byResolved has the path of each folder, by that path with its links resolved.
+	byResolved map[string]string
 }
 
 // An Entry is a file that may hold manifests, or something that cannot be
@@ -24,58 +24,73 @@ type Entry struct {
 	Path string
 	Info fs.FileInfo // nil if Err is set
 	Err  error
+	link bool
 }
 
 // List finds the .yaml, .yml and .json files under dir. It follows links, and
 // skips hidden names: editors' scratch files, .git, and the kubelet's ..data.
 // It fails only if dir itself cannot be read.
 func List(dir string) (Listing, error) {
-	var l Listing
-	err := l.walk(dir)
+	l := Listing{byResolved: map[string]string{}}
+	err := l.walk(look(dir))
 	return l, err
 }
 
-func (l *Listing) walk(dir string) error {
-	resolved, err := filepath.EvalSymlinks(dir)
-	if err != nil || slices.Contains(l.Folders, resolved) {
+// look returns the entry for a path. It has neither Info nor Err if nothing is there.
+func look(path string) Entry {
+	entry := Entry{Path: path}
+	entry.Info, entry.Err = os.Lstat(path)
+	if errors.Is(entry.Err, fs.ErrNotExist) {
+		return Entry{Path: path}
+	}
+	if entry.Err == nil && entry.Info.Mode()&fs.ModeSymlink != 0 {
+		entry.link = true
+		entry.Info, entry.Err = os.Stat(path)
+	}
+	return entry
+}
+
+func (e Entry) isFolder() bool { return e.Info != nil && e.Info.IsDir() }
+
+func (e Entry) mayHoldManifests() bool {
+	extension := strings.ToLower(filepath.Ext(e.Path))
+	return e.Err != nil || e.Info != nil && e.Info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
+}
+
+func (l *Listing) walk(folder Entry) error {
+	resolved, err := filepath.EvalSymlinks(folder.Path)
+	if err == nil {
+		resolved, err = filepath.Abs(resolved)
+	}
+	if _, seen := l.byResolved[resolved]; err != nil || seen {
 		return err
 	}
-	l.Folders = append(l.Folders, resolved)
-	stamp, _ := os.Stat(dir) // if this fails, so does reading
-	l.stamps = append(l.stamps, Entry{Path: dir, Info: stamp})
-	children, err := os.ReadDir(dir)
+	children, err := os.ReadDir(folder.Path)
 	if err != nil {
 		return err
 	}
+	l.byResolved[resolved] = folder.Path
+	l.folders = append(l.folders, folder)
 	for _, child := range children {
-		if strings.HasPrefix(child.Name(), ".") {
+		if isHidden(child.Name()) {
 			continue
 		}
-		path := filepath.Join(dir, child.Name())
-		info, err := os.Stat(path)
-		switch {
-		case err != nil:
-		case info.IsDir():
-			err = l.walk(path)
-		case info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
-			l.Files = append(l.Files, Entry{Path: path, Info: info})
+		entry := look(filepath.Join(folder.Path, child.Name()))
+		if entry.isFolder() {
+			err := l.walk(entry)
+			deletedMeanwhile := errors.Is(err, fs.ErrNotExist) && !entry.link
+			if err == nil || deletedMeanwhile {
+				continue
+			}
+			entry.Info, entry.Err = nil, err
 		}
-		deletedMeanwhile := errors.Is(err, fs.ErrNotExist) && child.Type() != fs.ModeSymlink
-		if err != nil && !deletedMeanwhile {
-			l.Files, l.stamps = append(l.Files, Entry{Path: path, Err: err}), append(l.stamps, Entry{Path: path, Info: info})
+		if entry.mayHoldManifests() {
+			l.Files = append(l.Files, entry)
 		}
 	}
 	return nil
 }
 
-// stillHolds reports whether nothing has been touched since. Unlike List, it needs no descriptor.
-func (l Listing) stillHolds() bool {
-	return len(l.stamps) > 0 && !slices.ContainsFunc(slices.Concat(l.stamps, l.Files), func(was Entry) bool {
-		now, _ := os.Stat(was.Path)
-		return was.Err == nil && (was.Info != nil || now != nil) && !sameContent(was.Info, now)
-	})
-}
-
-func (e Entry) lackedDescriptor() bool {
-	return errors.Is(e.Err, syscall.EMFILE) || errors.Is(e.Err, syscall.ENFILE)
+func lacksDescriptor(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }

@@ -33,9 +33,14 @@ type File struct {
 
 // Parse reads the ConfigMaps in YAML or JSON documents and Lists, and skips
 // objects of other kinds.
-func Parse(name string, content []byte, labelKey string) File {
+func Parse(name string, content []byte, labelKey string) (file File) {
 	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(content))
-	file := File{Name: name}
+	defer func() { // one file must not crash the gateway at every start
+		if cause := recover(); cause != nil {
+			file = Unreadable(name, text, labelKey, fmt.Errorf("the parser failed, which is a bug in postern: %.200v", cause))
+		}
+	}()
+	file = File{Name: name}
 	documents, syntaxErr := yamltree.Parse(text)
 	if syntaxErr != nil {
 		return Unreadable(name, text, labelKey, syntaxErr)

@@ -52,9 +52,14 @@ func (f folder) link(name, target string) {
 
 func (f folder) scan() (changed bool) {
 	f.t.Helper()
-	changed, err := f.Scan(f.t.Context(), func(string) {})
+	change, err := f.sweep()
 	f.must(err)
-	return changed
+	return len(change.Before)+len(change.After) > 0
+}
+
+// sweep scans as a gateway does that gets no events.
+func (f folder) sweep() (Change, error) {
+	return f.Scan(f.t.Context(), func() []string { return f.Sweep(100) }, func(string) {})
 }
 
 // expect scans, and wants these ConfigMaps valid and a fault that holds the text, or none.
@@ -120,7 +125,7 @@ func TestAnUnreadableEntryFailsTheFirstScan(t *testing.T) {
 	for name, mishap := range mishaps {
 		f := newFolder(t)
 		mishap(f)
-		if _, err := f.Scan(t.Context(), func(string) {}); err == nil || !strings.Contains(err.Error(), "team") {
+		if _, err := f.sweep(); err == nil || !strings.Contains(err.Error(), "team") {
 			t.Errorf("%s: got %v, want an error that names the entry", name, err)
 		}
 	}
@@ -164,4 +169,50 @@ func TestHiddenNamesAndLinksBackUpAreSkipped(t *testing.T) {
 	f.link("team/up", "..")
 	f.write("notes.txt", limits)
 	f.expect("", "grant", "limits")
+}
+
+func TestAnEditInPlaceIsSeenThoughSizeAndModificationTimeStay(t *testing.T) {
+	f := newFolder(t)
+	f.scan()
+	path := filepath.Join(f.dir, "team/limits.yaml")
+	before, err := os.Stat(path)
+	f.must(err)
+	f.write("team/limits.yaml", strings.Replace(limits, "limits", "bounds", 1))
+	f.must(os.Chtimes(path, before.ModTime(), before.ModTime()))
+	f.expect("", "grant", "bounds")
+}
+
+func TestAnEditCostsOnlyTheFilesThatChanged(t *testing.T) {
+	f := newFolder(t)
+	f.write("copy.yaml", limits)
+	f.scan()
+	resolved, err := filepath.EvalSymlinks(f.dir)
+	f.must(err)
+
+	f.remove("grant.yaml") // no event tells of this
+	f.write("copy.yaml", strings.Replace(limits, "alice", "bob", 1))
+	change, err := f.Scan(t.Context(), func() []string { return f.Notified(filepath.Join(resolved, "copy.yaml")) },
+		func(folder string) { t.Errorf("%s was listed again", folder) })
+	f.must(err)
+	if len(change.Before) != 1 || len(change.After) != 2 || !strings.Contains(change.After[0].Fault, "defined twice") {
+		t.Errorf("got %+v, want only the two that now clash", change)
+	}
+}
+
+func TestASweepIsBoundedAndReachesEveryFileInTurn(t *testing.T) {
+	f := newFolder(t)
+	f.scan()
+	f.write("grant.yaml", "")
+	f.write("team/limits.yaml", "")
+	var found []string
+	for range 4 { // two folders and two files
+		paths := f.Sweep(1)
+		if len(paths) > 1 {
+			t.Errorf("one step found %q", paths)
+		}
+		found = append(found, paths...)
+	}
+	if len(found) != 2 {
+		t.Errorf("found %q, want both files", found)
+	}
 }

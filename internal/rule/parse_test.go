@@ -36,7 +36,7 @@ func over(hops ...string) string {
 
 func TestRuleIsReadAsPeopleWriteIt(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
-		{`[{"bind": ["0.0.0.0:1"], "proxy": ["tcp://DB.:2"]}]`, ":1 -> db:2"},
+		{`[{"bind": ["0.0.0.0:1"], "proxy": ["tcp://DB.:2"]}]`, ":1 -> db.:2"},
 		{"\ufeff- bind: localhost:1\r\n  proxy: unix:///sockets/db\r\n", "127.0.0.1:1 -> unix:///sockets/db"},
 		{`{bind: ":1", proxy: [["a:2 | b:2", "a:2"]]}`, ":1 -> a:2|b:2"},
 		{`{bind: ["unix:///anywhere", "SSH://u@a?PIN"], proxy: "db:2"}`, "unix:///anywhere via ssh://u@a:22 -> db:2"},

@@ -1,0 +1,87 @@
+package manifest
+
+// This file finds the paths that a Scan must look at, without looking at all of them.
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Notified returns the paths to scan for file system events in visited folders.
+// It also checks every link, since any event may have changed what one leads to.
+func (s *Scanner) Notified(names ...string) (paths []string) {
+	if len(names) == 0 {
+		return nil
+	}
+	for _, name := range names {
+		if folder, known := s.byResolved[filepath.Dir(name)]; known && !isHidden(name) {
+			paths = append(paths, filepath.Join(folder, filepath.Base(name)))
+		}
+	}
+	return append(paths, s.suspects()...)
+}
+
+// Sweep returns the paths that have changed among the next so many, in rotation. It finds
+// what no event tells of, such as an edit on NFS.
+func (s *Scanner) Sweep(most int) []string {
+	if len(s.unswept) == 0 {
+		s.unswept = slices.AppendSeq(slices.Collect(maps.Keys(s.folders)), maps.Keys(s.files))
+	}
+	count := min(most, len(s.unswept))
+	paths := s.suspects()
+	for _, path := range s.unswept[:count] {
+		if _, isFolder := s.folders[path]; isFolder {
+			paths = append(paths, s.newIn(path)...)
+		} else if file, known := s.files[path]; known && !sameContent(file.info, statOrNil(path)) {
+			paths = append(paths, path)
+		}
+	}
+	s.unswept = s.unswept[count:]
+	return paths
+}
+
+// suspects returns the links that lead elsewhere or to changed content, and all that could not be read.
+func (s *Scanner) suspects() (paths []string) {
+	if root, known := s.folders[s.dir]; !known || !os.SameFile(root, statOrNil(s.dir)) {
+		return []string{s.dir}
+	}
+	for path := range s.indirect {
+		folder, isFolder := s.folders[path]
+		if now := statOrNil(path); isFolder && !os.SameFile(folder, now) || !isFolder && !sameContent(s.files[path].info, now) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// newIn returns what a folder has gained since it was last listed.
+func (s *Scanner) newIn(folder string) (paths []string) {
+	info := statOrNil(folder)
+	if sameContent(s.folders[folder], info) {
+		return nil
+	}
+	children, err := os.ReadDir(folder)
+	if err != nil || !os.SameFile(s.folders[folder], info) {
+		return []string{folder}
+	}
+	s.folders[folder] = info
+	for _, child := range children {
+		path := filepath.Join(folder, child.Name())
+		_, isFile := s.files[path]
+		_, isFolder := s.folders[path]
+		if !isFile && !isFolder && !isHidden(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func isHidden(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }
+
+func statOrNil(path string) os.FileInfo {
+	info, _ := os.Stat(path)
+	return info
+}
