@@ -2,7 +2,8 @@ package controllers
 
 import "time"
 
-func (r *RuntimeController) drain() {
+// drain goes on accepting through the shutdown delay, as a load balancer takes time to notice that the gateway is not ready.
+func (r *RuntimeController) drain(closeSSH func()) {
 	r.leaving.Store(true)
 	r.changed.Kick()
 	r.server.Leave()
@@ -12,7 +13,8 @@ func (r *RuntimeController) drain() {
 		end = end.Add(r.conf.ShutdownDelay)
 		awaitLull(r.open.LastStream, r.conf.ShutdownDelay, end.Add(-r.conf.DrainTimeout/2))
 	}
-	r.server.StopAccepting()
+	closeSSH()
+	r.broker.StopAccepting()
 	r.tunnels.StopAccepting()
 	count, idle := r.open.Streams()
 	if count == 0 {

@@ -21,8 +21,11 @@ import (
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/broker"
 	"github.com/postern-dev/postern/internal/gateway"
 	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/mux"
+	"github.com/postern-dev/postern/internal/quota"
 	"github.com/postern-dev/postern/internal/rule"
 	"github.com/postern-dev/postern/internal/sessions"
 	"github.com/postern-dev/postern/internal/sshwire"
@@ -69,7 +72,7 @@ type RuntimeControllerConfig struct {
 	// lag. Past it, the stream that has stalled the longest is reset. The default is 128 MiB.
 	LinkBuffer int64
 
-	// After Run's context ends, rules and reverse listeners go on accepting until no stream
+	// After Run's context ends, all listeners go on accepting until no stream
 	// has begun for ShutdownDelay, as traffic moves to another replica.
 	ShutdownDelay time.Duration
 	// DrainTimeout is how long open streams may go on after ShutdownDelay. Accepting takes
@@ -91,6 +94,11 @@ type Limits struct {
 	// Memory is how many bytes the process may use before the user who holds the most is
 	// put out. The default is three quarters of GOMEMLIMIT.
 	Memory int64
+	// ClientTimeout is how long a client may leave keepalives unanswered. Links, and logins that hold a
+	// reverse listener, always have 15 s.
+	ClientTimeout time.Duration
+	// Lookups is how many DNS lookups a user may have running. RuleStreams is how many streams a rule may have open.
+	Lookups, RuleStreams int
 }
 
 // A RuntimeController runs the SSH gateway, and the tunnels in ConfigMaps of the
@@ -103,7 +111,8 @@ type RuntimeController struct {
 	watcher *ConfigWatcher
 	changed *reload.Loop // what is served
 
-	server  *gateway.Server // these two are made once the keys are there
+	broker  *broker.Broker // these three are made once the keys are there
+	server  *gateway.Server
 	tunnels *tunnel.Runner
 
 	hasKeys, serving, leaving atomic.Bool
@@ -134,12 +143,18 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 		return errors.New("SSHListen needs HostKeys")
 	}
 	links := sshwire.Options{PlainSSH: conf.PlainSSH, LinkBuffer: conf.LinkBuffer}
+	limits, descriptors := quota.Limits(conf.Limits), quota.NewDescriptors(quota.ProcessDescriptorLimit)
+	r.broker = broker.New(broker.Config{
+		State: r.state, Audit: r.audit, Resolver: net.DefaultResolver, Log: conf.Logger, Changed: r.changed.Kick,
+		Limits: limits, Descriptors: descriptors, StallBuffer: cmp.Or(conf.LinkBuffer, mux.DefaultBudget),
+	})
 	r.server = gateway.New(gateway.Config{
-		State: r.state, Audit: r.audit, HostKeys: conf.HostKeys, Resolver: net.DefaultResolver, Log: conf.Logger, Links: links, Limits: gateway.Limits(conf.Limits),
-		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom, Changed: r.changed.Kick,
+		Broker: r.broker, Audit: r.audit, HostKeys: conf.HostKeys, Log: conf.Logger, Links: links, Limits: limits,
+		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
 	})
 	r.tunnels = tunnel.New(tunnel.Config{
 		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, Links: links,
+		Limits: limits, Descriptors: descriptors, CheckMemory: r.broker.CheckMemory,
 		ServeSSH: r.server.Serve, Refuse: func() error { return cmp.Or(r.state.TooStale(), r.audit.Err()) }, Changed: r.changed.Kick,
 	})
 	r.hasKeys.Store(true)
@@ -185,11 +200,11 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 		return err
 	}
 	r.noteOwnAddresses()
-	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
+	lasting, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	group, lasting := errgroup.WithContext(lasting)
 	group.Go(func() error { return r.watcher.Run(lasting) })
 	group.Go(func() error { r.audit.Run(lasting, r.conf.Logger); return nil })
-	group.Go(func() error { r.server.GuardMemory(lasting); return nil })
+	group.Go(func() error { r.broker.GuardMemory(lasting); return nil })
 	group.Go(func() error { r.followOwnAddresses(lasting); return nil })
 	group.Go(func() error { r.followServing(lasting); return nil })
 
@@ -197,31 +212,32 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	defer cancel()
 	context.AfterFunc(lasting, cancel) // the watcher could not start
 	var logins sync.WaitGroup
-	err := r.serve(ctx, func(listener net.Listener) {
+	closeSSH, err := r.serve(ctx, func(listener net.Listener) {
 		logins.Go(func() { stream.Accept(listener, &logins, func(conn net.Conn) { r.server.Serve(lasting, conn) }) })
 	})
-	r.drain()
+	r.drain(closeSSH)
 
-	end()
+	end(broker.ErrShuttingDown)
 	err = errors.Join(err, group.Wait())
 	r.tunnels.Close()
 	logins.Wait()
-	r.server.Wait()
+	r.broker.Close()
 	r.audit.Close()
 	return err
 }
 
-// serve keeps the SSH port open from the first sync until ctx ends.
-func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)) error {
+// serve opens the SSH port at the first sync, and returns when ctx ends. The port stays open until closeSSH.
+func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)) (closeSSH func(), err error) {
+	closeSSH = func() {}
 	if r.state.WaitSynced(ctx) != nil {
-		return nil //nolint:nilerr // being stopped before the first sync is no failure
+		return closeSSH, nil //nolint:nilerr // being stopped before the first sync is no failure
 	}
 	if r.conf.SSHListen != "" {
 		listener, err := (&net.ListenConfig{}).Listen(context.WithoutCancel(ctx), "tcp", r.conf.SSHListen)
 		if err != nil {
-			return fmt.Errorf("listen for SSH: %w", err)
+			return closeSSH, fmt.Errorf("listen for SSH: %w", err)
 		}
-		defer func() { _ = listener.Close() }()
+		closeSSH = func() { _ = listener.Close() }
 		accept(listener)
 		r.serving.Store(true)
 		r.conf.Logger.Info("listening for SSH", "address", listener.Addr().String(), "hostKey", ssh.FingerprintSHA256(r.conf.HostKeys[0].PublicKey()))
@@ -229,5 +245,5 @@ func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)
 	r.serving.Store(true)
 	<-ctx.Done()
 	r.serving.Store(false)
-	return nil
+	return closeSSH, nil
 }

@@ -25,7 +25,7 @@ func (r *RuntimeController) followServing(ctx context.Context) {
 func (r *RuntimeController) nowServing() report.Serving {
 	now := r.tunnels.Status()
 	now.HostKeys, now.ClientKeys = identity.PublicLines(r.conf.HostKeys), identity.PublicLines(r.conf.ClientKeys)
-	staying, leaving := r.server.Ports()
+	staying, leaving := r.broker.Ports()
 	if now.Ports = append(now.Ports, staying...); r.leaving.Load() {
 		now.Ports, leaving = nil, append(leaving, now.Ports...)
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/postern-dev/postern/internal/gateway"
 	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/mux"
+	"github.com/postern-dev/postern/internal/quota"
 )
 
 const defaultSSHListen, defaultAdminListen = ":2222", ":8080"
@@ -31,7 +31,7 @@ type runFlags struct {
 	sshListen     string
 	adminListen   string
 	publicAddress string
-	limits        gateway.Limits
+	limits        quota.Limits
 	fastLinks     bool
 	linkBuffer    byteSize
 	balancers     []netip.Prefix
@@ -76,12 +76,16 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false keeps to plain SSH")
 	f.linkBuffer = mux.DefaultBudget
 	flags.Var(&f.linkBuffer, "link-buffer", "what a fast link, and each user, may have waiting for readers that lag; past it, the stream that has stalled the longest is reset")
-	f.limits = gateway.DefaultLimits
+	f.limits = quota.DefaultLimits
 	flags.DurationVar(&f.limits.HandshakeTimeout, "handshake-timeout", f.limits.HandshakeTimeout, "how long a client has to log in")
 	flags.Var((*count)(&f.limits.Unauthenticated), "max-unauthenticated", "connections that may be logging in at once; past it, the busiest source loses its oldest")
 	flags.Var((*count)(&f.limits.Logins), "max-logins-per-user", "logins that a user may have open")
 	flags.Var((*count)(&f.limits.Streams), "max-streams-per-user", "streams that a user may have open")
 	flags.Var((*count)(&f.limits.Listeners), "max-listeners-per-user", "reverse listeners that a user may have open")
+	flags.Var((*count)(&f.limits.Lookups), "max-lookups-per-user", "DNS lookups that a user may have running; further dials wait their turn")
+	flags.Var((*count)(&f.limits.RuleStreams), "max-streams-per-rule", "streams that a rule may have open")
+	flags.DurationVar(&f.limits.ClientTimeout, "client-timeout", f.limits.ClientTimeout,
+		"how long a client may leave keepalives unanswered, unless it is a link or holds a reverse listener")
 	flags.Var((*byteSize)(&f.limits.Memory), "max-memory", "memory in use past which the user who holds the most is put out (default: 3/4 of GOMEMLIMIT)")
 	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
 	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
@@ -90,7 +94,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.BoolVar(&f.networkPolicies, "network-policies", false, "keep NetworkPolicies that guard annotated Services and all imports")
 	flags.Var(&listFlag[string]{&f.policyNamespaces, parseNamespace}, "network-policy-namespaces", "further `namespaces` to keep them in, or *")
 	f.policyFlags.register(flags)
-	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "after SIGTERM, rules go on accepting until no stream has begun for this long")
+	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "after SIGTERM, the SSH port and rules go on accepting until no stream has begun for this long")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after that")
 	flags.DurationVar(&f.maxStaleness, "max-staleness", 0, "refuse new connections once the API server has been away this long (default: never)")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
@@ -105,6 +109,9 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	}
 	if f.limits.HandshakeTimeout <= 0 {
 		return errors.New("--handshake-timeout must be more than 0")
+	}
+	if f.limits.ClientTimeout < 15*time.Second {
+		return errors.New("--client-timeout must be at least 15s")
 	}
 	if f.linkBuffer < 1<<20 {
 		return errors.New("--link-buffer must be at least 1Mi")

@@ -3,9 +3,9 @@ package gateway
 import (
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"strings"
+	"sync"
 
 	"golang.org/x/crypto/ssh"
 
@@ -19,11 +19,14 @@ type session struct {
 	terminal bool
 }
 
-func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
+func (l *login) session(newChannel ssh.NewChannel) {
+	ctx := l.admitted.Context()
 	channel, requests, err := newChannel.Accept()
 	if err != nil {
 		return
 	}
+	var reader sync.WaitGroup
+	defer reader.Wait()
 	l.sessions.Add(1)
 	defer func() {
 		l.sessions.Add(-1)
@@ -37,7 +40,7 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 	// Input is read from the start, as what waits in the SSH library is in no budget.
 	// It can thus overtake the requests that were sent before it.
 	typedQuit := make(chan struct{})
-	l.wg.Go(func() { s.readInput(typedQuit) })
+	reader.Go(func() { s.readInput(typedQuit) })
 	for {
 		select {
 		case request, open := <-requests:
@@ -50,8 +53,8 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 				_ = request.Reply(true, nil)
 			case request.Type == "shell" && notices == nil:
 				_ = request.Reply(true, nil)
-				s.print(s, welcome(l.who.User, l.conf.State.Overview(l.who), l.publicAddress()))
-				if notices = l.notices; s.terminal {
+				l.printWelcome(s)
+				if notices = l.admitted.Notices(); s.terminal {
 					quit = typedQuit
 				}
 			case request.Type == "exec":
@@ -74,10 +77,16 @@ func (l *login) session(ctx context.Context, newChannel ssh.NewChannel) {
 	}
 }
 
-func (l *login) sayFarewell(s *session, cause error) {
-	if errors.Is(cause, context.Canceled) {
-		cause = errDraining
+// printWelcome counts the text as the user's, as it is held for as long as the client does not read it.
+func (l *login) printWelcome(s *session) {
+	text := welcome(l.admitted.User(), l.admitted.Overview(), l.publicAddress())
+	if l.admitted.Buffered(len(text)) == nil {
+		s.print(s, text)
 	}
+	_ = l.admitted.Buffered(-len(text))
+}
+
+func (l *login) sayFarewell(s *session, cause error) {
 	s.print(s.Stderr(), "postern: "+config.Printable(cause.Error())+"\n")
 	select {
 	case l.farewell <- struct{}{}:

@@ -54,7 +54,7 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, fmt.Errorf("no SSH handshake within %s", handshakeTimeout))
 	defer cancel()
 	hop := p.route[len(p.route)-1]
-	conn, parent, err := p.via.dial(ctx, hop.Address, nil) // resolves the name anew each time
+	conn, parent, err := p.via.dial(ctx, &p.pool.wg, hop.Address, nil) // resolves the name anew each time
 	if err != nil {
 		return nil, nil, err
 	}

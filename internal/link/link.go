@@ -6,14 +6,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/postern-dev/postern/internal/address"
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/quota"
 	"github.com/postern-dev/postern/internal/rule"
 	"github.com/postern-dev/postern/internal/sshwire"
 	"github.com/postern-dev/postern/internal/stream"
@@ -27,7 +31,8 @@ type Link struct {
 	hostKey   string     // fingerprint
 	conn      ssh.Conn
 	transport *sshwire.Transport
-	owners    int // the Peers that keep it open; guarded by pool.mu
+	incoming  *quota.Quota // the streams that the peer has opened
+	owners    int          // the Peers that keep it open; guarded by pool.mu
 
 	alive   context.Context // its cause says how the link ended
 	staying context.Context // ends, too, when the peer or one before it is draining
@@ -53,8 +58,11 @@ func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 	var end, leave context.CancelCauseFunc
 	l.alive, end = context.WithCancelCause(context.Background())
 	l.staying, leave = context.WithCancelCause(l.alive)
+	l.incoming = quota.New("the peer", quota.Streams, l.pool.conf.MaxIncomingStreams)
 	wg := &l.pool.wg
-	wg.Go(func() { l.transport.Serve(wg, channels, l.forwarded) })
+	wg.Go(func() {
+		l.transport.Serve(wg, channels, sshwire.Handler{Reserve: l.reserveStream, Stream: l.forwarded})
+	})
 	wg.Go(func() {
 		for request := range requests {
 			switch request.Type {
@@ -77,7 +85,11 @@ func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 		if l.parent != nil {
 			defer context.AfterFunc(l.parent.staying, func() { leave(errPeerLeaving) })()
 		}
-		end(fmt.Errorf("the link was lost: %w", l.transport.KeepAlive(l.conn)))
+		err := l.transport.KeepAlive(l.conn, func() time.Duration { return sshwire.FailoverTimeout })
+		if errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
+			err = errors.New("the connection was closed")
+		}
+		end(fmt.Errorf("the link was lost: %w", err))
 		l.pool.forget(l)
 	})
 }
@@ -100,20 +112,14 @@ func (l *Link) trustedBy(route rule.Route) bool {
 }
 
 // dial has the peer connect to a target.
-func (l *Link) dial(ctx context.Context, target address.Address, early *stream.Early) (stream.Conn, error) {
-	channelType, payload := sshwire.DirectTCP, ssh.Marshal(sshwire.OpenTCP{Host: target.Host, Port: uint32(target.Port), OriginHost: "0.0.0.0"})
-	if target.Path != "" {
-		emptyStringAndNumber := make([]byte, 8)
-		channelType, payload = sshwire.DirectSocket, ssh.Marshal(sshwire.OpenSocket{Path: target.Path, Reserved: emptyStringAndNumber})
-	}
-	channel, err := l.transport.Open(ctx, &l.pool.wg, l.conn, channelType, payload, early)
-	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
-		reason := strings.TrimPrefix(refusal.Message, target.String()+": ")
+func (l *Link) dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, error) {
+	request := sshwire.Request{Endpoint: sshwire.EndpointOf(target), OriginHost: "0.0.0.0"}
+	channel, err := l.transport.Open(ctx, held, l.conn, request, early)
+	if refusal, ok := errors.AsType[*stream.Refusal](err); ok {
+		reason := strings.TrimPrefix(refusal.Reason, target.String()+": ")
 		return nil, refused{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, config.Printable(reason))}
-	} else if err != nil {
-		return nil, err
 	}
-	return channel, nil
+	return channel, err
 }
 
 // refused is an answer from a peer, as against the lack of one.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"strconv"
 
@@ -21,16 +22,16 @@ type Incoming struct {
 	// Source is where the peer says that it came from.
 	Source string
 
-	link    *Link
-	channel sshwire.Offer
+	link  *Link
+	offer sshwire.Offer
 }
 
 // Accept takes the connection.
-func (in Incoming) Accept() (stream.Conn, error) { return in.channel.Take() }
+func (in Incoming) Accept() (stream.Conn, error) { return in.offer.Accept() }
 
 // Reject lets the peer offer the connection to another replica.
 func (in Incoming) Reject(cause error) {
-	_ = in.channel.Reject(ssh.ConnectionFailed, config.Printable(cause.Error()))
+	in.offer.Refuse(&stream.Refusal{Code: stream.ConnectFailed, Reason: config.Printable(cause.Error())})
 }
 
 // Alive ends with the link that the connection came over.
@@ -133,29 +134,27 @@ func (l *Link) listenerFor(on address.Address) *listener {
 	return only
 }
 
-// forwarded serves a channel that the peer opens. It can reach only what a rule
+func (l *Link) reserveStream() (release func(), refusal *stream.Refusal) {
+	if err := l.incoming.Take(); err != nil {
+		return nil, &stream.Refusal{Code: stream.OverLimit, Reason: err.Error()}
+	}
+	return l.incoming.Release, nil
+}
+
+// forwarded serves a stream that the peer opens. It can reach only what a rule
 // exports over this link.
-func (l *Link) forwarded(channel sshwire.Offer) {
-	in := Incoming{link: l, channel: channel}
+func (l *Link) forwarded(offer sshwire.Offer) {
 	var found *listener
-	switch channel.ChannelType() {
-	case sshwire.ForwardedTCP:
-		var open sshwire.OpenTCP
-		if ssh.Unmarshal(channel.ExtraData(), &open) == nil && open.Port <= 65535 {
-			found = l.listenerFor(address.Address{Host: open.Host, Port: uint16(open.Port)})
-		}
-		if ip := net.ParseIP(open.OriginHost); ip != nil {
-			in.Source = net.JoinHostPort(ip.String(), strconv.FormatUint(uint64(open.OriginPort), 10))
-		}
-	case sshwire.ForwardedSocket:
-		var open sshwire.OpenSocket
-		if ssh.Unmarshal(channel.ExtraData(), &open) == nil && open.Path != "" {
-			found = l.listenerFor(address.Address{Path: open.Path})
-		}
+	if offer.Forwarded && offer.Port <= math.MaxUint16 {
+		found = l.listenerFor(address.Address{Host: offer.Host, Port: uint16(offer.Port), Path: offer.Path})
 	}
 	if found == nil {
-		_ = channel.Reject(ssh.Prohibited, "no rule listens there")
+		offer.Refuse(&stream.Refusal{Code: stream.Prohibited, Reason: "no rule listens there"})
 		return
+	}
+	in := Incoming{link: l, offer: offer}
+	if ip := net.ParseIP(offer.OriginHost); ip != nil {
+		in.Source = net.JoinHostPort(ip.String(), strconv.FormatUint(uint64(offer.OriginPort), 10))
 	}
 	found.serve(in)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/postern-dev/postern/internal/address"
@@ -46,16 +47,16 @@ func (p Path) Repin(route rule.Route) Path {
 }
 
 // Dial connects to a target. The context that it returns ends with the link that
-// carries the connection.
-func (p Path) Dial(ctx context.Context, target address.Address, early *stream.Early) (stream.Conn, context.Context, error) {
-	conn, link, err := p.dial(ctx, target, early)
+// carries the connection. held is as for sshwire.Transport.Open.
+func (p Path) Dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, context.Context, error) {
+	conn, link, err := p.dial(ctx, held, target, early)
 	if link == nil {
 		return conn, context.Background(), err
 	}
 	return conn, link.alive, err
 }
 
-func (p Path) dial(ctx context.Context, target address.Address, early *stream.Early) (stream.Conn, *Link, error) {
+func (p Path) dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, *Link, error) {
 	if len(p.proxies) > 0 { // a proxy must be asked first
 		early = nil
 	}
@@ -64,7 +65,7 @@ func (p Path) dial(ctx context.Context, target address.Address, early *stream.Ea
 		stops = append(stops, hop.Address)
 	}
 	stops = append(stops, target)
-	conn, link, err := p.dialFirst(ctx, stops[0], early)
+	conn, link, err := p.dialFirst(ctx, held, stops[0], early)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -77,7 +78,7 @@ func (p Path) dial(ctx context.Context, target address.Address, early *stream.Ea
 	return conn, link, nil
 }
 
-func (p Path) dialFirst(ctx context.Context, to address.Address, early *stream.Early) (stream.Conn, *Link, error) {
+func (p Path) dialFirst(ctx context.Context, held *sync.WaitGroup, to address.Address, early *stream.Early) (stream.Conn, *Link, error) {
 	if p.peer == nil {
 		socket, err := stream.Dial(ctx, to)
 		return socket, nil, err
@@ -88,7 +89,7 @@ func (p Path) dialFirst(ctx context.Context, to address.Address, early *stream.E
 		if link, err = p.peer.await(ctx, link); err != nil {
 			return nil, nil, err
 		}
-		conn, err := link.dial(ctx, to, early)
+		conn, err := link.dial(ctx, held, to, early)
 		if err == nil || ctx.Err() != nil || early.Spent() || errors.As(err, new(refused)) && link.Stays() {
 			return conn, link, err
 		}

@@ -21,6 +21,8 @@ type Config struct {
 	ClientKeys []ssh.Signer
 	Log        logr.Logger
 	Links      sshwire.Options
+	// MaxIncomingStreams is how many streams a peer may have open over one link.
+	MaxIncomingStreams int
 	// Changed is called when a link goes up or down. It must not block.
 	Changed func()
 }

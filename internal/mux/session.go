@@ -27,6 +27,9 @@ const (
 	longestQueue = 1 << 20
 	// A peer gets this long to take the last frames and hang up.
 	lingerTimeout = 250 * time.Millisecond
+	// On a slow path one write can block for minutes while the kernel's buffer drains. The
+	// caller's keepalives detect a dead peer.
+	noWriteTimeout = 365 * 24 * time.Hour
 )
 
 // A Session is one end of a link.
@@ -63,7 +66,7 @@ func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
 	widest := uint32(max(narrowestWindow, min(widestWindow, budget/4)))
 	conf := &yamux.Config{
 		AcceptBacklog: 1024, PingBacklog: 32, MaxIncomingStreams: math.MaxUint32,
-		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: time.Minute, // keepalives are the caller's
+		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: noWriteTimeout,
 		InitialStreamWindowSize: min(firstWindow, widest), MaxStreamWindowSize: widest, MaxMessageSize: stream.ChunkSize + headerSize,
 		LogOutput: io.Discard,
 	}

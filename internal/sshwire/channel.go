@@ -35,7 +35,7 @@ func (t *Transport) adopt(wg *sync.WaitGroup, channel ssh.Channel, requests <-ch
 	t.channels.Add(1)
 	wg.Go(func() {
 		c.answer(wg, requests)
-		t.channels.Add(-1)
+		t.update(func() { t.channels.Add(-1) })
 		close(c.gone)
 	})
 	return c

@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -70,7 +69,7 @@ func (t *Transport) openFast(ctx context.Context, open openMessage, early *strea
 	case err != nil:
 		err = fmt.Errorf("no answer to the open: %w", err)
 	case answer.Rejection != 0:
-		err = &ssh.OpenChannelError{Reason: ssh.RejectionReason(answer.Rejection), Message: answer.Reason}
+		err = &stream.Refusal{Code: stream.RefusalCode(answer.Rejection), Reason: answer.Reason}
 	default:
 		return st, nil
 	}
@@ -78,42 +77,41 @@ func (t *Transport) openFast(ctx context.Context, open openMessage, early *strea
 	return nil, err
 }
 
-func (t *Transport) serveFast(wg *sync.WaitGroup, serve func(Offer)) {
-	const patience = 30 * time.Second
+func (t *Transport) serveFast(d *dispatcher) {
 	for {
 		st, err := t.fast.Accept()
 		if err != nil {
 			return
 		}
-		wg.Go(func() {
-			giveUp := time.AfterFunc(patience, st.Reset)
-			if open, err := readMessage[openMessage](st); giveUp.Stop() && err == nil {
-				serve(fastOffer{st, open})
-			} else {
-				st.Reset()
-			}
-		})
+		incoming := fastStream{st}
+		d.dispatch(incoming.refuse, func() { incoming.serve(d) })
 	}
 }
 
-// A fastOffer's early bytes stay in the link's buffer until it is taken.
-type fastOffer struct {
-	stream *mux.Stream
-	open   openMessage
+// A fastStream is one that the peer has opened. Its early bytes stay in the link's buffer until it is accepted.
+type fastStream struct{ *mux.Stream }
+
+func (s fastStream) serve(d *dispatcher) {
+	const requestTimeout = 30 * time.Second
+	timer := time.AfterFunc(requestTimeout, s.Reset)
+	open, err := readMessage[openMessage](s)
+	if !timer.Stop() || err != nil {
+		s.Reset()
+		return
+	}
+	d.offer(open, s.accept, s.refuse)
 }
 
-func (o fastOffer) ChannelType() string { return o.open.ChannelType }
-func (o fastOffer) ExtraData() []byte   { return o.open.Payload }
-
-func (o fastOffer) Take() (stream.Conn, error) {
-	if err := writeMessage(o.stream, answerMessage{}); err != nil {
-		o.stream.Reset()
+func (s fastStream) accept() (stream.Conn, error) {
+	if err := writeMessage(s, answerMessage{}); err != nil {
+		s.Reset()
 		return nil, err
 	}
-	return o.stream, nil
+	return s.Stream, nil
 }
 
-func (o fastOffer) Reject(rejection ssh.RejectionReason, reason string) error {
-	defer func() { _ = o.stream.Close() }()
-	return writeMessage(o.stream, answerMessage{uint32(rejection), reason[:min(len(reason), longestMessage/2)]})
+func (s fastStream) refuse(refusal *stream.Refusal) {
+	reason := refusal.Reason[:min(len(refusal.Reason), longestMessage/2)]
+	_ = writeMessage(s, answerMessage{uint32(refusal.Code), reason})
+	_ = s.Close()
 }

@@ -14,17 +14,9 @@ import (
 	"github.com/postern-dev/postern/internal/mux"
 )
 
-const (
-	pingPeriod     = 5 * time.Second
-	longestSilence = 15 * time.Second
-
-	// A peer may end a stream and hang up in one breath. The hang-up is held back
-	// this long, so that the stream's end is seen while the connection still stands.
-	hangUpDelay = 50 * time.Millisecond
-)
-
-// ErrSilent is the end of a connection whose peer stopped answering.
-var ErrSilent = errors.New("no answer to keepalives for 15s")
+// A peer may end a stream and hang up in one breath. The hang-up is held back
+// this long, so that the stream's end is seen while the connection still stands.
+const hangUpDelay = 50 * time.Millisecond
 
 // A Transport is the connection under an SSH connection. It exists because
 // x/crypto/ssh gives io.EOF both for a stream that ended and for one whose
@@ -140,40 +132,11 @@ func (t *Transport) stands() bool {
 	return !t.lost
 }
 
-// KeepAlive pings the peer, which keeps NATs open, and closes the connection if
-// nothing at all arrives for too long. It returns when the connection has ended,
-// with the reason.
-func (t *Transport) KeepAlive(conn ssh.Conn) error {
-	ended := make(chan struct{})
-	var silent atomic.Bool
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for pause(pingPeriod, ended) {
-			_, _, _ = conn.SendRequest(keepalive, true, nil)
-		}
-	})
-	wg.Go(func() { // apart from the pings, which block on a dead peer
-		for left := longestSilence; pause(left, ended); {
-			if left = longestSilence - t.heard.silence(); left <= 0 {
-				silent.Store(true)
-				_ = t.Close()
-				return
-			}
-		}
-	})
-	err := conn.Wait()
-	close(ended)
-	if wg.Wait(); silent.Load() {
-		return ErrSilent
-	}
-	return err
-}
-
-func pause(d time.Duration, ended <-chan struct{}) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ended:
-		return false
+// AwaitNoChannels returns once no SSH channel carries a stream, or the connection has ended.
+func (t *Transport) AwaitNoChannels() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for !t.lost && t.channels.Load() > 0 {
+		t.changed.Wait()
 	}
 }

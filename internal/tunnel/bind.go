@@ -92,22 +92,21 @@ func (t *tunnel) serveLocal(conn net.Conn) {
 		t.runner.conf.ServeSSH(t.streams, conn)
 		return
 	}
-	client := stream.NewSocket(conn)
-	accept := func() (stream.Conn, error) { return client, nil }
-	var early *stream.Early
+	socket := stream.NewSocket(conn)
+	c := client{
+		source: conn.RemoteAddr().String(), id: socket.AcceptedID(), alive: context.Background(),
+		accept: func() (stream.Conn, error) { return socket, nil },
+		reject: func(error) { socket.Reset() },
+	}
 	if len(t.ways) == 1 { // with alternatives, the same bytes could reach two targets
-		early = stream.NewEarly(client)
+		c.early = stream.NewEarly(socket)
 	}
-	if err := t.proxy(context.Background(), conn.RemoteAddr().String(), early, accept); err != nil {
-		client.Reset()
-	}
+	t.serve(c)
 }
 
 func (t *tunnel) serveRemote(in link.Incoming) {
 	if !t.rule.ServeSSH {
-		if err := t.proxy(in.Alive(), in.Source, nil, in.Accept); err != nil {
-			in.Reject(err)
-		}
+		t.serve(client{source: in.Source, alive: in.Alive(), accept: in.Accept, reject: in.Reject})
 	} else if conn, err := in.Accept(); err == nil {
 		t.runner.conf.ServeSSH(t.streams, stream.AsNetConn(conn))
 	}

@@ -16,17 +16,23 @@ import (
 	"github.com/postern-dev/postern/internal/audit"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/link"
+	"github.com/postern-dev/postern/internal/quota"
 	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/rule"
 	"github.com/postern-dev/postern/internal/sshwire"
+	"github.com/postern-dev/postern/internal/stream"
 )
 
 // Config configures a Runner.
 type Config struct {
-	ClientKeys []ssh.Signer
-	Audit      *audit.Log
-	Log        logr.Logger
-	Links      sshwire.Options
+	ClientKeys  []ssh.Signer
+	Audit       *audit.Log
+	Log         logr.Logger
+	Links       sshwire.Options
+	Limits      quota.Limits
+	Descriptors *quota.Descriptors
+	// CheckMemory says why a rule that has so many streams may not start another now.
+	CheckMemory func(streams int64) error
 	// ServeSSH runs a connection to one of the gateway's further SSH listeners.
 	ServeSSH func(context.Context, net.Conn)
 	// Refuse, if set, says why no new stream may start now.
@@ -45,6 +51,7 @@ type Wanted struct {
 type Runner struct {
 	conf  Config
 	links *link.Pool
+	loops loopDetector
 	wg    sync.WaitGroup
 
 	mu      sync.Mutex         // guards the fields below
@@ -54,8 +61,11 @@ type Runner struct {
 
 // New returns a Runner with no rules.
 func New(conf Config) *Runner {
-	links := link.NewPool(link.Config{ClientKeys: conf.ClientKeys, Log: conf.Log, Links: conf.Links, Changed: conf.Changed})
-	return &Runner{conf: conf, links: links, tunnels: map[string]*tunnel{}}
+	conf.Limits = conf.Limits.OrDefaults()
+	links := link.NewPool(link.Config{
+		ClientKeys: conf.ClientKeys, Log: conf.Log, Links: conf.Links, MaxIncomingStreams: conf.Limits.Streams, Changed: conf.Changed,
+	})
+	return &Runner{conf: conf, links: links, loops: loopDetector{dialled: map[stream.ConnID]passage{}}, tunnels: map[string]*tunnel{}}
 }
 
 var (
@@ -99,18 +109,8 @@ func (r *Runner) Set(wanted []Wanted) {
 	}
 }
 
-// Leave tells peers to prefer another replica, and closes the further SSH
-// listeners so that none comes back here. Call it once.
-func (r *Runner) Leave() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.links.Leave()
-	for _, t := range r.tunnels {
-		if t.rule.ServeSSH {
-			t.stopAccepting()
-		}
-	}
-}
+// Leave tells peers to prefer another replica. Call it once.
+func (r *Runner) Leave() { r.links.Leave() }
 
 // StopAccepting closes every listener for good. Streams that are open go on.
 func (r *Runner) StopAccepting() {

@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/address"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/link"
+	"github.com/postern-dev/postern/internal/quota"
 	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/internal/rule"
 )
@@ -18,6 +19,10 @@ import (
 type tunnel struct {
 	runner *Runner
 	rule   rule.Rule // its pins may be out of date: paths has the present ones
+
+	open             *quota.Quota // streams
+	descriptors      *quota.Share
+	socketsPerStream int64
 
 	streams    context.Context
 	endStreams context.CancelCauseFunc
@@ -52,6 +57,8 @@ func (r *Runner) newTunnel(w Wanted) *tunnel {
 		runner: r, rule: w.Rule, configMap: w.ConfigMap, pinned: w.Rule.Routes(), repinned: make(chan struct{}),
 		listeners: map[address.Address]net.Listener{}, troubles: map[job]*trouble{},
 	}
+	t.open = quota.New("the rule", quota.RuleStreams, r.conf.Limits.RuleStreams)
+	t.descriptors, t.socketsPerStream = r.conf.Descriptors.Share("the rule"), socketsPerStream(w.Rule)
 	t.streams, t.endStreams = context.WithCancelCause(context.Background())
 	t.accepting, t.refuse = context.WithCancel(t.streams)
 	for _, route := range t.pinned {
@@ -63,6 +70,20 @@ func (r *Runner) newTunnel(w Wanted) *tunnel {
 		}
 	}
 	return t
+}
+
+// socketsPerStream counts the ends of a rule that may need a socket of their own, as they are not carried by a link.
+func socketsPerStream(r rule.Rule) (count int64) {
+	unlinked := func(route rule.Route) bool {
+		linked, _ := route.CutAfterSSH()
+		return len(linked) == 0
+	}
+	for _, end := range []rule.End{r.Bind, r.Proxy} {
+		if slices.ContainsFunc(end.Routes, unlinked) {
+			count++
+		}
+	}
+	return count
 }
 
 // update takes over a rule that is the same but for its pins. It reports false if

@@ -13,13 +13,17 @@ const module = "github.com/postern-dev/postern/"
 
 func TestImportsFlowOneWay(t *testing.T) {
 	state := []string{module + "internal/live", module + "reload"}
-	serving := []string{module + "internal/gateway", module + "internal/tunnel"}
+	serving := []string{module + "internal/broker", module + "internal/gateway", module + "internal/tunnel"}
 	for _, layer := range []struct{ packages, mayNotImport []string }{
 		{ // pure logic
 			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/catalog", "internal/routing", "internal/netpol", "internal/condition", "internal/amend", "internal/manifest", "internal/imports", "internal/report", "discovery"},
 			slices.Concat([]string{"k8s.io/client-go"}, state, serving),
 		},
 		{[]string{"internal/live", "reload"}, append([]string{"k8s.io/"}, serving...)},
+		{ // the broker knows no transport
+			[]string{"internal/broker", "internal/quota"},
+			[]string{"k8s.io/", module + "internal/gateway", module + "internal/sshwire", module + "internal/mux"},
+		},
 		{[]string{"internal/gateway", "internal/tunnel", "internal/link", "internal/stream", "internal/sshwire", "internal/mux", "internal/haproxy", "internal/audit", "internal/sessions", "internal/logwriter"}, []string{"k8s.io/"}},
 		{[]string{"internal/feed", "internal/informer", "internal/publish", "internal/replica"}, append([]string{module + "controllers"}, serving...)},
 		{[]string{"internal/cli"}, []string{"github.com/spf13/cobra"}},
