@@ -78,6 +78,9 @@ func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh
 
 func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissions, _ string) (*ssh.Permissions, error) {
 	who, err := principal(conn, key)
+	if err == nil && sshwire.IsPostern(conn.ClientVersion()) {
+		err = a.refuseLink()
+	}
 	if err == nil {
 		a.admitted, err = a.conf.Broker.LogIn(a.ctx, who)
 	}
@@ -87,6 +90,18 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 	}
 	a.transport.Trust(a.admitted.Buffered)
 	return nil, nil
+}
+
+var errLinkRefused = errors.New("connection refused, as this replica is shutting down")
+
+// refuseLink keeps a peer that was told to move from linking to this replica again. Unlike a person, it retries by itself.
+func (a *authentication) refuseLink() error {
+	select {
+	case <-a.leaving:
+		return errLinkRefused
+	default:
+		return nil
+	}
 }
 
 func principal(conn ssh.ConnMetadata, key ssh.PublicKey) (broker.Principal, error) {

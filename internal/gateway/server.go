@@ -51,7 +51,7 @@ func New(conf Config) *Server {
 	return &Server{conf: conf, leaving: make(chan struct{}), hints: rate.Sometimes{Interval: 10 * time.Second}}
 }
 
-// Leave tells linked posterns to move to another replica. Call it once.
+// Leave tells linked posterns to move to another replica, and refuses new links. Call it once.
 func (s *Server) Leave() { close(s.leaving) }
 
 // Serve runs one SSH connection until it ends, is revoked, or ctx ends.

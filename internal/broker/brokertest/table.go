@@ -1,0 +1,48 @@
+// Package brokertest sets up the access table for tests of the broker and its fronts.
+package brokertest
+
+import (
+	"crypto/ed25519"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/live"
+)
+
+// A Table is a synced State in which some users have one key.
+type Table struct {
+	State *live.State
+	Key   ssh.Signer
+
+	feed *live.Feed
+}
+
+// NewTable lets the users log in, and grants them nothing.
+func NewTable(users ...string) *Table {
+	t := &Table{State: live.New("")}
+	t.Key, _ = ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))) // the type is supported
+	t.feed = t.State.Feed(config.Allows)
+	keys := map[string]*access.Authorized{}
+	for _, user := range users {
+		line := string(ssh.MarshalAuthorizedKey(t.Key.PublicKey()))
+		values := []config.Value{{Key: "user", Text: user}, {Key: "authorized_keys", Text: line}}
+		keys[user], _ = access.ParseAuthorized(config.Document{Name: user, Values: values})
+	}
+	t.apply(func() { t.State.SetAuthorized(keys) })
+	return t
+}
+
+// Allow replaces all grants with those of one allows text.
+func (t *Table) Allow(text string) {
+	entries, _ := access.ParseAllows(config.Document{Name: "grants", Values: []config.Value{{Key: "allows", Text: text}}}, "")
+	t.apply(func() { t.State.SetAllows(map[string][]*access.Entry{"grants": entries}) })
+}
+
+func (t *Table) apply(edit func()) {
+	t.feed.Apply(live.Progress{Listed: true, Epoch: t.feed.Listing()}, func() map[string][]config.Problem {
+		edit()
+		return nil
+	})
+}
