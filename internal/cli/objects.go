@@ -18,6 +18,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/yamltree"
 )
 
 // objects are those in some manifests that NetworkPolicies depend on.
@@ -32,7 +33,14 @@ type objects struct {
 func readObjects(paths []string, stdin io.Reader, namespace string) (objects, error) {
 	all := objects{services: map[types.NamespacedName]*corev1.Service{}}
 	err := eachFile(paths, stdin, func(name string, content []byte) error {
-		decoder := yaml.NewYAMLOrJSONDecoder(withoutBOM(bytes.NewReader(content)), 4096)
+		text, err := io.ReadAll(withoutBOM(bytes.NewReader(content)))
+		if err == nil {
+			err = yamltree.CheckAliases(string(text))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
 		for number := 1; ; number++ {
 			var document json.RawMessage
 			err := decoder.Decode(&document)

@@ -99,6 +99,15 @@ func ParseWithin(text string, limits config.Limits) (documents []*Node, failure 
 	}
 }
 
+// CheckAliases is for text that another YAML library will read. It fails only if aliases make the text too large.
+func CheckAliases(text string) error {
+	_, err := ParseWithin(text, config.Limits{Values: len(text) + config.Limits{}.OrDefaults().Values, Depth: 1000})
+	if err != nil && strings.Contains(err.Cause, "aliases") {
+		return err
+	}
+	return nil
+}
+
 var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
 // maxAliasBytes is how much text aliases may add. Whoever reads the tree copies each repeat.

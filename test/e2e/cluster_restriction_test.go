@@ -215,6 +215,28 @@ func TestANewKeyDoesNotOvertakeADenyAddedInTheSameOutage(t *testing.T) {
 	s.assertReaches(login, s.web)
 }
 
+func TestANewGrantDoesNotReachAKeyThatWasRemovedUnseen(t *testing.T) {
+	t.Parallel()
+	s := newClusterSite(t)
+	gate := s.behindGate()
+	s.start(s.aliceKeys(), testbed.Allows("alice-web", "alice: {dial: [%s]}", s.web.Addr))
+	leaked := s.gateway.Login("alice", s.aliceKey)
+	stream := leaked.Open(s.web.Addr)
+
+	gate.Block("authorized")
+	testbed.Eventually(t, "the gateway counts the failed watch", func() bool { return s.watchBreaks("authorized", "failed") > 0 })
+	s.ns.Delete(t, "alice-keys")
+	s.apply(s.aliceDB())
+	s.ns.Delete(t, "alice-web") // this cut shows that the grant has arrived too
+	stream.WaitClosed()
+	assertMentions(t, leaked.AssertRefused(s.db.Addr), "catching up")
+	s.assertBystanderUndisturbed()
+
+	gate.Unblock("authorized")
+	leaked.WaitEnded()
+	s.settle()
+}
+
 // assertKeptFromDB fails the test unless alice is turned down, at login or else at db.
 func (s *clusterSite) assertKeptFromDB() {
 	s.t.Helper()
