@@ -43,7 +43,7 @@ type Source struct {
 func Objects[O Object, L runtime.Object](client Client[O, L], selector labels.Selector) Source {
 	return Source{func(ctx context.Context, log logr.Logger, inTouch *atomic.Bool, changed func([]string)) {
 		informer.Informer[O, L, sighting]{
-			Resource: fmt.Sprintf("%T", *new(O)), Client: client, Selector: selector,
+			Resource: fmt.Sprintf("%T", *new(O)), Client: client, Selector: selector, Log: log,
 			Convert: func(object O) sighting { return sighting{informer.NameOf(object).String(), ownerOf(object)} },
 		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: informer.Trouble{Log: log}})
 	}}

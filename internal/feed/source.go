@@ -39,5 +39,6 @@ type api struct {
 func (a api) follow(ctx context.Context, selector labels.Selector, f *Follower) {
 	informer.Informer[*corev1.ConfigMap, *corev1.ConfigMapList, config.Document]{
 		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: manifest.Document, Relist: f.feed.Relist,
+		Log: f.conf.Log,
 	}.Run(ctx, (*handler)(f))
 }

@@ -41,7 +41,7 @@ func NewCache[O Object, L runtime.Object](resource string, client Client[L], sel
 	c := &Cache[O]{changed: changed, objects: map[types.NamespacedName]O{}, err: ErrNotListed, trouble: Trouble{Log: log}}
 	slim := func(object O) O { object.SetManagedFields(nil); return object }
 	c.follow = func(ctx context.Context) {
-		Informer[O, L, O]{Resource: resource, Client: client, Selector: selector, Convert: slim}.Run(ctx, (*cacheHandler[O])(c))
+		Informer[O, L, O]{Resource: resource, Client: client, Selector: selector, Convert: slim, Log: log}.Run(ctx, (*cacheHandler[O])(c))
 	}
 	return c
 }

@@ -1,34 +1,32 @@
-// Package informer is postern's one way to follow objects on an API server. It
-// differs from client-go's informers in what revocation needs: it tells when a
-// watch breaks or goes silent, it lists afresh after every break and hands the
-// list over whole, and it keeps retrying quickly.
+// Package informer is postern's one way to follow objects on an API server. It differs from
+// client-go's informers in what revocation needs: it tells when a watch breaks or goes silent,
+// it keeps a working watch until the next one is open, it lists afresh after every break and
+// hands the list over whole, and it keeps retrying a server that is away quickly.
 package informer
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
+	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/postern-dev/postern/internal/retry"
 )
 
 const (
-	pageSize    = 500
-	pageTimeout = 15 * time.Second
-
-	// The server is asked to end each watch after watchPeriod. That it does is the
-	// heartbeat: an end that comes early is a break, and one that is late is silence.
-	watchPeriod = 20 * time.Second
-	watchGrace  = 5 * time.Second
+	// With the heartbeat's own watch, the server is heard from every 20 s.
+	heartbeatPause = 20*time.Second - heartbeatLifetime
+	// While heartbeats are throttled, a watch counts as working by its bookmarks, which come once a minute.
+	longestSilence = 90 * time.Second
+	// A watch that has lasted this long resets the backoff.
+	stableAfter = 5 * time.Second
 )
 
 // ErrSilent is the break of a watch that neither failed nor was heard from.
@@ -44,7 +42,7 @@ type Handler[V any] interface {
 	Delete(item V, version string)
 	// Progress tells that nothing else has happened up to version.
 	Progress(version string)
-	// Broken tells that changes go unseen until the next Replace.
+	// Broken tells that changes may go unseen until the next Replace. Some may still be delivered before that.
 	Broken(err error)
 }
 
@@ -67,150 +65,138 @@ type Informer[O Object, L runtime.Object, V any] struct {
 	Selector labels.Selector
 	// Convert keeps what the handler needs, so that lists of whole objects never pile up.
 	Convert func(O) V
-	// Relist, if set, asks for a fresh list.
+	// Relist, if set, asks for a fresh list: a receive leads to Listing, and then to Replace.
 	Relist <-chan struct{}
+	// Log, if set, gets what is worth knowing but is no break, such as throttling.
+	Log logr.Logger
+}
+
+// A follower is a running Informer.
+type follower[O Object, L runtime.Object, V any] struct {
+	Informer[O, L, V]
+
+	// Only Run's goroutine uses these.
+	watch    *openWatch // nil while there is none
+	mustList bool
+	broken   bool // since the last list
+	synced   bool // the handler has had a list
+
+	mu         sync.Mutex // guards the fields below, and is held for each call of the handler
+	handler    Handler[V]
+	version    string                            // the handler has every change up to it
+	heard      time.Time                         // when the handler was last known to be up to date
+	duringList map[types.NamespacedName]entry[V] // the changes delivered since a list was asked for, if one is under way
 }
 
 // Run feeds the handler until ctx ends. No error ends it.
 func (in Informer[O, L, V]) Run(ctx context.Context, h Handler[V]) {
+	in.Log = in.Log.WithValues("resource", in.Resource)
+	f := &follower[O, L, V]{Informer: in, handler: h, mustList: true}
+	defer f.closeWatch()
 	var backoff retry.Backoff
-	for synced := false; ctx.Err() == nil; {
+	var throttling retry.Complaint
+	for ctx.Err() == nil {
 		began := time.Now()
-		err := in.listAndWatch(ctx, h, &synced)
-		if err == nil || ctx.Err() != nil {
+		err := f.step(ctx)
+		if err == nil {
+			f.pause(ctx, heartbeatPause)
+			if time.Since(f.watch.opened) > stableAfter {
+				backoff = retry.Backoff{}
+			}
 			continue
 		}
-		if h.Broken(err); time.Since(began) > watchPeriod/4 {
-			backoff = retry.Backoff{}
+		switch {
+		case ctx.Err() != nil:
+		case isThrottled(err) && f.watchWorks():
+			if throttling.Due(err) {
+				in.Log.Info("throttled; the open watch is kept, so changes still arrive", "cause", err.Error())
+			}
+			f.pause(ctx, nextWait(&backoff, err, time.Since(began)))
+		default:
+			f.mustList, f.broken = true, true
+			f.locked(func() { h.Broken(err) })
+			retry.Sleep(ctx, nextWait(&backoff, err, time.Since(began)))
 		}
-		backoff.Wait(ctx)
 	}
 }
 
-// listAndWatch returns nil when asked to relist.
-func (in Informer[O, L, V]) listAndWatch(ctx context.Context, h Handler[V], synced *bool) error {
+// step makes the requests that are due. Unless it fails, there is a watch afterwards.
+func (f *follower[O, L, V]) step(ctx context.Context) error {
+	if f.watch != nil && !f.watchEnded() {
+		err := f.stepBesideWatch(ctx)
+		if !f.watchEnded() {
+			return err
+		}
+	}
+	if f.broken { // the watch may have ended long ago, so it is not resumed
+		f.closeWatch()
+	}
+	if f.watch != nil {
+		if err := f.resume(ctx); err != nil || !f.mustList {
+			return err
+		}
+		return f.stepBesideWatch(ctx)
+	}
+	return f.relist(ctx)
+}
+
+// stepBesideWatch gives up when the watch ends, which must not go unnoticed while a request waits.
+func (f *follower[O, L, V]) stepBesideWatch(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watch := f.watch
+	defer context.AfterFunc(watch.ended, func() {
+		if !watch.closed.Load() {
+			cancel(errWatchEnded)
+		}
+	})()
+	if !f.mustList {
+		if err := f.heartbeat(ctx); err != nil || !f.mustList {
+			return err
+		}
+	}
+	return f.relist(ctx)
+}
+
+// pause waits for so long, or until the watch ends or a list is asked for.
+func (f *follower[O, L, V]) pause(ctx context.Context, wait time.Duration) {
 	select {
-	case <-in.Relist: // the list that follows answers it
-	default:
-	}
-	h.Listing()
-	items, version, err := in.list(ctx)
-	if err != nil {
-		return Explain("list", in.Resource, err)
-	}
-	replace := sync.OnceFunc(func() { h.Replace(items, version); items, *synced = nil, true })
-	// The first list counts only once it can be followed: with the right to list
-	// but not to watch, the gateway must stay closed.
-	if *synced {
-		replace()
-	}
-	for {
-		if again, err := in.watch(ctx, h, &version, replace); !again {
-			return Explain("watch", in.Resource, err)
-		}
+	case <-time.After(wait):
+	case <-f.watch.ended.Done():
+	case <-f.Relist:
+		f.mustList = true
+	case <-ctx.Done():
 	}
 }
 
-func (in Informer[O, L, V]) list(ctx context.Context) (items []V, version string, err error) {
-	// No resourceVersion: the list must not come from a cache that lags.
-	options := metav1.ListOptions{LabelSelector: in.Selector.String(), Limit: pageSize}
-	for {
-		pageCtx, cancel := context.WithTimeout(ctx, pageTimeout)
-		page, err := in.Client.List(pageCtx, options)
-		cancel()
-		if err != nil {
-			return nil, "", err
-		}
-		if err := meta.EachListItem(page, func(item runtime.Object) error {
-			items = append(items, in.Convert(item.(O)))
-			return nil
-		}); err != nil {
-			return nil, "", err
-		}
-		position, err := meta.ListAccessor(page)
-		if err != nil {
-			return nil, "", err
-		}
-		if options.Continue = position.GetContinue(); options.Continue == "" {
-			return items, position.GetResourceVersion(), nil
-		}
+// nextWait retries a server that is away within 1.5 s, and gives one that is overloaded from 1 to 10 s.
+func nextWait(backoff *retry.Backoff, err error, took time.Duration) time.Duration {
+	if isThrottled(err) || isFromServer(err) && took > time.Second {
+		return time.Second + 6*backoff.Next()
 	}
+	return backoff.Next()
 }
 
-// watch follows one watch, and reports whether it ran its full course.
-func (in Informer[O, L, V]) watch(ctx context.Context, h Handler[V], version *string, started func()) (again bool, err error) {
-	began := time.Now()
-	ctx, cancel := context.WithTimeoutCause(ctx, watchPeriod+watchGrace, ErrSilent)
-	defer cancel()
-	w, err := in.Client.Watch(ctx, metav1.ListOptions{
-		LabelSelector:       in.Selector.String(),
-		ResourceVersion:     *version,
-		AllowWatchBookmarks: true,
-		TimeoutSeconds:      new(int64(watchPeriod / time.Second)),
-	})
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	if w != nil {
-		defer w.Stop()
-	}
-	if err != nil {
-		return false, err
-	}
-	started()
-	for {
-		select {
-		case <-in.Relist:
-			return false, nil
-		case <-ctx.Done():
-			return false, context.Cause(ctx)
-		case event, open := <-w.ResultChan():
-			switch {
-			case ctx.Err() != nil:
-				return false, context.Cause(ctx)
-			case !open && time.Since(began) < watchPeriod-time.Second:
-				return false, errors.New("the watch ended early")
-			case !open:
-				h.Progress(*version)
-				return true, nil
-			}
-			if err := in.deliver(h, event, version); err != nil {
-				return false, err
-			}
-		}
-	}
+func (f *follower[O, L, V]) watchEnded() bool { return f.watch != nil && f.watch.ended.Err() != nil }
+
+func (f *follower[O, L, V]) watchWorks() bool {
+	return f.watch != nil && !f.watchEnded() && f.silence() < longestSilence
 }
 
-func (in Informer[O, L, V]) deliver(h Handler[V], event watch.Event, version *string) error {
-	object, ok := event.Object.(O)
-	if !ok {
-		return apierrors.FromObject(event.Object)
-	}
-	*version = object.GetResourceVersion()
-	switch {
-	case event.Type == watch.Bookmark:
-		h.Progress(*version)
-	case event.Type == watch.Deleted || !in.Selector.Matches(labels.Set(object.GetLabels())):
-		h.Delete(in.Convert(object), *version)
-	default:
-		h.Update(in.Convert(object), *version)
-	}
-	return nil
+func (f *follower[O, L, V]) silence() time.Duration {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return time.Since(f.heard)
 }
 
-// Explain tells missing rights from a missing server.
-func Explain(verb, resource string, err error) error {
-	var status apierrors.APIStatus
-	switch {
-	case err == nil:
-		return nil
-	case apierrors.IsForbidden(err):
-		return fmt.Errorf("not allowed to %s %s (check the Role and its binding): %w", verb, resource, err)
-	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("not allowed to %s %s, as the API server rejects the credentials: %w", verb, resource, err)
-	case errors.As(err, &status):
-		return fmt.Errorf("the API server failed to %s %s: %w", verb, resource, err)
-	default:
-		return fmt.Errorf("cannot reach the API server to %s %s: %w", verb, resource, err)
-	}
+func (f *follower[O, L, V]) lastVersion() string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.version
+}
+
+func (f *follower[O, L, V]) locked(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
 }

@@ -91,6 +91,7 @@ func (g *Gateway) Replicas(ctx context.Context) ([]Replica, error) {
 		}
 		replicas = append(replicas, r)
 	}
+	g.dropLostVersions(ctx, replicas)
 	replicas = append(replicas, g.unreported(ctx, replicas)...)
 	slices.SortFunc(replicas, func(a, b Replica) int { return cmp.Compare(a.Pod, b.Pod) })
 	return replicas, nil

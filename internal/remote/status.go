@@ -2,11 +2,14 @@ package remote
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/catalog"
@@ -102,7 +105,7 @@ func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition 
 		case r.Trouble != "":
 			result = condition(metav1.ConditionUnknown, "ReplicaSilent", "replica "+config.Printable(r.Pod)+" does not report")
 		case !r.Enforces(item.Kind, version):
-			return condition(metav1.ConditionFalse, "Behind", "replica "+config.Printable(r.Pod)+" has not seen this version")
+			return condition(metav1.ConditionFalse, "Behind", "replica "+config.Printable(r.Pod)+" has not seen this version"+r.brokenWatch(item.Kind))
 		case failure != "":
 			return condition(metav1.ConditionFalse, "Failing", config.Printable(r.Pod)+": "+failure)
 		case r.Omitted > 0 && (item.Kind == config.Rules || item.Kind == config.Service) && len(r.Failures) >= report.MostListed:
@@ -113,6 +116,29 @@ func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition 
 		return s.imported(item.Import)
 	}
 	return result
+}
+
+// brokenWatch returns a remark to append to a sentence, if the replica cannot see the edits of a kind.
+func (r Replica) brokenWatch(kind config.Kind) string {
+	if cause := r.BrokenWatches[kind]; cause != "" {
+		return " (its watch is broken: " + config.Printable(cause) + ")"
+	}
+	return ""
+}
+
+// dropLostVersions clears the enforced versions that the API server has yet to reach. They are from before a
+// restore of etcd, and a replica of the first release goes on reporting them. Call it after reading the reports.
+func (g *Gateway) dropLostVersions(ctx context.Context, replicas []Replica) {
+	list, err := g.Clientset.CoreV1().ConfigMaps(g.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=-", Limit: 1})
+	if err != nil {
+		return
+	}
+	for _, r := range replicas {
+		maps.DeleteFunc(r.Enforced, func(_ config.Kind, version string) bool {
+			order, err := resourceversion.CompareResourceVersion(version, list.ResourceVersion)
+			return err == nil && order > 0
+		})
+	}
 }
 
 // imported judges an import that every replica has read, and that none has failed at.

@@ -115,7 +115,7 @@ func laggards(replicas []Replica, versions Versions) (allExpired bool, err error
 		for _, kind := range slices.Sorted(maps.Keys(versions)) {
 			if !r.Enforces(kind, versions[kind]) {
 				behind := fmt.Sprintf("it has %s up to version %s, and the change is %s", kind, cmp.Or(r.Enforced[kind], "none"), versions[kind])
-				lines = append(lines, fmt.Sprintf("replica %s has not enforced it: %s", r.Pod, cmp.Or(r.Trouble, behind)))
+				lines = append(lines, fmt.Sprintf("replica %s has not enforced it: %s", r.Pod, cmp.Or(r.Trouble, behind+r.brokenWatch(kind))))
 				allExpired = allExpired && r.Trouble != ""
 				break
 			}

@@ -49,6 +49,7 @@ type Replica struct {
 	leases    typedcoordinationv1.LeaseInterface
 	news      *reload.Loop // of this replica, for its report
 	faultNews *reload.Loop
+	versions  versionReporter
 
 	mu      sync.Mutex // guards the fields below, and orders what is told to the State
 	leading bool

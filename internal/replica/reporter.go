@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/live"
 	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/retry"
 )
@@ -53,14 +55,38 @@ func (r *Replica) report() report.Report {
 	state := r.conf.State
 	now := report.Report{
 		Pod: r.conf.PodName, IPs: r.conf.PodIPs, Build: r.conf.Build, Leader: leading, Instance: r.conf.Instance,
-		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Enforced: map[config.Kind]string{}, Serving: state.Serving.Get(),
+		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Serving: state.Serving.Get(),
 	}
 	now.Failures = slices.Concat(now.Failures, state.ImportFailures.Get())
-	for _, feed := range state.Status() {
-		now.Enforced[feed.Kind] = feed.Version
+	feeds := state.Status()
+	now.Enforced, now.BrokenWatches = r.versions.report(feeds)
+	for _, feed := range feeds {
 		now.Problems = append(now.Problems, feed.Problems...)
 	}
 	return now
+}
+
+// A versionReporter leaves out the versions that a replica cannot vouch for. While a watch is broken, etcd may
+// be restored from a backup, and new edits then get lower versions than the one that is enforced.
+type versionReporter struct {
+	beforeBreak map[config.Kind]string // left out until the feed has moved on, which can be later than its watch works again
+}
+
+func (v *versionReporter) report(feeds []live.FeedStatus) (enforced, broken map[config.Kind]string) {
+	enforced, broken = map[config.Kind]string{}, map[config.Kind]string{}
+	doubted := map[config.Kind]string{}
+	for _, feed := range feeds {
+		if feed.Trouble != nil {
+			broken[feed.Kind] = fmt.Sprintf("%.400s", feed.Trouble)
+		}
+		if feed.Trouble != nil || v.beforeBreak[feed.Kind] == feed.Version {
+			enforced[feed.Kind], doubted[feed.Kind] = "", feed.Version
+		} else {
+			enforced[feed.Kind] = feed.Version
+		}
+	}
+	v.beforeBreak = doubted
+	return enforced, broken
 }
 
 func (r *Replica) write(ctx context.Context, lease *coordinationv1.Lease, encoded string) (*coordinationv1.Lease, error) {

@@ -45,6 +45,9 @@ type Report struct {
 	// Enforced has, for each kind, the resourceVersion up to which every edit is in
 	// force and its losers are closed.
 	Enforced map[config.Kind]string `json:"enforced"`
+	// BrokenWatches has the cause for each kind whose edits may be going unseen. Such a kind's version in
+	// Enforced is empty, which readers of every release take as not enforced.
+	BrokenWatches map[config.Kind]string `json:"brokenWatches,omitempty"`
 
 	Serving
 	// Problems are those of ConfigMaps as written.

@@ -2,9 +2,11 @@ package testbed
 
 import (
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -80,12 +82,40 @@ func (c *Cluster) start(t testing.TB) {
 	t.Helper()
 	c.createCredentials(t)
 	c.etcdURL = "http://" + FreeAddr(t)
+	c.startEtcd(t)
+	c.StartAPIServer(t)
+}
+
+func (c *Cluster) startEtcd(t testing.TB) {
+	t.Helper()
 	c.etcd = startDaemon(t, c.dir, Tool(t, "etcd"),
 		"--data-dir="+c.path("etcd"),
 		"--listen-client-urls="+c.etcdURL,
 		"--advertise-client-urls="+c.etcdURL,
 		"--listen-peer-urls=http://127.0.0.1:0",
 	)
+}
+
+// BackUpEtcd copies etcd's data and returns the copy's path. etcd is paused meanwhile, so the copy is
+// what a crash would leave, and no connection breaks.
+func (c *Cluster) BackUpEtcd(t testing.TB) string {
+	t.Helper()
+	backup := t.TempDir()
+	must(t, c.etcd.process.Signal(syscall.SIGSTOP))
+	err := os.CopyFS(backup, os.DirFS(c.path("etcd")))
+	must(t, errors.Join(err, c.etcd.process.Signal(syscall.SIGCONT)))
+	return backup
+}
+
+// RestoreEtcd stops the API server and etcd, puts a backup in place, and starts both again.
+// Resource versions go back to those of the backup.
+func (c *Cluster) RestoreEtcd(t testing.TB, backup string) {
+	t.Helper()
+	c.apiServer.kill()
+	c.etcd.kill()
+	must(t, os.RemoveAll(c.path("etcd")))
+	must(t, os.CopyFS(c.path("etcd"), os.DirFS(backup)))
+	c.startEtcd(t)
 	c.StartAPIServer(t)
 }
 

@@ -13,6 +13,7 @@ import (
 // outlive the test binary.
 type daemon struct {
 	logPath  string
+	process  *os.Process
 	lifeline io.Closer
 	exited   chan struct{}
 }
@@ -35,6 +36,7 @@ func startDaemon(t testing.TB, dir, program string, args ...string) *daemon {
 	d.lifeline, err = cmd.StdinPipe()
 	must(t, err)
 	must(t, cmd.Start())
+	d.process = cmd.Process
 	go func() {
 		defer close(d.exited)
 		_ = cmd.Wait() // it ends by being killed

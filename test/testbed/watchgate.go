@@ -3,14 +3,17 @@ package testbed
 import (
 	"context"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
@@ -18,15 +21,20 @@ import (
 
 // WatchGate is a proxy to the API server that can fail the lists and watches of one kind of
 // ConfigMap. After a real outage the kinds come back in any order; here the test picks it.
+// It can also throttle requests, hang them, and end watches.
 type WatchGate struct {
 	// Account reaches the API server through the gate.
 	Account Account
 
 	proxy *httputil.ReverseProxy
 
-	mu       sync.Mutex
-	blocked  map[string]bool // by kind
-	underway map[*http.Request]context.CancelFunc
+	mu         sync.Mutex
+	blocked    map[string]bool // by kind
+	throttled  string          // a part of the path; "" for none
+	retryAfter time.Duration
+	hung       func(*http.Request) bool
+	turnedAway int
+	underway   map[*http.Request]context.CancelFunc
 }
 
 // StartWatchGate puts a gate, open at first, between account and its API server.
@@ -72,7 +80,65 @@ func (g *WatchGate) Unblock(kind string) {
 	delete(g.blocked, kind)
 }
 
+// Throttle answers new requests for a resource, such as configmaps, with 429 and Retry-After, as Priority and
+// Fairness does. "/" stands for every resource. Open watches go on.
+func (g *WatchGate) Throttle(resource string, retryAfter time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.throttled, g.retryAfter = resource, retryAfter
+}
+
+// Unthrottle lets new requests through again.
+func (g *WatchGate) Unthrottle() { g.Throttle("", 0) }
+
+// Hang leaves the new requests that match without an answer, until their client gives up. nil matches none.
+func (g *WatchGate) Hang(matches func(*http.Request) bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.hung = matches
+}
+
+// TurnedAway counts the requests that were throttled or left hanging.
+func (g *WatchGate) TurnedAway() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.turnedAway
+}
+
+// EndWatches closes the open watches, as a proxy with a time limit does.
+func (g *WatchGate) EndWatches() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for request, cancel := range g.underway {
+		if request.URL.Query().Has("watch") {
+			cancel()
+		}
+	}
+}
+
+// turnAway throttles or hangs a request if it should be, and reports whether it did.
+func (g *WatchGate) turnAway(w http.ResponseWriter, request *http.Request) bool {
+	g.mu.Lock()
+	throttle, retryAfter := g.throttled != "" && strings.Contains(request.URL.Path, g.throttled), g.retryAfter
+	hang := g.hung != nil && g.hung(request)
+	if throttle || hang {
+		g.turnedAway++
+	}
+	g.mu.Unlock()
+	if throttle {
+		w.Header().Set("Retry-After", fmt.Sprint(int(retryAfter.Seconds())))
+		http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
+	} else if hang {
+		_, _ = io.Copy(io.Discard, request.Body) // only then does the server notice that the client has gone
+		<-request.Context().Done()
+	}
+	return throttle || hang
+}
+
 func (g *WatchGate) serve(w http.ResponseWriter, request *http.Request) {
+	if g.turnAway(w, request) {
+		return
+	}
 	ctx, cancel := context.WithCancel(request.Context())
 	defer cancel()
 	if !g.admit(request, cancel) {
