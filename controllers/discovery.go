@@ -57,7 +57,6 @@ type DiscoveryController struct {
 	objects   *publish.Imports            // nil with no Clientset
 	published live.Value[*importsInForce] // nil until they are known
 	loop      *reload.Loop
-	jobs      publish.Jobs
 
 	mu       sync.Mutex // guards the fields below, and orders what is told to state
 	imports  *feed.LastGood[*discovery.Import]
@@ -79,7 +78,6 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 		gateway: types.NamespacedName{Namespace: conf.Namespace, Name: cmp.Or(conf.ServiceName, config.DefaultServiceName)},
 		imports: feed.NewLastGood[*discovery.Import](),
 	}
-	s.jobs.Wake = s.loop.Kick
 	s.follower = feed.New(feed.Config{
 		Kind: config.Service, Selector: conf.LabelSelector, State: s.state, Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Enforce: s.enforce,
@@ -98,13 +96,13 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 // Run follows the ConfigMaps, and keeps their objects as they should be, until ctx ends.
 func (s *DiscoveryController) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
-	defer s.jobs.Stop()
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if s.objects != nil && s.gateway.Namespace != "" {
 		s.objects.Start(ctx, wg.Go)
-		wg.Go(func() { s.loop.Run(ctx, func() { s.reconcile(ctx) }) })
+		queue := publish.StartQueue(ctx, wg.Go, s.loop.Kick, func() bool { return !s.state.Team.Get().Follower })
+		wg.Go(func() { s.loop.Run(ctx, func() { s.reconcile(ctx, queue) }) })
 	}
 	return s.follower.Run(ctx)
 }
@@ -195,22 +193,23 @@ func (s *DiscoveryController) wanted(view publish.ImportsView) (_ []discovery.Im
 	return wanted, s.ips, s.synced
 }
 
-func (s *DiscoveryController) reconcile(ctx context.Context) {
-	view, team := s.objects.View(), s.state.Team.Get()
-	wanted, ips, known := s.wanted(view)
-	if !known || team.Follower {
-		s.state.ImportFailures.Set(nil)
-		return
-	}
-	gateway := discovery.Gateway{Service: s.gateway, IPs: ips, ByReports: team.ByReports}
-	for _, member := range team.Members {
-		gateway.Replicas = append(gateway.Replicas, discovery.Replica{IPs: member.IPs, Ports: member.Ports, LeavingPorts: member.LeavingPorts})
-	}
-	objects, conflicts := discovery.Build(gateway, wanted)
-	failed := s.jobs.Run(ctx, view.Plan(objects, ips != nil), func() bool { return !s.state.Team.Get().Follower })
-	if ctx.Err() == nil {
-		s.report(objects, conflicts, failed)
-	}
+func (s *DiscoveryController) reconcile(ctx context.Context, queue *publish.Queue) {
+	var objects []discovery.Objects
+	var conflicts []discovery.Conflict
+	failed := queue.Plan(ctx, func() publish.Jobs {
+		view, team := s.objects.View(), s.state.Team.Get()
+		wanted, ips, known := s.wanted(view)
+		if !known || team.Follower {
+			return nil
+		}
+		gateway := discovery.Gateway{Service: s.gateway, IPs: ips, ByReports: team.ByReports}
+		for _, member := range team.Members {
+			gateway.Replicas = append(gateway.Replicas, discovery.Replica{IPs: member.IPs, Ports: member.Ports, LeavingPorts: member.LeavingPorts})
+		}
+		objects, conflicts = discovery.Build(gateway, wanted)
+		return view.Plan(objects, ips != nil)
+	})
+	s.report(objects, conflicts, failed)
 }
 
 // report logs each failure once, and keeps them for the replica's report.

@@ -59,19 +59,18 @@ type NetworkPolicyControllerConfig struct {
 // A NetworkPolicyController keeps the NetworkPolicies that guard annotated Services
 // and the gateway's imports.
 type NetworkPolicyController struct {
-	conf  NetworkPolicyControllerConfig
-	state *live.State
-	loop  *reload.Loop
-	jobs  publish.Jobs
-	// eventJobs are apart, so that a failing Event is tried again and holds up no policy.
-	eventJobs publish.Jobs
+	conf   NetworkPolicyControllerConfig
+	state  *live.State
+	loop   *reload.Loop
+	queue  *publish.Queue
+	events *publish.Events
 
 	services   publish.Watched[*corev1.Service]
 	ingresses  publish.Watched[*networkingv1.Ingress]
 	namespaces publish.Watched[*corev1.Namespace]
 	policies   *publish.Owned[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
 
-	told      map[types.NamespacedName]*toldFault
+	logged    map[types.NamespacedName]publish.Event
 	complaint retry.Complaint
 }
 
@@ -79,7 +78,6 @@ type NetworkPolicyController struct {
 func NewNetworkPolicyController(conf *NetworkPolicyControllerConfig) *NetworkPolicyController {
 	c := &NetworkPolicyController{conf: *conf, state: stateOf(conf.Store), loop: reload.NewLoop()}
 	c.conf.ServiceName, c.conf.Logger = cmp.Or(conf.ServiceName, config.DefaultServiceName), conf.Logger.WithValues("kind", "networkPolicy")
-	c.jobs.Wake, c.eventJobs.Wake = c.loop.Kick, c.loop.Kick
 	c.state.Team.OnChange(c.loop.Kick)
 	if conf.Discovery != nil {
 		conf.Discovery.published.OnChange(c.loop.Kick)
@@ -123,9 +121,9 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 	}, discovery.Labels(c.gateway()), scope, log, c.loop.Kick)
 
 	var wg sync.WaitGroup
-	defer c.jobs.Stop()
-	defer c.eventJobs.Stop()
 	defer wg.Wait()
+	c.queue = publish.StartQueue(ctx, wg.Go, c.loop.Kick, c.leads)
+	c.events = publish.StartEvents(ctx, wg.Go, c.loop.Kick, c.leads, publish.EventsConfig{Clientset: c.conf.Clientset, Log: log, Find: c.find})
 	c.services.Start(ctx, wg.Go)
 	c.ingresses.Start(ctx, wg.Go)
 	c.namespaces.Start(ctx, wg.Go)
@@ -180,23 +178,50 @@ func (c *NetworkPolicyController) input(view policyView) (netpol.Input, bool) {
 }
 
 func (c *NetworkPolicyController) reconcile(ctx context.Context) {
+	var p policyPlan
+	failed := c.queue.Plan(ctx, func() publish.Jobs {
+		p = c.plan()
+		return p.jobs
+	})
+	// Sorted, so that a Service with several failures has the same fault each time.
+	for _, name := range informer.SortedNames(failed) {
+		if service := cmp.Or(p.serviceOf[name], c.gateway()); !apierrors.HasStatusCause(failed[name], corev1.NamespaceTerminatingCause) {
+			p.faults[service] = cmp.Or(p.faults[service], failed[name])
+		}
+	}
+	if p.jobs != nil {
+		c.tell(ctx, p.faults, p.view)
+	} else if !c.leads() {
+		c.events.Tell(ctx, func(eventsByName) eventsByName { return nil })
+	}
+}
+
+// The zero policyPlan leaves everything as it is.
+type policyPlan struct {
+	view      policyView
+	jobs      publish.Jobs
+	serviceOf map[types.NamespacedName]types.NamespacedName // by policy
+	faults    map[types.NamespacedName]error                // by Service or Namespace
+}
+
+func (c *NetworkPolicyController) plan() policyPlan {
 	if !c.leads() {
-		return
+		return policyPlan{}
 	}
 	view := policyView{c.services.View(), c.ingresses.View(), c.namespaces.View(), c.policies.View()}
 	in, known := c.input(view)
 	if !known || !view.listed() || view.blind(c.conf.Namespace) {
-		return
+		return policyPlan{}
 	}
 	wanted, faults, err := netpol.Build(in)
 	if err != nil {
 		if c.complaint.Due(err) {
 			c.conf.Logger.Error(err, "NetworkPolicies stay as they are", "service", c.gateway().String())
 		}
-		return
+		return policyPlan{}
 	}
 
-	jobs, serviceOf := map[types.NamespacedName]publish.Job{}, map[types.NamespacedName]types.NamespacedName{}
+	jobs, serviceOf := publish.Jobs{}, map[types.NamespacedName]types.NamespacedName{}
 	for name, policy := range view.policies.Objects {
 		if !view.blind(name.Namespace) && !view.blind(netpol.ServiceOf(policy).Namespace) {
 			jobs[name] = c.remove(view, policy)
@@ -215,16 +240,7 @@ func (c *NetworkPolicyController) reconcile(ctx context.Context) {
 			jobs[name], serviceOf[name] = c.ensure(view, want.NetworkPolicy), want.Service
 		}
 	}
-	failed := c.jobs.Run(ctx, jobs, c.leads)
-	// Sorted, so that a Service with several failures has the same fault each time.
-	for _, name := range informer.SortedNames(failed) {
-		if service := cmp.Or(serviceOf[name], c.gateway()); !apierrors.HasStatusCause(failed[name], corev1.NamespaceTerminatingCause) {
-			faults[service] = cmp.Or(faults[service], failed[name])
-		}
-	}
-	if ctx.Err() == nil {
-		c.tell(ctx, faults, view)
-	}
+	return policyPlan{view, jobs, serviceOf, faults}
 }
 
 func (c *NetworkPolicyController) ensure(view policyView, want *networkingv1.NetworkPolicy) publish.Job {

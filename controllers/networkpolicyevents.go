@@ -3,57 +3,44 @@ package controllers
 import (
 	"context"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/informer"
 	"github.com/postern-dev/postern/internal/publish"
 )
 
-type toldFault struct {
-	about    types.UID
-	message  string
-	recorded bool // as an Event
-}
+type eventsByName = map[types.NamespacedName]publish.Event
 
 // tell logs each new fault, and records it as an Event on its Service or Namespace.
 func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.NamespacedName]error, view policyView) {
-	before, jobs := c.told, map[types.NamespacedName]publish.Job{}
-	c.told = map[types.NamespacedName]*toldFault{}
+	events := eventsByName{}
 	for name, fault := range faults {
-		event := publish.Event{Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: config.Printable(fault.Error())}
-		told := &toldFault{message: event.Message}
+		event := publish.Event{
+			Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: config.Printable(fault.Error()),
+		}
 		if service := view.services.Objects[name]; service != nil {
-			event.About, told.about = service, service.UID
+			event.UID = service.UID
 		} else if namespace := view.namespaces.Objects[name]; namespace != nil {
-			event.Kind, event.About, told.about = "Namespace", namespace, namespace.UID
+			event.Kind, event.UID = "Namespace", namespace.UID
 		}
-		if last := before[name]; last != nil && last.about == told.about && last.message == told.message {
-			told = last
-		} else {
-			c.conf.Logger.Error(nil, told.message, strings.ToLower(event.Kind), strings.TrimPrefix(name.String(), "/"))
+		if event != c.logged[name] {
+			c.conf.Logger.Error(nil, event.Message, strings.ToLower(event.Kind), strings.TrimPrefix(name.String(), "/"))
 		}
-		if c.told[name] = told; !told.recorded && event.About != nil {
-			jobs[name] = c.record(event, told)
-		}
+		events[name] = event
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // so that Events never hold up policies for long
-	defer cancel()
-	c.eventJobs.Run(ctx, jobs, c.leads)
+	c.logged = events
+	c.events.Tell(ctx, func(eventsByName) eventsByName { return events })
 }
 
-func (c *NetworkPolicyController) record(event publish.Event, told *toldFault) publish.Job {
-	return func(ctx context.Context, again bool) error {
-		err := event.Record(ctx, c.conf.Clientset)
-		if told.recorded = err == nil || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause); told.recorded {
-			return nil
-		} else if !again {
-			c.conf.Logger.Error(err, "cannot record an Event", "about", informer.NameOf(event.About).String())
-		}
-		return err
+func (c *NetworkPolicyController) find(_ context.Context, name types.NamespacedName, _ publish.Event) (metav1.Object, error) {
+	if service := c.services.View().Objects[name]; service != nil {
+		return service, nil
 	}
+	if namespace := c.namespaces.View().Objects[name]; namespace != nil {
+		return namespace, nil
+	}
+	return nil, nil
 }

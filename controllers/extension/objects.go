@@ -8,14 +8,13 @@ import (
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/publish"
 )
 
 // An Object is one that a typed client returns.
@@ -98,20 +97,17 @@ func (h *ownerHandler) Delete(s sighting, _ string) {
 // with that. If it exists, mutate is to bring it in line, and it is written only if
 // that changes it. One that the policy does not own is an error, and is left alone.
 func ReconcileObject[O Object, L runtime.Object](ctx context.Context, r *Request, client Client[O, L], desired O, mutate func(existing O)) (O, error) {
-	existing, err := client.Get(ctx, desired.GetName(), metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err):
-		desired = desired.DeepCopyObject().(O)
-		desired.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: r.Policy.Name, UID: r.Policy.UID, Controller: new(true)}})
-		return client.Create(ctx, desired, metav1.CreateOptions{})
-	case err != nil:
-		return existing, err
-	case !metav1.IsControlledBy(existing, r.Policy):
-		return existing, fmt.Errorf("%s exists and does not belong to the policy %s, so it is left alone", desired.GetName(), r.Policy.Name)
-	}
-	mutated := existing.DeepCopyObject().(O)
-	if mutate(mutated); equality.Semantic.DeepEqual(existing, mutated) {
-		return existing, nil
-	}
-	return client.Update(ctx, mutated, metav1.UpdateOptions{})
+	stored, _, err := publish.Upsert(ctx, client, desired, func(object O, exists bool) error {
+		switch {
+		case !exists:
+			owner := metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: r.Policy.Name, UID: r.Policy.UID, Controller: new(true)}
+			object.SetOwnerReferences([]metav1.OwnerReference{owner})
+		case metav1.IsControlledBy(object, r.Policy):
+			mutate(object)
+		default:
+			return fmt.Errorf("%s exists and does not belong to the policy %s, so it is left alone", desired.GetName(), r.Policy.Name)
+		}
+		return nil
+	})
+	return stored, err
 }

@@ -8,14 +8,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/publish"
 )
 
 // ownerLabel names the extension that writes a facts ConfigMap. It is stored.
@@ -54,33 +53,22 @@ func (c *Controller) publish(ctx context.Context, policy string, o *outcome) err
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	client, name := c.builder.conf.Clientset.CoreV1().ConfigMaps(c.builder.conf.Namespace), config.FactsPrefix+policy
-	was, err := client.Get(ctx, name, metav1.GetOptions{})
-	missing := apierrors.IsNotFound(err)
-	if missing {
-		was = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	} else if err != nil {
-		return informer.Explain("get", "the ConfigMap "+name, err)
-	}
-	owner := was.Labels[ownerLabel]
-	if o.gone && owner != c.builder.name {
+	initial := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	_, verb, err := publish.Upsert(ctx, client, initial, func(cm *corev1.ConfigMap, _ bool) error {
+		if owner := cm.Labels[ownerLabel]; owner != c.builder.name && (o.gone || owner != "" || len(cm.Data)+len(cm.BinaryData) > 0) {
+			return fmt.Errorf("the ConfigMap %s holds facts that are not this extension's, so it is left alone", name)
+		}
+		metav1.SetMetaDataLabel(&cm.ObjectMeta, c.builder.conf.LabelKey, string(config.Facts))
+		metav1.SetMetaDataLabel(&cm.ObjectMeta, ownerLabel, c.builder.name)
+		return o.applyTo(cm)
+	})
+	switch {
+	case verb != "":
+		return informer.Explain(verb, "the ConfigMap "+name, err)
+	case o.gone: // there is nothing of this extension's to clear
 		return nil
-	} else if owner != c.builder.name && (owner != "" || len(was.Data)+len(was.BinaryData) > 0) {
-		return fmt.Errorf("the ConfigMap %s holds facts that are not this extension's, so it is left alone", name)
 	}
-
-	cm := was.DeepCopy()
-	metav1.SetMetaDataLabel(&cm.ObjectMeta, c.builder.conf.LabelKey, string(config.Facts))
-	metav1.SetMetaDataLabel(&cm.ObjectMeta, ownerLabel, c.builder.name)
-	switch err := o.applyTo(cm); {
-	case err != nil || equality.Semantic.DeepEqual(was, cm):
-		return err
-	case missing:
-		_, err = client.Create(ctx, cm, metav1.CreateOptions{})
-		return informer.Explain("create", "the ConfigMap "+name, err)
-	default:
-		_, err = client.Update(ctx, cm, metav1.UpdateOptions{})
-		return informer.Explain("update", "the ConfigMap "+name, err)
-	}
+	return err
 }
 
 func (o *outcome) applyTo(cm *corev1.ConfigMap) error {

@@ -30,11 +30,8 @@ type writer struct {
 	*Controller
 	loop      *reload.Loop
 	services  *publish.Owned[*corev1.Service, *corev1.ServiceList]
-	jobs      publish.Jobs
 	complaint retry.Complaint
 }
-
-type jobs = map[types.NamespacedName]publish.Job
 
 // jobName keeps objects of different kinds apart.
 func jobName(kind string, object metav1.Object) types.NamespacedName {
@@ -43,7 +40,6 @@ func jobName(kind string, object metav1.Object) types.NamespacedName {
 
 func newWriter(c *Controller) *writer {
 	w := &writer{Controller: c, loop: reload.NewLoop()}
-	w.jobs.Wake = w.loop.Kick
 	w.services = publish.Own(publish.Type[*corev1.Service, *corev1.ServiceList]{
 		Kind: "Service", Resource: "services", Overlay: overlayService,
 		Client: func(in string) publish.Client[*corev1.Service, *corev1.ServiceList] {
@@ -70,24 +66,28 @@ func (w *writer) run(ctx context.Context, wg *sync.WaitGroup) {
 	// A pass looks at every object. The pause lets a burst of changes share one, and leaves
 	// the cores to the requests that follow a new route.
 	const pause, repairPeriod = 50 * time.Millisecond, 5 * time.Second
-	defer w.jobs.Stop()
+	queue := publish.StartQueue(ctx, wg.Go, w.loop.Kick, w.leading.Load)
 	w.services.Start(ctx, wg.Go)
 	w.loop.RunEvery(ctx, repairPeriod, func() {
-		if !retry.Sleep(ctx, pause) || w.last.Load() == nil || !w.leading.Load() {
-			return
-		}
-		t, todo := w.last.Load(), jobs{}
-		w.planServices(todo, t.Services)
-		w.planStatuses(todo, t)
-		for name, err := range w.jobs.Run(ctx, todo, w.leading.Load) {
-			if ctx.Err() == nil && w.complaint.Due(err) {
+		retry.Sleep(ctx, pause)
+		for name, err := range queue.Plan(ctx, w.plan) {
+			if w.complaint.Due(err) {
 				w.conf.Log.Error(err, "cannot write, and will keep trying", "object", name.String())
 			}
 		}
 	})
 }
 
-func (w *writer) planServices(todo jobs, wanted []*corev1.Service) {
+func (w *writer) plan() publish.Jobs {
+	t, todo := w.last.Load(), publish.Jobs{}
+	if t != nil && w.leading.Load() {
+		w.planServices(todo, t.Services)
+		w.planStatuses(todo, t)
+	}
+	return todo
+}
+
+func (w *writer) planServices(todo publish.Jobs, wanted []*corev1.Service) {
 	have := w.services.View()
 	if have.Trouble(w.conf.Own.Namespace) != nil {
 		return
@@ -110,7 +110,7 @@ type statusClient[O any] interface {
 }
 
 // planStatus has a job for each object for which update returns a changed copy.
-func planStatus[O informer.Object](todo jobs, kind string, cache *informer.Cache[O], client func(namespace string) statusClient[O], update func(O) (O, bool)) {
+func planStatus[O informer.Object](todo publish.Jobs, kind string, cache *informer.Cache[O], client func(namespace string) statusClient[O], update func(O) (O, bool)) {
 	objects, err := cache.Objects()
 	if err != nil {
 		return
@@ -130,7 +130,7 @@ func planStatus[O informer.Object](todo jobs, kind string, cache *informer.Cache
 	}
 }
 
-func (w *writer) planStatuses(todo jobs, t *translation) {
+func (w *writer) planStatuses(todo publish.Jobs, t *translation) {
 	api, s := w.conf.Gateways, w.sources
 	planStatus(todo, "GatewayClass", s.classes, func(string) statusClient[*gatewayv1.GatewayClass] { return api.GatewayClasses() },
 		func(class *gatewayv1.GatewayClass) (*gatewayv1.GatewayClass, bool) {

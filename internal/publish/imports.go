@@ -135,7 +135,7 @@ func (v ImportsView) Recorded() (imports []discovery.Import) {
 
 // Plan returns a job for each Service that is not as wanted. Without withSlices,
 // the slices of wanted Services are left as they are.
-func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) map[types.NamespacedName]Job {
+func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
 	plans := map[types.NamespacedName]*servicePlan{}
 	planOf := func(name types.NamespacedName) *servicePlan {
 		if plans[name] == nil {
@@ -154,7 +154,7 @@ func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) map[types
 		plan.haveSlices = append(plan.haveSlices, slice)
 	}
 
-	jobs := map[types.NamespacedName]Job{}
+	jobs := Jobs{}
 	for name, plan := range plans {
 		switch trouble := cmp.Or(v.services.Trouble(name.Namespace), v.slices.Trouble(name.Namespace)); {
 		case errors.Is(trouble, informer.ErrNotListed) || plan.done():

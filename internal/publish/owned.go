@@ -21,9 +21,7 @@ import (
 // A Client is the part of a typed client that is needed to own objects.
 type Client[O informer.Object, L runtime.Object] interface {
 	informer.Client[L]
-	Get(context.Context, string, metav1.GetOptions) (O, error)
-	Create(context.Context, O, metav1.CreateOptions) (O, error)
-	Update(context.Context, O, metav1.UpdateOptions) (O, error)
+	Writer[O]
 	Delete(context.Context, string, metav1.DeleteOptions) error
 }
 
@@ -74,16 +72,14 @@ func (e alteredError) Error() string {
 // wasWritten reports whether Ensure has returned an object with its error.
 func wasWritten(err error) bool { return err == nil || errors.As(err, new(alteredError)) }
 
-// repaired keeps the labels and annotations that others have added.
-func (o *Owned[O, L]) repaired(have, want O) O {
-	object := have.DeepCopyObject().(O)
-	object.SetLabels(labels.Merge(have.GetLabels(), want.GetLabels()))
-	object.SetAnnotations(labels.Merge(have.GetAnnotations(), want.GetAnnotations()))
+// repair keeps the labels and annotations that others have added.
+func (o *Owned[O, L]) repair(object, want O) {
+	object.SetLabels(labels.Merge(object.GetLabels(), want.GetLabels()))
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), want.GetAnnotations()))
 	if owners := want.GetOwnerReferences(); owners != nil {
 		object.SetOwnerReferences(owners)
 	}
 	o.Overlay(object, want)
-	return object
 }
 
 // Holds reports whether Ensure would have nothing to write.
@@ -93,30 +89,31 @@ func (o *Owned[O, L]) Holds(view View[O], want O) bool {
 }
 
 func (o *Owned[O, L]) matches(have, want O) bool {
-	return equality.Semantic.DeepEqual(have, o.repaired(have, want))
+	repaired := have.DeepCopyObject().(O)
+	o.repair(repaired, want)
+	return equality.Semantic.DeepEqual(have, repaired)
 }
 
 // Ensure creates or repairs an object. After a failure, set again: it then looks
 // before it tries to create, so that waiting for a name costs no writes.
 func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, again bool) (written O, err error) {
 	client := o.Client(want.GetNamespace())
-	have, found := view.Objects[informer.NameOf(want)]
-	if !found && again {
-		have, err = client.Get(ctx, want.GetName(), metav1.GetOptions{})
-		if found = err == nil; !found && !apierrors.IsNotFound(err) {
-			return written, err
+	edit := func(object O, exists bool) error {
+		if !exists {
+			return nil
 		}
+		err := o.claim(ctx, object, want)
+		o.repair(object, want)
+		return err
 	}
-	switch {
-	case !found:
-		if written, err = client.Create(ctx, want, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) && !again {
-			return o.Ensure(ctx, view, want, true)
+	if have, found := view.Objects[informer.NameOf(want)]; found {
+		written, _, err = UpsertKnown(ctx, client, have, true, edit)
+	} else {
+		if !again {
+			written, _, err = UpsertKnown(ctx, client, want, false, edit)
 		}
-	case o.matches(have, want):
-		written = have
-	default:
-		if err = o.claim(ctx, have, want); err == nil {
-			written, err = client.Update(ctx, o.repaired(have, want), metav1.UpdateOptions{})
+		if again || apierrors.IsAlreadyExists(err) {
+			written, _, err = Upsert(ctx, client, want, edit)
 		}
 	}
 	if err != nil {

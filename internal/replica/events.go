@@ -3,65 +3,56 @@ package replica
 import (
 	"context"
 	"fmt"
-	"maps"
-	"time"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/manifest"
 	"github.com/postern-dev/postern/internal/publish"
-	"github.com/postern-dev/postern/internal/retry"
 )
 
-// A fault is what an Event says of a ConfigMap. The zero fault is a recovery.
-type fault struct{ reason, message string }
+type eventsByName = map[types.NamespacedName]publish.Event
+
+var recovered = publish.Event{
+	Kind: "ConfigMap", Type: corev1.EventTypeNormal, Reason: "Recovered", Message: "the ConfigMap is valid and in force again",
+}
 
 // recordEvents has the leader tell of each ConfigMap that turns bad or recovers.
 func (r *Replica) recordEvents(ctx context.Context) {
-	const gap, retryPeriod = 50 * time.Millisecond, 5 * time.Second
-	told := map[string]fault{}
-	var complaint retry.Complaint
-	r.faultNews.RunEvery(ctx, retryPeriod, func() {
-		// One that begins to lead tells of all. The names of Events keep that from repeating any.
-		if r.conf.State.Team.Get().Follower {
-			clear(told)
-			return
-		}
-		faults := r.faults()
-		names := maps.Clone(told)
-		maps.Copy(names, faults)
-		for name := range names {
-			if faults[name] == told[name] {
-				continue
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	leads := func() bool { return !r.conf.State.Team.Get().Follower }
+	events := publish.StartEvents(ctx, wg.Go, r.faultNews.Kick, leads, publish.EventsConfig{
+		Clientset: r.conf.Clientset, Replica: r.conf.PodName, Log: r.conf.Log, Find: r.findConfigMap,
+	})
+	r.faultNews.Run(ctx, func() {
+		events.Tell(ctx, func(told eventsByName) eventsByName {
+			if !leads() {
+				return nil
 			}
-			// The term may have ended since, which also empties the failures of imports.
-			if r.conf.State.Team.Get().Follower {
-				return
-			}
-			if err := r.record(ctx, name, faults[name]); err != nil {
-				if ctx.Err() == nil && complaint.Due(err) {
-					r.conf.Log.Error(err, "cannot record an Event", "configMap", name)
+			current := r.faults()
+			for name, last := range told {
+				if _, bad := current[name]; !bad && last != recovered {
+					current[name] = recovered
 				}
-				retry.Sleep(ctx, time.Second)
-				return
 			}
-			if told[name] = faults[name]; faults[name] == (fault{}) {
-				delete(told, name)
-			}
-			retry.Sleep(ctx, gap)
-		}
+			return current
+		})
 	})
 }
 
-func (r *Replica) faults() map[string]fault {
-	faults := map[string]fault{}
+func (r *Replica) faults() eventsByName {
+	faults := eventsByName{}
 	add := func(reason string, problems []config.Problem) {
 		for _, problem := range problems {
-			if _, has := faults[problem.ConfigMap]; !has && !problem.Warning {
-				faults[problem.ConfigMap] = fault{reason, fmt.Sprintf("%.1000s", problem.Detail())}
+			name := types.NamespacedName{Namespace: r.conf.Namespace, Name: problem.ConfigMap}
+			if _, has := faults[name]; !has && !problem.Warning {
+				message := fmt.Sprintf("%.1000s", problem.Detail())
+				faults[name] = publish.Event{Kind: "ConfigMap", Type: corev1.EventTypeWarning, Reason: reason, Message: message}
 			}
 		}
 	}
@@ -72,23 +63,14 @@ func (r *Replica) faults() map[string]fault {
 	return faults
 }
 
-func (r *Replica) record(ctx context.Context, name string, f fault) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	core := r.conf.Clientset.CoreV1()
+func (r *Replica) findConfigMap(ctx context.Context, name types.NamespacedName, event publish.Event) (metav1.Object, error) {
 	// kubectl describe goes by the UID. The Role allows no get.
-	found, err := core.ConfigMaps(r.conf.Namespace).List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String(), LabelSelector: r.conf.Settings.LabelKey,
+	found, err := r.conf.Clientset.CoreV1().ConfigMaps(name.Namespace).List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector("metadata.name", name.Name).String(), LabelSelector: r.conf.Settings.LabelKey,
 	})
-	if err != nil || len(found.Items) == 0 {
-		return err
+	// One that was emptied has not recovered, but is gone.
+	if err != nil || len(found.Items) == 0 || event == recovered && manifest.Document(&found.Items[0]).Empty() {
+		return nil, err
 	}
-	cm, eventType := found.Items[0], corev1.EventTypeWarning
-	if f == (fault{}) {
-		if manifest.Document(&cm).Empty() { // it has not recovered, but is gone
-			return nil
-		}
-		f, eventType = fault{"Recovered", "the ConfigMap is valid and in force again"}, corev1.EventTypeNormal
-	}
-	return publish.Event{Kind: "ConfigMap", About: &cm, Type: eventType, Reason: f.reason, Message: f.message, Replica: r.conf.PodName}.Record(ctx, r.conf.Clientset)
+	return &found.Items[0], nil
 }

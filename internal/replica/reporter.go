@@ -12,6 +12,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/config"
 	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/publish"
 	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/retry"
 )
@@ -95,25 +96,22 @@ func (r *Replica) write(ctx context.Context, lease *coordinationv1.Lease, encode
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellTimeout/2, cancel) })()
 
-	exists := true
-	if lease == nil {
-		var err error
-		if lease, err = r.leases.Get(writing, r.leaseName(), metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			lease, exists = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.leaseName()}}, false
-		} else if err != nil {
-			return nil, err
+	edit := func(lease *coordinationv1.Lease, _ bool) error {
+		metav1.SetMetaDataLabel(&lease.ObjectMeta, report.Label, r.conf.ServiceName)
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, report.Annotation, encoded)
+		if r.conf.PodUID != "" {
+			lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: r.conf.PodName, UID: r.conf.PodUID}}
 		}
+		lease.Spec = coordinationv1.LeaseSpec{
+			HolderIdentity: &r.conf.PodName, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(report.Lifetime / time.Second)),
+		}
+		return nil
 	}
-	metav1.SetMetaDataLabel(&lease.ObjectMeta, report.Label, r.conf.ServiceName)
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, report.Annotation, encoded)
-	if r.conf.PodUID != "" {
-		lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: r.conf.PodName, UID: r.conf.PodUID}}
+	var err error
+	if lease != nil {
+		lease, _, err = publish.UpsertKnown(writing, r.leases, lease, true, edit)
+	} else {
+		lease, _, err = publish.Upsert(writing, r.leases, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.leaseName()}}, edit)
 	}
-	lease.Spec = coordinationv1.LeaseSpec{
-		HolderIdentity: &r.conf.PodName, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(report.Lifetime / time.Second)),
-	}
-	if exists {
-		return r.leases.Update(writing, lease, metav1.UpdateOptions{})
-	}
-	return r.leases.Create(writing, lease, metav1.CreateOptions{})
+	return lease, err
 }

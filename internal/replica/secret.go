@@ -12,6 +12,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/postern-dev/postern/internal/identity"
+	"github.com/postern-dev/postern/internal/publish"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
@@ -39,26 +40,16 @@ func LoadIdentity(ctx context.Context, secrets typedcorev1.SecretInterface, name
 	}
 }
 
-func loadOnce(ctx context.Context, secrets typedcorev1.SecretInterface, name string) (identity.Identity, error) {
+func loadOnce(ctx context.Context, secrets typedcorev1.SecretInterface, name string) (id identity.Identity, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
-	missing := apierrors.IsNotFound(err)
-	if missing {
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	} else if err != nil {
-		return identity.Identity{}, err
-	}
-	if secret.Data == nil {
-		secret.Data = map[string][]byte{}
-	}
-	id, filled, err := identity.FromEntries(secret.Data)
-	switch {
-	case err != nil || !filled:
-	case missing:
-		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
-	default:
-		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
-	}
+	initial := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	_, _, err = publish.Upsert(ctx, secrets, initial, func(secret *corev1.Secret, _ bool) (err error) {
+		if secret.Data == nil {
+			secret.Data = map[string][]byte{}
+		}
+		id, _, err = identity.FromEntries(secret.Data)
+		return err
+	})
 	return id, err
 }
