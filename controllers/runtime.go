@@ -53,7 +53,13 @@ type RuntimeControllerConfig struct {
 	// until it returns.
 	LoadKeys func(context.Context) (hostKeys, clientKeys []ssh.Signer, err error)
 	// PublicAddress is the host:port in the command that a plain ssh shows.
+	// By default it comes from the Service named ServiceName.
 	PublicAddress string
+	// ServiceName, if set, names the gateway's own Service, which wildcard grants then
+	// do not reach. Clientset must be able to list and watch it.
+	ServiceName string
+	// NodeAddress is the address of this replica's node, for a Service with a node port.
+	NodeAddress string
 	// ProxyProtocolFrom are load balancers, whose connections start with a PROXY header.
 	ProxyProtocolFrom []netip.Prefix
 
@@ -111,6 +117,8 @@ type RuntimeController struct {
 	watcher *ConfigWatcher
 	changed *reload.Loop // what is served
 
+	serviceAddress live.Value[string] // the public address that the gateway's Service gives
+
 	broker  *broker.Broker // these three are made once the keys are there
 	server  *gateway.Server
 	tunnels *tunnel.Runner
@@ -150,7 +158,7 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	})
 	r.server = gateway.New(gateway.Config{
 		Broker: r.broker, Audit: r.audit, HostKeys: conf.HostKeys, Log: conf.Logger, Links: links, Limits: limits,
-		PublicAddress: conf.PublicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
+		PublicAddress: r.publicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
 	})
 	r.tunnels = tunnel.New(tunnel.Config{
 		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, Links: links,
@@ -206,6 +214,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	group.Go(func() error { r.audit.Run(lasting, r.conf.Logger); return nil })
 	group.Go(func() error { r.broker.GuardMemory(lasting); return nil })
 	group.Go(func() error { r.followOwnAddresses(lasting); return nil })
+	group.Go(func() error { r.followOwnService(lasting); return nil })
 	group.Go(func() error { r.followServing(lasting); return nil })
 
 	ctx, cancel := context.WithCancel(ctx)

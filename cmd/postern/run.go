@@ -51,6 +51,7 @@ func run(ctx context.Context, f *runFlags) error {
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
 		LabelSelector: f.labelKey.selector(config.Rules),
 		SSHListen:     f.sshListen, LoadKeys: f.keysFrom(from, log), PublicAddress: f.publicAddress, ProxyProtocolFrom: f.balancers,
+		ServiceName: f.serviceName, NodeAddress: f.nodeAddress,
 		HubPins: f.rules.HubPins, IdentityFiles: f.rules.IdentityFiles, InsecureAcceptAnyHostKey: f.rules.AcceptAnyHostKey,
 		Limits: controllers.Limits(f.limits), PlainSSH: !f.fastLinks, LinkBuffer: int64(f.linkBuffer), ShutdownDelay: f.shutdownDelay, DrainTimeout: f.drainTimeout, Audit: os.Stdout,
 	})

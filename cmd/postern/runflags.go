@@ -31,6 +31,7 @@ type runFlags struct {
 	sshListen     string
 	adminListen   string
 	publicAddress string
+	nodeAddress   string
 	limits        quota.Limits
 	fastLinks     bool
 	linkBuffer    byteSize
@@ -72,6 +73,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.StringVar(&f.sshListen, "ssh-listen", defaultSSHListen, "`address` for SSH")
 	flags.StringVar(&f.adminListen, "admin-listen", defaultAdminListen, "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
+	flags.StringVar(&f.nodeAddress, "node-address", "", "the `host` of this replica's node, which a plain ssh shows with a node port")
 	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
 	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false keeps to plain SSH")
 	f.linkBuffer = mux.DefaultBudget

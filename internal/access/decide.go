@@ -271,7 +271,7 @@ func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, d
 	var result Verdict
 	for _, ip := range ips {
 		ip = ip.Unmap().WithZone("")
-		guard := s.guard(ip)
+		guard := s.guard(ip, target.Port)
 		covering := dialing(named, ip).and(func(p Pattern) bool { return !p.absolute || !s.viaSearchList })
 		verdict := s.granted(Dial, target, covering.and(func(p Pattern) bool { return guard == "" || p.oneHost() }))
 		if !verdict.Allowed && guard != "" {
@@ -290,7 +290,7 @@ func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, d
 }
 
 // guard says why an address is out of reach of wildcards and ranges, or "".
-func (s *standing) guard(ip netip.Addr) string {
+func (s *standing) guard(ip netip.Addr, port uint16) string {
 	switch {
 	case ip.IsLoopback():
 		return "a loopback address"
@@ -301,7 +301,7 @@ func (s *standing) guard(ip netip.Addr) string {
 	case slices.Contains(s.Own, ip) || slices.Contains(s.Replicas, ip):
 		return "the gateway's own address"
 	}
-	return ""
+	return s.Service.guard(ip, port)
 }
 
 func (s *standing) decideListen(target address.Address, ip netip.Addr) Verdict {

@@ -42,11 +42,12 @@ type Surroundings struct {
 	RulePorts   map[uint16]bool // where rules listen
 	RuleSockets map[string]bool
 	ImportPorts map[uint16]bool // where imported Services lead
+	Service     ServiceAddresses
 }
 
 // Equal reports whether two Surroundings lead to the same decisions.
 func (s Surroundings) Equal(o Surroundings) bool {
-	return slices.Equal(s.Own, o.Own) && slices.Equal(s.Replicas, o.Replicas) &&
+	return slices.Equal(s.Own, o.Own) && slices.Equal(s.Replicas, o.Replicas) && s.Service.equal(o.Service) &&
 		maps.Equal(s.RulePorts, o.RulePorts) && maps.Equal(s.RuleSockets, o.RuleSockets) && maps.Equal(s.ImportPorts, o.ImportPorts)
 }
 

@@ -29,9 +29,9 @@ type Config struct {
 	Links    sshwire.Options
 	Limits   quota.Limits
 
-	// PublicAddress is the host:port that clients use, for the command that is
-	// shown to them. By default it is the address that they were seen to reach.
-	PublicAddress string
+	// PublicAddress returns the host:port that clients use, for the command that is shown
+	// to them. If it is nil or returns "", that is the address that they were seen to reach.
+	PublicAddress func() string
 	// ProxyProtocolFrom are the load balancers. Their connections must start with
 	// a PROXY protocol header, and nobody else's may.
 	ProxyProtocolFrom []netip.Prefix

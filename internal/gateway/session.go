@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"strings"
@@ -95,10 +96,10 @@ func (l *login) sayFarewell(s *session, cause error) {
 }
 
 func (l *login) publicAddress() string {
-	if l.conf.PublicAddress != "" {
-		return l.conf.PublicAddress
+	if l.conf.PublicAddress == nil {
+		return l.conn.LocalAddr().String()
 	}
-	return l.conn.LocalAddr().String()
+	return cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String())
 }
 
 func (s *session) print(to io.Writer, text string) {

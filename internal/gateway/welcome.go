@@ -1,16 +1,23 @@
 package gateway
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"net"
 	"regexp"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/address"
 	"github.com/postern-dev/postern/internal/config"
 )
+
+// refusedByOpenSSH are characters that a current ssh takes in a user name only from a configuration file.
+const refusedByOpenSSH = "'`;&<>|(){}"
 
 // welcome is what a plain ssh to the gateway shows.
 func welcome(user string, overview access.Overview, gateway string) string {
@@ -21,6 +28,7 @@ func welcome(user string, overview access.Overview, gateway string) string {
 		fmt.Fprintf(&text, "postern: you are logged in as %s, and may:\n\n", user)
 	}
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	ports, login := newLocalPorts(overview.Grants), destination(user, gateway)
 	for _, grant := range overview.Grants {
 		until := ""
 		if !grant.Expires.IsZero() {
@@ -30,9 +38,13 @@ func welcome(user string, overview access.Overview, gateway string) string {
 			until += " while its condition holds"
 		}
 		_, _ = fmt.Fprintf(table, "  %s %s%s\tssh -N %s %s\n", grant.Action, config.Printable(grant.Pattern.Text), until,
-			forwardOption(grant), destination(user, gateway))
+			forwardOption(grant, ports), login)
 	}
 	_ = table.Flush()
+	if len(overview.Grants) > 0 && strings.ContainsAny(user, refusedByOpenSSH) {
+		fmt.Fprintf(&text, "\nIf ssh says that the name has invalid characters, leave it out of the command, "+
+			"and put this under the gateway's Host in ~/.ssh/config:\n\n  User %q\n", user)
+	}
 	if len(overview.Denied) > 0 {
 		fmt.Fprintf(&text, "\nDenied, whatever is granted: %s\n", config.Printable(strings.Join(overview.Denied, ", ")))
 	}
@@ -41,25 +53,71 @@ func welcome(user string, overview access.Overview, gateway string) string {
 }
 
 // forwardOption returns the option of ssh that uses a grant.
-func forwardOption(grant access.Grant) string {
-	const anyLocalPort, firstUnprivileged = 8000, 1024
-	target, exact := grant.Pattern.Exact()
-	remote, local := target.String(), int(target.Port)
-	if target.Path != "" {
-		remote = target.Path
-	}
-	if local < firstUnprivileged {
-		local += anyLocalPort
-	}
+func forwardOption(grant access.Grant, ports *localPorts) string {
+	target, _ := grant.Pattern.Exact()
+	remote := cmp.Or(target.Path, target.String())
 	switch {
-	case grant.Action == access.Dial && exact && (target.Host != "" || target.Path != ""):
-		return "-L " + shellWord(fmt.Sprintf("%d:%s", local, remote))
+	case dialsOneTarget(grant):
+		return "-L " + shellWord(fmt.Sprintf("%d:%s", ports.assign(target), remote))
 	case grant.Action == access.Dial:
-		return "-D 1080"
+		return fmt.Sprintf("-D %d", socksPort)
 	case target.Host == "" && target.Path == "":
 		remote = "0.0.0.0" + remote
 	}
-	return "-R " + shellWord(fmt.Sprintf("%s:localhost:%d", remote, local))
+	return "-R " + shellWord(fmt.Sprintf("%s:localhost:%d", remote, usualPort(target)))
+}
+
+func dialsOneTarget(grant access.Grant) bool {
+	target, exact := grant.Pattern.Exact()
+	return grant.Action == access.Dial && exact && (target.Host != "" || target.Path != "")
+}
+
+// usualPort is the target's own port, or one like it that needs no privilege.
+func usualPort(target address.Address) uint16 {
+	const firstUnprivileged, offset = 1024, 8000
+	if target.Port < firstUnprivileged {
+		return target.Port + offset
+	}
+	return target.Port
+}
+
+const socksPort, firstSparePort = 1080, 10000
+
+// localPorts gives each target a local port of its own, so that the printed commands can run together.
+type localPorts struct {
+	owners    map[uint16]address.Address
+	spares    map[address.Address]uint16
+	nextSpare uint16
+}
+
+// newLocalPorts reserves each usual port for the first target that has it.
+func newLocalPorts(grants []access.Grant) *localPorts {
+	ports := &localPorts{owners: map[uint16]address.Address{}, spares: map[address.Address]uint16{}, nextSpare: firstSparePort}
+	for _, grant := range slices.Backward(grants) {
+		if target, _ := grant.Pattern.Exact(); dialsOneTarget(grant) {
+			ports.owners[usualPort(target)] = target
+		}
+	}
+	if slices.ContainsFunc(grants, func(grant access.Grant) bool { return grant.Action == access.Dial && !dialsOneTarget(grant) }) {
+		ports.owners[socksPort] = address.Address{}
+	}
+	return ports
+}
+
+func (p *localPorts) assign(target address.Address) uint16 {
+	if p.owners[usualPort(target)] == target {
+		return usualPort(target)
+	}
+	if port, assigned := p.spares[target]; assigned {
+		return port
+	}
+	for ; p.nextSpare < math.MaxUint16; p.nextSpare++ {
+		if _, taken := p.owners[p.nextSpare]; !taken {
+			p.owners[p.nextSpare], p.spares[target] = target, p.nextSpare
+			return p.nextSpare
+		}
+	}
+	return usualPort(target) // there are more targets than ports
 }
 
 func destination(user, gateway string) string {

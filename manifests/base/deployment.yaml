@@ -42,6 +42,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIPs
+            - name: POSTERN_NODE_ADDRESS
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
             # Time for peers to move and for every node to stop sending connections here.
             - name: POSTERN_SHUTDOWN_DELAY
               value: 5s

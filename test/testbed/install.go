@@ -100,6 +100,8 @@ func downwardValue(t testing.TB, pod *corev1.Pod, fieldPath string) string {
 		return pod.Name
 	case "metadata.uid":
 		return string(pod.UID)
+	case "status.hostIP":
+		return pod.Status.HostIP
 	case "status.podIPs":
 		ips := make([]string, len(pod.Status.PodIPs))
 		for i, ip := range pod.Status.PodIPs {
