@@ -16,16 +16,15 @@ func BenchmarkLink(b *testing.B) {
 		run(b, upload, upload8, connections, roundTrips, besideBulk)
 }
 
-// BenchmarkDistance compares them over a round trip of 50 ms.
+// BenchmarkDistance compares them over a round trip of 50 ms. It measures no throughput, as the
+// relay hides the delay from TCP.
 func BenchmarkDistance(b *testing.B) {
 	const rtt = 50 * time.Millisecond
 	b.Run("import", func(b *testing.B) {
-		contest{rtt: rtt, contenders: []contender{direct, openSSH, fastLink, plainLink}}.
-			run(b, upload, download, firstReply, besideBulk)
+		contest{rtt: rtt, contenders: []contender{direct, openSSH, fastLink, plainLink}}.run(b, firstReply)
 	})
 	b.Run("export", func(b *testing.B) {
-		contest{rtt: rtt, export: true, contenders: []contender{openSSH, fastLink, plainLink}}.
-			run(b, upload, download, firstReply)
+		contest{rtt: rtt, export: true, contenders: []contender{openSSH, fastLink, plainLink}}.run(b, firstReply)
 	})
 }
 
