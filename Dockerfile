@@ -24,6 +24,8 @@ CMD ["gateway-api"]
 FROM scratch
 COPY --from=build /out/postern /usr/local/bin/postern
 COPY LICENSE /LICENSE
+# The public CAs, for HTTPS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # For kubectl exec ... -- postern.
 ENV PATH=/usr/local/bin
 # A number, so that the kubelet can tell that it is not root.

@@ -28,6 +28,10 @@ spec:
         - name: http-facts
           image: postern
           args: [http-facts]
+          env:
+            # Private CAs, which are trusted beside the image's public ones.
+            - name: SSL_CERT_DIR
+              value: /etc/http-facts-ca
           resources:
             requests:
               cpu: 10m
@@ -43,8 +47,15 @@ spec:
             - name: token
               mountPath: /etc/http-facts
               readOnly: true
+            - name: ca
+              mountPath: /etc/http-facts-ca
+              readOnly: true
       volumes:
         - name: token
           secret:
             secretName: postern-http-facts
+            optional: true
+        - name: ca
+          secret:
+            secretName: postern-http-facts-ca
             optional: true
