@@ -27,4 +27,17 @@ manifests=$(kubectl kustomize "$overlay")
 if found=$(kubectl get namespace "$namespace" --ignore-not-found --output name 2>/dev/null) && [[ -z $found ]]; then
   kubectl create namespace "$namespace"
 fi
+
+# The API server refuses a Role with rights that its author lacks. Find that out before a pod starts without them.
+roles=$(awk '/^---$/ {if (role) print text "---"; text = ""; role = 0; next}
+  {text = text $0 "\n"} /^kind: (Cluster)?Role$/ {role = 1} END {if (role) print text}' <<<"$manifests")
+if ! refusal=$(kubectl apply --dry-run=server --filename - <<<"$roles" 2>&1 >/dev/null); then
+  echo "$refusal" >&2
+  echo "Nothing was installed, as the gateway's Roles could not be applied." >&2
+  if [[ $refusal == *endpointslices* ]]; then
+    echo "Only imports write EndpointSlices. Add no-imports to COMPONENTS for a gateway without them," \
+      "or ask a cluster admin to install it (see docs/install.md)." >&2
+  fi
+  exit 1
+fi
 kubectl apply --filename - <<<"$manifests"

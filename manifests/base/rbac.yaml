@@ -21,16 +21,20 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
-  # Imports.
+  # Imports, and the gateway's own addresses. The component no-imports edits these rules by position.
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
+  # OpenShift asks for this before an EndpointSlice may hold a pod's address.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices/restricted]
+    verbs: [create]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

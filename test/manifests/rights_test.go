@@ -1,6 +1,7 @@
 package manifests
 
 import (
+	"strings"
 	"testing"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -76,4 +77,15 @@ func assertImports(t *testing.T, home, shop *testbed.Namespace) {
 		_, err := shop.Cluster.Client.CoreV1().Services(shop.Name).Get(t.Context(), "postgres", metav1.GetOptions{})
 		return err == nil
 	})
+}
+
+func TestWhoeverMayWriteSlicesHasTheRightThatOpenShiftAsksFor(t *testing.T) {
+	t.Parallel()
+	for _, dir := range []string{"base", "import-rights", "overlays/ferry"} {
+		built := build(t, testbed.RepoPath("manifests", dir))
+		plain, restricted := strings.Count(built, "- endpointslices\n"), strings.Count(built, "- endpointslices/restricted\n")
+		if plain == 0 || restricted != plain {
+			t.Errorf("%s has %d rules for EndpointSlices, and %d for endpointslices/restricted", dir, plain, restricted)
+		}
+	}
 }
