@@ -27,7 +27,7 @@ TEST_MODULES := . test/policies
 CODE_MODULES := $(TEST_MODULES) test/conformance
 MODULES := $(CODE_MODULES) test/tools
 
-.PHONY: build image deploy demo docs tools test lint bench soak conformance clean
+.PHONY: build image deploy demo docs tools test test-node lint bench soak conformance clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
@@ -79,11 +79,16 @@ test:
 	-@$(MAKE) --no-print-directory tools
 	status=0; for module in $(TEST_MODULES); do go -C $$module test -race -count=1 -timeout 30m $(TESTFLAGS) ./... || status=1; done; exit $$status
 
+# The image and the manifests on a real node, which scripts/node.sh starts. It needs root.
+test-node: build
+	scripts/tools.sh etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl coredns
+	go test -tags node -exec '$(CURDIR)/scripts/node.sh' -count=1 -timeout 30m $(TESTFLAGS) ./test/node
+
 lint:
 	@scripts/tools.sh golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) $(filter-out .,$(CODE_MODULES))); \
 		test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
-	for module in $(CODE_MODULES); do go -C $$module vet ./... || exit; done
+	for module in $(CODE_MODULES); do go -C $$module vet -tags node ./... || exit; done
 	for module in $(CODE_MODULES); do (cd $$module && PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run) || exit; done
 	for module in $(MODULES); do go -C $$module mod tidy -diff || exit; done
 

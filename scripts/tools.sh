@@ -9,6 +9,7 @@ set -euo pipefail
 kubernetes=1.34.3
 envtest_kubernetes=1.34.1 # envtest is not built for every patch release
 setup_envtest=0.25.3
+coredns=1.8.4
 kustomize=5.8.1
 golangci_lint=2.12.2
 
@@ -57,7 +58,8 @@ install_program() {
     # conda-forge has only etcd 3.4, on which the API server fails some watches.
     etcd) go build -C "$root/test/tools" -o "$bin/etcd" go.etcd.io/etcd/server/v3 ;;
     kube-apiserver) from_conda "$1" kubernetes-server $kubernetes || from_envtest "$1" ;;
-    kube-controller-manager | kube-proxy) from_conda "$1" kubernetes-server $kubernetes ;;
+    kube-controller-manager | kube-scheduler | kubelet | kube-proxy) from_conda "$1" kubernetes-server $kubernetes ;;
+    coredns) from_conda "$1" coredns $coredns ;;
     kubectl) from_conda "$1" kubernetes-client $kubernetes || from_envtest "$1" ;;
     kustomize) from_conda "$1" kustomize $kustomize || from_source sigs.k8s.io/kustomize/kustomize/v5 $kustomize ;;
     # conda-forge's Prometheus lacks it. Until Debian 13 it was part of the server's package.

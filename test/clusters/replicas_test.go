@@ -9,19 +9,6 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-func TestNoNewConnectionFailsThroughRollingRestarts(t *testing.T) {
-	t.Parallel()
-	p := newPair(t, 2)
-	traffic := p.startTraffic()
-	traffic.assertNoneFailed("in steady state")
-
-	p.east.rollOut()
-	traffic.assertNoneFailed("while the public side restarted")
-
-	p.west.rollOut()
-	traffic.assertNoneFailed("while the side behind NAT restarted")
-}
-
 // The steps are those of docs/replicas.md, for both sides at once.
 func TestNoNewConnectionFailsThroughKeyRotation(t *testing.T) {
 	t.Parallel()

@@ -1,0 +1,81 @@
+// Probe is the server and the client in the pods of test/node.
+//
+//	probe serve [CERT KEY]    answers HTTP on port 8080 or, with a certificate, HTTPS on port 8443
+//	probe get URL             prints the body of one response
+//	probe lookup NAME         prints a name's addresses
+//	probe traffic URL         makes one new connection after another, and prints "ok" or "failed" for each
+//
+// The server answers every request with its pod's name, as JSON.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+)
+
+const (
+	requestTimeout  = 20 * time.Second
+	trafficInterval = 40 * time.Millisecond
+	trafficLimit    = 10 * time.Minute
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(args []string) error {
+	switch {
+	case len(args) == 1 && args[0] == "serve":
+		return http.ListenAndServe(":8080", http.HandlerFunc(answer))
+	case len(args) == 3 && args[0] == "serve":
+		return http.ListenAndServeTLS(":8443", args[1], args[2], http.HandlerFunc(answer))
+	case len(args) == 2 && args[0] == "get":
+		return get(args[1], os.Stdout)
+	case len(args) == 2 && args[0] == "lookup":
+		addresses, err := net.LookupHost(args[1])
+		fmt.Println(strings.Join(addresses, "\n"))
+		return err
+	case len(args) == 2 && args[0] == "traffic":
+		traffic(args[1])
+		return nil
+	}
+	return errors.New("usage: probe serve [CERT KEY] | get URL | lookup NAME | traffic URL")
+}
+
+func answer(w http.ResponseWriter, _ *http.Request) {
+	_ = json.NewEncoder(w).Encode(map[string]string{"pod": os.Getenv("HOSTNAME")}) // the client may have left
+}
+
+func get(url string, body io.Writer) error {
+	client := http.Client{Timeout: requestTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get(url)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s answered %s", url, response.Status)
+	}
+	_, err = io.Copy(body, response.Body)
+	return err
+}
+
+func traffic(url string) {
+	for end := time.Now().Add(trafficLimit); time.Now().Before(end); time.Sleep(trafficInterval) {
+		if err := get(url, io.Discard); err != nil {
+			fmt.Println("failed at", time.Now().Format("15:04:05.000"), err)
+		} else {
+			fmt.Println("ok")
+		}
+	}
+}
