@@ -60,7 +60,13 @@ func hasRaceDetector() bool {
 // Postern returns a command that runs the binary.
 func Postern(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(Binary(t), args...)
+	return PosternAt(t, Binary(t), args...)
+}
+
+// PosternAt is Postern for the binary at path, such as that of an earlier release.
+func PosternAt(t testing.TB, path string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command(path, args...)
 	cmd.Dir = t.TempDir() // nothing that it writes can land in the checkout
 	// The race detector would otherwise sleep for a second at each exit.
 	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")

@@ -50,8 +50,14 @@ func StartGatewayWritingTo(t testing.TB, stdout *os.File, args ...string) *Gatew
 // admin port.
 func LaunchGateway(t testing.TB, args ...string) *Gateway {
 	t.Helper()
+	return LaunchGatewayAt(t, Binary(t), args...)
+}
+
+// LaunchGatewayAt is LaunchGateway for the binary at path.
+func LaunchGatewayAt(t testing.TB, path string, args ...string) *Gateway {
+	t.Helper()
 	args = runArgs(t, args)
-	g := &Gateway{command: func() *exec.Cmd { return Postern(t, args...) }}
+	g := &Gateway{command: func() *exec.Cmd { return PosternAt(t, path, args...) }}
 	g.launch(t)
 	return g
 }

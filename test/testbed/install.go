@@ -19,6 +19,16 @@ type Installation struct {
 	Deployment *appsv1.Deployment
 	// Account is the Deployment's ServiceAccount. Change it to send gateways through a Relay.
 	Account Account
+	// Binary is the path of the postern that pods run. If it is empty, they run this checkout's.
+	Binary string
+}
+
+func (i *Installation) postern(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	if i.Binary == "" {
+		return Postern(t, args...)
+	}
+	return PosternAt(t, i.Binary, args...)
 }
 
 // Install applies manifests/base with the named components of manifests/components.
@@ -80,7 +90,7 @@ func (i *Installation) NewPod(t testing.TB, ips ...string) *corev1.Pod {
 func (i *Installation) Command(t testing.TB, pod *corev1.Pod, args ...string) *exec.Cmd {
 	t.Helper()
 	container := pod.Spec.Containers[0]
-	cmd := Postern(t, container.Args...)
+	cmd := i.postern(t, container.Args...)
 	cmd.Args = append(cmd.Args, args...)
 	cmd.Env = append(cmd.Env, "KUBECONFIG="+i.Account.Kubeconfig(t), "POSTERN_SOCKET_DIR="+SocketDir(t))
 	for _, variable := range container.Env {

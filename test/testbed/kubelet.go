@@ -28,7 +28,7 @@ func (i *Installation) ServeExec(t testing.TB, pod *corev1.Pod, container string
 			http.Error(w, "the image has no such program", http.StatusBadRequest)
 			return
 		}
-		serveExec(w, request, Postern(t, command[1:]...))
+		serveExec(w, request, i.postern(t, command[1:]...))
 	})
 	server := httptest.NewTLSServer(mux)
 	t.Cleanup(server.Close)

@@ -1,0 +1,68 @@
+package compat
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/postern-dev/postern/test/testbed"
+)
+
+func TestCommandsWorkOnTheOtherVersionsGateway(t *testing.T) {
+	t.Parallel()
+	bothWays(t, "%s commands on a %s gateway", func(t *testing.T, cli, server version) {
+		s := newSite(t, server)
+		gateway, key, db := s.start(), testbed.NewKey(t), testbed.StartBackend(t).Addr
+
+		s.run(cli, "grant", "alice", db, "--key", publicKeyFile(t, key), "--for", "2h", "--wait")
+		stream := reach(t, gateway, "alice", key, db)
+
+		s.expect(gateway.pod.Name, cli, "status")
+		s.expect("yes", cli, "can-i", "alice", db)
+		s.expect("alice", cli, "who-can", db)
+		s.expect(hostKeyOf(t, gateway.SSHAddr, key), cli, "identity", "--pin")
+		s.expect(db, cli, "who") // through the control socket
+
+		s.installation.ServeExec(t, gateway.pod, "postern")
+		whoByExec := s.command(cli, "who")
+		elsewhere := testbed.SocketDir(t) // a home folder without the control socket
+		whoByExec.Env = append(whoByExec.Env, "HOME="+elsewhere, "XDG_CACHE_HOME="+elsewhere)
+		if listing := testbed.MustRun(t, whoByExec); !strings.Contains(listing, db) {
+			t.Errorf("who does not list the stream to %s when it asks by exec:\n%s", db, listing)
+		}
+
+		s.run(cli, "lock", "alice", "--wait")
+		assertCut(t, stream)
+		gateway.AssertNoLogin("alice", key)
+
+		s.run(cli, "unlock", "alice", "--wait")
+		stream = reach(t, gateway, "alice", key, db)
+
+		s.run(cli, "revoke", "alice", "--wait")
+		assertCut(t, stream)
+		gateway.AssertNoLogin("alice", key)
+	})
+}
+
+func TestEitherVersionsCommandLinksGatewaysOfBoth(t *testing.T) {
+	t.Parallel()
+	bothWays(t, "%s command and exporter, %s importer", func(t *testing.T, first, second version) {
+		east, west := newSite(t, first), newSite(t, second)
+		west.start()
+		link, imported := west.linkFrom(east, east.start().SSHAddr)
+
+		west.run(first, link...)
+		stream := testbed.Dial(t, imported)
+		stream.AssertAlive()
+
+		west.run(first, "link", "db", "--from", "east", "--to", "west", "--undo")
+		stream.WaitClosed()
+	})
+}
+
+// assertCut does not wait, because the command that caused the cut has waited.
+func assertCut(t *testing.T, stream *testbed.Stream) {
+	t.Helper()
+	if stream.Echo() == nil {
+		t.Error("a stream still echoes after --wait has returned")
+	}
+}
