@@ -32,6 +32,7 @@ func TestTheConfigMapsAndKeysOfTheReleaseMeanTheSame(t *testing.T) {
 		{"grant", "alice", listener, "--listen"},
 		{"grant", "Bob.Smith@example.com", "--key", keyFile, "--group", "web"},
 		{"grant", "group:web", web},
+		{"grant", "dave.jones", db, "--key", keyFile},
 		{"grant", "mallory", db, "--key", keyFile},
 		{"lock", "mallory"},
 		link,
@@ -76,7 +77,7 @@ func TestTheConfigMapsAndKeysOfTheReleaseMeanTheSame(t *testing.T) {
 	assertSameVersions(t, stored, s.resourceVersions("configmaps"))
 	s.run(checkout, "unlock", "mallory", "--wait")
 	streams = append(streams, reach(t, gateway, "mallory", key, db))
-	for _, subject := range []string{"alice", "carol", "group:web", "Bob.Smith@example.com", "mallory"} {
+	for _, subject := range []string{"alice", "carol", "dave.jones", "group:web", "Bob.Smith@example.com", "mallory"} {
 		s.run(checkout, "revoke", subject)
 	}
 	s.run(checkout, "link", "db", "--from", "east", "--to", "west", "--undo")

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -27,7 +28,8 @@ const guestKeys, guestGrant = "guest-keys", "guest-grant"
 type editor struct {
 	*site
 
-	revoked []visit // that their replica has yet to report as enforced
+	turn    sync.Mutex // held for each guest, and while suspended
+	revoked []visit    // that their replica has yet to report as enforced
 }
 
 // A visit is a guest's stream at one replica.
@@ -43,36 +45,50 @@ type visit struct {
 
 func (e *editor) run(ctx context.Context) {
 	for n := 0; pause(ctx, pace); n++ {
-		guest := fmt.Sprint("guest", n)
-		e.write(ctx, testbed.Authorized(guestKeys, guest, e.key.Line))
-		e.write(ctx, testbed.Allows(guestGrant, "%s: {dial: [%q]}", guest, e.echo.Addr))
-		pause(ctx, 5*pace) // a replica that is slower than this misses the guest, and gets a later one
-		var visits []visit
-		for _, r := range e.replicas {
-			if v, ok := e.visit(guest, r); ok {
-				visits = append(visits, v)
-			}
-			e.askForWhatWasNeverGranted(r)
-		}
-
-		revocations := []*corev1.ConfigMap{
-			testbed.Allows(guestGrant, "{}"),
-			testbed.Authorized(guestKeys, "nobody", e.key.Line),
-			testbed.Allows(guestGrant, "%s: {dial: [%q], locked: true}", guest, e.echo.Addr),
-			testbed.Allows(guestGrant, "%s: {dial: [%q], deny: [%[2]q]}", guest, e.echo.Addr),
-		}
-		revocation := revocations[n%len(revocations)]
-		version := e.write(ctx, revocation)
-		for _, v := range visits {
-			v.kind, v.version = revocation.Labels[testbed.LabelKey], version
-			e.revoked = append(e.revoked, v)
-		}
-		pause(ctx, 5*pace) // or the next guest's edits would do this one's work
-		e.checkRevoked(ctx)
+		e.grantAndRevoke(ctx, n)
 	}
+	e.suspend()()
+}
+
+// suspend waits until the current guest is revoked, and forgets the revocations that have not been reported.
+func (e *editor) suspend() (resume func()) {
+	e.turn.Lock()
 	for _, v := range e.revoked {
 		v.logOut()
 	}
+	e.revoked = nil
+	return e.turn.Unlock
+}
+
+func (e *editor) grantAndRevoke(ctx context.Context, n int) {
+	e.turn.Lock()
+	defer e.turn.Unlock()
+	guest := fmt.Sprint("guest", n)
+	e.write(ctx, testbed.Authorized(guestKeys, guest, e.key.Line))
+	e.write(ctx, testbed.Allows(guestGrant, "%s: {dial: [%q]}", guest, e.echo.Addr))
+	pause(ctx, 5*pace) // a replica that is slower than this misses the guest, and gets a later one
+	var visits []visit
+	for _, r := range e.replicas {
+		if v, ok := e.visit(guest, r); ok {
+			visits = append(visits, v)
+		}
+		e.askForWhatWasNeverGranted(r)
+	}
+
+	revocations := []*corev1.ConfigMap{
+		testbed.Allows(guestGrant, "{}"),
+		testbed.Authorized(guestKeys, "nobody", e.key.Line),
+		testbed.Allows(guestGrant, "%s: {dial: [%q], locked: true}", guest, e.echo.Addr),
+		testbed.Allows(guestGrant, "%s: {dial: [%q], deny: [%[2]q]}", guest, e.echo.Addr),
+	}
+	revocation := revocations[n%len(revocations)]
+	version := e.write(ctx, revocation)
+	for _, v := range visits {
+		v.kind, v.version = revocation.Labels[testbed.LabelKey], version
+		e.revoked = append(e.revoked, v)
+	}
+	pause(ctx, 5*pace) // or the next guest's edits would do this one's work
+	e.checkRevoked(ctx)
 }
 
 // write outlasts the API server's absence, and returns the version that it made.

@@ -19,9 +19,9 @@ type fault struct {
 type chance struct {
 	replica *replica
 	length  time.Duration
-	// staySilent leaves connections that a black hole caught for the gateway to give up on. That
-	// takes too long for the first round, which closes them.
-	staySilent bool
+	// long lets a fault outlast the gateway's own timeouts, which takes too long for the first round:
+	// connections that a black hole caught stay open, and throttling goes on until the watches are renewed.
+	long bool
 }
 
 var killReplica = fault{"a replica is killed", func(s *site, c chance) {
@@ -39,6 +39,12 @@ var faults = []fault{
 	}},
 	{"the API server is cut off", func(s *site, c chance) { s.interrupt(c, (*testbed.Relay).Cut, c.replica.api) }},
 	{"the API server is black-holed", func(s *site, c chance) { s.interrupt(c, (*testbed.Relay).BlackHole, c.replica.api) }},
+	{"the API server throttles", throttleAPIServer},
+	{"etcd is restored from an older backup", restoreEtcd},
+	{"the log is blocked", blockLog},
+	{"a user exceeds the limits on counts", exceedCounts},
+	{"a user exceeds the buffer", exceedBuffer},
+	{"a user exceeds the memory limit", exceedMemory},
 	{"the links are reset", func(s *site, c chance) { s.interruptLinks(c, (*testbed.Relay).Cut) }},
 	{"the links are black-holed", func(s *site, c chance) { s.interruptLinks(c, (*testbed.Relay).BlackHole) }},
 	{"the peer freezes", func(s *site, c chance) {
@@ -73,7 +79,7 @@ func (s *site) interrupt(c chance, breakNetwork func(*testbed.Relay), networks .
 	}
 	time.Sleep(c.length) // the length of the fault, not a wait for anything
 	for _, network := range networks {
-		if !c.staySilent {
+		if !c.long {
 			network.Cut()
 		}
 		network.Restore()

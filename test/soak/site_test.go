@@ -15,10 +15,14 @@ type site struct {
 	ns       *testbed.Namespace
 	replicas []*replica
 	peer     *testbed.Gateway
-	key      testbed.Key // of alice, the peer and the guests
+	key      testbed.Key     // of every user
+	account  testbed.Account // the replicas', with no relay in between
+	editor   *editor
+	backup   testbed.EtcdBackup // from before the first guest
 
 	echo      *testbed.Backend // the guests' target
 	forbidden *testbed.Backend // nobody's
+	deaf      *deafTarget      // mallory's
 }
 
 type replica struct {
@@ -41,18 +45,27 @@ func startSite(t *testing.T) *site {
 	cluster, hostKey := testbed.StartCluster(t), testbed.NewKey(t)
 	s := &site{t: t, ns: cluster.NewNamespace(t), key: testbed.NewKey(t), echo: testbed.StartBackend(t), forbidden: testbed.StartBackend(t)}
 	installation := s.ns.Install(t)
-	account, checker := installation.Account, startChecker(t)
+	s.account, s.editor, s.deaf = installation.Account, &editor{site: s}, startDeafTarget(t)
+	checker := startChecker(t)
 	s.ns.Apply(t, testbed.Authorized("alice-key", "alice", s.key.Line), testbed.Authorized("peer-key", "peer", s.key.Line),
 		testbed.Allows("dials", "alice: {dial: [%q]}\npeer: {dial: [%[1]q]}", checker),
-		testbed.Authorized(guestKeys, "nobody", s.key.Line), testbed.Allows(guestGrant, "{}"))
+		testbed.Authorized(guestKeys, "nobody", s.key.Line), testbed.Allows(guestGrant, "{}"),
+		testbed.Authorized("mallory-key", "mallory", s.key.Line),
+		testbed.Allows("mallory-grant", `mallory: {dial: [%q, %q], listen: ["127.0.0.1:*"]}`, s.echo.Addr, s.deaf.addr))
+	s.grantVisitor()
 
 	var rules strings.Builder
 	for _, kind := range []string{"fast", "plain"} {
 		pod, imported, exported := installation.NewPod(t), testbed.FreeAddr(t), testbed.FreeAddr(t)
 		r := &replica{pod: pod.Name, sshAddr: testbed.FreeAddr(t), api: testbed.StartRelay(t, cluster.Admin.Addr), forbiddenImport: testbed.FreeAddr(t)}
 		s.ns.Apply(t, testbed.Allows("export-"+kind, "peer: {listen: [%q]}", exported))
-		installation.Account = account.Via(r.api)
-		r.Gateway = installation.Start(t, pod, "--ssh-listen", r.sshAddr, "--identity", hostKey.Path, fmt.Sprintf("--fast-links=%t", kind == "fast"))
+		installation.Account = s.account.Via(r.api)
+		flags := []string{"--fast-links=true", smallBuffer}
+		if kind == "plain" {
+			flags = []string{"--fast-links=false", smallMemory}
+		}
+		flags = append(flags, "--ssh-listen", r.sshAddr, "--identity", hostKey.Path)
+		r.Gateway = installation.Start(t, pod, append(flags, limitFlags...)...)
 		r.link = testbed.StartRelay(t, r.sshAddr)
 		r.direct = sshRoute("login at the "+kind+" replica", r.sshAddr, testbed.ClientConfig("alice", s.key), checker)
 		r.imported, r.exported = tcpRoute(kind+" import", imported), tcpRoute(kind+" export", exported)
@@ -67,6 +80,7 @@ func startSite(t *testing.T) *site {
 	for _, fast := range []string{"true", "false"} {
 		s.peer.WaitLog("the link is up", fast)
 	}
+	s.backup = cluster.BackUpEtcd(t)
 	return s
 }
 

@@ -36,8 +36,7 @@ func TestPromisesHoldUnderFaultsAndNothingLeaks(t *testing.T) {
 		workers.Go(func() { route.carryShortStreams(ctx, t, newRandom(1+i)) })
 		workers.Go(func() { route.carryEndlessStreams(ctx, t) })
 	}
-	editor := &editor{site: s}
-	workers.Go(func() { editor.run(ctx) })
+	workers.Go(func() { s.editor.run(ctx) })
 
 	random, began := newRandom(0), time.Now()
 	for round := 0; round == 0 || time.Since(began) < *duration; round++ {
@@ -51,9 +50,9 @@ func TestPromisesHoldUnderFaultsAndNothingLeaks(t *testing.T) {
 			s.waitHealthy()
 			t.Logf("%4.0fs: %s", time.Since(began).Seconds(), fault.name)
 			fault.inflict(s, chance{
-				replica:    s.replicas[random.IntN(len(s.replicas))],
-				length:     time.Second + time.Duration(random.Int64N(int64(time.Second))),
-				staySilent: random.IntN(2) == 0 && round > 0,
+				replica: s.replicas[random.IntN(len(s.replicas))],
+				length:  time.Second + time.Duration(random.Int64N(int64(time.Second))),
+				long:    random.IntN(2) == 0 && round > 0,
 			})
 		}
 	}

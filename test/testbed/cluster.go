@@ -96,29 +96,6 @@ func (c *Cluster) startEtcd(t testing.TB) {
 	)
 }
 
-// BackUpEtcd copies etcd's data and returns the copy's path. etcd is paused meanwhile, so the copy is
-// what a crash would leave, and no connection breaks.
-func (c *Cluster) BackUpEtcd(t testing.TB) string {
-	t.Helper()
-	backup := t.TempDir()
-	must(t, c.etcd.process.Signal(syscall.SIGSTOP))
-	err := os.CopyFS(backup, os.DirFS(c.path("etcd")))
-	must(t, errors.Join(err, c.etcd.process.Signal(syscall.SIGCONT)))
-	return backup
-}
-
-// RestoreEtcd stops the API server and etcd, puts a backup in place, and starts both again.
-// Resource versions go back to those of the backup.
-func (c *Cluster) RestoreEtcd(t testing.TB, backup string) {
-	t.Helper()
-	c.apiServer.kill()
-	c.etcd.kill()
-	must(t, os.RemoveAll(c.path("etcd")))
-	must(t, os.CopyFS(c.path("etcd"), os.DirFS(backup)))
-	c.startEtcd(t)
-	c.StartAPIServer(t)
-}
-
 // createCredentials writes the API server's keys, and sets Admin and Client.
 func (c *Cluster) createCredentials(t testing.TB) {
 	t.Helper()
