@@ -57,9 +57,9 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	if !byName.Unresolved {
 		return byName, nil
 	}
-	ips, err := l.broker.lookups.lookUp(l.ctx, l.account, request.Target.Host)
+	ips, err := l.broker.lookups.lookUp(l.ctx, l.account, byName.Lookup)
 	if err == nil && len(ips) > 0 {
-		request.Resolved = ips
+		request.Resolved, request.LookedUp = ips, byName.Lookup
 		return l.broker.conf.State.Decide(*request), nil
 	}
 	if byName.Reason != "" { // whether the name exists is not for them to learn

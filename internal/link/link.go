@@ -114,6 +114,7 @@ func (l *Link) trustedBy(route rule.Route) bool {
 // dial has the peer connect to a target.
 func (l *Link) dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, error) {
 	request := sshwire.Request{Endpoint: sshwire.EndpointOf(target), OriginHost: "0.0.0.0"}
+	request.Host = target.LookupName()
 	channel, err := l.transport.Open(ctx, held, l.conn, request, early)
 	if refusal, ok := errors.AsType[*stream.Refusal](err); ok {
 		reason := strings.TrimPrefix(refusal.Reason, target.String()+": ")

@@ -71,8 +71,9 @@ func decisionTimer(b *testing.B, moreFields string) func() time.Duration {
 	}
 	return func() time.Duration {
 		began := time.Now()
-		for range 1000 {
-			if verdict := table.Decide(request, workday); !verdict.Allowed {
+		for i := range 1000 {
+			// Each question is about another second than the one before, so that no answer is reused.
+			if verdict := table.Decide(request, workday.Add(time.Duration(i)*time.Second)); !verdict.Allowed {
 				b.Fatal(verdict.Reason)
 			}
 		}

@@ -1,56 +1,23 @@
 package e2e
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"testing"
-
-	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/mux"
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// readLine reads one byte at a time, so that it leaves what follows the line.
-func readLine(t *testing.T, r io.Reader) string {
-	t.Helper()
-	var line []byte
-	for next := make([]byte, 1); next[0] != '\n'; line = append(line, next[0]) {
-		_, err := io.ReadFull(r, next)
-		must(t, err)
-	}
-	return string(line)
-}
-
-// loginOverFastLink logs in as alice, and returns the link so that a test can open streams with no request.
-func (s *site) loginOverFastLink() *mux.Session {
-	const version = "SSH-2.0-postern link=1"
-	conn := testbed.Dial(s.t, s.SSHAddr)
-	_, err := io.WriteString(conn, version+"\r\n")
-	must(s.t, err)
-	greetings := version + "\r\n" + readLine(s.t, conn)
-	link, err := mux.Start(conn, true, mux.DefaultBudget)
-	must(s.t, err)
-	config := testbed.ClientConfig("alice", s.key)
-	config.ClientVersion = fmt.Sprintf("%s %x", version, sha256.Sum256(slices.Concat(link.Binding, []byte(greetings))))
-	_, _, requests, err := ssh.NewClientConn(link.Control(), "", config)
-	must(s.t, err)
-	go ssh.DiscardRequests(requests)
-	link.Trust()
-	return link
-}
-
 func TestStreamsThatSendNoRequestCountAgainstTheLimit(t *testing.T) {
 	t.Parallel()
 	const limit, opened = 10, 1000
 	s := startSite(t, "--max-streams-per-user", fmt.Sprint(limit))
-	link, before := s.loginOverFastLink(), s.Metric("go_goroutines")
+	link, before := testbed.FastLink(t, testbed.Dial(t, s.SSHAddr), "alice", s.key), s.Metric("go_goroutines")
 	var last *mux.Stream
 	for range opened {
 		var err error
@@ -135,12 +102,12 @@ func TestWithDeadDNSAUsersLookupsLeaveDescriptorsForOthers(t *testing.T) {
 	gateway := island.Start(t, dns.Use(t, testbed.GatewayCommand(t, "--dir", dir.Path, "--ssh-listen", "127.0.0.1:2222")))
 	gateway.Stderr.WaitFor("listening for SSH")
 	limitDescriptors(t, gateway, names)
-	login := func(user string) *ssh.Client {
+	login := func(user string) *testbed.Client {
 		conn, err := island.Dial(t.Context(), "tcp", ":2222")
 		must(t, err)
-		sshConn, channels, requests, err := ssh.NewClientConn(testbed.NewStream(t, conn), "", testbed.ClientConfig(user, key))
+		client, err := testbed.ConnectOver(t, conn, testbed.ClientConfig(user, key))
 		must(t, err)
-		return ssh.NewClient(sshConn, channels, requests)
+		return client
 	}
 	alice, bob := login("alice"), login("bob")
 	failures := make(chan error, names)

@@ -38,9 +38,14 @@ func Connect(t testing.TB, addr string, config *ssh.ClientConfig) (*Client, erro
 	if err != nil {
 		return nil, err
 	}
+	return ConnectOver(t, conn, config)
+}
+
+// ConnectOver logs in over a connection that is already made.
+func ConnectOver(t testing.TB, conn net.Conn, config *ssh.ClientConfig) (*Client, error) {
 	watchdog := time.AfterFunc(Patience, func() { conn.Close() })
 	defer watchdog.Stop()
-	sshConn, channels, requests, err := ssh.NewClientConn(conn, addr, config)
+	sshConn, channels, requests, err := ssh.NewClientConn(conn, conn.RemoteAddr().String(), config)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,43 @@
+package testbed
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/mux"
+)
+
+// FastLink logs in as a peer gateway would, and returns the link, so that a test can open streams that send no request.
+func FastLink(t testing.TB, conn net.Conn, user string, key Key) *mux.Session {
+	t.Helper()
+	const version = "SSH-2.0-postern link=1"
+	_, err := io.WriteString(conn, version+"\r\n")
+	must(t, err)
+	greetings := version + "\r\n" + ReadLine(t, conn)
+	link, err := mux.Start(conn, true, mux.DefaultBudget)
+	must(t, err)
+	config := ClientConfig(user, key)
+	config.ClientVersion = fmt.Sprintf("%s %x", version, sha256.Sum256(slices.Concat(link.Binding, []byte(greetings))))
+	_, _, requests, err := ssh.NewClientConn(link.Control(), "", config)
+	must(t, err)
+	go ssh.DiscardRequests(requests)
+	link.Trust()
+	return link
+}
+
+// ReadLine reads one byte at a time, so that it leaves what follows the line.
+func ReadLine(t testing.TB, r io.Reader) string {
+	t.Helper()
+	var line []byte
+	for next := make([]byte, 1); next[0] != '\n'; line = append(line, next[0]) {
+		_, err := io.ReadFull(r, next)
+		must(t, err)
+	}
+	return string(line)
+}
