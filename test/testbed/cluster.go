@@ -2,11 +2,9 @@ package testbed
 
 import (
 	"crypto/rand"
-	"errors"
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 

@@ -30,19 +30,24 @@ func NewTable(users ...string) *Table {
 		values := []config.Value{{Key: "user", Text: user}, {Key: "authorized_keys", Text: line}}
 		keys[user], _ = access.ParseAuthorized(config.Document{Name: user, Values: values})
 	}
-	t.apply(func() { t.State.SetAuthorized(keys) })
+	t.apply(func(table *access.Table, blame func(string) access.Touched) {
+		for user, authorized := range keys {
+			table.SetAuthorized(user, authorized, blame(user))
+		}
+	})
 	return t
 }
 
 // Allow replaces all grants with those of one allows text.
 func (t *Table) Allow(text string) {
 	entries, _ := access.ParseAllows(config.Document{Name: "grants", Values: []config.Value{{Key: "allows", Text: text}}}, "")
-	t.apply(func() { t.State.SetAllows(map[string][]*access.Entry{"grants": entries}) })
+	t.apply(func(table *access.Table, blame func(string) access.Touched) {
+		table.SetAllows("grants", entries, blame("grants"))
+	})
 }
 
-func (t *Table) apply(edit func()) {
-	t.feed.Apply(live.Progress{Listed: true, Epoch: t.feed.Listing()}, func() map[string][]config.Problem {
-		edit()
-		return nil
-	})
+func (t *Table) apply(edit func(*access.Table, func(string) access.Touched)) {
+	update := t.feed.Begin(live.Progress{Listed: true, Epoch: t.feed.Listing()})
+	update.Edit = edit
+	t.State.Commit(update)()
 }
