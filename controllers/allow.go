@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -31,7 +31,7 @@ type AllowController struct{ follower *feed.Follower }
 // NewAllowController returns a controller, and makes the Store wait for it.
 func NewAllowController(conf *AllowControllerConfig) *AllowController {
 	return &AllowController{feed.New(feed.Config{
-		Kind: config.Allows, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
+		Kind: configmap.Allows, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
 	})}
 }

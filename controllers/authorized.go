@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -31,7 +31,7 @@ type AuthorizedController struct{ follower *feed.Follower }
 // NewAuthorizedController returns a controller, and makes the Store wait for it.
 func NewAuthorizedController(conf *AuthorizedControllerConfig) *AuthorizedController {
 	return &AuthorizedController{feed.New(feed.Config{
-		Kind: config.Authorized, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
+		Kind: configmap.Authorized, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
 	})}
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/rule"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -70,7 +70,7 @@ func newConfigWatcher(conf *ConfigWatcherConfig, options *rule.Options, deliver 
 		parser.IdentityFiles, parser.HubPins, parser.AcceptAnyHostKey = options.IdentityFiles, options.HubPins, options.AcceptAnyHostKey
 	}
 	c.follower = feed.New(feed.Config{
-		Kind: config.Rules, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
+		Kind: configmap.Rules, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Parser: parser, Enforce: c.enforce,
 	})
 	return c

@@ -19,10 +19,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/imports"
-	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -40,7 +40,7 @@ type DirectoryConfig struct {
 
 // NewDirectory returns a Directory. Controllers wait for it to run.
 func NewDirectory(conf *DirectoryConfig) *Directory {
-	return (*Directory)(feed.NewDirectory(conf.Path, cmp.Or(conf.LabelKey, config.DefaultLabelKey)))
+	return (*Directory)(feed.NewDirectory(conf.Path, cmp.Or(conf.LabelKey, configmap.DefaultLabelKey)))
 }
 
 // Run follows the folder until ctx ends.
@@ -50,11 +50,11 @@ func sourceOf(directory *Directory, clientset kubernetes.Interface, namespace st
 	return feed.NewSource((*feed.Directory)(directory), clientset, namespace)
 }
 
-func stateOf(store *reload.Store) *live.State {
+func stateOf(store *reload.Store) *enforce.State {
 	if store == nil {
 		store = reload.NewStore(reload.StoreConfig{})
 	}
-	return (*live.Handle)(store).State()
+	return (*enforce.Handle)(store).State()
 }
 
 // namespaceScope returns the namespaces to watch one by one, or just metav1.NamespaceAll.

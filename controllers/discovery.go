@@ -14,15 +14,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/discovery"
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/imports"
-	"github.com/postern-dev/postern/internal/informer"
-	"github.com/postern-dev/postern/internal/live"
-	"github.com/postern-dev/postern/internal/manifest"
-	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/apply"
+	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -51,11 +51,11 @@ type DiscoveryControllerConfig struct {
 // ConfigMaps of the service kind. It writes no slice before the first UpdateIPs.
 type DiscoveryController struct {
 	follower  *feed.Follower
-	state     *live.State
+	state     *enforce.State
 	log       logr.Logger
 	gateway   types.NamespacedName
-	objects   *publish.Imports            // nil with no Clientset
-	published live.Value[*importsInForce] // nil until they are known
+	objects   *apply.Imports                 // nil with no Clientset
+	published enforce.Value[*importsInForce] // nil until they are known
 	loop      *reload.Loop
 
 	mu       sync.Mutex // guards the fields below, and orders what is told to state
@@ -74,17 +74,17 @@ type importsInForce struct {
 // NewDiscoveryController returns a controller, and makes the Store wait for it.
 func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryController {
 	s := &DiscoveryController{
-		state: stateOf(conf.Store), log: conf.Logger.WithValues("kind", config.Service), loop: reload.NewLoop(),
-		gateway: types.NamespacedName{Namespace: conf.Namespace, Name: cmp.Or(conf.ServiceName, config.DefaultServiceName)},
+		state: stateOf(conf.Store), log: conf.Logger.WithValues("kind", configmap.Service), loop: reload.NewLoop(),
+		gateway: types.NamespacedName{Namespace: conf.Namespace, Name: cmp.Or(conf.ServiceName, configmap.DefaultServiceName)},
 		imports: feed.NewLastGood[*discovery.Import](),
 	}
 	s.follower = feed.New(feed.Config{
-		Kind: config.Service, Selector: conf.LabelSelector, State: s.state, Log: conf.Logger,
+		Kind: configmap.Service, Selector: conf.LabelSelector, State: s.state, Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace), Enforce: s.enforce,
-		Parser: catalog.Parser{Settings: config.Settings{Namespace: conf.Namespace, ImportNamespaces: slices.Clone(conf.ImportNamespaces)}},
+		Parser: catalog.Parser{Settings: configmap.Settings{Namespace: conf.Namespace, ImportNamespaces: slices.Clone(conf.ImportNamespaces)}},
 	})
 	if conf.Clientset != nil {
-		s.objects = publish.NewImports(publish.ImportsConfig{
+		s.objects = apply.NewImports(apply.ImportsConfig{
 			Clientset: conf.Clientset, Gateway: s.gateway, Namespaces: namespaceScope(conf.Namespace, conf.ImportNamespaces),
 			AdoptFerry: conf.AdoptFerry, Log: s.log, Changed: s.loop.Kick,
 		})
@@ -101,7 +101,7 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 	defer cancel()
 	if s.objects != nil && s.gateway.Namespace != "" {
 		s.objects.Start(ctx, wg.Go)
-		queue := publish.StartQueue(ctx, wg.Go, s.loop.Kick, func() bool { return !s.state.Team.Get().Follower })
+		queue := apply.StartQueue(ctx, wg.Go, s.loop.Kick, func() bool { return !s.state.Team.Get().Follower })
 		wg.Go(func() { s.loop.Run(ctx, func() { s.reconcile(ctx, queue) }) })
 	}
 	return s.follower.Run(ctx)
@@ -177,7 +177,7 @@ func (s *DiscoveryController) inForce() []discovery.Import {
 }
 
 // wanted reports false while it is not known what the ConfigMaps ask for.
-func (s *DiscoveryController) wanted(view publish.ImportsView) (_ []discovery.Import, ips []netip.Addr, known bool) {
+func (s *DiscoveryController) wanted(view apply.ImportsView) (_ []discovery.Import, ips []netip.Addr, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	someUnreadable := slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), nil)
@@ -193,10 +193,10 @@ func (s *DiscoveryController) wanted(view publish.ImportsView) (_ []discovery.Im
 	return wanted, s.ips, s.synced
 }
 
-func (s *DiscoveryController) reconcile(ctx context.Context, queue *publish.Queue) {
+func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue) {
 	var objects []discovery.Objects
 	var conflicts []discovery.Conflict
-	failed := queue.Plan(ctx, func() publish.Jobs {
+	failed := queue.Plan(ctx, func() apply.Jobs {
 		view, team := s.objects.View(), s.state.Team.Get()
 		wanted, ips, known := s.wanted(view)
 		if !known || team.Follower {
@@ -214,21 +214,21 @@ func (s *DiscoveryController) reconcile(ctx context.Context, queue *publish.Queu
 
 // report logs each failure once, and keeps them for the replica's report.
 func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []discovery.Conflict, failed map[types.NamespacedName]error) {
-	var failures []config.Problem
+	var failures []configmap.Problem
 	for _, conflict := range conflicts {
-		failures = append(failures, config.Problem{ConfigMap: conflict.ConfigMap, Place: config.Place{Key: imports.PortsKey}, Cause: conflict.Cause})
+		failures = append(failures, configmap.Problem{ConfigMap: conflict.ConfigMap, Place: configmap.Place{Key: imports.PortsKey}, Cause: conflict.Cause})
 	}
 	for _, o := range objects {
-		name := informer.NameOf(o.Service)
+		name := listwatch.NameOf(o.Service)
 		for _, configMap := range o.ConfigMaps {
 			if failed[name] != nil {
-				failures = append(failures, config.Problem{ConfigMap: configMap, Cause: failed[name].Error()})
+				failures = append(failures, configmap.Problem{ConfigMap: configMap, Cause: failed[name].Error()})
 			}
 		}
 		delete(failed, name)
 	}
-	for _, name := range informer.SortedNames(failed) {
-		failures = append(failures, config.Problem{ConfigMap: name.String(), Cause: "the Service is no longer imported, but cannot be deleted: " + failed[name].Error()})
+	for _, name := range listwatch.SortedNames(failed) {
+		failures = append(failures, configmap.Problem{ConfigMap: name.String(), Cause: "the Service is no longer imported, but cannot be deleted: " + failed[name].Error()})
 	}
 	before := s.state.ImportFailures.Get()
 	for _, failure := range failures {

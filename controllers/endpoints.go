@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -40,7 +40,7 @@ func (e *EndpointWatcher) Run(ctx context.Context) error {
 		return errors.New("an EndpointWatcher needs a Name, a Namespace, a Clientset and a SyncFunc")
 	}
 	loop := reload.NewLoop()
-	cache := informer.NewCache[*discoveryv1.EndpointSlice]("endpointslices", e.conf.Clientset.DiscoveryV1().EndpointSlices(e.conf.Namespace),
+	cache := listwatch.NewCache[*discoveryv1.EndpointSlice]("endpointslices", e.conf.Clientset.DiscoveryV1().EndpointSlices(e.conf.Namespace),
 		labels.Set{discoveryv1.LabelServiceName: e.conf.Name}.AsSelector(), e.conf.Logger, loop.Kick)
 	var wg sync.WaitGroup
 	defer wg.Wait()

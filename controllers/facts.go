@@ -7,9 +7,9 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/feed"
+	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -34,9 +34,9 @@ type FactsController struct{ follower *feed.Follower }
 // NewFactsController returns a controller, and makes the Store wait for it.
 func NewFactsController(conf *FactsControllerConfig) *FactsController {
 	return &FactsController{feed.New(feed.Config{
-		Kind: config.Facts, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
+		Kind: configmap.Facts, Selector: conf.LabelSelector, State: stateOf(conf.Store), Log: conf.Logger,
 		Source: sourceOf(conf.Directory, conf.Clientset, conf.Namespace),
-		Parser: catalog.Parser{Settings: config.Settings{FactsLifetime: conf.MaxLifetime}},
+		Parser: catalog.Parser{Settings: configmap.Settings{FactsLifetime: conf.MaxLifetime}},
 	})}
 }
 

@@ -13,9 +13,9 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/postern-dev/postern/controllers"
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/address"
-	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -92,7 +92,7 @@ func editAtRandom(t *testing.T, random *rand.Rand) {
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{Namespace: "ns", Clientset: clientset, Store: store})
 	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{Namespace: "ns", Clientset: clientset, Store: store})
 	start(t, allow.Run, authorized.Run)
-	state := (*live.Handle)(store).State()
+	state := (*enforce.Handle)(store).State()
 	if err := state.WaitSynced(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -142,7 +142,7 @@ func editAtRandom(t *testing.T, random *rand.Rand) {
 			} else if !tracked {
 				login := access.Login{User: user, Fingerprint: ssh.FingerprintSHA256(keys[key])}
 				state.Admit(access.Request{Login: login, Action: access.Dial, Target: address.Address{Host: "10.0.0.1", Port: uint16(port)}},
-					func(live.Cut) { open[id] = false; cuts++ })
+					func(enforce.Cut) { open[id] = false; cuts++ })
 				open[id] = true
 			}
 		}

@@ -19,11 +19,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/discovery"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/informer"
-	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/apply"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/netpol"
-	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/reload"
 )
@@ -60,24 +60,24 @@ type NetworkPolicyControllerConfig struct {
 // and the gateway's imports.
 type NetworkPolicyController struct {
 	conf   NetworkPolicyControllerConfig
-	state  *live.State
+	state  *enforce.State
 	loop   *reload.Loop
-	queue  *publish.Queue
-	events *publish.Events
+	queue  *apply.Queue
+	events *apply.Events
 
-	services   publish.Watched[*corev1.Service]
-	ingresses  publish.Watched[*networkingv1.Ingress]
-	namespaces publish.Watched[*corev1.Namespace]
-	policies   *publish.Owned[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
+	services   apply.Watched[*corev1.Service]
+	ingresses  apply.Watched[*networkingv1.Ingress]
+	namespaces apply.Watched[*corev1.Namespace]
+	policies   *apply.Owned[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
 
-	logged    map[types.NamespacedName]publish.Event
+	logged    map[types.NamespacedName]apply.Event
 	complaint retry.Complaint
 }
 
 // NewNetworkPolicyController returns a controller.
 func NewNetworkPolicyController(conf *NetworkPolicyControllerConfig) *NetworkPolicyController {
 	c := &NetworkPolicyController{conf: *conf, state: stateOf(conf.Store), loop: reload.NewLoop()}
-	c.conf.ServiceName, c.conf.Logger = cmp.Or(conf.ServiceName, config.DefaultServiceName), conf.Logger.WithValues("kind", "networkPolicy")
+	c.conf.ServiceName, c.conf.Logger = cmp.Or(conf.ServiceName, configmap.DefaultServiceName), conf.Logger.WithValues("kind", "networkPolicy")
 	c.state.Team.OnChange(c.loop.Kick)
 	if conf.Discovery != nil {
 		conf.Discovery.published.OnChange(c.loop.Kick)
@@ -99,19 +99,19 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 	if edge := c.conf.GatewayAPINamespace; edge != "" && scope[0] != metav1.NamespaceAll && !slices.Contains(scope, edge) {
 		return fmt.Errorf("the Gateways' Services in %s are out of sight (add it to --network-policy-namespaces)", edge)
 	}
-	c.services = publish.Watch[*corev1.Service]("services", func(in string) informer.Client[*corev1.ServiceList] { return core.Services(in) },
+	c.services = apply.Watch[*corev1.Service]("services", func(in string) listwatch.Client[*corev1.ServiceList] { return core.Services(in) },
 		labels.Everything(), scope, log, c.loop.Kick)
 	if c.conf.IngressControllerNamespace != "" {
-		c.ingresses = publish.Watch[*networkingv1.Ingress]("ingresses", func(in string) informer.Client[*networkingv1.IngressList] { return networking.Ingresses(in) },
+		c.ingresses = apply.Watch[*networkingv1.Ingress]("ingresses", func(in string) listwatch.Client[*networkingv1.IngressList] { return networking.Ingresses(in) },
 			labels.Everything(), scope, log, c.loop.Kick)
 	}
 	if scope[0] == metav1.NamespaceAll {
-		c.namespaces = publish.Watch[*corev1.Namespace]("namespaces", func(string) informer.Client[*corev1.NamespaceList] { return core.Namespaces() },
+		c.namespaces = apply.Watch[*corev1.Namespace]("namespaces", func(string) listwatch.Client[*corev1.NamespaceList] { return core.Namespaces() },
 			labels.Everything(), scope, log, c.loop.Kick)
 	}
-	c.policies = publish.Own(publish.Type[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]{
+	c.policies = apply.Own(apply.Type[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]{
 		Kind: "NetworkPolicy", Resource: "networkpolicies",
-		Client: func(in string) publish.Client[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList] {
+		Client: func(in string) apply.Client[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList] {
 			return networking.NetworkPolicies(in)
 		},
 		Overlay: func(policy, want *networkingv1.NetworkPolicy) { policy.Spec = want.Spec },
@@ -122,8 +122,8 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	c.queue = publish.StartQueue(ctx, wg.Go, c.loop.Kick, c.leads)
-	c.events = publish.StartEvents(ctx, wg.Go, c.loop.Kick, c.leads, publish.EventsConfig{Clientset: c.conf.Clientset, Log: log, Find: c.find})
+	c.queue = apply.StartQueue(ctx, wg.Go, c.loop.Kick, c.leads)
+	c.events = apply.StartEvents(ctx, wg.Go, c.loop.Kick, c.leads, apply.EventsConfig{Clientset: c.conf.Clientset, Log: log, Find: c.find})
 	c.services.Start(ctx, wg.Go)
 	c.ingresses.Start(ctx, wg.Go)
 	c.namespaces.Start(ctx, wg.Go)
@@ -136,10 +136,10 @@ func (c *NetworkPolicyController) leads() bool { return !c.state.Team.Get().Foll
 
 // A policyView is what there was at one moment.
 type policyView struct {
-	services   publish.View[*corev1.Service]
-	ingresses  publish.View[*networkingv1.Ingress]
-	namespaces publish.View[*corev1.Namespace]
-	policies   publish.View[*networkingv1.NetworkPolicy]
+	services   apply.View[*corev1.Service]
+	ingresses  apply.View[*networkingv1.Ingress]
+	namespaces apply.View[*corev1.Namespace]
+	policies   apply.View[*networkingv1.NetworkPolicy]
 }
 
 func (v policyView) listed() bool {
@@ -179,12 +179,12 @@ func (c *NetworkPolicyController) input(view policyView) (netpol.Input, bool) {
 
 func (c *NetworkPolicyController) reconcile(ctx context.Context) {
 	var p policyPlan
-	failed := c.queue.Plan(ctx, func() publish.Jobs {
+	failed := c.queue.Plan(ctx, func() apply.Jobs {
 		p = c.plan()
 		return p.jobs
 	})
 	// Sorted, so that a Service with several failures has the same fault each time.
-	for _, name := range informer.SortedNames(failed) {
+	for _, name := range listwatch.SortedNames(failed) {
 		if service := cmp.Or(p.serviceOf[name], c.gateway()); !apierrors.HasStatusCause(failed[name], corev1.NamespaceTerminatingCause) {
 			p.faults[service] = cmp.Or(p.faults[service], failed[name])
 		}
@@ -199,7 +199,7 @@ func (c *NetworkPolicyController) reconcile(ctx context.Context) {
 // The zero policyPlan leaves everything as it is.
 type policyPlan struct {
 	view      policyView
-	jobs      publish.Jobs
+	jobs      apply.Jobs
 	serviceOf map[types.NamespacedName]types.NamespacedName // by policy
 	faults    map[types.NamespacedName]error                // by Service or Namespace
 }
@@ -221,14 +221,14 @@ func (c *NetworkPolicyController) plan() policyPlan {
 		return policyPlan{}
 	}
 
-	jobs, serviceOf := publish.Jobs{}, map[types.NamespacedName]types.NamespacedName{}
+	jobs, serviceOf := apply.Jobs{}, map[types.NamespacedName]types.NamespacedName{}
 	for name, policy := range view.policies.Objects {
 		if !view.blind(name.Namespace) && !view.blind(netpol.ServiceOf(policy).Namespace) {
 			jobs[name] = c.remove(view, policy)
 		}
 	}
 	for _, want := range wanted {
-		name := informer.NameOf(want)
+		name := listwatch.NameOf(want)
 		delete(jobs, name)
 		switch {
 		case !c.policies.Covers(name.Namespace):
@@ -243,7 +243,7 @@ func (c *NetworkPolicyController) plan() policyPlan {
 	return policyPlan{view, jobs, serviceOf, faults}
 }
 
-func (c *NetworkPolicyController) ensure(view policyView, want *networkingv1.NetworkPolicy) publish.Job {
+func (c *NetworkPolicyController) ensure(view policyView, want *networkingv1.NetworkPolicy) apply.Job {
 	return func(ctx context.Context, again bool) error {
 		_, err := c.policies.Ensure(ctx, view.policies, want, again)
 		return err
@@ -252,7 +252,7 @@ func (c *NetworkPolicyController) ensure(view policyView, want *networkingv1.Net
 
 // remove asks for the policy's Service first. The watch of Services can lag behind that of
 // policies, and a new leader would then undo what the last one has just made.
-func (c *NetworkPolicyController) remove(view policyView, policy *networkingv1.NetworkPolicy) publish.Job {
+func (c *NetworkPolicyController) remove(view policyView, policy *networkingv1.NetworkPolicy) apply.Job {
 	return func(ctx context.Context, _ bool) error {
 		if name := netpol.ServiceOf(policy); name.Name != "" && c.services.Covers(name.Namespace) {
 			service, err := c.conf.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})

@@ -8,18 +8,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/internal/kube/apply"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-type eventsByName = map[types.NamespacedName]publish.Event
+type eventsByName = map[types.NamespacedName]apply.Event
 
 // tell logs each new fault, and records it as an Event on its Service or Namespace.
 func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.NamespacedName]error, view policyView) {
 	events := eventsByName{}
 	for name, fault := range faults {
-		event := publish.Event{
-			Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: config.Printable(fault.Error()),
+		event := apply.Event{
+			Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: configmap.Printable(fault.Error()),
 		}
 		if service := view.services.Objects[name]; service != nil {
 			event.UID = service.UID
@@ -35,7 +35,7 @@ func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.Nam
 	c.events.Tell(ctx, func(eventsByName) eventsByName { return events })
 }
 
-func (c *NetworkPolicyController) find(_ context.Context, name types.NamespacedName, _ publish.Event) (metav1.Object, error) {
+func (c *NetworkPolicyController) find(_ context.Context, name types.NamespacedName, _ apply.Event) (metav1.Object, error) {
 	if service := c.services.View().Objects[name]; service != nil {
 		return service, nil
 	}

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 // followOwnAddresses keeps up with a machine that joins a network or a VPN.

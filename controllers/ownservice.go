@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -40,7 +40,7 @@ func (r *RuntimeController) followOwnService(ctx context.Context) {
 	}
 	loop := reload.NewLoop()
 	client := namedService{r.conf.Clientset.CoreV1().Services(r.conf.Namespace), r.conf.ServiceName}
-	cache := informer.NewCache[*corev1.Service]("services", client, labels.Everything(), r.conf.Logger, loop.Kick)
+	cache := listwatch.NewCache[*corev1.Service]("services", client, labels.Everything(), r.conf.Logger, loop.Kick)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { cache.Run(ctx) })

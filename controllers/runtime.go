@@ -19,18 +19,18 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/audit"
-	"github.com/postern-dev/postern/internal/broker"
-	"github.com/postern-dev/postern/internal/gateway"
-	"github.com/postern-dev/postern/internal/live"
-	"github.com/postern-dev/postern/internal/mux"
-	"github.com/postern-dev/postern/internal/quota"
-	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/dataplane/broker"
+	"github.com/postern-dev/postern/internal/dataplane/fastlink"
+	"github.com/postern-dev/postern/internal/dataplane/quota"
+	"github.com/postern-dev/postern/internal/dataplane/sshserver"
+	"github.com/postern-dev/postern/internal/dataplane/sshwire"
+	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/dataplane/tunnel"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/rule"
 	"github.com/postern-dev/postern/internal/sessions"
-	"github.com/postern-dev/postern/internal/sshwire"
-	"github.com/postern-dev/postern/internal/stream"
-	"github.com/postern-dev/postern/internal/tunnel"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -111,16 +111,16 @@ type Limits struct {
 // rules kind.
 type RuntimeController struct {
 	conf    RuntimeControllerConfig
-	state   *live.State
+	state   *enforce.State
 	audit   *audit.Log
 	open    *sessions.List
 	watcher *ConfigWatcher
 	changed *reload.Loop // what is served
 
-	serviceAddress live.Value[string] // the public address that the gateway's Service gives
+	serviceAddress enforce.Value[string] // the public address that the gateway's Service gives
 
 	broker  *broker.Broker // these three are made once the keys are there
-	server  *gateway.Server
+	server  *sshserver.Server
 	tunnels *tunnel.Runner
 
 	hasKeys, serving, leaving atomic.Bool
@@ -154,9 +154,9 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	limits, descriptors := quota.Limits(conf.Limits), quota.NewDescriptors(quota.ProcessDescriptorLimit)
 	r.broker = broker.New(broker.Config{
 		State: r.state, Audit: r.audit, Resolver: net.DefaultResolver, Log: conf.Logger, Changed: r.changed.Kick,
-		Limits: limits, Descriptors: descriptors, StallBuffer: cmp.Or(conf.LinkBuffer, mux.DefaultBudget),
+		Limits: limits, Descriptors: descriptors, StallBuffer: cmp.Or(conf.LinkBuffer, fastlink.DefaultBudget),
 	})
-	r.server = gateway.New(gateway.Config{
+	r.server = sshserver.New(sshserver.Config{
 		Broker: r.broker, Audit: r.audit, HostKeys: conf.HostKeys, Log: conf.Logger, Links: links, Limits: limits,
 		PublicAddress: r.publicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
 	})

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern-dev/postern/internal/identity"
+	"github.com/postern-dev/postern/internal/dataplane/identity"
+	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/metrics"
-	"github.com/postern-dev/postern/internal/report"
 	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/internal/sessions"
 )

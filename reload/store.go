@@ -11,16 +11,16 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/address"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // A Store holds the access that is in force. Give the same one to every
 // controller, one of each kind, and make them all before running any: it admits
 // nobody until each has synced. It is safe for use from any goroutine.
-type Store live.Handle
+type Store enforce.Handle
 
 // StoreConfig configures a Store. The zero value is valid.
 type StoreConfig struct {
@@ -43,8 +43,8 @@ type Limits struct {
 
 // NewStore returns an empty Store.
 func NewStore(conf StoreConfig) *Store {
-	state := live.New(cmp.Or(conf.SocketDir, config.DefaultSocketDir))
-	state.MaxStaleness, state.Limits = conf.MaxStaleness, config.Limits(conf.Limits)
+	state := enforce.New(cmp.Or(conf.SocketDir, configmap.DefaultSocketDir))
+	state.MaxStaleness, state.Limits = conf.MaxStaleness, configmap.Limits(conf.Limits)
 	return (*Store)(state.Handle())
 }
 
@@ -79,7 +79,7 @@ type Decision struct {
 // Decide gives the answer that the gateway would. It waits for the first sync,
 // and fails only if ctx ends before that.
 func (s *Store) Decide(ctx context.Context, req Request) (Decision, error) {
-	state := (*live.Handle)(s).State()
+	state := (*enforce.Handle)(s).State()
 	if err := state.WaitSynced(ctx); err != nil {
 		return Decision{}, err
 	}

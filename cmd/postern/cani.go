@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern-dev/postern/internal/catalog"
 	"github.com/postern-dev/postern/internal/cli"
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // questionFlags are those of a command that asks about access.
@@ -24,7 +24,7 @@ func (f *questionFlags) register(cmd *cobra.Command) {
 	flags.Var(&listFlag[netip.Addr]{&f.query.Resolved, catalog.ParseIP}, "resolves-to", "the `addresses` that the gateway's DNS gives for the target")
 	flags.StringSliceVar(&f.query.Principals, "principals", nil, "the `names` in the user's certificate, besides the user's own")
 	flags.StringVar(&f.query.Source.Dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
-	flags.StringVar(&f.query.Source.SocketDir, "socket-dir", config.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
+	flags.StringVar(&f.query.Source.SocketDir, "socket-dir", configmap.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
 	registerFacts(cmd, &f.query.Facts)
 	f.clusterFlags.register(cmd)
 	registerOutput(cmd, &f.query.Output)

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern-dev/postern/internal/cli"
-	"github.com/postern-dev/postern/internal/imports"
+	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
 func newCheckCommand() *cobra.Command {

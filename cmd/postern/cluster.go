@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/postern-dev/postern/internal/cli"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/remote"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // clusterFlags find a cluster and a namespace as kubectl does, and a gateway in it.
@@ -32,7 +32,7 @@ type clusterFlags struct {
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
 	f.registerNamespace(cmd)
-	f.flags.StringVar(&f.serviceName, "service-name", cmp.Or(f.serviceName, config.DefaultServiceName), "the `name` of the gateway's Service, which also names its Secret and Leases")
+	f.flags.StringVar(&f.serviceName, "service-name", cmp.Or(f.serviceName, configmap.DefaultServiceName), "the `name` of the gateway's Service, which also names its Secret and Leases")
 }
 
 // registerNamespace is for a command that deals with no gateway.
@@ -61,7 +61,7 @@ func (f *clusterFlags) contextName() string {
 // cluster is for commands that end: none of their requests can hang.
 func (f *clusterFlags) cluster() cli.Cluster {
 	c := cli.Cluster{
-		Connect:   func() (*remote.Gateway, error) { return f.connectWithin(20 * time.Second) },
+		Connect:   func() (*cluster.Gateway, error) { return f.connectWithin(20 * time.Second) },
 		Named:     f.kubeconfig+f.context != "",
 		Namespace: f.namespace,
 		LabelKey:  string(f.labelKey),
@@ -76,7 +76,7 @@ func (f *clusterFlags) cluster() cli.Cluster {
 
 var errDirAndCluster = errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
 
-func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*remote.Gateway, error) {
+func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*cluster.Gateway, error) {
 	loader := f.loader()
 	rest, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
@@ -96,7 +96,7 @@ func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*remote.Gate
 	rest.ContentType = runtime.ContentTypeProtobuf
 	rest.QPS = -1 // the server's priority and fairness does the limiting
 	rest.Timeout = requestTimeout
-	gateway := &remote.Gateway{Config: rest, Context: f.contextName(), Namespace: namespace, ServiceName: f.serviceName}
+	gateway := &cluster.Gateway{Config: rest, Context: f.contextName(), Namespace: namespace, ServiceName: f.serviceName}
 	if f.flags.Changed("label-key") {
 		gateway.LabelKey = string(f.labelKey)
 	}
@@ -139,7 +139,7 @@ func completeUser(cmd *cobra.Command, args []string, source cli.Source) ([]strin
 type labelKey string
 
 func (k *labelKey) register(flags *pflag.FlagSet) {
-	*k = config.DefaultLabelKey
+	*k = configmap.DefaultLabelKey
 	flags.Var(k, "label-key", "the label whose value names a ConfigMap's kind")
 }
 
@@ -154,4 +154,4 @@ func (k *labelKey) Set(value string) error {
 	return nil
 }
 
-func (k *labelKey) selector(kind config.Kind) string { return kind.Selector(string(*k)) }
+func (k *labelKey) selector(kind configmap.Kind) string { return kind.Selector(string(*k)) }

@@ -8,15 +8,15 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/rule"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
 // formatFlags are the gateway's settings that bear on what a ConfigMap may say.
 type formatFlags struct {
 	rules         rule.Options
-	textLimits    config.Limits
+	textLimits    configmap.Limits
 	hubPins       []hubPin
 	ferryCompat   bool
 	factsLifetime time.Duration
@@ -25,7 +25,7 @@ type formatFlags struct {
 type hubPin struct{ hub, pin string }
 
 func (f *formatFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.rules.SocketDir, "socket-dir", config.DefaultSocketDir, "the `folder` that unix sockets in grants and rules must lie under")
+	flags.StringVar(&f.rules.SocketDir, "socket-dir", configmap.DefaultSocketDir, "the `folder` that unix sockets in grants and rules must lie under")
 	flags.StringArrayVar(&f.rules.IdentityFiles, "identity", nil, "the gateway's private key `file`, instead of the Secret; run creates a missing one; repeatable")
 	flags.Var(&listFlag[hubPin]{&f.hubPins, parseHubPin}, "host-key", "`HUB=SHA256:...` pins the host key of hops with that target_hub; repeatable")
 	flags.BoolVar(&f.rules.AcceptAnyHostKey, "insecure-accept-any-host-key", false, "let hops that pin no host key trust whoever answers")
@@ -53,8 +53,8 @@ func (f *formatFlags) complete(flags *pflag.FlagSet, key *labelKey) (err error) 
 	return err
 }
 
-func (f *formatFlags) settings(key labelKey, namespace string, importNamespaces []string) config.Settings {
-	return config.Settings{
+func (f *formatFlags) settings(key labelKey, namespace string, importNamespaces []string) configmap.Settings {
+	return configmap.Settings{
 		LabelKey: string(key), SocketDir: f.rules.SocketDir, IdentityFiles: f.rules.IdentityFiles, HubPins: f.rules.HubPins,
 		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, FactsLifetime: f.factsLifetime, Limits: f.textLimits, Namespace: namespace, ImportNamespaces: importNamespaces,
 	}

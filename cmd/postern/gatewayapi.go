@@ -13,10 +13,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	gatewayclient "sigs.k8s.io/gateway-api/pkg/client/clientset/versioned/typed/apis/v1"
 
-	"github.com/postern-dev/postern/internal/admin"
 	"github.com/postern-dev/postern/internal/gatewayapi"
+	"github.com/postern-dev/postern/internal/health"
+	"github.com/postern-dev/postern/internal/kube/replica"
 	"github.com/postern-dev/postern/internal/metrics"
-	"github.com/postern-dev/postern/internal/replica"
 )
 
 type gatewayAPIFlags struct {
@@ -92,6 +92,6 @@ func (f *gatewayAPIFlags) run(ctx context.Context) error {
 		return election.Run(standing)
 	}
 	return runAround(ctx, controller.Run, []func(context.Context) error{standUntilSignal, func(ctx context.Context) error {
-		return admin.ListenAndServe(ctx, f.adminListen, admin.Probes(controller.Healthy, controller.Ready, metrics.GatewayAPIRegistry), log)
+		return health.ListenAndServe(ctx, f.adminListen, health.Probes(controller.Healthy, controller.Ready, metrics.GatewayAPIRegistry), log)
 	}})
 }

@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/amend"
+	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 func newGrantCommand() *cobra.Command {
 	var f changeFlags
-	grant := amend.Grant{Action: access.Dial}
+	grant := edit.Grant{Action: access.Dial}
 	var keyFiles []string
 	var listen bool
 	var lasts period

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern-dev/postern/internal/access"
 	"github.com/postern-dev/postern/internal/cli"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 func newLockCommand() *cobra.Command {

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/postern-dev/postern/internal/address"
 	"github.com/postern-dev/postern/internal/cli"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/imports"
 	"github.com/postern-dev/postern/internal/netpol"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
 // policyFlags are the settings that NetworkPolicies are built with.
@@ -83,7 +83,7 @@ and imports in files, in folders, or on standard input (-). Exits with 1 if one 
 		},
 	}
 	cmd.Flags().StringVarP(&policies.Gateway.Namespace, "namespace", "n", "postern", "the gateway's `namespace`, and that of objects which name none")
-	cmd.Flags().StringVar(&policies.Gateway.Name, "service-name", config.DefaultServiceName, "the `name` of the gateway's Service")
+	cmd.Flags().StringVar(&policies.Gateway.Name, "service-name", configmap.DefaultServiceName, "the `name` of the gateway's Service")
 	f.register(cmd.Flags())
 	key.register(cmd.Flags())
 	registerOutput(cmd, &policies.Output)

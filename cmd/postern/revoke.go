@@ -5,13 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/amend"
+	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 func newRevokeCommand() *cobra.Command {
 	var f changeFlags
-	var revocation amend.Revocation
+	var revocation edit.Revocation
 	cmd := &cobra.Command{
 		Use:   "revoke USER [TARGET...]",
 		Short: "Take away a user's keys and grants, or some targets",

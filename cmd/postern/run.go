@@ -9,11 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/controllers"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/feed"
-	"github.com/postern-dev/postern/internal/live"
-	"github.com/postern-dev/postern/internal/remote"
-	"github.com/postern-dev/postern/internal/replica"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/kube/replica"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -24,7 +24,7 @@ func run(ctx context.Context, f *runFlags) error {
 		return err
 	}
 	parts := []func(context.Context) error{paceCollector}
-	from := &remote.Gateway{}
+	from := &cluster.Gateway{}
 	var directory *controllers.Directory
 	if f.dir != "" {
 		directory = controllers.NewDirectory(&controllers.DirectoryConfig{Path: f.dir, LabelKey: string(f.labelKey)})
@@ -34,22 +34,22 @@ func run(ctx context.Context, f *runFlags) error {
 	}
 
 	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness, Limits: reload.Limits(f.textLimits)})
-	state := (*live.Handle)(store).State()
+	state := (*enforce.Handle)(store).State()
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
-		LabelSelector: f.labelKey.selector(config.Allows),
+		LabelSelector: f.labelKey.selector(configmap.Allows),
 	})
 	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
-		LabelSelector: f.labelKey.selector(config.Authorized),
+		LabelSelector: f.labelKey.selector(configmap.Authorized),
 	})
 	facts := controllers.NewFactsController(&controllers.FactsControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
-		LabelSelector: f.labelKey.selector(config.Facts), MaxLifetime: f.factsLifetime,
+		LabelSelector: f.labelKey.selector(configmap.Facts), MaxLifetime: f.factsLifetime,
 	})
 	gateway := controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
-		LabelSelector: f.labelKey.selector(config.Rules),
+		LabelSelector: f.labelKey.selector(configmap.Rules),
 		SSHListen:     f.sshListen, LoadKeys: f.keysFrom(from, log), PublicAddress: f.publicAddress, ProxyProtocolFrom: f.balancers,
 		ServiceName: f.serviceName, NodeAddress: f.nodeAddress,
 		HubPins: f.rules.HubPins, IdentityFiles: f.rules.IdentityFiles, InsecureAcceptAnyHostKey: f.rules.AcceptAnyHostKey,
@@ -57,7 +57,7 @@ func run(ctx context.Context, f *runFlags) error {
 	})
 	discovery := controllers.NewDiscoveryController(&controllers.DiscoveryControllerConfig{
 		Namespace: from.Namespace, Clientset: from.Clientset, Directory: directory, Store: store, Logger: log,
-		LabelSelector: f.labelKey.selector(config.Service),
+		LabelSelector: f.labelKey.selector(configmap.Service),
 		ServiceName:   f.serviceName, ImportNamespaces: f.importNamespaces, AdoptFerry: f.ferryCompat,
 	})
 	unknown := feed.NewUnknownKinds(string(f.labelKey), feed.NewSource((*feed.Directory)(directory), from.Clientset, from.Namespace), state, log)

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/postern-dev/postern/internal/imports"
-	"github.com/postern-dev/postern/internal/mux"
-	"github.com/postern-dev/postern/internal/quota"
+	"github.com/postern-dev/postern/internal/dataplane/fastlink"
+	"github.com/postern-dev/postern/internal/dataplane/quota"
+	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
 const defaultSSHListen, defaultAdminListen = ":2222", ":8080"
@@ -76,7 +76,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.StringVar(&f.nodeAddress, "node-address", "", "the `host` of this replica's node, which a plain ssh shows with a node port")
 	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
 	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false keeps to plain SSH")
-	f.linkBuffer = mux.DefaultBudget
+	f.linkBuffer = fastlink.DefaultBudget
 	flags.Var(&f.linkBuffer, "link-buffer", "what a fast link, and each user, may have waiting for readers that lag; past it, the stream that has stalled the longest is reset")
 	f.limits = quota.DefaultLimits
 	flags.DurationVar(&f.limits.HandshakeTimeout, "handshake-timeout", f.limits.HandshakeTimeout, "how long a client has to log in")

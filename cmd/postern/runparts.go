@@ -8,16 +8,16 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/controllers"
-	"github.com/postern-dev/postern/internal/admin"
-	"github.com/postern-dev/postern/internal/control"
-	"github.com/postern-dev/postern/internal/identity"
-	"github.com/postern-dev/postern/internal/live"
-	"github.com/postern-dev/postern/internal/remote"
-	"github.com/postern-dev/postern/internal/replica"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/dataplane/identity"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/health"
+	"github.com/postern-dev/postern/internal/kube/replica"
+	"github.com/postern-dev/postern/internal/sessions/control"
 )
 
 // keysFrom prefers --identity to the cluster's Secret.
-func (f *runFlags) keysFrom(from *remote.Gateway, log logr.Logger) func(context.Context) (host, client []ssh.Signer, err error) {
+func (f *runFlags) keysFrom(from *cluster.Gateway, log logr.Logger) func(context.Context) (host, client []ssh.Signer, err error) {
 	return func(ctx context.Context) (host, client []ssh.Signer, err error) {
 		var id identity.Identity
 		if len(f.rules.IdentityFiles) > 0 {
@@ -29,15 +29,15 @@ func (f *runFlags) keysFrom(from *remote.Gateway, log logr.Logger) func(context.
 	}
 }
 
-func (f *runFlags) adminServer(state *live.State, gateway *controllers.RuntimeController, log logr.Logger) func(context.Context) error {
-	mux := admin.Handler(state, gateway.Ready, buildVersion())
+func (f *runFlags) adminServer(state *enforce.State, gateway *controllers.RuntimeController, log logr.Logger) func(context.Context) error {
+	mux := health.Handler(state, gateway.Ready, buildVersion())
 	if f.ferryCompat {
-		admin.ServeFerry(mux, gateway.Ready, func(port uint16) bool {
+		health.ServeFerry(mux, gateway.Ready, func(port uint16) bool {
 			around := state.Surroundings()
 			return around.RulePorts[port] || around.ImportPorts[port]
 		})
 	}
-	return func(ctx context.Context) error { return admin.ListenAndServe(ctx, f.adminListen, mux, log) }
+	return func(ctx context.Context) error { return health.ListenAndServe(ctx, f.adminListen, mux, log) }
 }
 
 // controlServer answers postern who. The gateway runs without it, if it must.

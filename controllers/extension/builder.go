@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // Config says where an extension runs.
@@ -70,7 +70,7 @@ type Builder struct {
 
 // NewBuilder starts an extension. Its name marks the facts that it writes.
 func NewBuilder(name string, conf Config) *Builder {
-	conf.LabelKey = cmp.Or(conf.LabelKey, config.DefaultLabelKey)
+	conf.LabelKey = cmp.Or(conf.LabelKey, configmap.DefaultLabelKey)
 	return &Builder{name: name, conf: conf}
 }
 

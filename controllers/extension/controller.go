@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/reload"
 )
@@ -35,8 +35,8 @@ type Controller struct {
 	backoff workqueue.TypedRateLimiter[string]
 	changed *reload.Loop
 
-	policies   *informer.Cache[*corev1.ConfigMap]
-	configMaps *informer.Cache[*corev1.ConfigMap] // the gateway's
+	policies   *listwatch.Cache[*corev1.ConfigMap]
+	configMaps *listwatch.Cache[*corev1.ConfigMap] // the gateway's
 	world      world
 	watching   []atomic.Bool // for each watched Source: whether it is in touch
 
@@ -61,8 +61,8 @@ func newController(b Builder, selector labels.Selector) *Controller {
 	}
 	client := b.conf.Clientset.CoreV1().ConfigMaps(b.conf.Namespace)
 	labelled, _ := labels.Parse(b.conf.LabelKey) // Build has checked it
-	c.policies = informer.NewCache[*corev1.ConfigMap]("configmaps", client, selector, b.conf.Logger, c.changed.Kick)
-	c.configMaps = informer.NewCache[*corev1.ConfigMap]("configmaps", client, labelled, b.conf.Logger, func() {
+	c.policies = listwatch.NewCache[*corev1.ConfigMap]("configmaps", client, selector, b.conf.Logger, c.changed.Kick)
+	c.configMaps = listwatch.NewCache[*corev1.ConfigMap]("configmaps", client, labelled, b.conf.Logger, func() {
 		c.world.outdate()
 		c.changed.Kick()
 	})
@@ -125,14 +125,14 @@ func (c *Controller) survey() {
 	now := map[string]*corev1.ConfigMap{}
 	published := map[string]bool{}
 	for _, cm := range configMaps { // also of a policy that went while the extension was down
-		name, isFacts := strings.CutPrefix(cm.Name, config.FactsPrefix)
-		if isFacts && cm.Labels[ownerLabel] == c.builder.name && len(cm.Data)+len(cm.Annotations[config.ConditionsAnnotation]) > 0 {
+		name, isFacts := strings.CutPrefix(cm.Name, configmap.FactsPrefix)
+		if isFacts && cm.Labels[ownerLabel] == c.builder.name && len(cm.Data)+len(cm.Annotations[configmap.ConditionsAnnotation]) > 0 {
 			now[name], published[name] = nil, len(cm.Data) > 0
 		}
 	}
 	for _, policy := range policies {
 		// The right to write facts must not become the right to write a policy.
-		if policy.DeletionTimestamp == nil && !strings.HasPrefix(policy.Name, config.FactsPrefix) {
+		if policy.DeletionTimestamp == nil && !strings.HasPrefix(policy.Name, configmap.FactsPrefix) {
 			now[policy.Name] = policy
 		}
 	}
@@ -255,7 +255,7 @@ func (c *Controller) finish(ctx context.Context, name string, state *policyState
 	if failure == nil {
 		state.complaint = retry.Complaint{}
 	} else if ctx.Err() == nil && state.complaint.Due(failure) {
-		c.builder.conf.Logger.Error(errors.New(config.Printable(failure.Error())), "the policy's facts are not renewed", "policy", name)
+		c.builder.conf.Logger.Error(errors.New(configmap.Printable(failure.Error())), "the policy's facts are not renewed", "policy", name)
 	}
 	if o.gone && failure == nil && state.policy == nil && state.due.IsZero() {
 		delete(c.states, name)

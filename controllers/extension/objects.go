@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/postern-dev/postern/internal/informer"
-	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/internal/kube/apply"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
 )
 
 // An Object is one that a typed client returns.
@@ -41,10 +41,10 @@ type Source struct {
 // Objects returns those of a client's objects that match a selector.
 func Objects[O Object, L runtime.Object](client Client[O, L], selector labels.Selector) Source {
 	return Source{func(ctx context.Context, log logr.Logger, inTouch *atomic.Bool, changed func([]string)) {
-		informer.Informer[O, L, sighting]{
+		listwatch.Informer[O, L, sighting]{
 			Resource: fmt.Sprintf("%T", *new(O)), Client: client, Selector: selector, Log: log,
-			Convert: func(object O) sighting { return sighting{informer.NameOf(object).String(), ownerOf(object)} },
-		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: informer.Trouble{Log: log}})
+			Convert: func(object O) sighting { return sighting{listwatch.NameOf(object).String(), ownerOf(object)} },
+		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: listwatch.Trouble{Log: log}})
 	}}
 }
 
@@ -61,7 +61,7 @@ type ownerHandler struct {
 	inTouch *atomic.Bool
 	changed func(owners []string)
 	owners  map[string]string // by object, so that one which loses its owner is noticed
-	trouble informer.Trouble
+	trouble listwatch.Trouble
 }
 
 func (h *ownerHandler) Listing()        {}
@@ -97,7 +97,7 @@ func (h *ownerHandler) Delete(s sighting, _ string) {
 // with that. If it exists, mutate is to bring it in line, and it is written only if
 // that changes it. One that the policy does not own is an error, and is left alone.
 func ReconcileObject[O Object, L runtime.Object](ctx context.Context, r *Request, client Client[O, L], desired O, mutate func(existing O)) (O, error) {
-	stored, _, err := publish.Upsert(ctx, client, desired, func(object O, exists bool) error {
+	stored, _, err := apply.Upsert(ctx, client, desired, func(object O, exists bool) error {
 		switch {
 		case !exists:
 			owner := metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: r.Policy.Name, UID: r.Policy.UID, Controller: new(true)}

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/informer"
-	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/internal/kube/apply"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // ownerLabel names the extension that writes a facts ConfigMap. It is stored.
@@ -41,8 +41,8 @@ func encode(facts map[string]json.RawMessage) (string, error) {
 	} else if len(text) > mostBytes {
 		return "", fmt.Errorf("the facts are too large: %d bytes, of at most %d", len(text), mostBytes)
 	}
-	var r config.Report
-	if access.ParseFactsText(&r, string(text), config.Limits{}); r.Errors() > 0 {
+	var r configmap.Report
+	if access.ParseFactsText(&r, string(text), configmap.Limits{}); r.Errors() > 0 {
 		return "", errors.New(r.Problems[0].Detail())
 	}
 	return string(text), nil
@@ -52,19 +52,19 @@ func encode(facts map[string]json.RawMessage) (string, error) {
 func (c *Controller) publish(ctx context.Context, policy string, o *outcome) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	client, name := c.builder.conf.Clientset.CoreV1().ConfigMaps(c.builder.conf.Namespace), config.FactsPrefix+policy
+	client, name := c.builder.conf.Clientset.CoreV1().ConfigMaps(c.builder.conf.Namespace), configmap.FactsPrefix+policy
 	initial := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	_, verb, err := publish.Upsert(ctx, client, initial, func(cm *corev1.ConfigMap, _ bool) error {
+	_, verb, err := apply.Upsert(ctx, client, initial, func(cm *corev1.ConfigMap, _ bool) error {
 		if owner := cm.Labels[ownerLabel]; owner != c.builder.name && (o.gone || owner != "" || len(cm.Data)+len(cm.BinaryData) > 0) {
 			return fmt.Errorf("the ConfigMap %s holds facts that are not this extension's, so it is left alone", name)
 		}
-		metav1.SetMetaDataLabel(&cm.ObjectMeta, c.builder.conf.LabelKey, string(config.Facts))
+		metav1.SetMetaDataLabel(&cm.ObjectMeta, c.builder.conf.LabelKey, string(configmap.Facts))
 		metav1.SetMetaDataLabel(&cm.ObjectMeta, ownerLabel, c.builder.name)
 		return o.applyTo(cm)
 	})
 	switch {
 	case verb != "":
-		return informer.Explain(verb, "the ConfigMap "+name, err)
+		return listwatch.Explain(verb, "the ConfigMap "+name, err)
 	case o.gone: // there is nothing of this extension's to clear
 		return nil
 	}
@@ -76,7 +76,7 @@ func (o *outcome) applyTo(cm *corev1.ConfigMap) error {
 		cm.Data = nil
 	}
 	if o.gone {
-		delete(cm.Annotations, config.ConditionsAnnotation)
+		delete(cm.Annotations, configmap.ConditionsAnnotation)
 		return nil
 	}
 	if o.err == nil && o.facts != "" {
@@ -84,9 +84,9 @@ func (o *outcome) applyTo(cm *corev1.ConfigMap) error {
 	}
 
 	var conditions []metav1.Condition
-	_ = json.Unmarshal([]byte(cm.Annotations[config.ConditionsAnnotation]), &conditions) // only their times are kept
-	accepted := metav1.Condition{Type: config.Accepted, Status: metav1.ConditionTrue, Reason: "Valid"}
-	enforced := metav1.Condition{Type: config.Enforced, Status: metav1.ConditionTrue, Reason: "Published"}
+	_ = json.Unmarshal([]byte(cm.Annotations[configmap.ConditionsAnnotation]), &conditions) // only their times are kept
+	accepted := metav1.Condition{Type: configmap.Accepted, Status: metav1.ConditionTrue, Reason: "Valid"}
+	enforced := metav1.Condition{Type: configmap.Enforced, Status: metav1.ConditionTrue, Reason: "Published"}
 	switch {
 	case isInvalid(o.err):
 		accepted.Status, accepted.Reason, accepted.Message = metav1.ConditionFalse, "Invalid", fmt.Sprintf("%.1000s", o.err)
@@ -99,6 +99,6 @@ func (o *outcome) applyTo(cm *corev1.ConfigMap) error {
 	meta.SetStatusCondition(&conditions, accepted)
 	meta.SetStatusCondition(&conditions, enforced)
 	encoded, err := json.Marshal(conditions)
-	metav1.SetMetaDataAnnotation(&cm.ObjectMeta, config.ConditionsAnnotation, string(encoded))
+	metav1.SetMetaDataAnnotation(&cm.ObjectMeta, configmap.ConditionsAnnotation, string(encoded))
 	return err
 }

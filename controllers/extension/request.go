@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/postern-dev/postern/internal/condition"
+	"github.com/postern-dev/postern/internal/policy/condition"
 )
 
 // A Request is one run of a Reconciler. Use it from one goroutine, and only until the

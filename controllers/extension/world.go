@@ -12,12 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/postern-dev/postern/discovery"
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/condition"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/imports"
-	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/condition"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
 var worldVariables = []string{"users", "grants", "rules", "imports", "facts"}
@@ -63,7 +63,7 @@ type (
 
 // A world is the gateway's ConfigMaps as Resolve sees them. It is read only when asked.
 type world struct {
-	source   *informer.Cache[*corev1.ConfigMap]
+	source   *listwatch.Cache[*corev1.ConfigMap]
 	labelKey string
 	current  atomic.Bool
 
@@ -123,7 +123,7 @@ func (w *world) latest() (_ condition.Variables, reading int, _ error) {
 
 func (w *world) read(now time.Time) view {
 	objects, _ := w.source.Objects() // the Controller runs nothing while it is out of touch
-	settings := config.Settings{LabelKey: w.labelKey, SocketDir: "/", AcceptAnyHostKey: true, ImportNamespaces: []string{imports.AnyNamespace}}
+	settings := configmap.Settings{LabelKey: w.labelKey, SocketDir: "/", AcceptAnyHostKey: true, ImportNamespaces: []string{imports.AnyNamespace}}
 	for name := range objects {
 		settings.Namespace = name.Namespace
 	}

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/live"
+	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/metrics"
+	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
@@ -46,13 +46,13 @@ type Activity struct {
 	ended        sync.Once
 }
 
-// Begin lists a session and records its beginning. If ctx ends with a live.Cut as its cause,
+// Begin lists a session and records its beginning. If ctx ends with a enforce.Cut as its cause,
 // the cut is recorded at once, however long a stalled peer delays the End.
 func (l *Log) Begin(ctx context.Context, kind sessions.Type, s Subject) *Activity {
 	a := &Activity{Session: l.open.Add(kind, s), log: l, ctx: ctx}
 	l.write(capacity, event{Event: eventNames[kind].begin, ID: a.ID, Subject: s})
 	a.stopWatching = context.AfterFunc(ctx, func() {
-		if errors.As(context.Cause(ctx), new(live.Cut)) {
+		if errors.As(context.Cause(ctx), new(enforce.Cut)) {
 			a.end(nil)
 		}
 	})
@@ -71,7 +71,7 @@ func (a *Activity) end(err error) {
 		if a.Type == Stream {
 			e.Traffic = new(a.Traffic())
 		}
-		if cut := (live.Cut{}); errors.As(context.Cause(a.ctx), &cut) {
+		if cut := (enforce.Cut{}); errors.As(context.Cause(a.ctx), &cut) {
 			e.Event, e.Reason, e.Change = "cut", cut.Reason, cut.Change
 			metrics.Cuts.WithLabelValues(string(a.Type)).Inc()
 		} else if err != nil {

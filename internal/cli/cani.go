@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // A Query holds the options of can-i and who-can.
@@ -63,8 +63,8 @@ func (o Query) prepare(ctx context.Context, con Console, target string) (inquiry
 		return inquiry{}, err
 	}
 	for _, item := range c.Items {
-		first := slices.IndexFunc(item.Problems, func(p config.Problem) bool { return !p.Warning })
-		if item.Kind != config.Rules && item.Kind != config.Service && first >= 0 {
+		first := slices.IndexFunc(item.Problems, func(p configmap.Problem) bool { return !p.Warning })
+		if item.Kind != configmap.Rules && item.Kind != configmap.Service && first >= 0 {
 			con.warn("%s", item.Problems[first])
 		}
 	}

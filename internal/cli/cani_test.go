@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 func TestAnAnswerAboutTheWrongNamespaceSaysSo(t *testing.T) {
@@ -18,10 +18,10 @@ func TestAnAnswerAboutTheWrongNamespaceSaysSo(t *testing.T) {
 
 func TestAnAnswerNamesThePrincipalThatItNeeds(t *testing.T) {
 	s := newSite(t, "east", replica(0),
-		configMap("ca", config.Authorized, map[string]string{
+		configMap("ca", configmap.Authorized, map[string]string{
 			"user": "*", "groups": "dba", "authorized_keys": `cert-authority,principals="dba" ` + publicKeyLine,
 		}),
-		configMap("team", config.Allows, map[string]string{"allows": "group:dba: {dial: [db:1]}"}))
+		configMap("team", configmap.Allows, map[string]string{"allows": "group:dba: {dial: [db:1]}"}))
 	query := Query{Source: Source{Cluster: s.cluster}}
 	succeed(t, query.CanI(t.Context(), s.console(""), "nina", "db:1"))
 	assertPrinted(t, &s.out, "yes, with the principal dba: ")

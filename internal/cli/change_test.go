@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/amend"
-	"github.com/postern-dev/postern/internal/remote"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 func TestALockThatNoGatewayWouldReadIsWrittenOnlyIfForced(t *testing.T) {
@@ -38,7 +38,7 @@ func TestALockIsWrittenWithAWarningIfTheGatewayIsInDoubt(t *testing.T) {
 
 func TestRevokeNamesTheGatewayThatDoesNotKnowTheUser(t *testing.T) {
 	s := newSite(t, "west", replica(0))
-	succeed(t, Change{Cluster: s.cluster}.Revoke(t.Context(), s.console(""), amend.Revocation{Subject: nina}))
+	succeed(t, Change{Cluster: s.cluster}.Revoke(t.Context(), s.console(""), edit.Revocation{Subject: nina}))
 	assertPrinted(t, &s.out, "nothing to change in namespace gate of context west")
 	assertPrinted(t, &s.err, "nina has no key and no grant in namespace gate of context west")
 }
@@ -46,7 +46,7 @@ func TestRevokeNamesTheGatewayThatDoesNotKnowTheUser(t *testing.T) {
 func TestAChangeIsDraftedAgainIfSomeoneElseWroteFirst(t *testing.T) {
 	s := newSite(t, "east", replica(0))
 	s.failOnce("create", "configmaps", apierrors.NewAlreadyExists(corev1.Resource("configmaps"), "nina-keys"))
-	grant := amend.Grant{Subject: nina, Action: access.Dial, Targets: []string{"db:1"}}
+	grant := edit.Grant{Subject: nina, Action: access.Dial, Targets: []string{"db:1"}}
 	succeed(t, Change{Cluster: s.cluster}.Grant(t.Context(), s.console(publicKeyLine), grant, []string{"-"}))
 	assertPrinted(t, &s.err, "")
 	s.assertConfigMaps(2)
@@ -54,7 +54,7 @@ func TestAChangeIsDraftedAgainIfSomeoneElseWroteFirst(t *testing.T) {
 
 func TestOnlyADryRunThatNamesNoClusterDoesWithoutOne(t *testing.T) {
 	s := newSite(t, "east")
-	s.cluster.Connect = func() (*remote.Gateway, error) { return nil, errors.New("no cluster") }
+	s.cluster.Connect = func() (*cluster.Gateway, error) { return nil, errors.New("no cluster") }
 	change := Change{Cluster: s.cluster, Writing: Writing{DryRun: true}}
 	succeed(t, change.Lock(t.Context(), s.console(""), nina))
 	assertPrinted(t, &s.out, "name: nina-lock")

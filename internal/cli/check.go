@@ -6,15 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/lint"
-	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/internal/cli/lint"
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // A Check validates manifests, with no cluster.
 type Check struct {
-	Settings   config.Settings
+	Settings   configmap.Settings
 	Assertions []string // files
 	Facts      []string // each [NAME=]FILE
 	At, From   string   // as typed; either may be empty
@@ -59,7 +59,7 @@ type checkResult struct {
 }
 
 type filedProblem struct {
-	config.Problem
+	configmap.Problem
 	File string `json:"file,omitempty"`
 }
 
@@ -67,20 +67,20 @@ func (p filedProblem) String() string {
 	if p.File == "" || p.File == standardInput || strings.Contains(p.Cause, p.File) {
 		return p.Problem.String()
 	}
-	return fmt.Sprintf("%s [%s]", p.Problem, config.Printable(p.File))
+	return fmt.Sprintf("%s [%s]", p.Problem, configmap.Printable(p.File))
 }
 
-func (r *checkResult) add(problems ...config.Problem) {
+func (r *checkResult) add(problems ...configmap.Problem) {
 	for _, problem := range problems {
 		r.Problems = append(r.Problems, filedProblem{problem, r.fileOf[problem.ConfigMap]})
 	}
 }
 
-func check(files []manifest.File, settings config.Settings) (checkResult, *catalog.Catalog) {
+func check(files []manifest.File, settings configmap.Settings) (checkResult, *catalog.Catalog) {
 	result := checkResult{Problems: []filedProblem{}, fileOf: map[string]string{}}
 	for i, file := range files {
 		if file.Err != nil {
-			result.add(config.Problem{ConfigMap: file.Name, Cause: file.Err.Error()})
+			result.add(configmap.Problem{ConfigMap: file.Name, Cause: file.Err.Error()})
 			files[i].ConfigMaps = nil
 		}
 		for _, warning := range file.Warnings {

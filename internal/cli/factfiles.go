@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/condition"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/condition"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // supposeFacts puts the files' facts in place of the catalog's.
@@ -20,7 +20,7 @@ func supposeFacts(con Console, c *catalog.Catalog, files []string) error {
 		name, path, named := strings.Cut(argument, "=")
 		if !named {
 			path = argument
-			name = strings.TrimPrefix(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), config.FactsPrefix)
+			name = strings.TrimPrefix(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), configmap.FactsPrefix)
 		}
 		text, err := con.readText(path)
 		if err == nil {
@@ -45,7 +45,7 @@ func supposeText(c *catalog.Catalog, name, text string) error {
 		}
 		return nil
 	}
-	r := config.Report{ConfigMap: config.FactsPrefix + strings.ReplaceAll(name, "_", "-")}
+	r := configmap.Report{ConfigMap: configmap.FactsPrefix + strings.ReplaceAll(name, "_", "-")}
 	if access.FactName(r.ConfigMap) == "" {
 		return fmt.Errorf("%q cannot name facts (write NAME=FILE, with the name in lower case)", name)
 	}

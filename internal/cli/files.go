@@ -8,7 +8,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/postern-dev/postern/internal/manifest"
+	"github.com/postern-dev/postern/internal/kube/manifest"
 )
 
 const standardInput = "standard input"

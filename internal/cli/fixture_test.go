@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/rest"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/remote"
-	"github.com/postern-dev/postern/internal/report"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 const publicKeyLine = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIqI4910CfGV/VLbLTy6XXLKZwm/HZQSG/N0iAG0D29c"
@@ -33,8 +33,8 @@ type site struct {
 
 func newSite(t *testing.T, context string, objects ...runtime.Object) *site {
 	s := &site{t: t, client: fake.NewSimpleClientset(objects...)}
-	s.cluster = Cluster{LabelKey: config.DefaultLabelKey, Connect: func() (*remote.Gateway, error) {
-		return &remote.Gateway{
+	s.cluster = Cluster{LabelKey: configmap.DefaultLabelKey, Connect: func() (*cluster.Gateway, error) {
+		return &cluster.Gateway{
 			Config: &rest.Config{Host: context}, Clientset: s.client, Context: context, Namespace: "gate", ServiceName: "postern",
 		}, nil
 	}}
@@ -79,8 +79,8 @@ func replica(ago time.Duration) *coordinationv1.Lease {
 	}
 }
 
-func configMap(name string, kind config.Kind, data map[string]string) *corev1.ConfigMap {
-	labels := map[string]string{config.DefaultLabelKey: string(kind)}
+func configMap(name string, kind configmap.Kind, data map[string]string) *corev1.ConfigMap {
+	labels := map[string]string{configmap.DefaultLabelKey: string(kind)}
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "gate", Labels: labels}, Data: data}
 }
 

@@ -14,11 +14,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/amend"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/identity"
-	"github.com/postern-dev/postern/internal/remote"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/dataplane/identity"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 type publicKey struct {
@@ -68,9 +68,9 @@ func (id *publicIdentity) clientLines() (lines []string) {
 	return lines
 }
 
-func identityOf(gateway *remote.Gateway, replicas []remote.Replica) (id publicIdentity, err error) {
+func identityOf(gateway *cluster.Gateway, replicas []cluster.Replica) (id publicIdentity, err error) {
 	// The Lease of a dead replica may hold keys that were since replaced, perhaps for a leak.
-	anyAlive := slices.ContainsFunc(replicas, func(r remote.Replica) bool { return r.Trouble == "" })
+	anyAlive := slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Trouble == "" })
 	for _, r := range replicas {
 		if r.Trouble == "" || !anyAlive {
 			id.add(r.HostKeys, r.ClientKeys)
@@ -124,7 +124,7 @@ func (o *Identity) gather(ctx context.Context) (id publicIdentity, err error) {
 		id.KnownHosts = append(id.KnownHosts, knownhosts.Normalize(cmp.Or(o.Address, "GATEWAY:2222"))+" "+key.Key)
 	}
 	id.ConfigMap = manifestOf(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: amend.KeysName(o.User), Labels: map[string]string{o.Cluster.LabelKey: string(config.Authorized)}},
+		ObjectMeta: metav1.ObjectMeta{Name: edit.KeysName(o.User), Labels: map[string]string{o.Cluster.LabelKey: string(configmap.Authorized)}},
 		Data:       map[string]string{access.UserKey: o.User, access.AuthorizedKeysKey: strings.Join(id.clientLines(), "\n") + "\n"},
 	})
 	return id, nil

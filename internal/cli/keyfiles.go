@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/postern-dev/postern/internal/access"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 func readKeys(con Console, paths []string) (all []string, err error) {

@@ -11,10 +11,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/postern-dev/postern/internal/address"
-	"github.com/postern-dev/postern/internal/amend"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/remote"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // A Link makes a Service of one cluster reachable in another.
@@ -35,11 +35,11 @@ type LinkSide struct {
 	// Address, if it is set, is where the other gateway dials this one.
 	Address string
 
-	gateway  *remote.Gateway
-	snapshot *remote.Snapshot
+	gateway  *cluster.Gateway
+	snapshot *cluster.Snapshot
 	identity publicIdentity
-	draft    *amend.Draft
-	versions remote.Versions
+	draft    *edit.Draft
+	versions cluster.Versions
 }
 
 func (s *LinkSide) prefix() string { return s.Context + ": " }
@@ -70,7 +70,7 @@ func (o *Link) Run(ctx context.Context, con Console, text string) error {
 		o.Ports = append(o.Ports, port)
 	}
 	service := serviceName(text, o.From.gateway.Namespace)
-	link := &amend.Link{Origin: service, Import: serviceName(cmp.Or(o.As, service.Name), o.To.gateway.Namespace), FirstPort: o.FirstPort}
+	link := &edit.Link{Origin: service, Import: serviceName(cmp.Or(o.As, service.Name), o.To.gateway.Namespace), FirstPort: o.FirstPort}
 
 	if o.Undo {
 		id := o.To.draft.LinkID(link.Import)
@@ -108,7 +108,7 @@ func (o *Link) open(ctx context.Context, side *LinkSide) (err error) {
 	if side.gateway, side.snapshot, err = side.Cluster.snapshot(ctx); err != nil {
 		return err
 	}
-	side.draft, side.versions = amend.NewDraft(side.snapshot.ConfigMaps, side.snapshot.Settings, time.Now()), remote.Versions{}
+	side.draft, side.versions = edit.NewDraft(side.snapshot.ConfigMaps, side.snapshot.Settings, time.Now()), cluster.Versions{}
 	if o.Undo {
 		return nil
 	}
@@ -116,7 +116,7 @@ func (o *Link) open(ctx context.Context, side *LinkSide) (err error) {
 	return cmp.Or(side.snapshot.ReplicasErr, err)
 }
 
-func (o *Link) draft(ctx context.Context, con Console, service types.NamespacedName, link *amend.Link) (err error) {
+func (o *Link) draft(ctx context.Context, con Console, service types.NamespacedName, link *edit.Link) (err error) {
 	if link.Ports, err = o.From.gateway.ServicePorts(ctx, service, o.Ports, func(note string) { con.warn("%s", note) }); err != nil {
 		return fmt.Errorf("%s%w", o.From.prefix(), err)
 	}
@@ -141,16 +141,16 @@ func (o *Link) draft(ctx context.Context, con Console, service types.NamespacedN
 		link.BusyPorts = append(link.BusyPorts, r.Ports...)
 	}
 	// If it may not look, the gateway will tell of a clash.
-	if owner, _ := o.To.gateway.OwnerOf(ctx, link.Import); owner == remote.SomeoneElse {
+	if owner, _ := o.To.gateway.OwnerOf(ctx, link.Import); owner == cluster.SomeoneElse {
 		return fmt.Errorf("%sthe Service %s exists and is not the gateway's (choose another name with --as)", o.To.prefix(), link.Import)
 	}
-	return amend.WriteLink(o.From.draft, o.To.draft, link)
+	return edit.WriteLink(o.From.draft, o.To.draft, link)
 }
 
-func (o *Link) awaitLink(ctx context.Context, con Console, link *amend.Link) error {
+func (o *Link) awaitLink(ctx context.Context, con Console, link *edit.Link) error {
 	deadline := time.Now().Add(o.Timeout)
 	for _, side := range []*LinkSide{&o.From, &o.To} {
-		err := side.gateway.Mark(ctx, side.versions, config.Authorized, config.Allows, config.Rules, config.Service)
+		err := side.gateway.Mark(ctx, side.versions, configmap.Authorized, configmap.Allows, configmap.Rules, configmap.Service)
 		if err == nil {
 			_, err = side.gateway.Wait(ctx, side.versions, time.Until(deadline))
 		}
@@ -159,9 +159,9 @@ func (o *Link) awaitLink(ctx context.Context, con Console, link *amend.Link) err
 		}
 	}
 	if o.Undo {
-		return remote.Poll(ctx, deadline, func() error { return o.checkGone(ctx, link) })
+		return cluster.Poll(ctx, deadline, func() error { return o.checkGone(ctx, link) })
 	}
-	if err := remote.Poll(ctx, deadline, func() error { return o.checkWorks(ctx, link) }); err != nil {
+	if err := cluster.Poll(ctx, deadline, func() error { return o.checkWorks(ctx, link) }); err != nil {
 		return fmt.Errorf("the link is written, but does not work yet (--undo removes it): %w", err)
 	}
 	for _, port := range link.Ports {
@@ -173,7 +173,7 @@ func (o *Link) awaitLink(ctx context.Context, con Console, link *amend.Link) err
 	return nil
 }
 
-func (o *Link) checkWorks(ctx context.Context, link *amend.Link) error {
+func (o *Link) checkWorks(ctx context.Context, link *edit.Link) error {
 	dialler, _ := o.roles(link)
 	if err := dialler.gateway.Reaches(ctx, link.Login, link.Address); err != nil {
 		return fmt.Errorf("%s%w", dialler.prefix(), err)
@@ -184,16 +184,16 @@ func (o *Link) checkWorks(ctx context.Context, link *amend.Link) error {
 		}
 	}
 	owner, err := o.To.gateway.OwnerOf(ctx, link.Import)
-	if err == nil && owner != remote.ThisGateway {
+	if err == nil && owner != cluster.ThisGateway {
 		err = fmt.Errorf("the gateway has not made the Service %s", link.Import)
 	}
 	return err
 }
 
 // checkGone leaves be a Service that a ConfigMap of someone's own imports.
-func (o *Link) checkGone(ctx context.Context, link *amend.Link) error {
+func (o *Link) checkGone(ctx context.Context, link *edit.Link) error {
 	owner, err := o.To.gateway.OwnerOf(ctx, link.Import)
-	if err == nil && owner == remote.ThisGateway && !o.To.draft.Imports(link.Import) {
+	if err == nil && owner == cluster.ThisGateway && !o.To.draft.Imports(link.Import) {
 		err = fmt.Errorf("the gateway has not deleted the Service %s", link.Import)
 	}
 	if err != nil {
@@ -202,7 +202,7 @@ func (o *Link) checkGone(ctx context.Context, link *amend.Link) error {
 	return nil
 }
 
-func (o *Link) roles(link *amend.Link) (dialler, dialled *LinkSide) {
+func (o *Link) roles(link *edit.Link) (dialler, dialled *LinkSide) {
 	if link.ExporterDials {
 		return &o.From, &o.To
 	}

@@ -10,11 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/imports"
-	"github.com/postern-dev/postern/internal/informer"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/netpol"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
 // NetworkPolicies prints the policies that a gateway with these settings would keep.
@@ -39,7 +39,7 @@ func (o NetworkPolicies) Run(con Console, paths []string) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range informer.SortedNames(faults) {
+	for _, name := range listwatch.SortedNames(faults) {
 		about := "the Service " + name.String()
 		if name.Namespace == "" {
 			about = "the Namespace " + name.Name
@@ -69,11 +69,11 @@ func (o NetworkPolicies) input(con Console, objects objects) (in netpol.Input, f
 		}
 	}
 	own := slices.DeleteFunc(objects.configMaps, func(cm *corev1.ConfigMap) bool { return cm.Namespace != gateway.Namespace })
-	settings := config.Settings{LabelKey: o.LabelKey, Namespace: gateway.Namespace, ImportNamespaces: []string{imports.AnyNamespace}}
+	settings := configmap.Settings{LabelKey: o.LabelKey, Namespace: gateway.Namespace, ImportNamespaces: []string{imports.AnyNamespace}}
 	for _, item := range catalog.FromConfigMaps(own, settings).Items {
 		if item.Import != nil {
 			in.Imports = append(in.Imports, *item.Import)
-		} else if item.Kind == config.Service {
+		} else if item.Kind == configmap.Service {
 			for _, problem := range item.Problems {
 				failures = errors.Join(failures, errors.New(problem.String()))
 			}

@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	strictjson "sigs.k8s.io/json"
 
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/informer"
-	"github.com/postern-dev/postern/internal/yamltree"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
 // objects are those in some manifests that NetworkPolicies depend on.
@@ -73,7 +73,7 @@ func (o *objects) add(document json.RawMessage, namespace string) (err error) {
 	case "v1 Service":
 		service := &corev1.Service{}
 		err = decode(document, service, namespace)
-		o.services[informer.NameOf(service)] = service
+		o.services[listwatch.NameOf(service)] = service
 	case "v1 ConfigMap":
 		o.configMaps = append(o.configMaps, &corev1.ConfigMap{})
 		err = decode(document, o.configMaps[len(o.configMaps)-1], namespace)
@@ -85,7 +85,7 @@ func (o *objects) add(document json.RawMessage, namespace string) (err error) {
 		err = decode(document, o.ingresses[len(o.ingresses)-1], namespace)
 	default:
 		// Such a slip would pass for an object of no concern.
-		meant := config.Nearest(head.Kind, []string{"Service", "ConfigMap", "Namespace"})
+		meant := configmap.Nearest(head.Kind, []string{"Service", "ConfigMap", "Namespace"})
 		if meant != "" && !strings.Contains(head.APIVersion, "/") {
 			err = fmt.Errorf("%.40q %.40q is no known type (did you mean v1 %s?)", head.APIVersion, head.Kind, meant)
 		}

@@ -7,17 +7,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/imports"
-	"github.com/postern-dev/postern/internal/manifest"
-	"github.com/postern-dev/postern/internal/remote"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
 // A Cluster is how a command finds a gateway.
 type Cluster struct {
-	Connect func() (*remote.Gateway, error)
+	Connect func() (*cluster.Gateway, error)
 	// Named is set if the operator chose the kubeconfig or the context.
 	Named bool
 	// Flags are those that another command needs to find the same gateway.
@@ -26,7 +26,7 @@ type Cluster struct {
 	Namespace, LabelKey string
 }
 
-func (c Cluster) snapshot(ctx context.Context) (*remote.Gateway, *remote.Snapshot, error) {
+func (c Cluster) snapshot(ctx context.Context) (*cluster.Gateway, *cluster.Snapshot, error) {
 	gateway, err := c.Connect()
 	if err != nil {
 		return nil, nil, err
@@ -68,7 +68,7 @@ func (s Source) readDir(ctx context.Context) (*catalog.Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings := config.Settings{LabelKey: s.Cluster.LabelKey, SocketDir: socketDir, ImportNamespaces: []string{imports.AnyNamespace}}
+	settings := configmap.Settings{LabelKey: s.Cluster.LabelKey, SocketDir: socketDir, ImportNamespaces: []string{imports.AnyNamespace}}
 	return catalog.Read(docs, settings), nil
 }
 

@@ -10,12 +10,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/postern-dev/postern/internal/remote"
+	"github.com/postern-dev/postern/internal/cli/cluster"
 )
 
 type status struct {
-	ConfigMaps []remote.ConfigMapStatus `json:"configMaps"`
-	Replicas   []remote.Replica         `json:"replicas"`
+	ConfigMaps []cluster.ConfigMapStatus `json:"configMaps"`
+	Replicas   []cluster.Replica         `json:"replicas"`
 }
 
 // Status prints the ConfigMaps, replicas, links and host keys. It fails if no gateway is running.

@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/control"
+	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/sessions"
+	"github.com/postern-dev/postern/internal/sessions/control"
 )
 
 // Who lists what is open on the replicas.

@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/postern-dev/postern/internal/amend"
-	"github.com/postern-dev/postern/internal/config"
-	"github.com/postern-dev/postern/internal/remote"
+	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // Writing holds the options of every command that writes ConfigMaps.
@@ -25,7 +25,7 @@ type Writing struct {
 
 // write goes on past a ConfigMap that fails: as much as can be is revoked.
 func (w Writing) write(
-	ctx context.Context, con Console, gateway *remote.Gateway, draft *amend.Draft, versions remote.Versions, side string,
+	ctx context.Context, con Console, gateway *cluster.Gateway, draft *edit.Draft, versions cluster.Versions, side string,
 ) (failures error) {
 	for _, change := range draft.Changes() {
 		err := gateway.Write(ctx, change, versions)
@@ -46,7 +46,7 @@ func (w Writing) write(
 
 // tell prints a draft's notes and, where asked for, its manifests. It fails if the
 // write did, or something is left undone.
-func (w Writing) tell(con Console, draft *amend.Draft, side string, writeErr error) error {
+func (w Writing) tell(con Console, draft *edit.Draft, side string, writeErr error) error {
 	// After a failed write, manifests would pass for what is written.
 	if writeErr == nil && (w.DryRun || w.Output != "") {
 		if err := w.printManifests(con, draft, side); err != nil {
@@ -80,7 +80,7 @@ func manifestOf(cm *corev1.ConfigMap) configMapManifest {
 	}
 }
 
-func (w Writing) printManifests(con Console, draft *amend.Draft, side string) error {
+func (w Writing) printManifests(con Console, draft *edit.Draft, side string) error {
 	out, remarks := con.Out, con.Out
 	list := struct {
 		metav1.TypeMeta
@@ -111,9 +111,9 @@ func (w Writing) printManifests(con Console, draft *amend.Draft, side string) er
 	return nil
 }
 
-func (w Writing) await(ctx context.Context, con Console, gateway *remote.Gateway, versions remote.Versions, kinds ...config.Kind) error {
+func (w Writing) await(ctx context.Context, con Console, gateway *cluster.Gateway, versions cluster.Versions, kinds ...configmap.Kind) error {
 	err := gateway.Mark(ctx, versions, kinds...)
-	var replicas []remote.Replica
+	var replicas []cluster.Replica
 	if err == nil {
 		replicas, err = gateway.Wait(ctx, versions, w.Timeout)
 	}

@@ -16,10 +16,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	gatewayclient "sigs.k8s.io/gateway-api/pkg/client/clientset/versioned/typed/apis/v1"
 
-	"github.com/postern-dev/postern/internal/haproxy"
+	"github.com/postern-dev/postern/internal/gatewayapi/haproxy"
+	"github.com/postern-dev/postern/internal/gatewayapi/routing"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/retry"
-	"github.com/postern-dev/postern/internal/routing"
 	"github.com/postern-dev/postern/reload"
 )
 

@@ -18,9 +18,9 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"github.com/postern-dev/postern/internal/haproxy"
-	"github.com/postern-dev/postern/internal/informer"
-	"github.com/postern-dev/postern/internal/routing"
+	"github.com/postern-dev/postern/internal/gatewayapi/haproxy"
+	"github.com/postern-dev/postern/internal/gatewayapi/routing"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
 )
 
 // sources are the caches that a translation reads.
@@ -28,15 +28,15 @@ type sources struct {
 	controller *Controller
 	runs       []func(context.Context)
 
-	classes    *informer.Cache[*gatewayv1.GatewayClass]
-	gateways   *informer.Cache[*gatewayv1.Gateway]
-	httpRoutes *informer.Cache[*gatewayv1.HTTPRoute]
-	tcpRoutes  *informer.Cache[*gatewayv1.TCPRoute]
-	grants     *informer.Cache[*gatewayv1.ReferenceGrant]
-	namespaces *informer.Cache[*corev1.Namespace]
-	services   *informer.Cache[*corev1.Service]
-	slices     *informer.Cache[*discoveryv1.EndpointSlice]
-	configMaps *informer.Cache[*corev1.ConfigMap]
+	classes    *listwatch.Cache[*gatewayv1.GatewayClass]
+	gateways   *listwatch.Cache[*gatewayv1.Gateway]
+	httpRoutes *listwatch.Cache[*gatewayv1.HTTPRoute]
+	tcpRoutes  *listwatch.Cache[*gatewayv1.TCPRoute]
+	grants     *listwatch.Cache[*gatewayv1.ReferenceGrant]
+	namespaces *listwatch.Cache[*corev1.Namespace]
+	services   *listwatch.Cache[*corev1.Service]
+	slices     *listwatch.Cache[*discoveryv1.EndpointSlice]
+	configMaps *listwatch.Cache[*corev1.ConfigMap]
 	secrets    map[string]secretsOf // by namespace; only translate uses it
 
 	checker  haproxy.CertificateChecker
@@ -47,19 +47,19 @@ type sources struct {
 }
 
 type secretsOf struct {
-	*informer.Cache[*corev1.Secret]
+	*listwatch.Cache[*corev1.Secret]
 	stop context.CancelFunc
 }
 
-func follow[O informer.Object, L runtime.Object](s *sources, resource string, client informer.Client[L], matters func(was, now O) bool) *informer.Cache[O] {
-	cache := informer.NewCache[O](resource, client, labels.Everything(), s.controller.conf.Log, s.controller.outdate)
+func follow[O listwatch.Object, L runtime.Object](s *sources, resource string, client listwatch.Client[L], matters func(was, now O) bool) *listwatch.Cache[O] {
+	cache := listwatch.NewCache[O](resource, client, labels.Everything(), s.controller.conf.Log, s.controller.outdate)
 	cache.Matters = matters
 	s.runs = append(s.runs, cache.Run)
 	return cache
 }
 
 // specChanged passes over what is only a status, most of all our own.
-func specChanged[O informer.Object](was, now O) bool {
+func specChanged[O listwatch.Object](was, now O) bool {
 	return was.GetGeneration() != now.GetGeneration() || was.GetUID() != now.GetUID()
 }
 
@@ -73,7 +73,7 @@ func newSources(c *Controller) *sources {
 	s.grants = follow(s, "referencegrants", api.ReferenceGrants(all), specChanged[*gatewayv1.ReferenceGrant])
 	s.namespaces = follow(s, "namespaces", core.Namespaces(), func(was, now *corev1.Namespace) bool { return !maps.Equal(was.Labels, now.Labels) })
 	s.configMaps = follow(s, "configmaps", core.ConfigMaps(own), func(was, now *corev1.ConfigMap) bool { return !maps.Equal(was.Data, now.Data) })
-	s.services = follow(s, "services", core.Services(all), func(_, now *corev1.Service) bool { return s.reads(informer.NameOf(now)) })
+	s.services = follow(s, "services", core.Services(all), func(_, now *corev1.Service) bool { return s.reads(listwatch.NameOf(now)) })
 	s.slices = follow(s, "endpointslices", c.conf.Clientset.DiscoveryV1().EndpointSlices(all), func(was, now *discoveryv1.EndpointSlice) bool {
 		return s.reads(routing.ServiceOf(was)) || s.reads(routing.ServiceOf(now))
 	})
@@ -92,7 +92,7 @@ func (s *sources) reads(service types.NamespacedName) bool {
 }
 
 // take goes on with what it knew while the API server is away.
-func take[O informer.Object](cache *informer.Cache[O], unsynced *error) routing.Objects[O] {
+func take[O listwatch.Object](cache *listwatch.Cache[O], unsynced *error) routing.Objects[O] {
 	objects, err := cache.Objects()
 	if !cache.Listed() && *unsynced == nil {
 		*unsynced = err
@@ -119,14 +119,14 @@ func (s *sources) translate(ctx context.Context, wg *sync.WaitGroup, previous *r
 	}
 	for _, cache := range s.secrets {
 		secrets, err := cache.Objects()
-		if maps.Copy(in.Secrets, secrets); errors.Is(err, informer.ErrNotListed) {
+		if maps.Copy(in.Secrets, secrets); errors.Is(err, listwatch.ErrNotListed) {
 			return nil, err
 		}
 	}
 	out := s.translateAndCheck(ctx, in)
 	s.last.Store(out)
 	if s.followSecrets(ctx, wg, out.SecretNamespaces) { // or listeners would flap
-		return nil, informer.ErrNotListed
+		return nil, listwatch.ErrNotListed
 	}
 	return out, nil
 }
@@ -158,7 +158,7 @@ func (s *sources) followSecrets(ctx context.Context, wg *sync.WaitGroup, namespa
 	for namespace := range namespaces {
 		if _, follows := s.secrets[namespace]; !follows {
 			conf := s.controller.conf
-			cache := informer.NewCache[*corev1.Secret]("secrets", tlsSecrets{conf.Clientset.CoreV1().Secrets(namespace)}, labels.Everything(),
+			cache := listwatch.NewCache[*corev1.Secret]("secrets", tlsSecrets{conf.Clientset.CoreV1().Secrets(namespace)}, labels.Everything(),
 				conf.Log.WithValues("namespace", namespace), s.controller.outdate)
 			ctx, stop := context.WithCancel(ctx)
 			s.secrets[namespace], began = secretsOf{cache, stop}, true

@@ -17,10 +17,10 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/postern-dev/postern/discovery"
-	"github.com/postern-dev/postern/internal/informer"
-	"github.com/postern-dev/postern/internal/publish"
+	"github.com/postern-dev/postern/internal/gatewayapi/routing"
+	"github.com/postern-dev/postern/internal/kube/apply"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/retry"
-	"github.com/postern-dev/postern/internal/routing"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -29,7 +29,7 @@ import (
 type writer struct {
 	*Controller
 	loop      *reload.Loop
-	services  *publish.Owned[*corev1.Service, *corev1.ServiceList]
+	services  *apply.Owned[*corev1.Service, *corev1.ServiceList]
 	complaint retry.Complaint
 }
 
@@ -40,9 +40,9 @@ func jobName(kind string, object metav1.Object) types.NamespacedName {
 
 func newWriter(c *Controller) *writer {
 	w := &writer{Controller: c, loop: reload.NewLoop()}
-	w.services = publish.Own(publish.Type[*corev1.Service, *corev1.ServiceList]{
+	w.services = apply.Own(apply.Type[*corev1.Service, *corev1.ServiceList]{
 		Kind: "Service", Resource: "services", Overlay: overlayService,
-		Client: func(in string) publish.Client[*corev1.Service, *corev1.ServiceList] {
+		Client: func(in string) apply.Client[*corev1.Service, *corev1.ServiceList] {
 			return c.conf.Clientset.CoreV1().Services(in)
 		},
 	}, discovery.Labels(c.conf.Own), []string{c.conf.Own.Namespace}, c.conf.Log, w.loop.Kick)
@@ -66,7 +66,7 @@ func (w *writer) run(ctx context.Context, wg *sync.WaitGroup) {
 	// A pass looks at every object. The pause lets a burst of changes share one, and leaves
 	// the cores to the requests that follow a new route.
 	const pause, repairPeriod = 50 * time.Millisecond, 5 * time.Second
-	queue := publish.StartQueue(ctx, wg.Go, w.loop.Kick, w.leading.Load)
+	queue := apply.StartQueue(ctx, wg.Go, w.loop.Kick, w.leading.Load)
 	w.services.Start(ctx, wg.Go)
 	w.loop.RunEvery(ctx, repairPeriod, func() {
 		retry.Sleep(ctx, pause)
@@ -78,8 +78,8 @@ func (w *writer) run(ctx context.Context, wg *sync.WaitGroup) {
 	})
 }
 
-func (w *writer) plan() publish.Jobs {
-	t, todo := w.last.Load(), publish.Jobs{}
+func (w *writer) plan() apply.Jobs {
+	t, todo := w.last.Load(), apply.Jobs{}
 	if t != nil && w.leading.Load() {
 		w.planServices(todo, t.Services)
 		w.planStatuses(todo, t)
@@ -87,7 +87,7 @@ func (w *writer) plan() publish.Jobs {
 	return todo
 }
 
-func (w *writer) planServices(todo publish.Jobs, wanted []*corev1.Service) {
+func (w *writer) planServices(todo apply.Jobs, wanted []*corev1.Service) {
 	have := w.services.View()
 	if have.Trouble(w.conf.Own.Namespace) != nil {
 		return
@@ -110,7 +110,7 @@ type statusClient[O any] interface {
 }
 
 // planStatus has a job for each object for which update returns a changed copy.
-func planStatus[O informer.Object](todo publish.Jobs, kind string, cache *informer.Cache[O], client func(namespace string) statusClient[O], update func(O) (O, bool)) {
+func planStatus[O listwatch.Object](todo apply.Jobs, kind string, cache *listwatch.Cache[O], client func(namespace string) statusClient[O], update func(O) (O, bool)) {
 	objects, err := cache.Objects()
 	if err != nil {
 		return
@@ -130,18 +130,18 @@ func planStatus[O informer.Object](todo publish.Jobs, kind string, cache *inform
 	}
 }
 
-func (w *writer) planStatuses(todo publish.Jobs, t *translation) {
+func (w *writer) planStatuses(todo apply.Jobs, t *translation) {
 	api, s := w.conf.Gateways, w.sources
 	planStatus(todo, "GatewayClass", s.classes, func(string) statusClient[*gatewayv1.GatewayClass] { return api.GatewayClasses() },
 		func(class *gatewayv1.GatewayClass) (*gatewayv1.GatewayClass, bool) {
-			want, ours := t.Classes[informer.NameOf(class)]
+			want, ours := t.Classes[listwatch.NameOf(class)]
 			updated := class.DeepCopy()
 			updated.Status = gatewayv1.GatewayClassStatus{Conditions: merged(class.Status.Conditions, want.Conditions), SupportedFeatures: want.SupportedFeatures}
 			return updated, ours && !equality.Semantic.DeepEqual(class.Status, updated.Status)
 		})
 	planStatus(todo, "Gateway", s.gateways, func(in string) statusClient[*gatewayv1.Gateway] { return api.Gateways(in) },
 		func(gateway *gatewayv1.Gateway) (*gatewayv1.Gateway, bool) {
-			want, ours := t.Gateways[informer.NameOf(gateway)]
+			want, ours := t.Gateways[listwatch.NameOf(gateway)]
 			updated := gateway.DeepCopy()
 			updated.Status = gatewayStatus(gateway.Status, *want.DeepCopy(), t.err)
 			return updated, ours && !equality.Semantic.DeepEqual(gateway.Status, updated.Status)
@@ -199,7 +199,7 @@ func gatewayStatus(have, want gatewayv1.GatewayStatus, notServed error) gatewayv
 
 // parents leaves alone what other controllers say, and a postern in another namespace.
 func (w *writer) parents(route metav1.Object, have []gatewayv1.RouteParentStatus, all routing.Objects[[]gatewayv1.RouteParentStatus]) ([]gatewayv1.RouteParentStatus, bool) {
-	wanted, parents, changed := slices.Clone(all[informer.NameOf(route)]), []gatewayv1.RouteParentStatus{}, false
+	wanted, parents, changed := slices.Clone(all[listwatch.NameOf(route)]), []gatewayv1.RouteParentStatus{}, false
 	for _, parent := range have {
 		if parent.ControllerName == w.conf.ControllerName && routing.InNamespace(w.conf.Own.Namespace, parent.ParentRef, route.GetNamespace()) {
 			i := slices.IndexFunc(wanted, func(want gatewayv1.RouteParentStatus) bool {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // A proxy is the pods of a postern gateway-api, and the ports that its routes lead to.
@@ -25,7 +25,7 @@ type proxy struct {
 func proxiesOf(in Input) []proxy {
 	bySelector := map[string]proxy{}
 	for _, service := range in.Services {
-		listed, selector := service.Annotations[config.BackendsAnnotation], service.Spec.Selector
+		listed, selector := service.Annotations[configmap.BackendsAnnotation], service.Spec.Selector
 		if service.Namespace != in.GatewayAPINamespace || listed == "" || len(selector) == 0 {
 			continue
 		}

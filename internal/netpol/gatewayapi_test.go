@@ -7,14 +7,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 func TestGatewayAPIPodsAreAdmittedOnlyToTheirBackendsAndOnlyFromTheirNamespace(t *testing.T) {
 	in := newInput(guarded("web"), guarded("db"), newService("open")).importing("api", 10001)
 	in.GatewayAPINamespace = "edge"
 	for namespace, backends := range map[string]string{"edge": "shop/web:443,shop/api:80,shop/open:80,junk", "impostor": "shop/db:80"} {
-		service := newService("haproxy", config.BackendsAnnotation, backends)
+		service := newService("haproxy", configmap.BackendsAnnotation, backends)
 		service.Namespace = namespace
 		in.Services[types.NamespacedName{Namespace: namespace, Name: service.Name}] = service
 	}

@@ -13,10 +13,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/postern-dev/postern/internal/access"
-	"github.com/postern-dev/postern/internal/address"
-	"github.com/postern-dev/postern/internal/catalog"
-	"github.com/postern-dev/postern/internal/config"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/test/testbed"
 )
 
@@ -64,7 +64,7 @@ func decisionTimer(b *testing.B, moreFields string) func() time.Duration {
 	workday, key := time.Date(2027, 1, 15, 12, 0, 0, 0, time.UTC), testbed.NewKey(b)
 	table := catalog.FromConfigMaps([]*corev1.ConfigMap{
 		testbed.Authorized("keys", "user99", key.Line), testbed.Allows("grant", "user99: {dial: [192.0.2.7:5432]%s}", moreFields), roster(0, workday),
-	}, config.Settings{LabelKey: testbed.LabelKey}).Table
+	}, configmap.Settings{LabelKey: testbed.LabelKey}).Table
 	request := access.Request{
 		Login:  access.Login{User: "user99", Fingerprint: key.Fingerprint, Source: netip.MustParseAddr("192.0.2.10")},
 		Action: access.Dial, Target: address.Address{Host: "192.0.2.7", Port: 5432},

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/postern-dev/postern/internal/haproxy"
+	"github.com/postern-dev/postern/internal/gatewayapi/haproxy"
 	"github.com/postern-dev/postern/test/testbed"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern-dev/postern/internal/mux"
+	"github.com/postern-dev/postern/internal/dataplane/fastlink"
 	"github.com/postern-dev/postern/test/testbed"
 )
 
@@ -18,7 +18,7 @@ func TestStreamsThatSendNoRequestCountAgainstTheLimit(t *testing.T) {
 	const limit, opened = 10, 1000
 	s := startSite(t, "--max-streams-per-user", fmt.Sprint(limit))
 	link, before := testbed.FastLink(t, testbed.Dial(t, s.SSHAddr), "alice", s.key), s.Metric("go_goroutines")
-	var last *mux.Stream
+	var last *fastlink.Stream
 	for range opened {
 		var err error
 		last, err = link.Open(t.Context())

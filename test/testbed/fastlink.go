@@ -10,17 +10,17 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/postern-dev/postern/internal/mux"
+	"github.com/postern-dev/postern/internal/dataplane/fastlink"
 )
 
 // FastLink logs in as a peer gateway would, and returns the link, so that a test can open streams that send no request.
-func FastLink(t testing.TB, conn net.Conn, user string, key Key) *mux.Session {
+func FastLink(t testing.TB, conn net.Conn, user string, key Key) *fastlink.Session {
 	t.Helper()
 	const version = "SSH-2.0-postern link=1"
 	_, err := io.WriteString(conn, version+"\r\n")
 	must(t, err)
 	greetings := version + "\r\n" + ReadLine(t, conn)
-	link, err := mux.Start(conn, true, mux.DefaultBudget)
+	link, err := fastlink.Start(conn, true, fastlink.DefaultBudget)
 	must(t, err)
 	config := ClientConfig(user, key)
 	config.ClientVersion = fmt.Sprintf("%s %x", version, sha256.Sum256(slices.Concat(link.Binding, []byte(greetings))))

@@ -1,0 +1,240 @@
+// Package cluster is a gateway as the command line sees it, through the API server:
+// its ConfigMaps, its replicas' reports and its address. It serves nothing.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// A Gateway is one installation.
+type Gateway struct {
+	Config      *rest.Config
+	Clientset   kubernetes.Interface
+	Context     string // of the kubeconfig; empty in a pod
+	Namespace   string
+	ServiceName string
+	// LabelKey, if empty, is the one that the replicas report.
+	LabelKey string
+}
+
+// A Replica is one that has not signed off, and whose pod is not known to be gone.
+type Replica struct {
+	report.Report
+	Lease   string    `json:"lease,omitempty"`
+	Renewed time.Time `json:"renewed,omitzero"`
+	// Trouble is set if the report is missing, is out of date or cannot be read.
+	Trouble string `json:"trouble,omitempty"`
+}
+
+// Enforces reports whether the replica has got as far as a version of a kind.
+func (r Replica) Enforces(kind configmap.Kind, version string) bool {
+	order, err := resourceversion.CompareResourceVersion(r.Enforced[kind], version)
+	return err == nil && order >= 0
+}
+
+// ErrNoReplica is returned by what needs a running gateway.
+var ErrNoReplica = errors.New("no gateway is running")
+
+// Where names the gateway's namespace and cluster, for messages.
+func (g *Gateway) Where() string {
+	if g.Context == "" {
+		return "namespace " + g.Namespace
+	}
+	return "namespace " + g.Namespace + " of context " + g.Context
+}
+
+// NoReplica returns ErrNoReplica, with where it was looked for.
+func (g *Gateway) NoReplica() error {
+	return fmt.Errorf("%w in %s: no Lease has the label %s=%s (check -n, --context and --service-name)",
+		ErrNoReplica, g.Where(), report.Label, g.ServiceName)
+}
+
+// Replicas returns them by name.
+func (g *Gateway) Replicas(ctx context.Context) ([]Replica, error) {
+	leases, err := g.Clientset.CoordinationV1().Leases(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: report.Label + "=" + g.ServiceName})
+	if err != nil {
+		return nil, listwatch.Explain("list", "leases", err)
+	}
+	replicas := []Replica{}
+	for _, lease := range leases.Items {
+		r := Replica{Lease: lease.Name, Renewed: cmp.Or(lease.Spec.RenewTime, &metav1.MicroTime{}).Time}
+		if r.Report, err = report.Decode(lease.Annotations[report.Annotation]); err != nil {
+			r.Report, r.Trouble = report.Report{Pod: *cmp.Or(lease.Spec.HolderIdentity, &lease.Name)}, err.Error()
+		}
+		if time.Since(r.Renewed) > report.Lifetime {
+			if g.podIsGone(ctx, &lease) {
+				continue
+			}
+			r.Trouble = fmt.Sprintf("its report has expired: it is frozen, dead or cut off from the API server since %s (if it is gone for good, delete the Lease %s)",
+				r.Renewed.UTC().Format(time.RFC3339), lease.Name)
+		}
+		replicas = append(replicas, r)
+	}
+	g.dropLostVersions(ctx, replicas)
+	replicas = append(replicas, g.unreported(ctx, replicas)...)
+	slices.SortFunc(replicas, func(a, b Replica) int { return cmp.Compare(a.Pod, b.Pod) })
+	return replicas, nil
+}
+
+// unreported returns the pods that the gateway's Service sends people to, but that have
+// no Lease: they admit all the same. Without the right to look, there are none.
+func (g *Gateway) unreported(ctx context.Context, reported []Replica) (missing []Replica) {
+	list, err := g.Clientset.DiscoveryV1().EndpointSlices(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + g.ServiceName})
+	if err != nil {
+		return nil
+	}
+	for _, slice := range list.Items {
+		for _, endpoint := range slice.Endpoints {
+			pod, ready := endpoint.TargetRef, endpoint.Conditions.Ready
+			if pod == nil || pod.Kind != "Pod" || ready != nil && !*ready {
+				continue
+			}
+			isIt := func(r Replica) bool {
+				return r.Pod == pod.Name || slices.ContainsFunc(r.IPs, func(ip netip.Addr) bool { return slices.Contains(endpoint.Addresses, ip.String()) })
+			}
+			if !slices.ContainsFunc(reported, isIt) && !slices.ContainsFunc(missing, isIt) {
+				missing = append(missing, Replica{Report: report.Report{Pod: pod.Name}, Trouble: "its pod is ready, but it has no Lease (see its log)"})
+			}
+		}
+	}
+	return missing
+}
+
+// podIsGone is ahead of the garbage collector. Without the right to look, it is false.
+func (g *Gateway) podIsGone(ctx context.Context, lease *coordinationv1.Lease) bool {
+	if len(lease.OwnerReferences) != 1 || lease.OwnerReferences[0].Kind != "Pod" {
+		return false
+	}
+	pod, err := g.Clientset.CoreV1().Pods(g.Namespace).Get(ctx, lease.OwnerReferences[0].Name, metav1.GetOptions{})
+	return apierrors.IsNotFound(err) || err == nil && pod.UID != lease.OwnerReferences[0].UID
+}
+
+// Newest returns the replica that reported last, or the zero Replica.
+func Newest(replicas []Replica) (newest Replica) {
+	for _, r := range replicas {
+		if r.Version != 0 && r.Renewed.After(newest.Renewed) {
+			newest = r
+		}
+	}
+	return newest
+}
+
+// A Snapshot is a gateway at one moment.
+type Snapshot struct {
+	ConfigMaps []*corev1.ConfigMap // all of the namespace's
+	Settings   configmap.Settings
+	Replicas   []Replica
+	// ReplicasErr says why the replicas are not known. Settings are then the defaults.
+	ReplicasErr error
+}
+
+// Snapshot needs only the right to list ConfigMaps.
+func (g *Gateway) Snapshot(ctx context.Context) (*Snapshot, error) {
+	list, err := g.Clientset.CoreV1().ConfigMaps(g.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, listwatch.Explain("list", "configmaps in "+g.Where(), err)
+	}
+	s := &Snapshot{}
+	for i := range list.Items {
+		s.ConfigMaps = append(s.ConfigMaps, &list.Items[i])
+	}
+	s.Replicas, s.ReplicasErr = g.Replicas(ctx)
+	s.Settings = Newest(s.Replicas).Settings
+	g.LabelKey = cmp.Or(g.LabelKey, s.Settings.LabelKey, configmap.DefaultLabelKey)
+	s.Settings.LabelKey, s.Settings.Namespace = g.LabelKey, g.Namespace
+	s.Settings.SocketDir = cmp.Or(s.Settings.SocketDir, configmap.DefaultSocketDir)
+	return s, nil
+}
+
+// Unread returns an error if it is known that no gateway reads the snapshot's ConfigMaps.
+func (g *Gateway) Unread(s *Snapshot) error {
+	reported := Newest(s.Replicas).Settings.LabelKey
+	switch {
+	case s.ReplicasErr == nil && len(s.Replicas) == 0:
+		return g.NoReplica()
+	case reported != "" && reported != s.Settings.LabelKey:
+		return fmt.Errorf("the gateway in %s reads the label %s, not %s (leave out --label-key)", g.Where(), reported, s.Settings.LabelKey)
+	}
+	return nil
+}
+
+// Doubt returns an error unless a gateway is known to read the snapshot's ConfigMaps now.
+func (g *Gateway) Doubt(s *Snapshot) error {
+	switch unread := g.Unread(s); {
+	case unread != nil:
+		return unread
+	case s.ReplicasErr != nil:
+		return fmt.Errorf("cannot tell whether a gateway runs in %s: %w", g.Where(), s.ReplicasErr)
+	case !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Trouble == "" }):
+		return fmt.Errorf("no replica of the gateway in %s is known to be working (see postern status)", g.Where())
+	}
+	return nil
+}
+
+// Address returns where the gateway's SSH port is reached from outside its cluster,
+// or "" if nothing tells.
+func (g *Gateway) Address(ctx context.Context, replicas []Replica) string {
+	if public := Newest(replicas).PublicAddress; public != "" {
+		if _, _, err := net.SplitHostPort(public); err != nil {
+			return net.JoinHostPort(public, "22")
+		}
+		return public
+	}
+	service, err := g.Clientset.CoreV1().Services(g.Namespace).Get(ctx, g.ServiceName, metav1.GetOptions{})
+	if err != nil || len(service.Spec.Ports) == 0 {
+		return ""
+	}
+	port := service.Spec.Ports[0]
+	for _, other := range service.Spec.Ports {
+		if other.Name == "ssh" {
+			port = other
+		}
+	}
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		return net.JoinHostPort(cmp.Or(ingress.Hostname, ingress.IP), strconv.Itoa(int(port.Port)))
+	}
+	if service.Spec.Type == corev1.ServiceTypeNodePort {
+		if node := g.nodeAddress(ctx); node != "" {
+			return net.JoinHostPort(node, strconv.Itoa(int(port.NodePort)))
+		}
+	}
+	return ""
+}
+
+func (g *Gateway) nodeAddress(ctx context.Context) string {
+	nodes, err := g.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 20})
+	if err != nil {
+		return ""
+	}
+	for _, wanted := range []corev1.NodeAddressType{corev1.NodeExternalIP, corev1.NodeInternalIP} {
+		for _, node := range nodes.Items {
+			for _, address := range node.Status.Addresses {
+				if address.Type == wanted {
+					return address.Address
+				}
+			}
+		}
+	}
+	return ""
+}

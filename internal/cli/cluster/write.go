@@ -1,0 +1,128 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/retry"
+)
+
+// Versions are, for each kind, what a replica must have got to.
+type Versions map[configmap.Kind]string
+
+// Outdated reports whether a write failed because someone else was first.
+func Outdated(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+
+// Write makes one change, unless the ConfigMap has changed since it was read.
+func (g *Gateway) Write(ctx context.Context, change edit.Change, versions Versions) error {
+	client, verb := g.Clientset.CoreV1().ConfigMaps(g.Namespace), "update"
+	var written *corev1.ConfigMap
+	var err error
+	switch {
+	case change.Was == nil:
+		verb = "create"
+		written, err = client.Create(ctx, change.Now, metav1.CreateOptions{})
+	case change.Now != nil:
+		written, err = client.Update(ctx, change.Now, metav1.UpdateOptions{})
+	default: // a deletion returns no version to wait for, so the label goes first
+		unlabelled := change.Was.DeepCopy()
+		delete(unlabelled.Labels, g.LabelKey)
+		written, err = client.Update(ctx, unlabelled, metav1.UpdateOptions{})
+	}
+	switch label, labelled := cmp.Or(change.Now, change.Was).Labels[g.LabelKey]; {
+	case !labelled: // one that was out of force and stays so makes no event
+	case err == nil:
+		versions[configmap.KindOf(label)] = written.ResourceVersion
+	default: // someone else may have made the change, after the version noted so far
+		delete(versions, configmap.KindOf(label))
+	}
+	if err == nil && change.Now == nil {
+		verb = "delete"
+		err = client.Delete(ctx, written.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &written.UID}})
+	}
+	if err == nil || change.Now == nil && apierrors.IsNotFound(err) {
+		return nil
+	}
+	if change.Was == nil && apierrors.IsNotFound(err) {
+		return fmt.Errorf("there is no %s (check -n and --context)", g.Where())
+	}
+	return listwatch.Explain(verb, "the ConfigMap "+change.Name()+" in "+g.Where(), err)
+}
+
+// Mark gives a version to each kind that had no write, so that waiting also covers
+// what an earlier command wrote. It creates and deletes an empty ConfigMap, which
+// means nothing to a gateway but passes through its watch.
+func (g *Gateway) Mark(ctx context.Context, versions Versions, kinds ...configmap.Kind) error {
+	client := g.Clientset.CoreV1().ConfigMaps(g.Namespace)
+	for _, kind := range kinds {
+		if versions[kind] != "" {
+			continue
+		}
+		meta := metav1.ObjectMeta{GenerateName: "postern-wait-", Labels: map[string]string{g.LabelKey: string(kind)}}
+		if mark, err := client.Create(ctx, &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{}); err == nil {
+			versions[kind] = mark.ResourceVersion
+			_ = client.Delete(ctx, mark.Name, metav1.DeleteOptions{}) // left behind, it does no harm
+			continue
+		}
+		// Replicas get to a list's version too, but only with their next bookmark.
+		list, err := client.List(ctx, metav1.ListOptions{Limit: 1})
+		if err != nil {
+			return listwatch.Explain("list", "configmaps", err)
+		}
+		versions[kind] = list.ResourceVersion
+	}
+	return nil
+}
+
+// Wait returns the replicas once each has enforced the versions. Otherwise it names
+// those that have not: at the timeout, or as soon as only expired ones are left.
+func (g *Gateway) Wait(ctx context.Context, versions Versions, timeout time.Duration) ([]Replica, error) {
+	const poll, grace = 50 * time.Millisecond, 2 * time.Second // grace allows for a clock that is off
+	for began := time.Now(); ; {
+		replicas, err := g.Replicas(ctx)
+		hopeless := apierrors.IsForbidden(err)
+		if err == nil && len(replicas) == 0 {
+			return nil, g.NoReplica()
+		} else if err == nil {
+			if hopeless, err = laggards(replicas, versions); err == nil {
+				return replicas, nil
+			}
+			hopeless = hopeless && time.Since(began) > grace
+		}
+		if hopeless || time.Since(began) > timeout || !retry.Sleep(ctx, poll) {
+			return nil, err
+		}
+	}
+}
+
+func laggards(replicas []Replica, versions Versions) (allExpired bool, err error) {
+	var lines []string
+	allExpired = true
+	for _, r := range replicas {
+		for _, kind := range slices.Sorted(maps.Keys(versions)) {
+			if !r.Enforces(kind, versions[kind]) {
+				behind := fmt.Sprintf("it has %s up to version %s, and the change is %s", kind, cmp.Or(r.Enforced[kind], "none"), versions[kind])
+				lines = append(lines, fmt.Sprintf("replica %s has not enforced it: %s", r.Pod, cmp.Or(r.Trouble, behind+r.brokenWatch(kind))))
+				allExpired = allExpired && r.Trouble != ""
+				break
+			}
+		}
+	}
+	if lines == nil {
+		return false, nil
+	}
+	return allExpired, errors.New(strings.Join(lines, "; "))
+}

@@ -1,0 +1,167 @@
+package edit
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// A Grant is what to give a user or a group.
+type Grant struct {
+	Subject access.Subject
+	Action  access.Action
+	Targets []string
+	Expires time.Time // of the grant of Targets; zero for never
+
+	KeyLines    []string
+	ReplaceKeys bool
+	Groups      []string
+}
+
+// Grant adds to the draft. Each target gets a ConfigMap of its own, so that it
+// shares its expiry with nothing.
+func (d *Draft) Grant(g Grant) error {
+	if err := g.check(); err != nil {
+		return err
+	}
+	if g.KeyLines != nil {
+		d.addKeys(g)
+	} else if err := d.joinGroups(g.Subject.Name, g.Groups); err != nil {
+		return err
+	}
+	for _, target := range g.Targets {
+		if err := d.grantTarget(g, target); err != nil {
+			return err
+		}
+	}
+	d.noteObstacles(g)
+	return nil
+}
+
+func (g Grant) check() error {
+	switch {
+	case g.Targets == nil && g.KeyLines == nil && g.Groups == nil:
+		return errors.New("nothing to grant (give a target, --key or --group)")
+	case g.Subject.Group && (g.KeyLines != nil || g.Groups != nil):
+		return errors.New("a group has no keys and no groups")
+	case g.ReplaceKeys && g.KeyLines == nil:
+		return errors.New("--replace-keys needs --key")
+	case !g.Expires.IsZero() && (g.Targets == nil || g.Groups != nil):
+		return errors.New("--for limits targets; keys and membership of a group do not expire (grant those apart)")
+	}
+	return checkGroups(g.Groups)
+}
+
+func checkGroups(groups []string) error {
+	if groups != nil && len(groups) == 0 { // such as from a variable that is not set
+		return errors.New("--group: the name is empty")
+	}
+	for _, group := range groups {
+		if err := access.CheckGroupName(group); err != nil {
+			return fmt.Errorf("--group: %w", err)
+		}
+	}
+	return nil
+}
+
+func (d *Draft) grantTarget(g Grant, target string) error {
+	if _, err := access.ParsePattern(target, g.Action); err != nil {
+		return err
+	}
+	words := []string{g.Subject.String(), target}
+	if g.Action == access.Listen {
+		words = []string{g.Subject.String(), "listen", strings.TrimPrefix(target, ":")}
+	}
+	if !g.Expires.IsZero() {
+		words = append(words, "temporary")
+	}
+	expires := g.Expires
+	name := d.claim(words, func(cm *corev1.ConfigMap) bool { // only one that says just this
+		entries, _ := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir)
+		if len(entries) != 1 || len(cm.Data) != 1 || entries[0].Expires.IsZero() != g.Expires.IsZero() ||
+			cm.Data[access.AllowsKey] != entryText(g.Subject, g.Action, []string{target}, entries[0].Expires) {
+			return false
+		}
+		if isImmutable(cm) && entries[0].Expires.Before(expires) {
+			return false
+		}
+		if _, inForce := cm.Labels[d.settings.LabelKey]; inForce && entries[0].Expires.After(expires) {
+			expires = entries[0].Expires
+			d.note("%s already lasts longer, until %s, and stays so (revoke it first to shorten it)", cm.Name, expires.Format(time.RFC3339))
+		}
+		return true
+	})
+	cm := d.put(name, configmap.Allows, map[string]string{access.AllowsKey: entryText(g.Subject, g.Action, []string{target}, expires)})
+	if _, problems := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir); configmap.Invalid(problems) {
+		return errors.New(problems[0].Cause)
+	}
+	return nil
+}
+
+func entryText(subject access.Subject, action access.Action, targets []string, expires time.Time) string {
+	text := fmt.Sprintf("%s:\n  %s: %s\n", subjectKey(subject), action, flowList(targets...))
+	if !expires.IsZero() {
+		text += "  expires: " + expires.UTC().Format(time.RFC3339) + "\n"
+	}
+	return text
+}
+
+// subjectKey quotes the names that YAML would not take for text.
+func subjectKey(subject access.Subject) string {
+	if text := subject.String(); plainText.MatchString(text) {
+		return text
+	}
+	return fmt.Sprintf("%q", subject) // a name holds nothing that needs an escape
+}
+
+func flowList(words ...string) string {
+	var list strings.Builder
+	encoder := json.NewEncoder(&list)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(words) // strings cannot fail
+	return strings.TrimSpace(strings.ReplaceAll(list.String(), `","`, `", "`))
+}
+
+// noteObstacles tells why a grant will not do what was meant.
+func (d *Draft) noteObstacles(g Grant) {
+	c := d.catalog()
+	for _, group := range g.Groups {
+		if c.EntriesOf(access.Subject{Name: group, Group: true}) == nil {
+			d.note("nothing is granted to group:%s yet", group)
+		}
+	}
+	if g.Subject.Group {
+		if !c.HasMembers(g.Subject.Name) {
+			d.note("no key belongs to %s yet%s", g.Subject, c.SuggestGroup(g.Subject.Name))
+		}
+		return
+	}
+	if login := c.Ask(catalog.Question{User: g.Subject.Name, Action: access.LogIn, At: d.now}); !login.Allowed {
+		d.note("%s cannot log in%s: %s", g.Subject, d.Location.to(), login.Reason)
+		return
+	}
+	for _, target := range g.Targets {
+		q := catalog.Question{User: g.Subject.Name, At: d.now}
+		if q.SetTarget(target, g.Action == access.Listen) != nil { // a pattern
+			continue
+		}
+		if answer := c.Ask(q); !answer.Allowed {
+			d.note("%s is refused all the same: %s", target, answer.Reason)
+		}
+		if q.At = g.Expires; !g.Expires.IsZero() {
+			if later := c.Ask(q); later.Allowed && !slices.Contains(d.touched, later.ConfigMap) {
+				d.note("%s can still %s %s after that, through %s", g.Subject, g.Action, target, later.ConfigMap)
+			}
+		}
+	}
+}

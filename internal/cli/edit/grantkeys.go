@@ -1,0 +1,108 @@
+package edit
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// KeysName is that of the ConfigMap which gets a user's keys, if it is free.
+func KeysName(user string) string { return distinctName(user, "keys") }
+
+func (d *Draft) addKeys(g Grant) {
+	user, groups, before := g.Subject.Name, slices.Clone(g.Groups), d.catalog()
+	name := d.claim([]string{user, "keys"}, func(cm *corev1.ConfigMap) bool {
+		item := before.Item(cm.Name) // one with no keys only keeps restrictions up: its groups must not come back to life
+		return !isImmutable(cm) && item.Authorized != nil && !configmap.Invalid(item.Problems) && len(item.Authorized.Keys) > 0 && item.Authorized.Keys[0].User == user
+	})
+	data := d.edit(name)
+	lines, _ := access.ParseKeyLines(data[access.AuthorizedKeysKey])
+	for _, key := range before.KeysOf(user) {
+		lapsed := !key.Expires.IsZero() && !d.now.Before(key.Expires)
+		if key.User == user && (key.ConfigMap == name || g.ReplaceKeys && !lapsed) {
+			groups = append(groups, key.Groups...)
+		}
+	}
+	if g.ReplaceKeys {
+		lines, data[access.AuthorizedKeysKey] = nil, ""
+	}
+	for _, line := range g.KeyLines {
+		if !slices.ContainsFunc(lines, func(have string) bool { return sameKeyLine(have, line) }) {
+			lines = append(lines, line)
+			data[access.AuthorizedKeysKey] = strings.TrimPrefix(strings.TrimRight(data[access.AuthorizedKeysKey], "\r\n")+"\n"+line+"\n", "\n")
+		}
+	}
+	data[access.UserKey] = user
+	setGroups(data, groups)
+	d.put(name, configmap.Authorized, data)
+	if g.ReplaceKeys {
+		d.removeKeys(user, name)
+		kept := d.catalog().KeysOf(user)
+		d.noteOtherNames(slices.DeleteFunc(before.KeysOf(user), func(old *access.Key) bool {
+			return slices.ContainsFunc(kept, func(key *access.Key) bool { return key.Fingerprint == old.Fingerprint })
+		}))
+	}
+	d.noteOnKeys(g, name, groups)
+}
+
+// noteOnKeys tells how the keys that went into a ConfigMap differ from the user's others.
+func (d *Draft) noteOnKeys(g Grant, name string, groups []string) {
+	c := d.catalog()
+	for _, problem := range c.Item(name).Problems {
+		d.note("%s: line %d: %s", name, problem.Line, problem.Cause)
+	}
+	for _, line := range g.KeyLines {
+		added, err := access.ParseKeyLine(line)
+		if err != nil {
+			continue
+		}
+		added.User = g.Subject.Name
+		for _, other := range c.KeysOf(added.User) {
+			switch missing := slices.IndexFunc(other.Groups, func(group string) bool { return !slices.Contains(groups, group) }); {
+			case other.User != added.User:
+			case other.Fingerprint == added.Fingerprint && !other.SameAs(added):
+				d.note("the key is also listed with other options, in %s, and either line admits (see --replace-keys)", other.ConfigMap)
+			case other.Fingerprint != added.Fingerprint && missing >= 0:
+				d.note("the key is not in group:%s, unlike the keys in %s (see --group)", other.Groups[missing], other.ConfigMap)
+			}
+		}
+	}
+}
+
+// sameKeyLine ignores the comments.
+func sameKeyLine(a, b string) bool {
+	x, errX := access.ParseKeyLine(a)
+	y, errY := access.ParseKeyLine(b)
+	return errX == nil && errY == nil && x.SameAs(y)
+}
+
+func setGroups(data map[string]string, groups []string) {
+	slices.Sort(groups)
+	if data[access.GroupsKey] = strings.Join(slices.Compact(groups), ", "); len(groups) == 0 {
+		delete(data, access.GroupsKey)
+	}
+}
+
+// joinGroups puts all of a user's keys in the groups.
+func (d *Draft) joinGroups(user string, groups []string) error {
+	joined := groups == nil
+	for _, key := range d.catalog().KeysOf(user) {
+		if key.User != user || groups == nil {
+			continue
+		}
+		data := d.edit(key.ConfigMap)
+		if joined = true; slices.ContainsFunc(groups, func(group string) bool { return !slices.Contains(key.Groups, group) }) {
+			setGroups(data, slices.Concat(key.Groups, groups))
+		}
+		d.put(key.ConfigMap, configmap.Authorized, data)
+	}
+	if !joined {
+		return fmt.Errorf("%s has no key, and groups go with keys (add --key FILE)", user)
+	}
+	return nil
+}

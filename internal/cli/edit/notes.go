@@ -1,0 +1,73 @@
+package edit
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/postern-dev/postern/internal/policy/access"
+)
+
+// A Location says where a draft's ConfigMaps are. The zero Location leaves that out of the notes.
+type Location struct {
+	// Name is such as "namespace postern of context east".
+	Name string
+	// Flags are those that another command needs to find the same gateway.
+	Flags []string
+}
+
+// to returns " to the gateway in NAME", or "".
+func (l Location) to() string {
+	if l.Name == "" {
+		return ""
+	}
+	return " to the gateway in " + l.Name
+}
+
+// lockCommand returns a command that can be pasted into a shell.
+func (l Location) lockCommand(subject access.Subject) string {
+	words := slices.Concat([]string{"postern", "lock", subject.String()}, l.Flags)
+	if strings.HasPrefix(subject.String(), "-") {
+		words = slices.Concat([]string{"postern", "lock"}, l.Flags, []string{"--", subject.String()})
+	}
+	for i, word := range words {
+		if !safeInShell.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+var safeInShell = regexp.MustCompile(`^[\w@+:,./-]+$`)
+
+// noteIfUnknown keeps a misspelt name, or the wrong cluster, from passing for a change of access.
+func (d *Draft) noteIfUnknown(subject access.Subject) {
+	if unknown := d.catalog().Unknown(subject, d.Location.Name); unknown != "" {
+		d.note("%s", unknown)
+	}
+}
+
+// noteOtherNames tells of the other users as whom someone with one of these keys can log in.
+func (d *Draft) noteOtherNames(keys []*access.Key) {
+	owners := map[string][]string{} // by fingerprint
+	for _, key := range keys {
+		if !key.Authority {
+			owners[key.Fingerprint] = append(owners[key.Fingerprint], key.User)
+		}
+	}
+	c := d.catalog()
+	for _, other := range c.Users() {
+		for _, key := range c.KeysOf(other) {
+			users := owners[key.Fingerprint]
+			if users == nil || slices.Contains(users, other) {
+				continue
+			}
+			login := key.Holder(other, netip.Addr{}, key.Principals()...)
+			if c.Table.Decide(access.Request{Login: login, Action: access.LogIn}, d.now).Allowed {
+				d.note("%s's key %s still logs in as %s, through %s (revoked_keys stops a key everywhere)",
+					users[0], key.Fingerprint, other, key.ConfigMap)
+			}
+		}
+	}
+}

@@ -1,0 +1,216 @@
+// Package lint finds what is wrong between ConfigMaps that are each valid alone,
+// and checks assertions about them. It does no I/O.
+package lint
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
+	"github.com/postern-dev/postern/internal/policy/rule"
+)
+
+// Across returns the problems that lie between ConfigMaps. Where no ConfigMap is of
+// the kind that should hold what is missing, the set is likely a part of a larger
+// one, and that is only a warning.
+func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
+	l := linter{Catalog: c, now: now, kinds: map[configmap.Kind]bool{}, bound: map[place][]binding{}}
+	for _, item := range c.Items {
+		l.survey(item)
+	}
+	var imported []discovery.Import
+	for _, item := range c.Items {
+		l.checkName(item)
+		l.checkKeyless(item)
+		for _, entry := range item.Entries {
+			l.checkEntry(entry)
+			l.checkCondition(entry)
+		}
+		for _, r := range item.Rules {
+			l.checkRule(item.Name, r)
+		}
+		if item.Import != nil {
+			l.checkImport(item.Import)
+			imported = append(imported, *item.Import)
+		}
+	}
+	_, conflicts := discovery.Build(discovery.Gateway{}, imported)
+	for _, conflict := range conflicts {
+		l.add(conflict.ConfigMap, configmap.Place{Key: imports.PortsKey}, false, "%s", conflict.Cause)
+	}
+	return l.problems
+}
+
+type linter struct {
+	*catalog.Catalog
+	now      time.Time
+	problems []configmap.Problem
+
+	kinds     map[configmap.Kind]bool
+	listens   []access.Pattern
+	openPorts []uint16 // that rules open to other machines
+	bound     map[place][]binding
+}
+
+// A place is a port or a socket, at the end of a route.
+type place struct {
+	route string
+	on    address.Address // with no host
+}
+
+type binding struct {
+	configMap, ruleID, host string
+}
+
+func (l *linter) add(configMap string, at configmap.Place, warning bool, format string, args ...any) {
+	l.problems = append(l.problems, configmap.Problem{ConfigMap: configMap, Place: at, Warning: warning, Cause: fmt.Sprintf(format, args...)})
+}
+
+func (l *linter) survey(item catalog.Item) {
+	l.kinds[item.Kind] = true
+	for _, entry := range item.Entries {
+		l.listens = append(l.listens, entry.Listen...)
+	}
+	for _, r := range item.Rules {
+		for _, on := range r.Bind.Local() {
+			if on.OpenToOthers() {
+				l.openPorts = append(l.openPorts, on.Port)
+			}
+		}
+	}
+}
+
+// kustomizeHash is the suffix of a generated name. Its alphabet spells no words.
+var kustomizeHash = regexp.MustCompile(`-[bcdfghkmt2456789]{10}$`)
+
+func (l *linter) checkName(item catalog.Item) {
+	if kustomizeHash.MatchString(item.Name) {
+		l.add(item.Name, configmap.Place{}, true, "the name ends in a kustomize hash, so an edit makes a new ConfigMap and the old one stays in force "+
+			"(set disableNameSuffixHash: true, and delete the old ones)")
+	}
+}
+
+// checkKeyless passes over a group with restrictions: binding a user to those is a use of a ConfigMap with no key.
+func (l *linter) checkKeyless(item catalog.Item) {
+	if item.Authorized == nil || len(item.Authorized.Keys) > 0 || configmap.Invalid(item.Problems) {
+		return
+	}
+	members := item.Authorized.Members
+	if len(members) > 0 && !slices.ContainsFunc(members, func(m access.Member) bool { return l.Restricts(m.Group) }) {
+		l.add(item.Name, configmap.Place{Key: access.GroupsKey}, true,
+			"grants nothing, because groups go with the keys of the same ConfigMap and this one has none (move groups to the one with the keys)")
+	}
+}
+
+func (l *linter) checkEntry(entry *access.Entry) {
+	at, subject := configmap.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String()}, entry.Subject
+	switch grants := len(entry.Dial)+len(entry.Listen) > 0; {
+	case !subject.Group && l.HasMembers(subject.Name) && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
+		l.add(entry.ConfigMap, at, false, "%s is no user but a group (write group:%[1]s)", subject)
+	case !grants:
+		l.checkRestricted(entry, at)
+	case !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
+		l.add(entry.ConfigMap, at, false, "the grant expired at %s (remove it, or renew it)", entry.Expires.Format(time.RFC3339))
+	case subject.Group && !l.HasMembers(subject.Name):
+		l.add(entry.ConfigMap, at, true, "no key belongs to this group%s", l.SuggestGroup(subject.Name))
+	case !subject.Group && l.KeysOf(subject.Name) == nil:
+		l.add(entry.ConfigMap, at, !l.kinds[configmap.Authorized], "%s has no key, so the grant is of no use (no valid authorized ConfigMap lists one)", subject)
+	}
+	if len(entry.Deny) == 0 {
+		return
+	}
+	for _, other := range l.entriesBeside(subject) {
+		if deny, grant, found := access.DenyByNameBeside(entry.Deny, other.Dial); found && other != entry {
+			l.add(entry.ConfigMap, at, true, "%s; that grant is in %s", access.AliasWarning(deny, grant), other.ConfigMap)
+			return
+		}
+	}
+}
+
+// checkRestricted looks for a slip in the name of an entry that only restricts, as that
+// fails open. A lock may well outlast its user's keys, so a name must be near another.
+func (l *linter) checkRestricted(entry *access.Entry, at configmap.Place) {
+	subject := entry.Subject
+	if !entry.Restricts() || entry.Unreadable || !l.kinds[configmap.Authorized] {
+		return
+	}
+	if subject.Group {
+		if !l.HasMembers(subject.Name) {
+			l.add(entry.ConfigMap, at, true, "no key belongs to this group%s", l.SuggestGroup(subject.Name))
+		}
+		return
+	}
+	keys := l.KeysOf(subject.Name)
+	if slices.ContainsFunc(keys, func(key *access.Key) bool { return key.User == subject.Name }) {
+		return
+	}
+	switch hint := l.SuggestUser(subject.Name); {
+	case hint == "":
+	case keys == nil:
+		l.add(entry.ConfigMap, at, true, "%s has no key, so this restricts nobody%s", subject, hint)
+	case len(l.EntriesOf(subject)) == 1: // a CA may admit any name
+		l.add(entry.ConfigMap, at, true, "nothing else names %s%s", subject, hint)
+	}
+}
+
+// entriesBeside returns those whose grants a subject's deny is set against.
+func (l *linter) entriesBeside(subject access.Subject) []*access.Entry {
+	entries := l.EntriesFor(subject)
+	if !subject.Group {
+		return entries
+	}
+	for _, user := range l.Users() {
+		if slices.ContainsFunc(l.KeysOf(user), func(key *access.Key) bool { return slices.Contains(key.Groups, subject.Name) }) {
+			entries = append(entries, l.EntriesFor(access.Subject{Name: user})...)
+		}
+	}
+	return entries
+}
+
+// checkCondition only warns: facts are mostly an extension's to write, and not in Git.
+func (l *linter) checkCondition(entry *access.Entry) {
+	if entry.When == nil {
+		return
+	}
+	at := configmap.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String() + ".when"}
+	for _, name := range entry.When.Facts {
+		if fact := l.Table.Fact(name); fact == nil {
+			l.add(entry.ConfigMap, at, true, "there is no facts.%s, so the entry grants nothing until there is", name)
+		} else if !l.now.Before(fact.ValidUntil) {
+			l.add(entry.ConfigMap, at, true, "facts.%s went stale at %s, so the entry grants nothing", name, fact.ValidUntil.Format(time.RFC3339))
+		}
+	}
+}
+
+func (l *linter) checkRule(configMap string, r rule.Rule) {
+	for _, route := range r.Bind.Routes {
+		for _, on := range r.Bind.Addresses {
+			where, mine := place{route.String(), address.Address{Port: on.Port, Path: on.Path}}, binding{configMap, r.ID(), on.Host}
+			if i := slices.IndexFunc(l.bound[where], mine.clashesWith); i >= 0 {
+				l.add(configMap, configmap.Place{Key: rule.TunnelKey}, false, "two rules listen on %s: this one, and one in %s", r.Bind, l.bound[where][i].configMap)
+			}
+			l.bound[where] = append(l.bound[where], mine)
+		}
+	}
+}
+
+func (b binding) clashesWith(other binding) bool {
+	return b.ruleID != other.ruleID && (b.host == other.host || b.host == "" || other.host == "")
+}
+
+func (l *linter) checkImport(imported *discovery.Import) {
+	for _, port := range imported.Ports {
+		granted := func(p access.Pattern) bool { return p.OnlyPort() == port.TargetPort && !p.OnLoopback() }
+		if !slices.Contains(l.openPorts, port.TargetPort) && !slices.ContainsFunc(l.listens, granted) {
+			l.add(imported.ConfigMap, configmap.Place{Key: imports.PortsKey}, !l.kinds[configmap.Rules] && !l.kinds[configmap.Allows],
+				"no rule serves targetPort %d, and no grant lets a peer listen on exactly that port", port.TargetPort)
+		}
+	}
+}

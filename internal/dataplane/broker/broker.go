@@ -1,0 +1,113 @@
+// Package broker serves a principal's requests, whatever transport they came over. It resolves the
+// target, asks for a decision, dials or listens, registers the admission and writes the audit record.
+// It keeps each user within their limits. It imports no transport and nothing of Kubernetes.
+package broker
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/dataplane/quota"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/policy/access"
+)
+
+// ErrShuttingDown is the reason for all that a shutdown refuses or ends.
+var ErrShuttingDown = errors.New("the gateway is shutting down")
+
+// A Resolver looks up host names. *net.Resolver is one.
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// Config configures a Broker.
+type Config struct {
+	State       *enforce.State
+	Audit       *audit.Log
+	Resolver    Resolver
+	Log         logr.Logger
+	Limits      quota.Limits
+	Descriptors *quota.Descriptors
+	// StallBuffer is how many bytes a user's streams may hold for readers that have stalled.
+	StallBuffer int64
+	// Changed is called when Ports may have changed. It must not block.
+	Changed func()
+}
+
+// A Principal is someone whose identity a front has verified.
+type Principal struct {
+	access.Login
+	// RemoteAddr is the source in the audit log.
+	RemoteAddr string
+}
+
+// Subject returns the principal's part of an audit record.
+func (p Principal) Subject(action access.Action, target, configMap string) audit.Subject {
+	return audit.Subject{
+		User: p.User, Key: p.Fingerprint, Source: p.RemoteAddr,
+		Action: string(action), Target: target, ConfigMap: configMap,
+	}
+}
+
+// A Broker serves the logins of all fronts.
+type Broker struct {
+	conf       Config
+	accounts   accounts
+	lookups    lookups
+	ports      ports
+	overMemory atomic.Bool // the process is past Limits.Memory
+	stopped    chan struct{}
+	wg         sync.WaitGroup // listeners, their streams, and lookups
+}
+
+// New returns a Broker.
+func New(conf Config) *Broker {
+	conf.Limits = conf.Limits.OrDefaults()
+	b := &Broker{conf: conf, stopped: make(chan struct{})}
+	b.accounts = accounts{conf: &b.conf, byUser: map[string]*account{}}
+	b.lookups = lookups{broker: b, running: map[string]*lookup{}}
+	b.lookups.ctx, b.lookups.cancel = context.WithCancel(context.Background())
+	b.ports = ports{broker: b}
+	return b
+}
+
+// DecideLogin returns the verdict that LogIn would get. It records and admits nothing.
+func (b *Broker) DecideLogin(who Principal) access.Verdict {
+	return b.conf.State.Decide(access.Request{Login: who.Login, Action: access.LogIn})
+}
+
+// Ports returns the ports of the reverse listeners that other machines can reach,
+// by whether their holders mean to stay.
+func (b *Broker) Ports() (staying, leaving []uint16) { return b.ports.list() }
+
+// StopAccepting refuses new streams and closes reverse listeners. Streams that are open go on,
+// and can still be cut. Call it once.
+func (b *Broker) StopAccepting() {
+	close(b.stopped)
+	b.ports.closeAll()
+}
+
+// Stopped is closed by StopAccepting.
+func (b *Broker) Stopped() <-chan struct{} { return b.stopped }
+
+// acceptErr says why no new stream or listener may start now.
+func (b *Broker) acceptErr() error {
+	select {
+	case <-b.stopped:
+		return ErrShuttingDown
+	default:
+		return b.conf.Audit.Err()
+	}
+}
+
+// Close returns when all is cleaned up. Call it after every Login is closed.
+func (b *Broker) Close() {
+	b.lookups.cancel()
+	b.wg.Wait()
+}

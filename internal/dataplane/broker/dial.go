@@ -1,0 +1,99 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// Dial connects to a target, calls accept for the client's side, and returns when the stream has ended.
+// If it returns a refusal, it has audited that and has not called accept. asked is the target as the
+// client wrote it. The caller holds a reservation from ReserveStream.
+func (l *Login) Dial(target address.Address, asked string, accept func() (stream.Conn, error)) *stream.Refusal {
+	prohibited := func(verdict access.Verdict) *stream.Refusal {
+		return &stream.Refusal{Code: stream.Prohibited, Reason: l.deny(access.Dial, asked, verdict)}
+	}
+	failed := func(code stream.RefusalCode, verdict access.Verdict, err error) *stream.Refusal {
+		err = cmp.Or(context.Cause(l.ctx), err)
+		l.broker.conf.Audit.Fail(l.who.Subject(access.Dial, asked, verdict.ConfigMap), err)
+		return &stream.Refusal{Code: code, Reason: configmap.Printable(asked + ": " + err.Error())}
+	}
+
+	request := access.Request{Login: l.who.Login, Action: access.Dial, Target: target}
+	verdict, err := l.resolve(&request)
+	if err != nil {
+		return failed(stream.ConnectFailed, verdict, err)
+	}
+	if !verdict.Allowed {
+		return prohibited(verdict)
+	}
+	if err := l.account.descriptors.Take(1); err != nil {
+		return failed(stream.OverLimit, verdict, err)
+	}
+	defer l.account.descriptors.Release(1)
+	socket, dialled, err := l.connect(target, verdict.Addresses)
+	if err != nil {
+		return failed(stream.ConnectFailed, verdict, err)
+	}
+	request.Dialled = dialled
+	verdict, _ = l.carry(request, socket, nil, func(context.Context) (stream.Conn, error) { return accept() })
+	if !verdict.Allowed {
+		return prohibited(verdict)
+	}
+	return nil
+}
+
+// resolve decides the request, after looking its name up once if that matters.
+func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
+	byName := l.broker.conf.State.Decide(*request)
+	if !byName.Unresolved {
+		return byName, nil
+	}
+	ips, err := l.broker.lookups.lookUp(l.ctx, l.account, byName.Lookup)
+	if err == nil && len(ips) > 0 {
+		request.Resolved, request.LookedUp = ips, byName.Lookup
+		return l.broker.conf.State.Decide(*request), nil
+	}
+	if byName.Reason != "" { // whether the name exists is not for them to learn
+		return byName, nil
+	}
+	cause := "no address"
+	if dnsErr, ok := errors.AsType[*net.DNSError](err); ok {
+		cause = dnsErr.Err
+	} else if err != nil {
+		cause = err.Error()
+	}
+	return byName, fmt.Errorf("the gateway cannot resolve the name: %s", cause)
+}
+
+// connect dials the very addresses that were judged, never the name. The caller has taken a descriptor for one.
+func (l *Login) connect(target address.Address, ips []netip.Addr) (stream.Socket, netip.Addr, error) {
+	if err := l.broker.acceptErr(); err != nil {
+		return stream.Socket{}, netip.Addr{}, err
+	}
+	if target.Path != "" {
+		socket, err := stream.Dial(l.ctx, target)
+		return socket, netip.Addr{}, err
+	}
+	socket, winner, err := stream.First(l.ctx, len(ips), func(ctx context.Context, i int) (stream.Socket, error) {
+		if i > 0 { // it may run beside the earlier attempts
+			if err := l.account.descriptors.Take(1); err != nil {
+				return stream.Socket{}, err
+			}
+			defer l.account.descriptors.Release(1)
+		}
+		return stream.Dial(ctx, address.Address{Host: ips[i].String(), Port: target.Port})
+	})
+	if err != nil {
+		return socket, netip.Addr{}, err
+	}
+	return socket, ips[winner], nil
+}

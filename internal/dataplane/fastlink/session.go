@@ -1,0 +1,191 @@
+// Package fastlink carries the streams of a fast link: yamux over TLS 1.3, with windows
+// that grow to fit the distance and a budget for what is buffered. It authenticates
+// nobody, and knows nothing of SSH or of access.
+package fastlink
+
+import (
+	"context"
+	"io"
+	"math"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-yamux/v5"
+
+	"github.com/postern-dev/postern/internal/dataplane/stream"
+)
+
+// DefaultBudget is how many bytes a link holds for readers that lag.
+const DefaultBudget = 128 << 20
+
+const (
+	narrowestWindow, firstWindow, widestWindow = 256 << 10, 1 << 20, 32 << 20
+	// Bulk waits while this much is queued to be sent, so that little is ahead of a
+	// small message.
+	longestQueue = 1 << 20
+	// A peer gets this long to take the last frames and hang up.
+	lingerTimeout = 250 * time.Millisecond
+	// On a slow path one write can block for minutes while the kernel's buffer drains. The
+	// caller's keepalives detect a dead peer.
+	noWriteTimeout = 365 * 24 * time.Hour
+)
+
+// A Session is one end of a link.
+type Session struct {
+	// Binding is the same at both ends, and only if nobody is in between.
+	Binding []byte
+
+	conn    net.Conn
+	yamux   *yamux.Session
+	control *Stream
+	budget  int64
+	trusted atomic.Bool
+
+	buffered atomic.Int64 // received, and not yet read
+
+	mu      sync.Mutex // guards streams
+	streams map[uint32]*Stream
+
+	queueMu sync.Mutex
+	drained sync.Cond
+	queued  int // written to streams, and not yet to conn
+	closed  bool
+}
+
+// Start shakes hands over conn. Closing conn ends that, and the session.
+func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
+	encrypted, binding, err := encrypt(conn, client)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{Binding: binding, conn: conn, budget: budget, streams: map[uint32]*Stream{}}
+	s.drained.L = &s.queueMu
+	// No stream can spend the budget alone, however its reader slows down.
+	widest := uint32(max(narrowestWindow, min(widestWindow, budget/4)))
+	conf := &yamux.Config{
+		AcceptBacklog: 1024, PingBacklog: 32, MaxIncomingStreams: math.MaxUint32,
+		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: noWriteTimeout,
+		InitialStreamWindowSize: min(firstWindow, widest), MaxStreamWindowSize: widest, MaxMessageSize: stream.ChunkSize + headerSize,
+		LogOutput: io.Discard,
+	}
+	start := yamux.Server
+	if client {
+		start = yamux.Client
+	}
+	if s.yamux, err = start(&tap{Conn: encrypted, session: s}, conf, func() (yamux.MemoryManager, error) { return (*windows)(s), nil }); err != nil {
+		return nil, err
+	}
+	if client {
+		s.control, err = s.Open(context.Background())
+	} else {
+		s.control, err = s.Accept()
+	}
+	if err != nil {
+		_ = s.yamux.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Trust lets the peer open streams, and send more than a login takes. Before, either
+// ends the session.
+func (s *Session) Trust() { s.trusted.Store(true) }
+
+// Open does not wait for the peer.
+func (s *Session) Open(ctx context.Context) (*Stream, error) { return s.adopt(s.yamux.OpenStream(ctx)) }
+
+// Accept fails once the session has ended.
+func (s *Session) Accept() (*Stream, error) { return s.adopt(s.yamux.AcceptStream()) }
+
+func (s *Session) adopt(opened *yamux.Stream, err error) (*Stream, error) {
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st := s.streams[opened.StreamID()] // the tap has seen those that the peer opens
+	if st == nil {
+		st = s.register(opened.StreamID())
+	}
+	st.yamux = opened
+	return st, nil
+}
+
+// register is called with s.mu held.
+func (s *Session) register(id uint32) *Stream {
+	st := &Stream{session: s, id: id, gone: make(chan struct{})}
+	st.broken, st.breaks = context.WithCancelCause(context.Background())
+	s.streams[id] = st
+	return st
+}
+
+// Control returns the first stream. Closing it ends the session.
+func (s *Session) Control() net.Conn { return control{s.conn, s} }
+
+type control struct {
+	net.Conn // for its addresses
+	session  *Session
+}
+
+func (c control) Read(p []byte) (int, error)  { return c.session.control.Read(p) }
+func (c control) Write(p []byte) (int, error) { return c.session.control.Write(p) }
+
+// Close sends its end behind all that is queued, and so gives that time to arrive.
+func (c control) Close() error {
+	s := c.session
+	giveUp := time.AfterFunc(lingerTimeout, func() { _ = s.conn.Close() })
+	defer giveUp.Stop()
+	if s.control.CloseWrite() == nil {
+		select {
+		case <-s.yamux.CloseChan():
+		case <-s.control.gone:
+		}
+	}
+	return s.yamux.Close()
+}
+
+// windows lets a window grow only while readers keep up. A stream that is merely
+// slow then slows its sender, and does not spend the budget.
+type windows Session
+
+func (w *windows) ReserveMemory(_ int, priority uint8) error {
+	const newStream = 255
+	if priority != newStream && w.buffered.Load() > w.budget/4 {
+		return errOverBudget
+	}
+	return nil
+}
+
+func (w *windows) ReleaseMemory(int) {}
+func (w *windows) Done()             {}
+
+// enqueued counts bytes into the queue or, if negative, out of it.
+func (s *Session) enqueued(bytes int) {
+	s.queueMu.Lock()
+	defer s.queueMu.Unlock()
+	if s.queued += bytes; bytes < 0 && s.queued <= longestQueue {
+		s.drained.Signal()
+	}
+}
+
+func (s *Session) awaitQueue() {
+	s.queueMu.Lock()
+	defer s.queueMu.Unlock()
+	waited := false
+	for ; s.queued > longestQueue && !s.closed; waited = true {
+		s.drained.Wait()
+	}
+	if waited { // this writer may yet block on its window, and must not strand the next
+		s.drained.Signal()
+	}
+}
+
+// ended is called when yamux lets go of the connection.
+func (s *Session) ended() {
+	s.queueMu.Lock()
+	s.closed = true
+	s.queueMu.Unlock()
+	s.drained.Broadcast()
+}

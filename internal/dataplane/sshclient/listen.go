@@ -1,0 +1,160 @@
+package sshclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"strconv"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/postern-dev/postern/internal/dataplane/sshwire"
+	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// An Incoming is a connection that a peer accepted for us. Answer it once.
+type Incoming struct {
+	// Source is where the peer says that it came from.
+	Source string
+
+	link  *Link
+	offer sshwire.Offer
+}
+
+// Accept takes the connection.
+func (in Incoming) Accept() (stream.Conn, error) { return in.offer.Accept() }
+
+// Reject lets the peer offer the connection to another replica.
+func (in Incoming) Reject(cause error) {
+	in.offer.Refuse(&stream.Refusal{Code: stream.ConnectFailed, Reason: configmap.Printable(cause.Error())})
+}
+
+// Alive ends with the link that the connection came over.
+func (in Incoming) Alive() context.Context { return in.link.alive }
+
+type listener struct {
+	serve func(Incoming)
+	end   context.CancelCauseFunc
+}
+
+var errUnlistened = errors.New("the peer cut the listener")
+
+// Listen has the peer listen on an address, calls listening once it does, and
+// then serve for each connection. It returns why that ended: the peer's refusal,
+// the end of ctx or of the link, or a cut. A retry yields to first tries, so that
+// rules which keep failing do not hold up the others.
+func (l *Link) Listen(ctx context.Context, on address.Address, retry bool, listening func(), serve func(Incoming)) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	defer context.AfterFunc(l.alive, func() { end(context.Cause(l.alive)) })()
+
+	// Registered before it is asked for, so that no early connection is lost.
+	l.mu.Lock()
+	if l.listeners[on] != nil {
+		l.mu.Unlock()
+		return fmt.Errorf("another rule listens on %s at %s", on, l.hop())
+	}
+	l.listeners[on] = &listener{serve, end}
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.listeners, on)
+	}()
+
+	listen, cancel, payload := sshwire.ListenTCP, sshwire.CancelTCP, ssh.Marshal(sshwire.BindTCP{Host: on.Host, Port: uint32(on.Port)})
+	if on.Path != "" {
+		listen, cancel, payload = sshwire.ListenSocket, sshwire.CancelSocket, ssh.Marshal(sshwire.BindSocket{Path: on.Path})
+	}
+	ok, reply, err := l.ask(ctx, listen, payload, retry)
+	if err != nil {
+		return err
+	}
+	if !ok {
+		refusal := sshwire.Refusal{Reason: on.String() + ": is the port busy, or forwarding not allowed?"}
+		_ = ssh.Unmarshal(reply, &refusal)
+		return fmt.Errorf("%s refused to listen on %.300s", l.hop(), configmap.Printable(refusal.Reason))
+	}
+	listening()
+	<-ctx.Done()
+	_, _, _ = l.conn.SendRequest(cancel, false, payload)
+	return context.Cause(ctx)
+}
+
+func (l *Link) ask(ctx context.Context, request string, payload []byte, retry bool) (ok bool, reply []byte, err error) {
+	turns := []*semaphore.Weighted{l.askTurn}
+	if retry {
+		turns = []*semaphore.Weighted{l.retryTurn, l.askTurn}
+	}
+	for _, turn := range turns {
+		if turn.Acquire(ctx, 1) != nil {
+			return false, nil, context.Cause(ctx)
+		}
+		defer turn.Release(1)
+	}
+	// This blocks only while the link is stuck, which its keepalive ends.
+	if ok, reply, err = l.conn.SendRequest(request, true, payload); err != nil {
+		err = fmt.Errorf("the link to %s was lost: %w", l.hop(), err)
+	}
+	return ok, reply, err
+}
+
+func (l *Link) unlistened(payload []byte) {
+	var bound sshwire.Bound
+	_ = ssh.Unmarshal(payload, &bound)
+	if on, err := address.ParseListen(bound.Address); err == nil {
+		if found := l.listenerFor(on); found != nil {
+			found.end(errUnlistened)
+		}
+	}
+}
+
+func (l *Link) listenerFor(on address.Address) *listener {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if found := l.listeners[on]; found != nil || on.Path != "" || sshwire.IsPostern(l.conn.ServerVersion()) {
+		return found
+	}
+	// Not every other server echoes the host that was asked for. A guess between two
+	// rules could lead to the wrong target.
+	var only *listener
+	for asked, found := range l.listeners {
+		if asked.Port == on.Port && asked.Path == "" {
+			if only != nil {
+				return nil
+			}
+			only = found
+		}
+	}
+	return only
+}
+
+func (l *Link) reserveStream() (release func(), refusal *stream.Refusal) {
+	if err := l.incoming.Take(); err != nil {
+		return nil, &stream.Refusal{Code: stream.OverLimit, Reason: err.Error()}
+	}
+	return l.incoming.Release, nil
+}
+
+// forwarded serves a stream that the peer opens. It can reach only what a rule
+// exports over this link.
+func (l *Link) forwarded(offer sshwire.Offer) {
+	var found *listener
+	if offer.Forwarded && offer.Port <= math.MaxUint16 {
+		found = l.listenerFor(address.Address{Host: offer.Host, Port: uint16(offer.Port), Path: offer.Path})
+	}
+	if found == nil {
+		offer.Refuse(&stream.Refusal{Code: stream.Prohibited, Reason: "no rule listens there"})
+		return
+	}
+	in := Incoming{link: l, offer: offer}
+	if ip := net.ParseIP(offer.OriginHost); ip != nil {
+		in.Source = net.JoinHostPort(ip.String(), strconv.FormatUint(uint64(offer.OriginPort), 10))
+	}
+	found.serve(in)
+}

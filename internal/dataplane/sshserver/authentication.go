@@ -1,0 +1,125 @@
+package sshserver
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+
+	"github.com/pires/go-proxyproto"
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/dataplane/broker"
+	"github.com/postern-dev/postern/internal/dataplane/sshwire"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// An agent offers each key that it holds. The library lets as many offers pass before it counts them as tries.
+const maxAuthTries = 24
+
+// An authentication is one connection's handshake.
+type authentication struct {
+	*Server
+	ctx        context.Context // the connection's
+	endPreAuth func()
+	transport  *sshwire.Transport
+	admitted   *broker.Login
+
+	lastRefused audit.Subject // of a key that was offered but not proven
+	lastReason  string
+}
+
+var errKeyRefused = errors.New("key refused")
+
+func (a *authentication) handshake(conn net.Conn) (_ *ssh.ServerConn, _ <-chan ssh.NewChannel, _ <-chan *ssh.Request, err error) {
+	ctx, cancel := context.WithTimeout(a.ctx, a.conf.Limits.HandshakeTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if proxied, ok := conn.(*proxyproto.Conn); ok && proxied.ProxyHeader() != nil { // which waits for it
+		a.endPreAuth() // it counted as the balancer's until now
+		a.endPreAuth = a.preAuth.add(conn, a.conf.Limits.Unauthenticated)
+	}
+	if a.transport, err = sshwire.Greet(conn, false, a.conf.Links); err != nil {
+		return nil, nil, nil, err
+	}
+	return ssh.NewServerConn(a.transport, a.config())
+}
+
+func (a *authentication) config() *ssh.ServerConfig {
+	conf := &ssh.ServerConfig{
+		Config:                    a.transport.Algorithms,
+		PublicKeyAuthAlgorithms:   ssh.SupportedAlgorithms().PublicKeyAuths,
+		ServerVersion:             a.transport.Version,
+		MaxAuthTries:              maxAuthTries,
+		PublicKeyCallback:         a.offered,
+		VerifiedPublicKeyCallback: a.verified,
+	}
+	for _, key := range a.conf.HostKeys {
+		conf.AddHostKey(key)
+	}
+	return conf
+}
+
+// offered only invites proof. It grants nothing: anyone can offer a public key.
+func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+	who, err := principal(conn, key)
+	if err == nil {
+		verdict := a.conf.Broker.DecideLogin(who)
+		if verdict.Allowed || verdict.KnownKey {
+			return nil, nil
+		}
+		err = errors.New(verdict.Reason)
+	}
+	a.lastRefused, a.lastReason = who.Subject(access.LogIn, "", ""), err.Error()
+	return nil, errKeyRefused
+}
+
+func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissions, _ string) (*ssh.Permissions, error) {
+	who, err := principal(conn, key)
+	if err == nil && sshwire.IsPostern(conn.ClientVersion()) {
+		err = a.refuseLink()
+	}
+	if err == nil {
+		a.admitted, err = a.conf.Broker.LogIn(a.ctx, who)
+	}
+	if err != nil {
+		a.lastRefused = audit.Subject{}
+		return nil, &ssh.BannerError{Err: errKeyRefused, Message: "postern: " + configmap.Printable(err.Error()) + "\r\n"}
+	}
+	a.transport.Trust(a.admitted.Buffered)
+	return nil, nil
+}
+
+var errLinkRefused = errors.New("connection refused, as this replica is shutting down")
+
+// refuseLink keeps a peer that was told to move from linking to this replica again. Unlike a person, it retries by itself.
+func (a *authentication) refuseLink() error {
+	select {
+	case <-a.leaving:
+		return errLinkRefused
+	default:
+		return nil
+	}
+}
+
+func principal(conn ssh.ConnMetadata, key ssh.PublicKey) (broker.Principal, error) {
+	login, err := access.NewLogin(conn.User(), key, ipOf(conn.RemoteAddr()))
+	return broker.Principal{Login: login, RemoteAddr: conn.RemoteAddr().String()}, err
+}
+
+const repeatedServiceHint = "the client repeated its service request before its next key, as paramiko does, and the gateway cannot " +
+	"accept that: make it offer only the right key (in paramiko, set key_filename, allow_agent=False and look_for_keys=False)"
+
+// recordFailure logs and audits a connection that ended without a login.
+func (a *authentication) recordFailure(conn net.Conn, err error) {
+	const repeatedService = "ssh: unexpected message type 5 " // the library exports no type for it
+	source := conn.RemoteAddr().String()
+	a.conf.Log.V(1).Info("no login", "source", source, "cause", configmap.Printable(err.Error()))
+	if strings.HasPrefix(err.Error(), repeatedService) {
+		a.hints.Do(func() { a.conf.Log.Info("no login", "source", source, "cause", repeatedServiceHint) })
+		a.lastReason += "; " + repeatedServiceHint
+	}
+	a.conf.Audit.Unauthenticated(a.lastRefused, a.lastReason)
+}

@@ -1,0 +1,86 @@
+// Package sshserver is the SSH server, and the accepting end of a fast link. It verifies keys and
+// translates requests for the broker, which decides them. It executes nothing, and imports nothing of Kubernetes.
+package sshserver
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/pires/go-proxyproto"
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/time/rate"
+
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/dataplane/broker"
+	"github.com/postern-dev/postern/internal/dataplane/quota"
+	"github.com/postern-dev/postern/internal/dataplane/sshwire"
+)
+
+// Config configures a Server.
+type Config struct {
+	Broker   *broker.Broker
+	Audit    *audit.Log
+	HostKeys []ssh.Signer
+	Log      logr.Logger
+	Links    sshwire.Options
+	Limits   quota.Limits
+
+	// PublicAddress returns the host:port that clients use, for the command that is shown
+	// to them. If it is nil or returns "", that is the address that they were seen to reach.
+	PublicAddress func() string
+	// ProxyProtocolFrom are the load balancers. Their connections must start with
+	// a PROXY protocol header, and nobody else's may.
+	ProxyProtocolFrom []netip.Prefix
+}
+
+// A Server serves SSH connections from any number of listeners.
+type Server struct {
+	conf    Config
+	preAuth preAuthConns
+	leaving chan struct{}
+	hints   rate.Sometimes // anyone can cause them
+}
+
+// New returns a Server.
+func New(conf Config) *Server {
+	conf.Limits = conf.Limits.OrDefaults()
+	return &Server{conf: conf, leaving: make(chan struct{}), hints: rate.Sometimes{Interval: 10 * time.Second}}
+}
+
+// Leave tells linked posterns to move to another replica, and refuses new links. Call it once.
+func (s *Server) Leave() { close(s.leaving) }
+
+// Serve runs one SSH connection until it ends, is revoked, or ctx ends.
+func (s *Server) Serve(ctx context.Context, conn net.Conn) {
+	auth := authentication{Server: s, ctx: ctx, endPreAuth: s.preAuth.add(conn, s.conf.Limits.Unauthenticated)}
+	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
+		conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE))
+	}
+	defer func() { _ = conn.Close() }()
+
+	sshConn, channels, requests, err := auth.handshake(conn)
+	auth.endPreAuth()
+	if auth.transport != nil {
+		defer func() { _ = auth.transport.Close() }()
+	}
+	switch {
+	case err == nil:
+		newLogin(s, auth.admitted, sshConn, auth.transport).run(channels, requests)
+	case auth.admitted != nil:
+		auth.admitted.Close(err)
+	default:
+		auth.recordFailure(conn, err)
+	}
+}
+
+// ipOf returns the zero address for anything but TCP, which no from= covers.
+func ipOf(addr net.Addr) netip.Addr {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}

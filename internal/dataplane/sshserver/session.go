@@ -1,0 +1,131 @@
+package sshserver
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"strings"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// A session is where a shell would be. It shows what the user may reach, and
+// then whatever is refused or cut, for as long as the client keeps it open.
+type session struct {
+	ssh.Channel
+	terminal bool
+}
+
+func (l *login) session(newChannel ssh.NewChannel) {
+	ctx := l.admitted.Context()
+	channel, requests, err := newChannel.Accept()
+	if err != nil {
+		return
+	}
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	l.sessions.Add(1)
+	defer func() {
+		l.sessions.Add(-1)
+		_ = channel.Close()
+		ssh.DiscardRequests(requests)
+	}()
+
+	s := &session{Channel: channel}
+	var notices <-chan string // nil until the client shows output
+	var quit <-chan struct{}  // nil until then too, and without a terminal
+	// Input is read from the start, as what waits in the SSH library is in no budget.
+	// It can thus overtake the requests that were sent before it.
+	typedQuit := make(chan struct{})
+	reader.Go(func() { s.readInput(typedQuit) })
+	for {
+		select {
+		case request, open := <-requests:
+			if !open {
+				return
+			}
+			switch {
+			case request.Type == "pty-req" && notices == nil:
+				s.terminal = true
+				_ = request.Reply(true, nil)
+			case request.Type == "shell" && notices == nil:
+				_ = request.Reply(true, nil)
+				l.printWelcome(s)
+				if notices = l.admitted.Notices(); s.terminal {
+					quit = typedQuit
+				}
+			case request.Type == "exec":
+				_ = request.Reply(true, nil) // or the client would not show why
+				s.print(s.Stderr(), "postern runs no commands. Log in without one to see what you may reach.\n")
+				s.exit(1)
+				return
+			default:
+				_ = request.Reply(false, nil)
+			}
+		case notice := <-notices:
+			s.print(s.Stderr(), "postern: "+notice+"\n")
+		case <-quit:
+			s.exit(0)
+			return
+		case <-ctx.Done():
+			l.sayFarewell(s, context.Cause(ctx))
+			return
+		}
+	}
+}
+
+// printWelcome counts the text as the user's, as it is held for as long as the client does not read it.
+func (l *login) printWelcome(s *session) {
+	text := welcome(l.admitted.User(), l.admitted.Overview(), l.publicAddress())
+	if l.admitted.Buffered(len(text)) == nil {
+		s.print(s, text)
+	}
+	_ = l.admitted.Buffered(-len(text))
+}
+
+func (l *login) sayFarewell(s *session, cause error) {
+	s.print(s.Stderr(), "postern: "+configmap.Printable(cause.Error())+"\n")
+	select {
+	case l.farewell <- struct{}{}:
+	default:
+	}
+}
+
+func (l *login) publicAddress() string {
+	if l.conf.PublicAddress == nil {
+		return l.conn.LocalAddr().String()
+	}
+	return cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String())
+}
+
+func (s *session) print(to io.Writer, text string) {
+	if s.terminal {
+		text = strings.ReplaceAll(text, "\n", "\r\n")
+	}
+	_, _ = io.WriteString(to, text)
+}
+
+func (s *session) exit(status uint32) {
+	_, _ = s.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{status}))
+}
+
+// readInput closes quit at Ctrl-C or Ctrl-D. The end of input is no reason to
+// quit: ssh -L in a script has none.
+func (s *session) readInput(quit chan<- struct{}) {
+	input := make([]byte, 256)
+	for {
+		n, err := s.Read(input)
+		if bytes.ContainsAny(input[:n], "\x03\x04") {
+			close(quit)
+			_, _ = io.Copy(io.Discard, s)
+			return
+		}
+		if err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package sshserver
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// refusedByOpenSSH are characters that a current ssh takes in a user name only from a configuration file.
+const refusedByOpenSSH = "'`;&<>|(){}"
+
+// welcome is what a plain ssh to the gateway shows.
+func welcome(user string, overview access.Overview, gateway string) string {
+	var text strings.Builder
+	if len(overview.Grants) == 0 {
+		fmt.Fprintf(&text, "postern: you are logged in as %s, but no grant lets you reach anything.\n", user)
+	} else {
+		fmt.Fprintf(&text, "postern: you are logged in as %s, and may:\n\n", user)
+	}
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	ports, login := newLocalPorts(overview.Grants), destination(user, gateway)
+	for _, grant := range overview.Grants {
+		until := ""
+		if !grant.Expires.IsZero() {
+			until = " until " + grant.Expires.Format(time.RFC3339)
+		}
+		if grant.Conditional {
+			until += " while its condition holds"
+		}
+		_, _ = fmt.Fprintf(table, "  %s %s%s\tssh -N %s %s\n", grant.Action, configmap.Printable(grant.Pattern.Text), until,
+			forwardOption(grant, ports), login)
+	}
+	_ = table.Flush()
+	if len(overview.Grants) > 0 && strings.ContainsAny(user, refusedByOpenSSH) {
+		fmt.Fprintf(&text, "\nIf ssh says that the name has invalid characters, leave it out of the command, "+
+			"and put this under the gateway's Host in ~/.ssh/config:\n\n  User %q\n", user)
+	}
+	if len(overview.Denied) > 0 {
+		fmt.Fprintf(&text, "\nDenied, whatever is granted: %s\n", configmap.Printable(strings.Join(overview.Denied, ", ")))
+	}
+	text.WriteString("\nThere is no shell here. This stays open for your forwards; Ctrl-C ends it.\n")
+	return text.String()
+}
+
+// forwardOption returns the option of ssh that uses a grant.
+func forwardOption(grant access.Grant, ports *localPorts) string {
+	target, _ := grant.Pattern.Exact()
+	remote := cmp.Or(target.Path, target.String())
+	switch {
+	case dialsOneTarget(grant):
+		return "-L " + shellWord(fmt.Sprintf("%d:%s", ports.assign(target), remote))
+	case grant.Action == access.Dial:
+		return fmt.Sprintf("-D %d", socksPort)
+	case target.Host == "" && target.Path == "":
+		remote = "0.0.0.0" + remote
+	}
+	return "-R " + shellWord(fmt.Sprintf("%s:localhost:%d", remote, usualPort(target)))
+}
+
+func dialsOneTarget(grant access.Grant) bool {
+	target, exact := grant.Pattern.Exact()
+	return grant.Action == access.Dial && exact && (target.Host != "" || target.Path != "")
+}
+
+// usualPort is the target's own port, or one like it that needs no privilege.
+func usualPort(target address.Address) uint16 {
+	const firstUnprivileged, offset = 1024, 8000
+	if target.Port < firstUnprivileged {
+		return target.Port + offset
+	}
+	return target.Port
+}
+
+const socksPort, firstSparePort = 1080, 10000
+
+// localPorts gives each target a local port of its own, so that the printed commands can run together.
+type localPorts struct {
+	owners    map[uint16]address.Address
+	spares    map[address.Address]uint16
+	nextSpare uint16
+}
+
+// newLocalPorts reserves each usual port for the first target that has it.
+func newLocalPorts(grants []access.Grant) *localPorts {
+	ports := &localPorts{owners: map[uint16]address.Address{}, spares: map[address.Address]uint16{}, nextSpare: firstSparePort}
+	for _, grant := range slices.Backward(grants) {
+		if target, _ := grant.Pattern.Exact(); dialsOneTarget(grant) {
+			ports.owners[usualPort(target)] = target
+		}
+	}
+	if slices.ContainsFunc(grants, func(grant access.Grant) bool { return grant.Action == access.Dial && !dialsOneTarget(grant) }) {
+		ports.owners[socksPort] = address.Address{}
+	}
+	return ports
+}
+
+func (p *localPorts) assign(target address.Address) uint16 {
+	if p.owners[usualPort(target)] == target {
+		return usualPort(target)
+	}
+	if port, assigned := p.spares[target]; assigned {
+		return port
+	}
+	for ; p.nextSpare < math.MaxUint16; p.nextSpare++ {
+		if _, taken := p.owners[p.nextSpare]; !taken {
+			p.owners[p.nextSpare], p.spares[target] = target, p.nextSpare
+			return p.nextSpare
+		}
+	}
+	return usualPort(target) // there are more targets than ports
+}
+
+func destination(user, gateway string) string {
+	host, port, err := net.SplitHostPort(gateway)
+	switch {
+	case err != nil:
+		return shellWord(user + "@" + gateway)
+	case port == "22":
+		return shellWord(user + "@" + host)
+	}
+	return "-p " + shellWord(port) + " " + shellWord(user+"@"+host)
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9._@:/-]+$`)
+
+// shellWord makes text safe to paste into a shell.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(configmap.Printable(text), "'", `'\''`) + "'"
+}

@@ -1,0 +1,52 @@
+package tunnel
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/postern-dev/postern/internal/dataplane/stream"
+)
+
+var errLoop = errors.New("the rule's target leads back to the rule itself")
+
+// A loopDetector follows a stream back through the rules of this process that it has come through.
+// It cannot see a loop that leaves the process or passes a NAT. The limits on streams bound those.
+type loopDetector struct {
+	mu      sync.Mutex
+	dialled map[stream.ConnID]passage
+}
+
+// A passage is a stream's way through one rule.
+type passage struct {
+	tunnel   *tunnel
+	accepted stream.ConnID
+	way      *way
+}
+
+// add records a passage until remove is called. If the stream has been through the same rule
+// before, looping is the way that it took then.
+func (d *loopDetector) add(dialled stream.ConnID, p passage) (looping *way, remove func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	earlier := p
+	for range len(d.dialled) { // a bound, in case a port was used again
+		var found bool
+		earlier, found = d.dialled[earlier.accepted]
+		if !found {
+			break
+		}
+		if earlier.tunnel == p.tunnel {
+			looping = earlier.way
+			break
+		}
+	}
+	if dialled == (stream.ConnID{}) {
+		return looping, func() {}
+	}
+	d.dialled[dialled] = p
+	return looping, func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.dialled, dialled)
+	}
+}

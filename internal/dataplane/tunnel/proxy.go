@@ -1,0 +1,185 @@
+package tunnel
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/dataplane/sshclient"
+	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/policy/address"
+)
+
+const (
+	// Long enough for a silently dead link to be noticed and replaced.
+	dialTimeout = 25 * time.Second
+	// A way that failed or hung is tried last for this long.
+	shunTime = 5 * time.Second
+)
+
+var errDialTimeout = fmt.Errorf("no connection within %s", dialTimeout)
+
+// A way is one target over one route.
+type way struct {
+	target  address.Address
+	route   int       // index into tunnel.paths
+	shunned time.Time // until when; guarded by tunnel.mu
+	looping time.Time // until when it is not dialled, as it led back to this rule; guarded by tunnel.mu
+}
+
+// A dialled is a connection to a target.
+type dialled struct {
+	stream.Conn
+	way   *way
+	alive context.Context // ends with the link that carries it
+}
+
+// A client is a connection that a rule has yet to answer.
+type client struct {
+	source string
+	id     stream.ConnID   // zero if it came over a link
+	alive  context.Context // ends with that link
+	early  *stream.Early
+	accept func() (stream.Conn, error)
+	reject func(error)
+}
+
+// serve runs a client's stream within the rule's limits.
+func (t *tunnel) serve(c client) {
+	t.mu.Lock()
+	subject := audit.Subject{Source: c.source, Action: "rule", Target: t.rule.Proxy.Addresses[0].String(), ConfigMap: t.configMap}
+	t.mu.Unlock()
+	release, err := t.reserve()
+	if err == nil {
+		defer release()
+		var held sync.WaitGroup
+		defer held.Wait()
+		err = t.proxy(c, &held, subject)
+	}
+	if err != nil {
+		t.runner.conf.Audit.Fail(subject, err)
+		c.reject(err)
+	}
+}
+
+func (t *tunnel) reserve() (release func(), err error) {
+	if err := t.runner.conf.CheckMemory(t.open.Used()); err != nil {
+		return nil, err
+	}
+	if err := t.open.Take(); err != nil {
+		return nil, err
+	}
+	if err := t.descriptors.Take(t.socketsPerStream); err != nil {
+		t.open.Release()
+		return nil, err
+	}
+	return func() {
+		t.descriptors.Release(t.socketsPerStream)
+		t.open.Release()
+	}, nil
+}
+
+// proxy dials the target and, if that works, accepts the client and runs the stream. It fails only before accepting.
+func (t *tunnel) proxy(c client, held *sync.WaitGroup, subject audit.Subject) error {
+	ctx, end := context.WithCancelCause(t.streams)
+	defer end(nil)
+	target, err := t.dial(ctx, held, c.early)
+	if err == nil {
+		defer t.watchForLoop(c, target)()
+		err = t.checkLoop(target.way)
+		if err != nil {
+			target.Reset()
+		}
+	}
+	t.note(job{}, err)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	// A stream that waits on a stalled reader would not notice by itself.
+	for _, alive := range []context.Context{c.alive, target.alive} {
+		defer context.AfterFunc(alive, func() { end(context.Cause(alive)) })()
+	}
+	subject.Target = target.way.target.String()
+	activity := t.runner.conf.Audit.Begin(ctx, audit.Stream, subject)
+	accepted, err := c.accept()
+	if err != nil {
+		target.Reset()
+	} else if err = c.early.Finish(target.Conn, activity); err == nil {
+		err = stream.Join(ctx, accepted, target.Conn, activity)
+	}
+	activity.End(err)
+	return nil
+}
+
+// watchForLoop marks a way that has led back to this rule. Refusing only this stream would
+// not end the loop, as its dial has started the next.
+func (t *tunnel) watchForLoop(c client, target dialled) (stop func()) {
+	var id stream.ConnID
+	if socket, ok := target.Conn.(stream.Socket); ok {
+		id = socket.DialledID()
+	}
+	looping, stop := t.runner.loops.add(id, passage{tunnel: t, accepted: c.id, way: target.way})
+	if looping != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		looping.looping = time.Now().Add(shunTime)
+	}
+	return stop
+}
+
+func (t *tunnel) checkLoop(w *way) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Now().Before(w.looping) {
+		return errLoop
+	}
+	return nil
+}
+
+// dial spreads streams over the ways, and skips the dead.
+func (t *tunnel) dial(ctx context.Context, held *sync.WaitGroup, early *stream.Early) (dialled, error) {
+	if refuse := t.runner.conf.Refuse; refuse != nil {
+		if err := refuse(); err != nil {
+			return dialled{}, err
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, errDialTimeout)
+	defer cancel()
+	ways, paths := t.nextWays()
+	conn, winner, err := stream.First(ctx, len(ways), func(ctx context.Context, i int) (dialled, error) {
+		if err := t.checkLoop(ways[i]); err != nil {
+			return dialled{}, err
+		}
+		if i > 0 { // it may run beside the earlier attempts
+			if err := t.descriptors.Take(1); err != nil {
+				return dialled{}, err
+			}
+			defer t.descriptors.Release(1)
+		}
+		conn, alive, err := paths[ways[i].route].Dial(ctx, held, ways[i].target, early)
+		return dialled{conn, ways[i], alive}, err
+	})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, loser := range ways[:winner] {
+		loser.shunned = time.Now().Add(shunTime)
+	}
+	return conn, err
+}
+
+func (t *tunnel) nextWays() ([]*way, []sshclient.Path) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	healthy := func(w *way) bool { return time.Now().After(w.shunned) && t.paths[w.route].State().Trouble == nil }
+	ways := stream.Prefer(t.ways, healthy)
+	good := slices.IndexFunc(ways, func(w *way) bool { return !healthy(w) })
+	if good <= 0 {
+		good = len(ways)
+	}
+	t.turn = (t.turn + 1) % good
+	return slices.Concat(ways[t.turn:good], ways[:t.turn], ways[good:]), slices.Clone(t.paths)
+}

@@ -1,0 +1,153 @@
+// Package tunnel runs rules. It imports nothing of Kubernetes.
+package tunnel
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/dataplane/quota"
+	"github.com/postern-dev/postern/internal/dataplane/sshclient"
+	"github.com/postern-dev/postern/internal/dataplane/sshwire"
+	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/rule"
+)
+
+// Config configures a Runner.
+type Config struct {
+	ClientKeys  []ssh.Signer
+	Audit       *audit.Log
+	Log         logr.Logger
+	Links       sshwire.Options
+	Limits      quota.Limits
+	Descriptors *quota.Descriptors
+	// CheckMemory says why a rule that has so many streams may not start another now.
+	CheckMemory func(streams int64) error
+	// ServeSSH runs a connection to one of the gateway's further SSH listeners.
+	ServeSSH func(context.Context, net.Conn)
+	// Refuse, if set, says why no new stream may start now.
+	Refuse func() error
+	// Changed is called when Status may have changed. It must not block.
+	Changed func()
+}
+
+// A Wanted is a rule, and the ConfigMap that it comes from.
+type Wanted struct {
+	ConfigMap string
+	Rule      rule.Rule
+}
+
+// A Runner keeps a set of rules running.
+type Runner struct {
+	conf  Config
+	links *sshclient.Pool
+	loops loopDetector
+	wg    sync.WaitGroup
+
+	mu      sync.Mutex         // guards the fields below
+	tunnels map[string]*tunnel // by the rule's ID
+	closed  bool               // to new streams
+}
+
+// New returns a Runner with no rules.
+func New(conf Config) *Runner {
+	conf.Limits = conf.Limits.OrDefaults()
+	links := sshclient.NewPool(sshclient.Config{
+		ClientKeys: conf.ClientKeys, Log: conf.Log, Links: conf.Links, MaxIncomingStreams: conf.Limits.Streams, Changed: conf.Changed,
+	})
+	return &Runner{conf: conf, links: links, loops: loopDetector{dialled: map[stream.ConnID]passage{}}, tunnels: map[string]*tunnel{}}
+}
+
+var (
+	errRemoved  = errors.New("the rule was removed")
+	errUnpinned = errors.New("the peer's host key is no longer pinned")
+	errClosed   = errors.New("the gateway is shutting down")
+)
+
+// Set starts the rules that are new and ends those that are gone, with their
+// streams. It does not touch the others, nor one whose new pins still match. Where
+// rules want the same port, the running one keeps it, or else the first gets it.
+func (r *Runner) Set(wanted []Wanted) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer r.conf.Changed()
+	old := r.tunnels
+	r.tunnels = make(map[string]*tunnel, len(wanted))
+	var fresh []*tunnel
+	for _, w := range wanted {
+		id := w.Rule.ID()
+		switch running := old[id]; {
+		case r.tunnels[id] != nil:
+		case running != nil && running.update(w):
+			r.tunnels[id] = running
+			delete(old, id)
+		case !r.closed:
+			// Made before the old ones end, so that a link which both use stays up.
+			r.tunnels[id] = r.newTunnel(w)
+			fresh = append(fresh, r.tunnels[id])
+		}
+	}
+	for id, t := range old {
+		if r.tunnels[id] != nil {
+			t.stop(errUnpinned)
+		} else {
+			t.stop(errRemoved)
+		}
+	}
+	for _, t := range fresh {
+		t.bind()
+	}
+}
+
+// Leave tells peers to prefer another replica. Call it once.
+func (r *Runner) Leave() { r.links.Leave() }
+
+// StopAccepting closes every listener for good. Streams that are open go on.
+func (r *Runner) StopAccepting() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer r.conf.Changed()
+	r.closed = true
+	for _, t := range r.tunnels {
+		t.stopAccepting()
+	}
+}
+
+// Close ends every stream and link, and returns when all is cleaned up.
+func (r *Runner) Close() {
+	r.mu.Lock()
+	for _, t := range r.tunnels {
+		t.stop(errClosed)
+	}
+	r.closed, r.tunnels = true, nil
+	r.mu.Unlock()
+	r.wg.Wait()
+	r.links.Wait()
+}
+
+// Status fills in the ports that rules serve here, the links and the failures.
+func (r *Runner) Status() report.Serving {
+	r.mu.Lock()
+	tunnels := slices.Collect(maps.Values(r.tunnels))
+	r.mu.Unlock()
+	status := report.Serving{Links: r.links.Status()}
+	for _, t := range tunnels {
+		ports, failures := t.status()
+		status.Ports = append(status.Ports, ports...)
+		status.Failures = append(status.Failures, failures...)
+	}
+	slices.SortFunc(status.Failures, func(a, b configmap.Problem) int {
+		return cmp.Or(cmp.Compare(a.ConfigMap, b.ConfigMap), cmp.Compare(a.Cause, b.Cause))
+	})
+	return status
+}

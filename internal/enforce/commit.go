@@ -1,0 +1,117 @@
+package enforce
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// Progress is how far a batch of edits brings a feed.
+type Progress struct {
+	Version string // "" if it is no further
+	Listed  bool   // the batch holds a whole list
+	Epoch   uint64 // what Listing returned before that list
+	// OutOfOrder means that edits which came before the batch are still to be committed.
+	OutOfOrder bool
+}
+
+// An Update is one feed's part of a change.
+type Update struct {
+	// Edit, if set, changes the table. It must be quick, and do nothing else. blame
+	// returns what to pass to the table's setter for a ConfigMap.
+	Edit func(table *access.Table, blame func(configMap string) access.Touched)
+	// Problems replace those of each ConfigMap in the batch.
+	Problems map[string][]configmap.Problem
+
+	feed     *Feed
+	progress Progress
+	previous <-chan struct{} // closed when the feed's update before this one is finished
+	finished chan struct{}
+}
+
+// Begin starts an update. Each must be committed, in the order in which they began.
+func (f *Feed) Begin(progress Progress) *Update {
+	f.state.mu.Lock()
+	defer f.state.mu.Unlock()
+	u := &Update{feed: f, progress: progress, previous: f.lastUpdate, finished: make(chan struct{})}
+	f.lastUpdate = u.finished
+	f.unfinished = append(f.unfinished, time.Now())
+	return u
+}
+
+// Commit puts updates in force for new requests, as one change. The caller must then call
+// finish, which closes the connections that lost access and records the progress. It may
+// take long for a user with many streams, so further changes may be committed meanwhile.
+//
+// No admission is missed: what registers after the commit is decided on the new table,
+// and what registered before it is found by finish.
+func (s *State) Commit(updates ...*Update) (finish func()) {
+	touched := causes{}
+	s.mu.Lock()
+	next := *s.current.Load()
+	replaced := next.table
+	next.table = replaced.Clone()
+	for _, u := range updates {
+		if u.Edit != nil {
+			u.Edit(next.table, touched.blame)
+		}
+		u.feed.advance(u)
+	}
+	if next.synced && s.anyBehind() {
+		next.hold = next.hold.with(replaced, touched)
+	}
+	s.publish(next)
+	s.requestRelists()
+	s.mu.Unlock()
+
+	return func() {
+		s.admissions.recheck(touched)
+		for _, u := range updates {
+			u.finish()
+		}
+		s.notify()
+	}
+}
+
+func (u *Update) finish() {
+	if u.previous != nil {
+		<-u.previous
+	}
+	defer close(u.finished)
+	s, f := u.feed.state, u.feed
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f.unfinished = f.unfinished[1:]
+	if u.progress.Version != "" {
+		f.finishedVersion = u.progress.Version
+	}
+	// An edit that the hold keeps from widening access is not yet enforced.
+	behind := s.anyBehind()
+	for _, feed := range s.feeds {
+		if !behind || !feed.status.Kind.DecidesAccess() {
+			feed.status.Version = feed.finishedVersion
+		}
+	}
+}
+
+// causes maps each user whom a change touches to the ConfigMaps that did.
+type causes map[string][]string
+
+func (c causes) blame(configMap string) access.Touched {
+	const most = 8
+	return func(user string) {
+		if len(c[user]) < most && !slices.Contains(c[user], configMap) {
+			c[user] = append(c[user], configMap)
+		}
+	}
+}
+
+// of is the Change of a user's cuts.
+func (c causes) of(user string) string {
+	names := slices.Concat(c[user], c[access.AnyUser])
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ")
+}

@@ -1,0 +1,238 @@
+package enforce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// A Feed is how the controller of one kind tells the State how far it has got.
+type Feed struct {
+	// Relist asks the controller for a fresh list.
+	Relist chan struct{}
+
+	state    *State
+	status   FeedStatus
+	problems map[string][]configmap.Problem // by ConfigMap; only those that have any
+	lostAt   time.Time                      // while there is Trouble: when the source was last known to be there
+
+	// A feed is behind if its last list began before the last break of any feed: whatever
+	// broke one watch may have silenced the others, unnoticed so far. These count State.breaks.
+	listing, listed uint64
+	broken          bool // and has not committed a list since
+	outOfOrder      bool
+
+	lastUpdate      <-chan struct{}
+	unfinished      []time.Time // when each update began
+	finishedVersion string
+}
+
+// FeedStatus tells how well the State knows one kind.
+type FeedStatus struct {
+	Kind        configmap.Kind
+	Synced      bool
+	Version     string    // the resourceVersion enforced
+	Trouble     error     // why the watch is broken, or nil
+	LastContact time.Time // with the source; before the first, the start
+	Problems    []configmap.Problem
+}
+
+// Feed announces a controller. Nothing is admitted until each has had its
+// first list, so announce them all before running any.
+func (s *State) Feed(kind configmap.Kind) *Feed {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := &Feed{Relist: make(chan struct{}, 1), state: s, status: FeedStatus{Kind: kind, LastContact: time.Now()}, problems: map[string][]configmap.Problem{}}
+	if s.feeds[kind] != nil && kind.DecidesAccess() { // the first would no longer be waited for
+		s.fedTwice = fmt.Errorf("two controllers of %s share a store, which admits nobody (give each a store of its own)", kind)
+	}
+	s.feeds[kind] = f
+	s.publish(*s.current.Load())
+	return f
+}
+
+// publish completes a snapshot from the feeds, and puts it in force. The caller holds s.mu.
+func (s *State) publish(next snapshot) {
+	wasSynced := next.synced
+	next.synced = s.unsynced() == nil
+	if !s.anyBehind() {
+		next.hold = nil
+	}
+	next.outOfTouchSince = time.Time{}
+	for _, f := range s.feeds {
+		if f.status.Trouble != nil && (next.outOfTouchSince.IsZero() || f.lostAt.Before(next.outOfTouchSince)) {
+			next.outOfTouchSince = f.lostAt
+		}
+	}
+	s.current.Store(&next)
+	if next.synced && !wasSynced {
+		close(s.synced)
+	} else if wasSynced && !next.synced {
+		s.synced = make(chan struct{})
+	}
+}
+
+// anyBehind reports whether the table may lack an edit that is older than one that it has.
+func (s *State) anyBehind() bool {
+	for kind, f := range s.feeds {
+		if kind.DecidesAccess() && (f.listed < s.breaks || f.outOfOrder) {
+			return true
+		}
+	}
+	return false
+}
+
+// requestRelists asks the feeds that are behind for a list, once the broken ones are back.
+func (s *State) requestRelists() {
+	var behind []*Feed
+	for kind, f := range s.feeds {
+		if f.broken {
+			return
+		}
+		if kind.DecidesAccess() && f.listing < s.breaks {
+			behind = append(behind, f)
+		}
+	}
+	for _, f := range behind {
+		select {
+		case f.Relist <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// unsynced says what keeps the State closed.
+func (s *State) unsynced() error {
+	if s.fedTwice != nil {
+		return s.fedTwice
+	}
+	var waiting error
+	gated := false
+	for _, kind := range configmap.Kinds {
+		f := s.feeds[kind]
+		gated = gated || f != nil
+		switch {
+		case f == nil || f.status.Synced:
+		case f.status.Trouble != nil:
+			return f.status.Trouble
+		default:
+			waiting = fmt.Errorf("waiting for the first list of %s", kind)
+		}
+	}
+	if !gated {
+		return errors.New("no controller feeds the store")
+	}
+	return waiting
+}
+
+// Synced returns nil once every kind has been listed, and until then the reason.
+func (s *State) Synced() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unsynced()
+}
+
+// WaitSynced blocks until Synced returns nil.
+func (s *State) WaitSynced(ctx context.Context) error {
+	s.mu.Lock()
+	synced := s.synced
+	s.mu.Unlock()
+	select {
+	case <-synced:
+		return nil
+	case <-ctx.Done():
+		return errors.Join(ctx.Err(), s.Synced())
+	}
+}
+
+// Healthy fails when an edit that was heard of is not getting enforced, which a
+// restart may cure. An API server that is away is no such case.
+func (s *State) Healthy() error {
+	const stuckAfter = time.Minute
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for kind, f := range s.feeds {
+		if len(f.unfinished) > 0 && time.Since(f.unfinished[0]) > stuckAfter {
+			return fmt.Errorf("an edit of %s has not been enforced since %s", kind, f.unfinished[0].Format(time.RFC3339))
+		}
+	}
+	return nil
+}
+
+// Listing must be called before each list is asked for.
+func (f *Feed) Listing() (epoch uint64) {
+	f.state.mu.Lock()
+	defer f.state.mu.Unlock()
+	f.listing = f.state.breaks
+	return f.listing
+}
+
+// advance records an update that is being committed. The caller holds the State's mu.
+func (f *Feed) advance(u *Update) {
+	for name, found := range u.Problems {
+		f.problems[name] = found
+		if len(found) == 0 {
+			delete(f.problems, name)
+		}
+	}
+	f.outOfOrder = u.progress.OutOfOrder
+	if u.progress.Listed {
+		f.status.Synced, f.listed = true, u.progress.Epoch
+		f.broken = f.broken && f.status.Trouble != nil
+	}
+}
+
+// Contact records that the source answered.
+func (f *Feed) Contact() {
+	f.state.mu.Lock()
+	recovered := f.status.Trouble != nil
+	f.status.LastContact, f.status.Trouble = time.Now(), nil
+	if recovered {
+		f.state.publish(*f.state.current.Load())
+	}
+	f.state.mu.Unlock()
+	if recovered {
+		f.state.notify()
+	}
+}
+
+// Broken records that edits may be going unseen: from now or, if the watch fell
+// silent, since it was last heard. What is known stays in force.
+func (f *Feed) Broken(trouble error, silent bool) {
+	f.state.mu.Lock()
+	if f.status.Trouble == nil {
+		f.lostAt = time.Now()
+		if silent {
+			f.lostAt = f.status.LastContact
+		}
+		if f.status.Kind.DecidesAccess() {
+			f.broken = true
+			f.state.breaks++
+		}
+	}
+	f.status.Trouble = trouble
+	f.state.publish(*f.state.current.Load())
+	f.state.mu.Unlock()
+	f.state.notify()
+}
+
+// Status returns that of every feed, by kind.
+func (s *State) Status() []FeedStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var all []FeedStatus
+	for _, kind := range slices.Sorted(maps.Keys(s.feeds)) {
+		f := s.feeds[kind]
+		status := f.status
+		for _, name := range slices.Sorted(maps.Keys(f.problems)) {
+			status.Problems = append(status.Problems, f.problems[name]...)
+		}
+		all = append(all, status)
+	}
+	return all
+}

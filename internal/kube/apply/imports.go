@@ -1,0 +1,225 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+)
+
+// ImportsConfig configures Imports.
+type ImportsConfig struct {
+	Clientset  kubernetes.Interface
+	Gateway    types.NamespacedName
+	Namespaces []string // or just metav1.NamespaceAll
+	// AdoptFerry takes over the Services that ferry's tunnel made.
+	AdoptFerry bool
+	Log        logr.Logger
+	// Changed is called when something that is owned has changed. It must not block.
+	Changed func()
+}
+
+// Imports are the Services and slices of one gateway's imports.
+type Imports struct {
+	services *Owned[*corev1.Service, *corev1.ServiceList]
+	slices   *Owned[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList]
+}
+
+// NewImports returns Imports that know of nothing until they are started.
+func NewImports(conf ImportsConfig) *Imports {
+	services := Type[*corev1.Service, *corev1.ServiceList]{
+		Kind: "Service", Resource: "services", Overlay: overlayService,
+		Client: func(namespace string) Client[*corev1.Service, *corev1.ServiceList] {
+			return conf.Clientset.CoreV1().Services(namespace)
+		},
+	}
+	if conf.AdoptFerry {
+		services.Adopt = func(ctx context.Context, have, _ *corev1.Service) (bool, error) {
+			return adoptFromFerry(ctx, conf.Clientset, have)
+		}
+	}
+	endpointSlices := Type[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList]{
+		Kind: "EndpointSlice", Resource: "endpointslices",
+		Client: func(namespace string) Client[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList] {
+			return conf.Clientset.DiscoveryV1().EndpointSlices(namespace)
+		},
+		Overlay: func(slice, want *discoveryv1.EndpointSlice) {
+			slice.Endpoints, slice.Ports = want.Endpoints, want.Ports
+		},
+		Adopt: func(_ context.Context, have, want *discoveryv1.EndpointSlice) (bool, error) { // one that lost its labels
+			return slices.ContainsFunc(have.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == want.OwnerReferences[0].UID }), nil
+		},
+	}
+	return &Imports{
+		Own(services, discovery.Labels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
+		Own(endpointSlices, discovery.SliceLabels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
+	}
+}
+
+// overlayService also undoes a change of type, which would open the import to others.
+func overlayService(service, want *corev1.Service) {
+	service.Spec.Ports, service.Spec.Selector, service.Spec.ExternalIPs = want.Spec.Ports, nil, nil
+	if service.Spec.Type != "" {
+		service.Spec.Type, service.Spec.ExternalName = corev1.ServiceTypeClusterIP, ""
+	}
+	// The API server drops the other settings of a LoadBalancer, but rejects these.
+	service.Spec.LoadBalancerSourceRanges = nil
+	delete(service.Annotations, corev1.AnnotationLoadBalancerSourceRangesKey)
+	if service.Spec.InternalTrafficPolicy != nil { // Local finds no endpoint, as ours name no node
+		service.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyCluster)
+	}
+}
+
+// adoptFromFerry deletes the Endpoints first, as nothing comes back to them once the
+// Service is ours. Kubernetes would go on mirroring them into slices.
+func adoptFromFerry(ctx context.Context, clientset kubernetes.Interface, service *corev1.Service) (bool, error) {
+	if service.Labels["generated.ferryproxy.io"] != "ferry-tunnel" {
+		return false, nil
+	}
+	for label := range discovery.Labels(types.NamespacedName{}) {
+		if _, taken := service.Labels[label]; taken { // by another postern
+			return false, nil
+		}
+	}
+	err := clientset.CoreV1().Endpoints(service.Namespace).Delete(ctx, service.Name, metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		err = nil
+	}
+	return err == nil, err
+}
+
+// Start has run called with each goroutine that Imports need.
+func (i *Imports) Start(ctx context.Context, run func(func())) {
+	i.services.Start(ctx, run)
+	i.slices.Start(ctx, run)
+}
+
+// An ImportsView is what was published at one moment. Work out what is wanted from
+// the same view that the jobs are planned on.
+type ImportsView struct {
+	owner    *Imports
+	services View[*corev1.Service]
+	slices   View[*discoveryv1.EndpointSlice]
+}
+
+// View returns the present one.
+func (i *Imports) View() ImportsView { return ImportsView{i, i.services.View(), i.slices.View()} }
+
+// Listed reports whether every namespace has answered, with its Services or with a failure.
+func (v ImportsView) Listed() bool { return v.services.Listed() }
+
+// Current reports whether the Services of every namespace are known.
+func (v ImportsView) Current() bool {
+	return cmp.Or(slices.Collect(maps.Values(v.services.troubles))...) == nil
+}
+
+// Recorded returns the imports that the Services were built from.
+func (v ImportsView) Recorded() (imports []discovery.Import) {
+	for _, service := range v.services.Objects {
+		imports = append(imports, discovery.Recorded(service)...)
+	}
+	return imports
+}
+
+// Plan returns a job for each Service that is not as wanted. Without withSlices,
+// the slices of wanted Services are left as they are.
+func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
+	plans := map[types.NamespacedName]*servicePlan{}
+	planOf := func(name types.NamespacedName) *servicePlan {
+		if plans[name] == nil {
+			plans[name] = &servicePlan{ImportsView: v, name: name, withSlices: withSlices}
+		}
+		return plans[name]
+	}
+	for _, want := range wanted {
+		planOf(listwatch.NameOf(want.Service)).want = want
+	}
+	for name := range v.services.Objects {
+		planOf(name)
+	}
+	for _, slice := range v.slices.Objects {
+		plan := planOf(types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]})
+		plan.haveSlices = append(plan.haveSlices, slice)
+	}
+
+	jobs := Jobs{}
+	for name, plan := range plans {
+		switch trouble := cmp.Or(v.services.Trouble(name.Namespace), v.slices.Trouble(name.Namespace)); {
+		case errors.Is(trouble, listwatch.ErrNotListed) || plan.done():
+		case trouble != nil:
+			jobs[name] = func(context.Context, bool) error { return trouble }
+		default:
+			jobs[name] = plan.write
+		}
+	}
+	return jobs
+}
+
+type servicePlan struct {
+	ImportsView
+	name       types.NamespacedName
+	want       discovery.Objects // zero if the Service is to go
+	withSlices bool
+	haveSlices []*discoveryv1.EndpointSlice
+}
+
+func (p *servicePlan) done() bool {
+	if p.want.Service == nil || !p.owner.services.Holds(p.services, p.want.Service) {
+		return false
+	}
+	differs := func(want *discoveryv1.EndpointSlice) bool { return !p.owner.slices.Holds(p.slices, want) }
+	return !p.withSlices || len(p.haveSlices) == len(p.want.Slices) && !slices.ContainsFunc(p.slicesOf(p.services.Objects[p.name]), differs)
+}
+
+// slicesOf lets Kubernetes collect the slices with their Service.
+func (p *servicePlan) slicesOf(service *corev1.Service) []*discoveryv1.EndpointSlice {
+	for _, slice := range p.want.Slices {
+		slice.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: service.Name, UID: service.UID}}
+	}
+	return p.want.Slices
+}
+
+func (p *servicePlan) write(ctx context.Context, again bool) error {
+	if p.want.Service == nil {
+		err := p.deleteSlices(ctx, nil)
+		if service := p.services.Objects[p.name]; service != nil && err == nil {
+			err = p.owner.services.Delete(ctx, service)
+		}
+		return err
+	}
+	service, err := p.owner.services.Ensure(ctx, p.services, p.want.Service, again)
+	if errors.As(err, new(ForeignError)) {
+		return errors.Join(err, p.deleteSlices(ctx, nil))
+	} else if !wasWritten(err) || !p.withSlices {
+		return err
+	}
+	for _, slice := range p.slicesOf(service) {
+		_, sliceErr := p.owner.slices.Ensure(ctx, p.slices, slice, again)
+		if !wasWritten(sliceErr) {
+			return sliceErr
+		}
+		err = cmp.Or(err, sliceErr)
+	}
+	return cmp.Or(p.deleteSlices(ctx, p.want.Slices), err)
+}
+
+func (p *servicePlan) deleteSlices(ctx context.Context, except []*discoveryv1.EndpointSlice) (err error) {
+	for _, slice := range p.haveSlices {
+		if !slices.ContainsFunc(except, func(want *discoveryv1.EndpointSlice) bool { return want.Name == slice.Name }) {
+			err = errors.Join(err, p.owner.slices.Delete(ctx, slice))
+		}
+	}
+	return err
+}

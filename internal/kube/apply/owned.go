@@ -1,0 +1,153 @@
+// Package apply makes generated objects on the API server what they should be.
+// It finds its own by their labels, and never writes to another. It builds none.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+)
+
+// A Client is the part of a typed client that is needed to own objects.
+type Client[O listwatch.Object, L runtime.Object] interface {
+	listwatch.Client[L]
+	Writer[O]
+	Delete(context.Context, string, metav1.DeleteOptions) error
+}
+
+// A Type says how to own objects of one kind.
+type Type[O listwatch.Object, L runtime.Object] struct {
+	Kind, Resource string // for messages: "Service", "services"
+	Client         func(namespace string) Client[O, L]
+	// Overlay copies to an object those fields of want, beyond metadata, that we decide.
+	Overlay func(object, want O)
+	// Adopt, if set, reports whether an object that lacks our labels may have them.
+	Adopt func(ctx context.Context, object, want O) (bool, error)
+}
+
+// Owned is the objects of one type that carry a set of labels, in some namespaces.
+type Owned[O listwatch.Object, L runtime.Object] struct {
+	Type[O, L]
+	Watched[O]
+	labels labels.Set
+}
+
+// Own returns objects that are known once they are started.
+func Own[O listwatch.Object, L runtime.Object](t Type[O, L], marks labels.Set, namespaces []string, log logr.Logger, changed func()) *Owned[O, L] {
+	client := func(namespace string) listwatch.Client[L] { return t.Client(namespace) }
+	return &Owned[O, L]{t, Watch[O](t.Resource, client, marks.AsSelector(), namespaces, log, changed), marks}
+}
+
+// A ForeignError is a name that something else has.
+type ForeignError struct {
+	Kind string
+	Name types.NamespacedName
+}
+
+func (e ForeignError) Error() string {
+	return fmt.Sprintf("%s %s exists and is not this gateway's, so it is left alone (choose another name)", e.Kind, e.Name)
+}
+
+// An alteredError is a write that came back other than it was sent. As a failure,
+// it is tried again at a pace, not at each of its own echoes.
+type alteredError struct {
+	kind string
+	name types.NamespacedName
+}
+
+func (e alteredError) Error() string {
+	return fmt.Sprintf("%s %s is altered each time that it is written (exempt it from the admission webhook or policy that does so)", e.kind, e.name)
+}
+
+// wasWritten reports whether Ensure has returned an object with its error.
+func wasWritten(err error) bool { return err == nil || errors.As(err, new(alteredError)) }
+
+// repair keeps the labels and annotations that others have added.
+func (o *Owned[O, L]) repair(object, want O) {
+	object.SetLabels(labels.Merge(object.GetLabels(), want.GetLabels()))
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), want.GetAnnotations()))
+	if owners := want.GetOwnerReferences(); owners != nil {
+		object.SetOwnerReferences(owners)
+	}
+	o.Overlay(object, want)
+}
+
+// Holds reports whether Ensure would have nothing to write.
+func (o *Owned[O, L]) Holds(view View[O], want O) bool {
+	have, ok := view.Objects[listwatch.NameOf(want)]
+	return ok && o.matches(have, want)
+}
+
+func (o *Owned[O, L]) matches(have, want O) bool {
+	repaired := have.DeepCopyObject().(O)
+	o.repair(repaired, want)
+	return equality.Semantic.DeepEqual(have, repaired)
+}
+
+// Ensure creates or repairs an object. After a failure, set again: it then looks
+// before it tries to create, so that waiting for a name costs no writes.
+func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, again bool) (written O, err error) {
+	client := o.Client(want.GetNamespace())
+	edit := func(object O, exists bool) error {
+		if !exists {
+			return nil
+		}
+		err := o.claim(ctx, object, want)
+		o.repair(object, want)
+		return err
+	}
+	if have, found := view.Objects[listwatch.NameOf(want)]; found {
+		written, _, err = UpsertKnown(ctx, client, have, true, edit)
+	} else {
+		if !again {
+			written, _, err = UpsertKnown(ctx, client, want, false, edit)
+		}
+		if again || apierrors.IsAlreadyExists(err) {
+			written, _, err = Upsert(ctx, client, want, edit)
+		}
+	}
+	if err != nil {
+		return written, err
+	}
+	if o.cacheOf(want.GetNamespace()).Wrote(written.DeepCopyObject().(O)); !o.matches(written, want) {
+		return written, alteredError{o.Kind, listwatch.NameOf(want)}
+	}
+	return written, nil
+}
+
+func (o *Owned[O, L]) claim(ctx context.Context, have, want O) error {
+	if o.labels.AsSelector().Matches(labels.Set(have.GetLabels())) {
+		return nil
+	}
+	if o.Adopt != nil {
+		if ours, err := o.Adopt(ctx, have, want); ours || err != nil {
+			return err
+		}
+	}
+	return ForeignError{o.Kind, listwatch.NameOf(have)}
+}
+
+// Delete removes an object of a View, unless it has changed since: it may have
+// become someone else's.
+func (o *Owned[O, L]) Delete(ctx context.Context, have O) error {
+	if have.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	unchanged := &metav1.Preconditions{UID: new(have.GetUID()), ResourceVersion: new(have.GetResourceVersion())}
+	err := o.Client(have.GetNamespace()).Delete(ctx, have.GetName(), metav1.DeleteOptions{Preconditions: unchanged})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	o.cacheOf(have.GetNamespace()).Deleted(have)
+	return nil
+}

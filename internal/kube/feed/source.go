@@ -1,0 +1,44 @@
+// Package feed carries ConfigMaps of one kind from a source, the API server or a
+// folder, to the controller that enforces them. Every controller is built on it.
+package feed
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// A Source is where ConfigMaps come from.
+type Source interface {
+	// follow feeds f with the ConfigMaps that match, until ctx ends.
+	follow(ctx context.Context, selector labels.Selector, f *Follower)
+}
+
+// NewSource returns the directory if there is one, else a namespace of the API
+// server, else nil.
+func NewSource(directory *Directory, clientset kubernetes.Interface, namespace string) Source {
+	switch {
+	case directory != nil:
+		return directory
+	case clientset != nil && namespace != "": // never all namespaces: anyone could grant
+		return api{clientset.CoreV1().ConfigMaps(namespace)}
+	}
+	return nil
+}
+
+type api struct {
+	configMaps listwatch.Client[*corev1.ConfigMapList]
+}
+
+func (a api) follow(ctx context.Context, selector labels.Selector, f *Follower) {
+	listwatch.Informer[*corev1.ConfigMap, *corev1.ConfigMapList, configmap.Document]{
+		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: manifest.Document, Relist: f.feed.Relist,
+		Log: f.conf.Log,
+	}.Run(ctx, (*handler)(f))
+}

@@ -1,0 +1,176 @@
+// Package report is what a replica tells of itself in its Lease. The format is
+// stored, so fields may be added but never changed. It imports no client.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// Version is that of the format.
+const Version = 1
+
+// MostListed bounds each list of problems, failures and links.
+const MostListed = 50
+
+// Lifetime is how long a report holds unless it is renewed.
+const Lifetime = 15 * time.Second
+
+// Where a report is kept.
+const (
+	// Label marks a replica's Lease. Its value is the gateway's Service name.
+	Label = "postern.dev/replica-of"
+	// Annotation holds the Report as JSON.
+	Annotation = "postern.dev/report"
+)
+
+// A Report is one replica's.
+type Report struct {
+	Version int          `json:"version"`
+	Pod     string       `json:"pod"`
+	IPs     []netip.Addr `json:"ips,omitempty"`
+	Build   string       `json:"build,omitempty"`
+	Leader  bool         `json:"leader,omitempty"`
+	// Instance is random for each process.
+	Instance      string             `json:"instance,omitempty"`
+	PublicAddress string             `json:"publicAddress,omitempty"`
+	Settings      configmap.Settings `json:"settings,omitzero"`
+
+	// Enforced has, for each kind, the resourceVersion up to which every edit is in
+	// force and its losers are closed.
+	Enforced map[configmap.Kind]string `json:"enforced"`
+	// BrokenWatches has the cause for each kind whose edits may be going unseen. Such a kind's version in
+	// Enforced is empty, which readers of every release take as not enforced.
+	BrokenWatches map[configmap.Kind]string `json:"brokenWatches,omitempty"`
+
+	Serving
+	// Problems are those of ConfigMaps as written.
+	Problems []configmap.Problem `json:"problems,omitempty"`
+	// Omitted counts the problems, failures and links that did not fit.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// Serving is the part of a Report that the gateway itself knows.
+type Serving struct {
+	// Ports are those that the replica serves. LeavingPorts it serves too, but not
+	// for long: it is draining, or the peers that listen there are.
+	Ports        Ports `json:"ports,omitempty"`
+	LeavingPorts Ports `json:"leavingPorts,omitempty"`
+
+	// In the format of authorized_keys.
+	HostKeys   []string `json:"hostKeys,omitempty"`
+	ClientKeys []string `json:"clientKeys,omitempty"`
+
+	Links []Link `json:"links,omitempty"`
+	// Failures are what keeps valid ConfigMaps from working on this replica.
+	Failures []configmap.Problem `json:"failures,omitempty"`
+}
+
+// A Link is an SSH connection that the replica's rules keep to a peer.
+type Link struct {
+	Peer    string `json:"peer"`
+	Up      bool   `json:"up"`
+	Fast    bool   `json:"fast,omitempty"`
+	HostKey string `json:"hostKey,omitempty"`
+	Trouble string `json:"trouble,omitempty"`
+}
+
+// Ports are sorted, and stored as ranges: "8000,10001-11000".
+type Ports []uint16
+
+// Has reports whether a port is among them.
+func (p Ports) Has(port uint16) bool {
+	_, found := slices.BinarySearch(p, port)
+	return found
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (p Ports) MarshalText() ([]byte, error) {
+	var ranges []string
+	for i := 0; i < len(p); i++ {
+		first := p[i]
+		for i+1 < len(p) && p[i+1] == p[i]+1 {
+			i++
+		}
+		if p[i] == first {
+			ranges = append(ranges, fmt.Sprint(first))
+		} else {
+			ranges = append(ranges, fmt.Sprint(first, "-", p[i]))
+		}
+	}
+	return []byte(strings.Join(ranges, ",")), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Ports) UnmarshalText(text []byte) error {
+	*p = nil
+	for span := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == ',' }) {
+		var first, last uint16
+		n, _ := fmt.Sscanf(span, "%d-%d", &first, &last)
+		if n == 1 {
+			last = first
+		}
+		if n == 0 || last < first || len(*p) > 0 && first <= (*p)[len(*p)-1] {
+			return fmt.Errorf("%q is not a rising list of ports", text)
+		}
+		for port := int(first); port <= int(last); port++ {
+			*p = append(*p, uint16(port))
+		}
+	}
+	return nil
+}
+
+// Encode returns the report as it is stored, cut down to fit an annotation.
+func (r Report) Encode() string {
+	const room = 128 << 10 // half of what all of an object's annotations may take
+	r.Version = Version
+	r.Problems, r.Failures, r.Links = shorten(&r, r.Problems), shorten(&r, r.Failures), slices.Clone(r.Links)
+	for i, link := range r.Links {
+		r.Links[i].Trouble = fmt.Sprintf("%.400s", link.Trouble)
+	}
+	for most := MostListed; ; most /= 2 {
+		r.Problems, r.Failures, r.Links = first(&r, r.Problems, most), first(&r, r.Failures, most), first(&r, r.Links, most)
+		if encoded, _ := json.Marshal(r); len(encoded) <= room || most == 0 { // it holds nothing that can fail
+			return string(encoded)
+		}
+	}
+}
+
+func first[T any](r *Report, items []T, most int) []T {
+	r.Omitted += max(0, len(items)-most)
+	return items[:min(len(items), most)]
+}
+
+// shorten keeps a few problems of each ConfigMap, each of a bounded size.
+func shorten(r *Report, problems []configmap.Problem) []configmap.Problem {
+	const perConfigMap = 3
+	var kept []configmap.Problem
+	seen := map[string]int{}
+	for _, p := range problems {
+		if seen[p.ConfigMap]++; seen[p.ConfigMap] > perConfigMap {
+			r.Omitted++
+			continue
+		}
+		p.Path, p.Cause = fmt.Sprintf("%.100s", p.Path), fmt.Sprintf("%.400s", p.Cause)
+		kept = append(kept, p)
+	}
+	return kept
+}
+
+// Decode reads a stored report.
+func Decode(stored string) (Report, error) {
+	var r Report
+	if err := json.Unmarshal([]byte(stored), &r); err != nil {
+		return r, fmt.Errorf("the report cannot be read: %w", err)
+	}
+	if r.Version != Version {
+		return Report{}, fmt.Errorf("the report has version %d, and this postern reads version %d", r.Version, Version)
+	}
+	return r, nil
+}

@@ -1,0 +1,96 @@
+package access
+
+// This file keeps a data key of an authorized ConfigMap that is misspelt or out
+// of place from lifting a restriction.
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+var (
+	userStem = regexp.MustCompile(`user|name|login|account`)
+	// A buried groups is taken to end with its line, and revoked_keys with the text.
+	buriedDataKey = regexp.MustCompile(`(?m)^[ \t]*(groups):(.*)|^[ \t]*(revoked_keys):[ |>+-]*((?s).*)`)
+)
+
+// meantKey returns the data key that a stray one was meant to be, or "".
+func meantKey(stray string) string {
+	switch stray = strings.ToLower(stray); {
+	case strings.Contains(stray, "group"):
+		return GroupsKey
+	case strings.Contains(stray, "revo"):
+		return RevokedKeysKey
+	case strings.Contains(stray, "key") && !resemblesRestriction(stray) && configmap.Nearest(stray, []string{RevokedKeysKey}) == "":
+		return AuthorizedKeysKey
+	case userStem.MatchString(stray) && !resemblesRestriction(stray):
+		return UserKey
+	}
+	return configmap.Misspelt(stray, authorizedDataKeys)
+}
+
+// partiesOf returns whom a ConfigMap's restrictions bind: the users that it
+// names, and for "*" or for want of a name, whoever logs in through its keys.
+// It goes by the text, so that they bind though the keys admit nobody.
+func partiesOf(userText, keysText string, strays []configmap.Value) []Party {
+	for _, stray := range strays {
+		switch meantKey(stray.Key) {
+		case UserKey:
+			userText += "\n" + withoutNULs(stray.Text)
+		case AuthorizedKeysKey:
+			keysText += "\n" + withoutNULs(stray.Text)
+		}
+	}
+	var parties []Party
+	for _, user := range nameInText.FindAllString(userText, -1) {
+		parties = append(parties, Party{User: user})
+	}
+	if len(parties) == 0 || strings.Contains(userText, AnyUser) {
+		for _, fingerprint := range fingerprintsListed(keysText) {
+			parties = append(parties, Party{Key: fingerprint})
+		}
+	}
+	return parties
+}
+
+// buriedIn reports and returns the restrictions that slipped to the right, into
+// the text of authorized_keys. There, keys meant to be revoked would admit.
+func (p *authorizedParser) buriedIn(keysText string) []configmap.Value {
+	var buried []configmap.Value
+	for _, match := range buriedDataKey.FindAllStringSubmatch(keysText, -1) {
+		value := configmap.Value{Key: match[1] + match[3], Text: match[2] + match[4]}
+		p.Errorf(configmap.Place{Key: AuthorizedKeysKey}, "holds %s (indent that as far as %s)", value.Key, AuthorizedKeysKey)
+		buried = append(buried, value)
+	}
+	return buried
+}
+
+func (p *authorizedParser) restrictByStray(stray configmap.Value) {
+	at, text := configmap.Place{Key: stray.Key}, withoutNULs(stray.Text)
+	switch meantKey(stray.Key) {
+	case GroupsKey:
+		p.bind(text)
+	case RevokedKeysKey:
+		p.parseRevoked(stray.Key, text)
+	case "": // such as allows, under the wrong label
+		if resemblesRestriction(stray.Key) {
+			p.Warnf(at, "may be a restriction%s", p.lock())
+		}
+		if namesRestriction(stray.Key) {
+			text = "locked: " + text
+		}
+		if !restrictionField.MatchString(text) {
+			return
+		}
+		names := restrictedNames(text)
+		for _, name := range names {
+			p.out.Locked = append(p.out.Locked, Party{User: name}, Party{Group: name})
+		}
+		if len(names) > 0 {
+			p.Warnf(at, "%s (deny and locked belong in a ConfigMap labelled allows)", everyoneNamedIsLocked)
+		}
+		warnOfLockedNames(&p.Report, at, names)
+	}
+}

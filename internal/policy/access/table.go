@@ -1,0 +1,171 @@
+// Package access parses the authorized and allows kinds and decides who may do
+// what. It does no I/O and reads no clock, so the gateway and the command line
+// get the same answer from the same ConfigMaps.
+package access
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+
+	"github.com/postern-dev/postern/internal/policy/condition"
+)
+
+// A Table holds every grant and restriction, indexed so that an edit and a
+// decision each cost only as much as the users involved. Reads may be
+// concurrent; a write needs the table to itself. To edit a table that has readers,
+// edit a Clone.
+type Table struct {
+	generation generation
+
+	authorized index[string, *Authorized] // by ConfigMap
+	allows     index[string, []*Entry]    // by ConfigMap
+
+	keys     index[keyID, *Key]
+	groupsOf index[Party, string]
+	members  index[string, Party]    // by group
+	revoked  index[string, struct{}] // by fingerprint
+	locked   index[Party, struct{}]  // by authorized ConfigMaps
+	entries  index[Subject, *Entry]
+	readers  index[string, Subject] // by the fact that their conditions name
+	facts    *condition.Facts
+
+	*Surroundings
+}
+
+// Surroundings is what decisions need to know about the gateway itself. Its
+// fields are replaced whole, never edited in place.
+type Surroundings struct {
+	Own         []netip.Addr    // the addresses of this machine
+	Replicas    []netip.Addr    // the addresses of all replicas
+	RulePorts   map[uint16]bool // where rules listen
+	RuleSockets map[string]bool
+	ImportPorts map[uint16]bool // where imported Services lead
+	Service     ServiceAddresses
+}
+
+// Equal reports whether two Surroundings lead to the same decisions.
+func (s Surroundings) Equal(o Surroundings) bool {
+	return slices.Equal(s.Own, o.Own) && slices.Equal(s.Replicas, o.Replicas) && s.Service.equal(o.Service) &&
+		maps.Equal(s.RulePorts, o.RulePorts) && maps.Equal(s.RuleSockets, o.RuleSockets) && maps.Equal(s.ImportPorts, o.ImportPorts)
+}
+
+var generations atomic.Uint64
+
+// NewTable returns a table that admits nobody.
+func NewTable() *Table {
+	return (&Table{facts: &condition.Facts{}, Surroundings: &Surroundings{}}).Clone()
+}
+
+// Clone returns a copy, in constant time. The copy may be edited while t is being read.
+// t itself must not be edited any more.
+func (t *Table) Clone() *Table {
+	clone := *t
+	clone.generation = generation(generations.Add(1))
+	clone.Surroundings = new(*t.Surroundings)
+	return &clone
+}
+
+// Generation is higher for each later clone.
+func (t *Table) Generation() uint64 { return uint64(t.generation) }
+
+// Touched calls on a user whose decisions an edit may have changed. AnyUser
+// stands for everyone.
+type Touched func(user string)
+
+// SetAuthorized replaces what one ConfigMap says. nil removes it.
+func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched) {
+	by := t.generation
+	for _, held := range t.authorized.get(configMap) {
+		was := held.value
+		for _, key := range was.Keys {
+			t.keys.remove(by, key.id(), configMap)
+			touched(key.User)
+		}
+		for _, m := range was.Members {
+			t.groupsOf.remove(by, m.Who, configMap)
+			t.members.remove(by, m.Group, configMap)
+			t.touch(m.Who, touched)
+		}
+		for _, fingerprint := range was.Revoked {
+			t.revoked.remove(by, fingerprint, configMap)
+			touched(AnyUser)
+		}
+		for _, party := range was.Locked {
+			t.locked.remove(by, party, configMap)
+			t.touch(party, touched)
+		}
+	}
+	t.authorized.remove(by, configMap, configMap)
+	if now == nil {
+		return
+	}
+
+	t.authorized.add(by, configMap, configMap, now)
+	for _, key := range now.Keys {
+		t.keys.add(by, key.id(), configMap, key)
+		touched(key.User)
+	}
+	for _, m := range now.Members {
+		t.groupsOf.add(by, m.Who, configMap, m.Group)
+		t.members.add(by, m.Group, configMap, m.Who)
+		t.touch(m.Who, touched)
+	}
+	for _, fingerprint := range now.Revoked {
+		t.revoked.add(by, fingerprint, configMap, struct{}{})
+		touched(AnyUser) // it may be inside anyone's certificate
+	}
+	for _, party := range now.Locked {
+		t.locked.add(by, party, configMap, struct{}{})
+		t.touch(party, touched)
+	}
+}
+
+func (t *Table) touch(party Party, touched Touched) {
+	switch {
+	case party.Group != "":
+		for _, member := range t.members.get(party.Group) {
+			t.touch(member.value, touched)
+		}
+	case party.Key != "":
+		touched(AnyUser)
+	default:
+		touched(party.User)
+	}
+}
+
+// SetAllows replaces what one ConfigMap says. nil removes it.
+func (t *Table) SetAllows(configMap string, now []*Entry, touched Touched) {
+	by := t.generation
+	for _, was := range t.allows.get(configMap) {
+		for _, entry := range was.value {
+			t.entries.remove(by, entry.Subject, configMap)
+			for _, fact := range entry.factsRead() {
+				t.readers.remove(by, fact, configMap)
+			}
+			t.touchSubject(entry.Subject, touched)
+		}
+	}
+	t.allows.remove(by, configMap, configMap)
+	if now == nil {
+		return
+	}
+
+	t.allows.add(by, configMap, configMap, now)
+	for _, entry := range now {
+		t.entries.add(by, entry.Subject, configMap, entry)
+		for _, fact := range entry.factsRead() {
+			t.readers.add(by, fact, configMap, entry.Subject)
+		}
+		t.touchSubject(entry.Subject, touched)
+	}
+}
+
+func (t *Table) touchSubject(subject Subject, touched Touched) {
+	if subject.Group {
+		t.touch(Party{Group: subject.Name}, touched)
+	} else {
+		touched(subject.Name)
+	}
+}

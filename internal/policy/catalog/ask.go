@@ -1,0 +1,213 @@
+package catalog
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/condition"
+)
+
+// A Question is whether a user could do something, with any of their keys.
+type Question struct {
+	User   string
+	Action access.Action
+	Target address.Address
+	At     time.Time
+
+	// What is not known may be left out.
+	Source   netip.Addr
+	Resolved []netip.Addr
+	// Principals are those of the user's certificate, besides the user's name. nil means unknown.
+	Principals []string
+}
+
+// SetTarget reads a target, to dial or to listen on.
+func (q *Question) SetTarget(text string, listen bool) (err error) {
+	if listen {
+		q.Action = access.Listen
+		q.Target, err = address.ParseListen(text)
+		return err
+	}
+	q.Action = access.Dial
+	if q.Target, err = address.Parse(text); err == nil && q.Target.Host == "" && q.Target.Path == "" {
+		err = fmt.Errorf("%q has no host to dial (is it an address to listen on?)", text)
+	}
+	return err
+}
+
+// ParseIP reads a Question's Source, or one of its Resolved.
+func ParseIP(text string) (netip.Addr, error) {
+	ip, err := netip.ParseAddr(text)
+	if err != nil {
+		return ip, fmt.Errorf("%q is not an IP address", text)
+	}
+	return ip, nil
+}
+
+// An Answer is the gateway's, for the key that gets furthest.
+type Answer struct {
+	User    string `json:"user"`
+	Allowed bool   `json:"allowed"`
+	Reason  string `json:"reason,omitempty"`
+
+	// What decided, if a ConfigMap did.
+	ConfigMap string    `json:"configMap,omitempty"`
+	Subject   string    `json:"subject,omitempty"`
+	Pattern   string    `json:"pattern,omitempty"`
+	When      string    `json:"when,omitempty"`
+	Until     time.Time `json:"until,omitzero"`
+	Key       string    `json:"key,omitempty"`
+
+	// Principals is set if the answer holds only for a certificate that has one of them.
+	Principals []string `json:"principals,omitempty"`
+	// Depends tells of what cannot be seen from here and could change the answer.
+	Depends []string `json:"depends,omitempty"`
+}
+
+// Ask answers a question. Where one grant or key outlasts another, it names the later.
+func (c *Catalog) Ask(q Question) Answer {
+	if q.Action == access.Dial && q.Target.Host == "localhost" && q.Resolved == nil { // it needs no DNS
+		q.Resolved = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	}
+	answer := c.askOnce(q)
+	for answer.Allowed && answer.Until.After(q.At) {
+		q.At = answer.Until
+		later := c.askOnce(q)
+		if later.rank() < answer.rank() {
+			break
+		}
+		answer = later
+	}
+	if !answer.Allowed && answer.ConfigMap == "" && q.Action == access.Dial {
+		answer.Reason += c.nearMiss(q)
+	}
+	return answer
+}
+
+// nearMiss names a target that the user may dial and whose name is a longer or shorter
+// form of the one asked about, as postgres.db.svc is of postgres.
+func (c *Catalog) nearMiss(q Question) string {
+	asked := q.Target
+	for _, entry := range c.EntriesFor(access.Subject{Name: q.User}) {
+		for _, pattern := range entry.Dial {
+			held, _ := pattern.Exact()
+			q.Target.Host, q.Resolved = held.Host, nil
+			if (strings.HasPrefix(held.Host, asked.Host+".") || strings.HasPrefix(asked.Host, held.Host+".")) && c.askOnce(q).Allowed {
+				return fmt.Sprintf(" (did you mean %s? Names are compared as typed)", q.Target)
+			}
+		}
+	}
+	return ""
+}
+
+func (c *Catalog) askOnce(q Question) Answer {
+	var answers []Answer
+	for _, key := range c.KeysOf(q.User) {
+		answers = append(answers, c.askWithEachPrincipal(key, q)...)
+	}
+	if answers == nil {
+		return Answer{User: q.User, Reason: q.User + " has no key (no valid authorized ConfigMap lists one)"}
+	}
+	best := slices.MaxFunc(answers, func(a, b Answer) int { return a.rank() - b.rank() })
+	if best.Principals == nil {
+		return best
+	}
+	var principals []string
+	for _, answer := range answers {
+		if answer.rank() == best.rank() && answer.Key == best.Key {
+			principals = append(principals, answer.Principals...)
+		}
+	}
+	slices.Sort(principals)
+	best.Principals = slices.Compact(principals)
+	best.Depends = append(best.Depends, "the certificate's principals (--principals): it needs "+strings.Join(best.Principals, " or "))
+	return best
+}
+
+// askWithEachPrincipal tries a line's principals one at a time, because each may bring other lines of the same CA.
+func (c *Catalog) askWithEachPrincipal(key *access.Key, q Question) (answers []Answer) {
+	if q.Principals != nil || key.Principals() == nil || slices.Contains(key.Principals(), q.User) {
+		answers = append(answers, c.askWith(key, q))
+	}
+	if q.Principals != nil {
+		return answers
+	}
+	for _, principal := range key.Principals() {
+		q.Principals = []string{principal}
+		answer := c.askWith(key, q)
+		if answer.Allowed || answer.Depends != nil {
+			answer.Principals = q.Principals
+		}
+		answers = append(answers, answer)
+	}
+	return answers
+}
+
+// rank orders answers by how far they get, and by how little they assume.
+func (a Answer) rank() int {
+	switch {
+	case a.Allowed && a.Depends == nil:
+		return 6
+	case a.Allowed && a.Principals == nil:
+		return 5
+	case a.Allowed:
+		return 4
+	case a.Depends != nil && a.Principals == nil:
+		return 3
+	case a.Depends != nil:
+		return 2
+	case a.ConfigMap != "":
+		return 1
+	}
+	return 0
+}
+
+func (c *Catalog) askWith(key *access.Key, q Question) Answer {
+	request := access.Request{Login: key.Holder(q.User, q.Source, q.Principals...), Action: q.Action, Target: q.Target, Resolved: q.Resolved}
+	v := c.Table.Decide(request, q.At)
+	a := Answer{
+		User: q.User, Allowed: v.Allowed || v.Unresolved && v.Reason == "", Reason: v.Reason,
+		ConfigMap: v.ConfigMap, Subject: v.Subject.String(), Pattern: v.Pattern, When: v.Condition, Until: v.Until, Key: key.Fingerprint,
+	}
+	depends := func(format string, args ...any) { a.Depends = append(a.Depends, fmt.Sprintf(format, args...)) }
+	if v.Unresolved {
+		grants, denies := c.Table.ByAddress(request, q.At)
+		switch host := q.Target.Host; {
+		case !a.Allowed && grants != nil:
+			depends("the gateway's DNS: allowed if %s resolves into %s", host, strings.Join(grants, " or "))
+		case a.Allowed && denies != nil:
+			depends("the gateway's DNS: denied if %s resolves into %s", host, strings.Join(denies, " or "))
+		}
+		if host, _, _ := address.Split(v.Pattern); a.Allowed && strings.Contains(host, "*") {
+			depends("the gateway's DNS: denied if %s resolves to a loopback or link-local address, or to the gateway", q.Target.Host)
+		}
+	}
+	if errors.Is(v.ConditionErr, condition.ErrNoSource) {
+		depends("the client's address (--from), which the condition in %s reads", v.ConfigMap)
+	}
+	if a.Allowed && key.LimitsSource() && !q.Source.IsValid() {
+		depends("the client's address (--from): the key in %s has a from= option", key.ConfigMap)
+	}
+	if a.Allowed && key.Authority {
+		depends("a valid certificate from the CA in %s", key.ConfigMap)
+	}
+	return a
+}
+
+// WhoCan asks for every user, and returns the answers that are or may be yes. The
+// user "*" stands for anyone else whom a CA names.
+func (c *Catalog) WhoCan(q Question) []Answer {
+	answers := []Answer{}
+	for _, q.User = range c.Users() {
+		if answer := c.Ask(q); answer.Allowed || answer.Depends != nil {
+			answers = append(answers, answer)
+		}
+	}
+	return answers
+}

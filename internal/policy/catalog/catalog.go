@@ -1,0 +1,172 @@
+// Package catalog reads a whole set of ConfigMaps at once, with the gateway's own
+// parsers, and answers questions about it with the gateway's own decision. It does
+// no I/O.
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/condition"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// A Catalog is the ConfigMaps that carry the label and are not empty.
+type Catalog struct {
+	Items []Item // by name
+	// Table is what the gateway would hold, but for its own addresses.
+	Table *access.Table
+	// Settings are those that it was read with, with the default FactsLifetime filled in.
+	Settings configmap.Settings
+
+	keys    map[string][]*access.Key // by user
+	groups  map[string]bool          // that a key brings
+	entries map[access.Subject][]*access.Entry
+}
+
+// FromConfigMaps is Read for objects from an API server.
+func FromConfigMaps(configMaps []*corev1.ConfigMap, settings configmap.Settings) *Catalog {
+	docs := make([]configmap.Document, len(configMaps))
+	for i, cm := range configMaps {
+		docs[i] = manifest.Document(cm)
+	}
+	return Read(docs, settings)
+}
+
+// Read parses the documents as a gateway with these settings would.
+func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
+	settings.FactsLifetime = cmp.Or(settings.FactsLifetime, access.DefaultFactsLifetime)
+	c := &Catalog{Settings: settings, Table: access.NewTable(), keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{}}
+	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
+	for _, doc := range slices.SortedStableFunc(slices.Values(docs), func(a, b configmap.Document) int { return cmp.Compare(a.Name, b.Name) }) {
+		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
+			c.add(Parser{Settings: settings}.Parse(configmap.KindOf(doc.Labels[settings.LabelKey]), doc))
+		}
+	}
+	return c
+}
+
+func (c *Catalog) add(item Item) {
+	c.Items = append(c.Items, item)
+	item.PutInto(c.Table, func(string) {})
+	if item.Authorized != nil {
+		for _, key := range item.Authorized.Keys {
+			c.keys[key.User] = append(c.keys[key.User], key)
+			for _, group := range key.Groups {
+				c.groups[group] = true
+			}
+		}
+	}
+	for _, entry := range item.Entries {
+		c.entries[entry.Subject] = append(c.entries[entry.Subject], entry)
+	}
+	for _, r := range item.Rules {
+		r.Claim(c.Table.RulePorts, c.Table.RuleSockets)
+	}
+	if item.Import != nil {
+		for _, port := range item.Import.Ports {
+			c.Table.ImportPorts[port.TargetPort] = true
+		}
+	}
+}
+
+// Suppose has decisions take a fact for what a facts ConfigMap says.
+func (c *Catalog) Suppose(configMap string, fact *condition.Fact) {
+	c.Table.SetFacts(configMap, fact, func(string) {})
+}
+
+// Item returns the one of that name, or the zero Item.
+func (c *Catalog) Item(name string) Item {
+	if i, found := slices.BinarySearchFunc(c.Items, name, func(item Item, name string) int { return cmp.Compare(item.Name, name) }); found {
+		return c.Items[i]
+	}
+	return Item{}
+}
+
+// KeysOf returns the lines that may admit a user: their own, then those of CAs for anyone.
+func (c *Catalog) KeysOf(user string) []*access.Key {
+	return slices.Concat(c.keys[user], c.keys[access.AnyUser])
+}
+
+// EntriesOf returns what is said of a user or a group.
+func (c *Catalog) EntriesOf(subject access.Subject) []*access.Entry { return c.entries[subject] }
+
+// EntriesFor returns a subject's entries and, for a user, those of the groups that
+// any of their keys brings.
+func (c *Catalog) EntriesFor(subject access.Subject) []*access.Entry {
+	entries := slices.Clone(c.entries[subject])
+	groups := map[string]bool{}
+	for _, key := range c.KeysOf(subject.Name) {
+		for _, group := range key.Groups {
+			if !subject.Group && !groups[group] {
+				groups[group] = true
+				entries = append(entries, c.entries[access.Subject{Name: group, Group: true}]...)
+			}
+		}
+	}
+	return entries
+}
+
+// HasMembers reports whether any key brings a group.
+func (c *Catalog) HasMembers(group string) bool { return c.groups[group] }
+
+// SuggestUser returns " (did you mean NAME?)" if another user's name is near, or "".
+func (c *Catalog) SuggestUser(name string) string { return suggest(name, c.Users(), "") }
+
+// SuggestGroup is SuggestUser for the groups that have members.
+func (c *Catalog) SuggestGroup(name string) string {
+	return suggest(name, slices.Sorted(maps.Keys(c.groups)), "group:")
+}
+
+func suggest(name string, known []string, prefix string) string {
+	const shortest = 3 // any two shorter names are near
+	others := slices.DeleteFunc(known, func(other string) bool { return other == name || len(other) < shortest })
+	if near := configmap.Nearest(name, others); near != "" {
+		return " (did you mean " + prefix + near + "?)"
+	}
+	return ""
+}
+
+// Unknown returns a sentence if no ConfigMap gives the subject a key or a grant, or "". A lock
+// does not count, as it may hold the same slip. where names the place of the ConfigMaps, if it is set.
+func (c *Catalog) Unknown(subject access.Subject, where string) string {
+	if where != "" {
+		where = " in " + where
+	}
+	switch {
+	case slices.ContainsFunc(c.entries[subject], func(e *access.Entry) bool { return len(e.Dial)+len(e.Listen) > 0 }):
+	case subject.Group && !c.groups[subject.Name]:
+		return subject.String() + " has no member and no grant" + where + c.SuggestGroup(subject.Name)
+	case !subject.Group && c.keys[subject.Name] == nil:
+		if c.keys[access.AnyUser] != nil {
+			where += ", but a CA may admit any name"
+		}
+		return subject.Name + " has no key and no grant" + where + c.SuggestUser(subject.Name)
+	}
+	return ""
+}
+
+// Restricts reports whether a group has a deny or is locked.
+func (c *Catalog) Restricts(group string) bool {
+	return slices.ContainsFunc(c.EntriesOf(access.Subject{Name: group, Group: true}), (*access.Entry).Restricts) ||
+		slices.ContainsFunc(c.Items, func(item Item) bool {
+			return item.Authorized != nil && slices.Contains(item.Authorized.Locked, access.Party{Group: group})
+		})
+}
+
+// Users returns all who have a key or an entry, sorted.
+func (c *Catalog) Users() []string {
+	users := slices.Collect(maps.Keys(c.keys))
+	for subject := range c.entries {
+		if !subject.Group {
+			users = append(users, subject.Name)
+		}
+	}
+	slices.Sort(users)
+	return slices.Compact(users)
+}

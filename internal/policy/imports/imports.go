@@ -1,0 +1,144 @@
+// Package imports parses the service kind: names for what rules bring here. It
+// does no I/O.
+package imports
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/yamltree"
+)
+
+// The data keys of a service ConfigMap.
+const (
+	NameKey      = "import_service_name"
+	NamespaceKey = "import_service_namespace"
+	PortsKey     = "ports"
+)
+
+// AnyNamespace, among Options.Namespaces, allows all.
+const AnyNamespace = "*"
+
+const maxPorts = 100
+
+// Options are the gateway's settings that bear on what an import may say.
+type Options struct {
+	Namespace  string   // the gateway's
+	Namespaces []string // further ones that it may write to
+}
+
+// Parse returns nil for a ConfigMap that is invalid.
+func Parse(doc configmap.Document, options Options) (*discovery.Import, []configmap.Problem) {
+	p := parser{Report: configmap.Report{ConfigMap: doc.Name}}
+	doc.Check(&p.Report, NameKey, NamespaceKey, PortsKey, "export_hub_name", "export_service_name", "export_service_namespace")
+	word := func(key string) string { return configmap.Word(doc.Text(key)) }
+	imported := &discovery.Import{ConfigMap: doc.Name}
+	imported.Service.Name, imported.Service.Namespace = word(NameKey), cmp.Or(word(NamespaceKey), options.Namespace)
+
+	if name := imported.Service.Name; name == "" {
+		p.Errorf(configmap.Place{Key: NameKey}, "is missing (name the Service to make)")
+	} else if validation.IsDNS1035Label(name) != nil {
+		p.Errorf(configmap.Place{Key: NameKey}, "%.80q cannot name a Service (use up to 63 lower-case letters, digits and dashes, a letter first)", name)
+	}
+	switch namespace := imported.Service.Namespace; {
+	case namespace == options.Namespace:
+	case validation.IsDNS1123Label(namespace) != nil:
+		p.Errorf(configmap.Place{Key: NamespaceKey}, "%.80q cannot name a namespace", namespace)
+	case !slices.Contains(options.Namespaces, namespace) && !slices.Contains(options.Namespaces, AnyNamespace):
+		p.Errorf(configmap.Place{Key: NamespaceKey}, "the gateway may not import into %s (add it to --import-namespaces, and give it the rights there)", namespace)
+	}
+	if imported.Ports = p.parsePorts(doc.Text(PortsKey), doc.Limits); p.Errors() > 0 {
+		return nil, p.Problems
+	}
+	return imported, p.Problems
+}
+
+type parser struct{ configmap.Report }
+
+func (p *parser) fail(line int, path string, err error) {
+	p.Errorf(configmap.Place{Key: PortsKey, Line: line, Path: path}, "%v", err)
+}
+
+func (p *parser) parsePorts(text string, limits configmap.Limits) (ports []discovery.Port) {
+	documents, err := yamltree.ParseWithin(text, limits)
+	switch {
+	case err != nil:
+		p.fail(err.Line, "", errors.New(err.Cause))
+	case len(documents) == 0 || len(documents[0].Elements()) == 0:
+		p.fail(0, "", errors.New(`is missing (write it like [{"port": 5432, "targetPort": 10001}])`))
+	case len(documents) > 1:
+		p.fail(documents[1].Line, "", errors.New("a second YAML document (remove the --- above it)"))
+	case len(documents[0].Elements()) > maxPorts:
+		p.fail(0, "", fmt.Errorf("has more than %d ports", maxPorts))
+	default:
+		if line, fault := documents[0].FirstFault(); fault != "" {
+			p.fail(line, "", errors.New(fault))
+			return nil
+		}
+		for i, item := range documents[0].Elements() {
+			path, errorsBefore := fmt.Sprintf("[%d]", i), p.Errors()
+			port := p.parsePort(path, item)
+			for _, other := range ports {
+				if clash := port.Clash(other); clash != "" && p.Errors() == errorsBefore {
+					p.fail(item.Line, path, errors.New(clash))
+				}
+			}
+			if p.Errors() == errorsBefore {
+				ports = append(ports, port)
+			}
+		}
+	}
+	return ports
+}
+
+func (p *parser) parsePort(path string, item *yamltree.Node) (port discovery.Port) {
+	if item.Kind != yamltree.Map {
+		p.fail(item.Line, path, fmt.Errorf("expected a mapping with port and targetPort, found %s", item.Kind))
+		return port
+	}
+	errorsBefore := p.Errors()
+	for _, field := range item.Fields {
+		if field.Value.Kind == yamltree.Null && (field.Key == "name" || field.Key == "protocol") {
+			continue
+		}
+		text, err := field.Value.Word("a word or a number")
+		if err == nil {
+			err = setField(&port, field.Key, text)
+		}
+		if err != nil {
+			p.fail(field.Line, path+"."+field.Key, err)
+		}
+	}
+	if p.Errors() == errorsBefore && (port.Port == 0 || port.TargetPort == 0) {
+		p.fail(item.Line, path, errors.New("needs both port, which clients dial, and targetPort, on which the gateway listens"))
+	}
+	return port
+}
+
+func setField(port *discovery.Port, key, text string) (err error) {
+	switch key {
+	case "name":
+		if port.Name = text; text != "" && validation.IsDNS1123Label(text) != nil {
+			err = fmt.Errorf("%.80q cannot name a port (use lower-case letters, digits and dashes)", text)
+		}
+	case "port":
+		port.Port, err = address.Port(text)
+	case "targetPort":
+		port.TargetPort, err = address.Port(text)
+	case "protocol":
+		if text != "" && !strings.EqualFold(text, "TCP") {
+			err = fmt.Errorf("%.20q cannot be imported: postern carries only TCP", text)
+		}
+	default:
+		err = fmt.Errorf("unknown field (%s)", configmap.Suggest(key, []string{"name", "port", "protocol", "targetPort"}))
+	}
+	return err
+}

@@ -1,0 +1,186 @@
+package rule
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/yamltree"
+)
+
+// TunnelKey is the data key of a rules ConfigMap.
+const TunnelKey = "tunnel"
+
+// maxWays bounds addresses times routes, at one end of a rule.
+const maxWays = 64
+
+// Options are the gateway's settings that bear on what a rule may say.
+type Options struct {
+	SocketDir string
+
+	IdentityFiles    []string            // that a hop's identity_file may name
+	HubPins          map[string][]string // for hops with no host_key, by target_hub
+	AcceptAnyHostKey bool                // for hops with no pin at all
+}
+
+// A Fragment is one item of a rules ConfigMap.
+type Fragment struct {
+	JSON json.RawMessage
+	Rule Rule
+}
+
+// Parse returns the valid items of a ConfigMap. With no options, an item need
+// only be a mapping, and is not read as a rule.
+func Parse(doc configmap.Document, options *Options) ([]Fragment, []configmap.Problem) {
+	p := parser{Report: configmap.Report{ConfigMap: doc.Name}, options: options, maxHops: doc.Limits.OrDefaults().Hops}
+	doc.Check(&p.Report, TunnelKey)
+	documents, err := yamltree.ParseWithin(doc.Text(TunnelKey), doc.Limits)
+	switch {
+	case err != nil:
+		p.Errorf(configmap.Place{Key: TunnelKey, Line: err.Line}, "%s", err.Cause)
+	case len(documents) > 1:
+		p.fail(documents[1], "", errors.New("a second YAML document (remove the --- above it)"))
+	case len(documents) == 1 && documents[0].Fault != "":
+		p.fail(documents[0], "", errors.New(documents[0].Fault))
+	case len(documents) == 1 && doc.Fault == "":
+		for i, item := range documents[0].Elements() {
+			p.parseItem(fmt.Sprintf("[%d]", i), item)
+		}
+	}
+	return p.fragments, p.Problems
+}
+
+type parser struct {
+	configmap.Report
+	options   *Options
+	maxHops   int
+	fragments []Fragment
+}
+
+func (p *parser) fail(node *yamltree.Node, path string, err error) {
+	p.Errorf(configmap.Place{Key: TunnelKey, Line: node.Line, Path: path}, "%v", err)
+}
+
+func (p *parser) parseItem(path string, item *yamltree.Node) {
+	errorsBefore := p.Errors()
+	var rule Rule
+	if line, fault := item.FirstFault(); fault != "" {
+		p.Errorf(configmap.Place{Key: TunnelKey, Line: line, Path: path}, "%s", fault)
+	} else if item.Kind != yamltree.Map {
+		p.fail(item, path, fmt.Errorf("expected a mapping with bind and proxy, found %s", item.Kind))
+	} else if p.options != nil {
+		rule = p.parseRule(path, item)
+	}
+	if p.Errors() == errorsBefore {
+		p.fragments = append(p.fragments, Fragment{JSON: item.JSON(), Rule: rule})
+	}
+}
+
+func (p *parser) parseRule(path string, item *yamltree.Node) Rule {
+	known := []string{"bind", "proxy"}
+	for _, field := range item.Fields {
+		if !slices.Contains(known, field.Key) {
+			p.Errorf(configmap.Place{Key: TunnelKey, Line: field.Line, Path: path + "." + field.Key}, "unknown field (%s)", configmap.Suggest(field.Key, known))
+			return Rule{}
+		}
+	}
+	var rule Rule
+	bind, proxy := item.Get("bind"), item.Get("proxy")
+	if elements := proxy.Elements(); len(elements) == 1 && elements[0].Text == "-" {
+		rule = Rule{Bind: p.parseEnd(path+".bind", bind, parseSSHListener), ServeSSH: true}
+	} else {
+		rule = Rule{Bind: p.parseEnd(path+".bind", bind, address.ParseListen), Proxy: p.parseEnd(path+".proxy", proxy, parseTarget)}
+	}
+	if !endInSSH(rule.Bind.Routes) {
+		p.fail(bind, path+".bind[1]", errors.New("only an ssh hop can listen"))
+	}
+	if !endInSSH(rule.Proxy.Routes) && slices.ContainsFunc(rule.Proxy.Addresses, func(a address.Address) bool { return a.Path != "" }) {
+		p.fail(proxy, path+".proxy[1]", errors.New("only an ssh hop can reach a unix socket"))
+	}
+	return rule
+}
+
+// endInSSH reports whether no route ends in a proxy.
+func endInSSH(routes []Route) bool {
+	return !slices.ContainsFunc(routes, func(r Route) bool { return len(r) > 0 && r[len(r)-1].Scheme != SSH })
+}
+
+func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(string) (address.Address, error)) End {
+	elements := node.Elements()
+	if len(elements) == 0 {
+		p.fail(node, path, errors.New(`is missing (write it like ["postgres:5432"])`))
+		return End{}
+	}
+	if len(elements)-1 > p.maxHops {
+		p.fail(node, path, fmt.Errorf("has more than %d hops (see --max-hops)", p.maxHops))
+		return End{}
+	}
+	end := End{Routes: []Route{nil}}
+	p.eachAlternative(path+"[0]", elements[0], func(text string) error {
+		if strings.Contains(text, "@") && !strings.HasPrefix(text, address.SocketScheme) { // never quoted: it may hold a password
+			return errors.New("is a hop, but the address comes first and its hops after it")
+		}
+		a, err := parseAddress(text)
+		if err == nil && len(elements) == 1 { // a socket behind a hop is the peer's to judge
+			err = a.CheckUnder(p.options.SocketDir)
+		}
+		if !slices.Contains(end.Addresses, a) {
+			end.Addresses = append(end.Addresses, a)
+		}
+		return err
+	})
+	for i := len(elements) - 1; i > 0 && len(end.Routes)*len(end.Addresses) <= maxWays; i-- {
+		var longer []Route
+		p.eachAlternative(fmt.Sprintf("%s[%d]", path, i), elements[i], func(text string) error {
+			hop, err := parseHop(text, p.options)
+			if err != nil || len(longer) > maxWays {
+				return err
+			}
+			for _, route := range end.Routes {
+				route = append(slices.Clone(route), hop)
+				if !slices.ContainsFunc(longer, func(other Route) bool { return other.PinnedID() == route.PinnedID() }) {
+					longer = append(longer, route)
+				}
+			}
+			return nil
+		})
+		end.Routes = longer
+	}
+	if len(end.Routes)*len(end.Addresses) > maxWays {
+		p.fail(node, path, fmt.Errorf("its alternatives make more than %d ways", maxWays))
+	}
+	return end
+}
+
+// eachAlternative reads an element, which may be "a|b" or a list.
+func (p *parser) eachAlternative(path string, element *yamltree.Node, read func(string) error) {
+	if len(element.Elements()) == 0 {
+		p.fail(element, path, errors.New("is empty"))
+	}
+	for _, node := range element.Elements() {
+		text, err := node.Word("an address, with no space after the colon")
+		for alternative := range strings.SplitSeq(text, "|") {
+			if err == nil {
+				err = read(strings.TrimSpace(alternative))
+			}
+		}
+		if err != nil {
+			p.fail(node, path, err)
+		}
+	}
+}
+
+func parseTarget(text string) (address.Address, error) {
+	if scheme, _, found := strings.Cut(strings.ToLower(text), "://"); found && defaultPorts[Scheme(scheme)] != "" {
+		return address.Address{}, errors.New("is a hop, but the target comes first and its hops after it")
+	}
+	a, err := address.Parse(text)
+	if err == nil && a.Host == "" && a.Path == "" {
+		err = fmt.Errorf("%q has no host to dial", text)
+	}
+	return a, err
+}

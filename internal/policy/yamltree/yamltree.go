@@ -1,0 +1,202 @@
+// Package yamltree reads YAML as a tree of literal text with line numbers, so
+// that "no" and "007" stay names and nothing an author wrote vanishes unseen.
+// It knows nothing of postern's formats.
+package yamltree
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// A Kind is the shape of a Node.
+type Kind uint8
+
+// The shapes of a Node.
+const (
+	Null Kind = iota
+	Scalar
+	List
+	Map
+)
+
+func (k Kind) String() string {
+	return [...]string{"nothing", "text", "a list", "a mapping"}[k]
+}
+
+// A Node is a YAML value, with aliases expanded.
+type Node struct {
+	Kind   Kind
+	Line   int
+	Text   string  // of a Scalar
+	Quoted bool    // the Scalar cannot be a number or a boolean
+	Items  []*Node // of a List
+	Fields []Field // of a Map, in order, duplicates included
+
+	// Fault says why the node must not be taken at face value. It is left to
+	// the reader of the tree, so that the damage can stay local.
+	Fault string
+}
+
+// A Field is one key of a Map.
+type Field struct {
+	Key   string
+	Line  int
+	Value *Node
+	Fault string // as Node.Fault, of the key
+}
+
+// A SyntaxError is text that is not YAML.
+type SyntaxError struct {
+	Line  int // 0 if unknown
+	Cause string
+}
+
+func (e *SyntaxError) Error() string {
+	if e.Line == 0 {
+		return e.Cause
+	}
+	return fmt.Sprintf("line %d: %s", e.Line, e.Cause)
+}
+
+// Parse returns the documents of text that are not empty.
+func Parse(text string) ([]*Node, *SyntaxError) { return ParseWithin(text, configmap.Limits{}) }
+
+// ParseWithin is Parse with other limits than the default.
+func ParseWithin(text string, limits configmap.Limits) (documents []*Node, failure *SyntaxError) {
+	defer func() { // the library passes on a panic that it does not expect
+		if cause := recover(); cause != nil {
+			documents, failure = nil, &SyntaxError{Cause: fmt.Sprintf("the YAML parser failed: %.200v", cause)}
+		}
+	}()
+	text = RespellJSON(strings.TrimPrefix(text, "\ufeff"))
+	b := builder{limits: limits.OrDefaults(), bytesLeft: len(text) + maxAliasBytes}
+	if strings.Contains(text, "!") {
+		for _, line := range lineBreak.Split(text, -1) {
+			b.lines = append(b.lines, []rune(line))
+		}
+	}
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, explain(err, text)
+		}
+		root, err := b.build(document.Content[0], 0)
+		if err != nil {
+			return nil, err
+		}
+		if root.Kind != Null || root.Fault != "" {
+			documents = append(documents, root)
+		}
+	}
+}
+
+// CheckAliases is for text that another YAML library will read. It fails only if aliases make the text too large.
+func CheckAliases(text string) error {
+	_, err := ParseWithin(text, configmap.Limits{Values: len(text) + configmap.Limits{}.OrDefaults().Values, Depth: 1000})
+	if err != nil && strings.Contains(err.Cause, "aliases") {
+		return err
+	}
+	return nil
+}
+
+var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
+
+// maxAliasBytes is how much text aliases may add. Whoever reads the tree copies each repeat.
+const maxAliasBytes = 16 << 20
+
+type builder struct {
+	bytesLeft int
+	limits    configmap.Limits
+	lines     [][]rune // the source, if it may hold a tag
+	nodes     int
+}
+
+func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
+	if b.nodes++; b.nodes > b.limits.Values {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("more than %d values, counting aliases (see --max-yaml-values)", b.limits.Values)}
+	}
+	b.bytesLeft -= len(from.Value)
+	if b.bytesLeft < 0 {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("aliases add more than %d MiB of text (use fewer, or shorter ones)", maxAliasBytes>>20)}
+	}
+	if depth > b.limits.Depth {
+		return nil, &SyntaxError{from.Line, fmt.Sprintf("nested more than %d deep, counting aliases (see --max-yaml-depth)", b.limits.Depth)}
+	}
+	if from.Kind == yaml.AliasNode {
+		return b.build(from.Alias, depth+1)
+	}
+	children := make([]*Node, len(from.Content))
+	for i, content := range from.Content {
+		var err *SyntaxError
+		if children[i], err = b.build(content, depth+1); err != nil {
+			return nil, err
+		}
+	}
+
+	node := &Node{Line: from.Line}
+	switch {
+	case from.Kind == yaml.SequenceNode:
+		node.Kind, node.Items = List, children
+	case from.Kind == yaml.MappingNode:
+		node.Kind, node.Fields = Map, pair(children)
+		// Such a key was meant to be indented, so the whole shape is in doubt.
+		for i := 0; i < len(children); i += 2 {
+			if key := children[i]; !key.Quoted && falseSpace.MatchString(key.Text) {
+				return nil, &SyntaxError{key.Line, PasteHint(key.Text)}
+			}
+		}
+	case from.Tag == "!!null":
+		node.Text = from.Value // "null" is a name where it is a key
+	default:
+		node.Kind, node.Text, node.Quoted = Scalar, from.Value, from.Style != 0
+	}
+	if from.Style&yaml.TaggedStyle != 0 || b.hasBareTag(from) {
+		node.Fault = "YAML takes the ! for a tag and drops it (put quotes around the text)"
+	}
+	return node, nil
+}
+
+func pair(keysAndValues []*Node) []Field {
+	fields := make([]Field, 0, len(keysAndValues)/2)
+	first := map[string]int{}
+	for i := 0; i < len(keysAndValues); i += 2 {
+		key := keysAndValues[i]
+		field := Field{Key: key.Text, Line: key.Line, Value: keysAndValues[i+1], Fault: key.Fault}
+		if key.Kind == List || key.Kind == Map {
+			field.Fault = "the key is " + key.Kind.String() + ", not text"
+		} else if j, seen := first[key.Text]; seen {
+			field.Fault = fmt.Sprintf("duplicate key (also on line %d)", fields[j].Line)
+			fields[j].Fault = fmt.Sprintf("duplicate key (also on line %d)", field.Line)
+		} else {
+			first[key.Text] = len(fields)
+		}
+		fields = append(fields, field)
+	}
+	return fields
+}
+
+// hasBareTag finds the "!" in "! x", which leaves no trace in the node.
+func (b *builder) hasBareTag(n *yaml.Node) bool {
+	if n.Kind == yaml.MappingNode && n.Style&yaml.FlowStyle == 0 {
+		return false // it starts where its first key does
+	}
+	if n.Line < 1 || n.Line > len(b.lines) || n.Column < 1 {
+		return false
+	}
+	line, at := b.lines[n.Line-1], n.Column-1
+	if n.Anchor != "" && at < len(line) && line[at] == '&' {
+		for at += 1 + len(n.Anchor); at < len(line) && (line[at] == ' ' || line[at] == '\t'); {
+			at++
+		}
+	}
+	return at < len(line) && line[at] == '!'
+}
