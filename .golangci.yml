@@ -11,14 +11,21 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - gosec
     - intrange
+    - lll
     - misspell
+    - nilerr
     - nilnesserr
+    - noctx
     - nolintlint
+    - revive
     - unconvert
     - usestdlibvars
     - wastedassign
   settings:
+    lll:
+      line-length: 140
     nolintlint:
       require-explanation: true
       require-specific: true

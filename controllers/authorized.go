@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/internal/kube/feed"
-	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/reload"
 )
@@ -42,7 +42,7 @@ func (s *AuthorizedController) Run(ctx context.Context) error { return s.followe
 // Add puts a ConfigMap in force, whatever its labels, until Del or until the
 // source has one of that name. It is safe from any goroutine. Before the first
 // sync it takes effect with that; afterwards, before it returns.
-func (s *AuthorizedController) Add(cm *corev1.ConfigMap) { s.follower.Add(manifest.Document(cm)) }
+func (s *AuthorizedController) Add(cm *corev1.ConfigMap) { s.follower.Add(catalog.DocumentOf(cm)) }
 
 // Del undoes Add, and cuts whatever depended on the ConfigMap.
 func (s *AuthorizedController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }

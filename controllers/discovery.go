@@ -18,7 +18,8 @@ import (
 	"github.com/postern-dev/postern/internal/kube/apply"
 	"github.com/postern-dev/postern/internal/kube/feed"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
-	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/kube/replica"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
@@ -45,18 +46,26 @@ type DiscoveryControllerConfig struct {
 	ImportNamespaces []string
 	// AdoptFerry takes over the Services that ferry's tunnel made.
 	AdoptFerry bool
+
+	// Team says which replica writes, and Failures gets the imports that could not be written.
+	// They are for postern run. Other programs leave them nil, and always write.
+	Team     *latest.Value[replica.Team]
+	Failures *latest.Value[[]configmap.Problem]
 }
 
 // A DiscoveryController makes a Service, with slices that lead to the gateway, for
 // ConfigMaps of the service kind. It writes no slice before the first UpdateIPs.
 type DiscoveryController struct {
-	follower  *feed.Follower
-	state     *enforce.State
-	log       logr.Logger
-	gateway   types.NamespacedName
-	objects   *apply.Imports                 // nil with no Clientset
-	published enforce.Value[*importsInForce] // nil until they are known
-	loop      *reload.Loop
+	follower    *feed.Follower
+	state       *enforce.State
+	log         logr.Logger
+	gateway     types.NamespacedName
+	objects     *apply.Imports                // nil with no Clientset
+	published   latest.Value[*importsInForce] // nil until they are known
+	loop        *reload.Loop
+	team        *latest.Value[replica.Team]
+	teamChanged *reload.Loop
+	failures    *latest.Value[[]configmap.Problem]
 
 	mu       sync.Mutex // guards the fields below, and orders what is told to state
 	imports  *feed.LastGood[*discovery.Import]
@@ -76,7 +85,8 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 	s := &DiscoveryController{
 		state: stateOf(conf.Store), log: conf.Logger.WithValues("kind", configmap.Service), loop: reload.NewLoop(),
 		gateway: types.NamespacedName{Namespace: conf.Namespace, Name: cmp.Or(conf.ServiceName, configmap.DefaultServiceName)},
-		imports: feed.NewLastGood[*discovery.Import](),
+		imports: feed.NewLastGood[*discovery.Import](), teamChanged: reload.NewLoop(),
+		team: cmp.Or(conf.Team, new(latest.Value[replica.Team])), failures: cmp.Or(conf.Failures, new(latest.Value[[]configmap.Problem])),
 	}
 	s.follower = feed.New(feed.Config{
 		Kind: configmap.Service, Selector: conf.LabelSelector, State: s.state, Log: conf.Logger,
@@ -89,7 +99,7 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 			AdoptFerry: conf.AdoptFerry, Log: s.log, Changed: s.loop.Kick,
 		})
 	}
-	s.state.Team.OnChange(func() { s.change(func() {}) })
+	s.team.Wake(s.teamChanged)
 	return s
 }
 
@@ -99,9 +109,10 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	wg.Go(func() { s.teamChanged.Run(ctx, func() { s.change(func() {}) }) })
 	if s.objects != nil && s.gateway.Namespace != "" {
 		s.objects.Start(ctx, wg.Go)
-		queue := apply.StartQueue(ctx, wg.Go, s.loop.Kick, func() bool { return !s.state.Team.Get().Follower })
+		queue := apply.StartQueue(ctx, wg.Go, s.loop.Kick, func() bool { return !s.team.Get().Follower })
 		wg.Go(func() { s.loop.Run(ctx, func() { s.reconcile(ctx, queue) }) })
 	}
 	return s.follower.Run(ctx)
@@ -109,7 +120,7 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 
 // Add imports a ConfigMap, whatever its labels, until Del or until the source has
 // one of that name. It is safe from any goroutine, also before Run.
-func (s *DiscoveryController) Add(cm *corev1.ConfigMap) { s.follower.Add(manifest.Document(cm)) }
+func (s *DiscoveryController) Add(cm *corev1.ConfigMap) { s.follower.Add(catalog.DocumentOf(cm)) }
 
 // Del undoes Add.
 func (s *DiscoveryController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }
@@ -136,28 +147,30 @@ func (s *DiscoveryController) enforce(batch feed.Batch) (problems feed.Problems)
 	return problems
 }
 
-// change has decisions follow an edit at once, and the objects soon.
+// change applies an edit to decisions at once, and to the objects soon.
 func (s *DiscoveryController) change(edit func()) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	edit()
-	s.guard()
+	finish := s.guard()
+	s.mu.Unlock()
+	finish()
 	s.loop.Kick()
 }
 
-func (s *DiscoveryController) guard() {
+// guard tells decisions the imports' ports and the replicas' addresses. The caller holds s.mu.
+func (s *DiscoveryController) guard() (finish func()) {
 	ports, replicas := map[uint16]bool{}, slices.Clone(s.ips)
 	for _, imported := range s.inForce() {
 		for _, port := range imported.Ports {
 			ports[port.TargetPort] = true
 		}
 	}
-	for _, member := range s.state.Team.Get().Members {
+	for _, member := range s.team.Get().Members {
 		replicas = append(replicas, member.IPs...)
 	}
 	slices.SortFunc(replicas, netip.Addr.Compare)
-	s.state.SetSurroundings("imports", func(around *access.Surroundings) {
-		around.ImportPorts, around.Replicas = ports, slices.Compact(replicas)
+	return s.state.SetGatewayAddrs("imports", func(own *access.GatewayAddrs) {
+		own.ImportPorts, own.Replicas = ports, slices.Compact(replicas)
 	})
 }
 
@@ -178,12 +191,15 @@ func (s *DiscoveryController) inForce() []discovery.Import {
 
 // wanted reports false while it is not known what the ConfigMaps ask for.
 func (s *DiscoveryController) wanted(view apply.ImportsView) (_ []discovery.Import, ips []netip.Addr, known bool) {
+	finish := func() {}
+	defer func() { finish() }()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	someUnreadable := slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), nil)
-	if s.standIns = nil; someUnreadable {
+	s.standIns = nil
+	if someUnreadable {
 		s.standIns = view.Recorded()
-		s.guard()
+		finish = s.guard()
 	}
 	wanted := s.inForce()
 	slices.SortFunc(wanted, func(a, b discovery.Import) int { return cmp.Compare(a.ConfigMap, b.ConfigMap) })
@@ -197,7 +213,7 @@ func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue)
 	var objects []discovery.Objects
 	var conflicts []discovery.Conflict
 	failed := queue.Plan(ctx, func() apply.Jobs {
-		view, team := s.objects.View(), s.state.Team.Get()
+		view, team := s.objects.View(), s.team.Get()
 		wanted, ips, known := s.wanted(view)
 		if !known || team.Follower {
 			return nil
@@ -230,11 +246,11 @@ func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []di
 	for _, name := range listwatch.SortedNames(failed) {
 		failures = append(failures, configmap.Problem{ConfigMap: name.String(), Cause: "the Service is no longer imported, but cannot be deleted: " + failed[name].Error()})
 	}
-	before := s.state.ImportFailures.Get()
+	before := s.failures.Get()
 	for _, failure := range failures {
 		if !slices.Contains(before, failure) {
 			s.log.Error(nil, failure.String())
 		}
 	}
-	s.state.ImportFailures.Set(failures)
+	s.failures.Set(failures)
 }

@@ -19,9 +19,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/discovery"
-	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/apply"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/kube/replica"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/netpol"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/retry"
@@ -33,9 +34,12 @@ type NetworkPolicyControllerConfig struct {
 	Namespace string
 	Logger    logr.Logger
 	Clientset kubernetes.Interface
-	// Store tells it who leads. Discovery, if set, tells it of the imports.
-	Store     *reload.Store
+	// Store is not used.
+	Store *reload.Store
+	// Discovery, if set, provides the imports.
 	Discovery *DiscoveryController
+	// Team says which replica writes. It is for postern run. Other programs leave it nil, and always write.
+	Team *latest.Value[replica.Team]
 
 	// ServiceName is that of the gateway's own Service, whose selector finds the
 	// gateway's pods. The default is postern.
@@ -60,7 +64,6 @@ type NetworkPolicyControllerConfig struct {
 // and the gateway's imports.
 type NetworkPolicyController struct {
 	conf   NetworkPolicyControllerConfig
-	state  *enforce.State
 	loop   *reload.Loop
 	queue  *apply.Queue
 	events *apply.Events
@@ -70,17 +73,18 @@ type NetworkPolicyController struct {
 	namespaces apply.Watched[*corev1.Namespace]
 	policies   *apply.Owned[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
 
-	logged    map[types.NamespacedName]apply.Event
-	complaint retry.Complaint
+	logged   map[types.NamespacedName]apply.Event
+	logLimit retry.LogLimiter
 }
 
 // NewNetworkPolicyController returns a controller.
 func NewNetworkPolicyController(conf *NetworkPolicyControllerConfig) *NetworkPolicyController {
-	c := &NetworkPolicyController{conf: *conf, state: stateOf(conf.Store), loop: reload.NewLoop()}
+	c := &NetworkPolicyController{conf: *conf, loop: reload.NewLoop()}
 	c.conf.ServiceName, c.conf.Logger = cmp.Or(conf.ServiceName, configmap.DefaultServiceName), conf.Logger.WithValues("kind", "networkPolicy")
-	c.state.Team.OnChange(c.loop.Kick)
+	c.conf.Team = cmp.Or(conf.Team, new(latest.Value[replica.Team]))
+	c.conf.Team.Wake(c.loop)
 	if conf.Discovery != nil {
-		conf.Discovery.published.OnChange(c.loop.Kick)
+		conf.Discovery.published.Wake(c.loop)
 	}
 	return c
 }
@@ -132,7 +136,7 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 	return nil
 }
 
-func (c *NetworkPolicyController) leads() bool { return !c.state.Team.Get().Follower }
+func (c *NetworkPolicyController) leads() bool { return !c.conf.Team.Get().Follower }
 
 // A policyView is what there was at one moment.
 type policyView struct {
@@ -215,7 +219,7 @@ func (c *NetworkPolicyController) plan() policyPlan {
 	}
 	wanted, faults, err := netpol.Build(in)
 	if err != nil {
-		if c.complaint.Due(err) {
+		if c.logLimit.Allow(err) {
 			c.conf.Logger.Error(err, "NetworkPolicies stay as they are", "service", c.gateway().String())
 		}
 		return policyPlan{}

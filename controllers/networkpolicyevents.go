@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/internal/kube/apply"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 type eventsByName = map[types.NamespacedName]apply.Event
@@ -19,7 +19,7 @@ func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.Nam
 	events := eventsByName{}
 	for name, fault := range faults {
 		event := apply.Event{
-			Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: configmap.Printable(fault.Error()),
+			Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: printable.String(fault.Error()),
 		}
 		if service := view.services.Objects[name]; service != nil {
 			event.UID = service.UID

@@ -33,5 +33,5 @@ func (r *RuntimeController) noteOwnAddresses() {
 			own = append(own, prefix.Addr().Unmap())
 		}
 	}
-	r.state.SetSurroundings("the gateway's addresses", func(s *access.Surroundings) { s.Own = own })
+	r.state.SetGatewayAddrs("the gateway's addresses", func(s *access.GatewayAddrs) { s.Own = own })()
 }

@@ -57,7 +57,7 @@ func (r *RuntimeController) followOwnService(ctx context.Context) {
 
 func (r *RuntimeController) noteOwnService(service *corev1.Service, balancers hostAddresses) {
 	addresses := serviceAddresses(service, balancers)
-	r.state.SetSurroundings("the gateway's Service", func(s *access.Surroundings) { s.Service = addresses })
+	r.state.SetGatewayAddrs("the gateway's Service", func(s *access.GatewayAddrs) { s.Service = addresses })()
 	r.serviceAddress.Set(publicAddressOf(service, r.conf.NodeAddress))
 }
 

@@ -28,6 +28,8 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/dataplane/tunnel"
 	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/rule"
 	"github.com/postern-dev/postern/internal/sessions"
@@ -87,6 +89,9 @@ type RuntimeControllerConfig struct {
 	// Audit, if set, gets a JSON line for each login, denial, stream and cut. While writing to it
 	// fails or blocks, new logins, listeners and streams are refused.
 	Audit io.Writer
+
+	// Serving gets the ports and links that are served. It is for postern run; other programs leave it nil.
+	Serving *latest.Value[report.Serving]
 }
 
 // Limits bound what clients can make the gateway hold. A zero field has its default.
@@ -117,7 +122,7 @@ type RuntimeController struct {
 	watcher *ConfigWatcher
 	changed *reload.Loop // what is served
 
-	serviceAddress enforce.Value[string] // the public address that the gateway's Service gives
+	serviceAddress latest.Value[string] // the public address that the gateway's Service gives
 
 	broker  *broker.Broker // these three are made once the keys are there
 	server  *sshserver.Server
@@ -129,6 +134,7 @@ type RuntimeController struct {
 // NewRuntimeController returns a controller, and makes the Store wait for it.
 func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
 	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), open: sessions.NewList(), changed: reload.NewLoop()}
+	r.conf.Serving = cmp.Or(conf.Serving, new(latest.Value[report.Serving]))
 	r.audit = audit.New(conf.Audit, r.open)
 	options := &rule.Options{
 		SocketDir: r.state.SocketDir, IdentityFiles: conf.IdentityFiles, HubPins: conf.HubPins, AcceptAnyHostKey: conf.InsecureAcceptAnyHostKey,
@@ -179,7 +185,7 @@ func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ b
 		}
 	}
 	// First, so that a reverse listener on a rule's port is cut and the rule can bind.
-	r.state.SetSurroundings("rules", func(s *access.Surroundings) { s.RulePorts, s.RuleSockets = ports, sockets })
+	r.state.SetGatewayAddrs("rules", func(s *access.GatewayAddrs) { s.RulePorts, s.RuleSockets = ports, sockets })()
 	r.tunnels.Set(wanted)
 }
 

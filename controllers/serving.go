@@ -12,27 +12,30 @@ import (
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
-// followServing tells the Store what the gateway serves, for the replica's report.
+// followServing publishes what the gateway serves, for the replica's report.
 func (r *RuntimeController) followServing(ctx context.Context) {
 	// A link that stays down stops counting as usable with no event to tell of it.
 	r.changed.RunEvery(ctx, time.Second, func() {
 		began := time.Now()
-		r.state.Serving.Set(r.nowServing())
+		r.conf.Serving.Set(r.nowServing())
 		retry.Sleep(ctx, 4*time.Since(began)) // with many rules, leave most of the time to them
 	})
 }
 
 func (r *RuntimeController) nowServing() report.Serving {
-	now := r.tunnels.Status()
+	rules := r.tunnels.Status()
+	now := report.Serving{Ports: rules.Ports, Failures: rules.Failures}
 	now.HostKeys, now.ClientKeys = identity.PublicLines(r.conf.HostKeys), identity.PublicLines(r.conf.ClientKeys)
 	staying, leaving := r.broker.Ports()
-	if now.Ports = append(now.Ports, staying...); r.leaving.Load() {
+	now.Ports = append(now.Ports, staying...)
+	if r.leaving.Load() {
 		now.Ports, leaving = nil, append(leaving, now.Ports...)
 	}
 	now.Ports, now.LeavingPorts = slices.Compact(slices.Sorted(slices.Values(now.Ports))), slices.Compact(slices.Sorted(slices.Values(leaving)))
 
 	up := 0
-	for _, link := range now.Links {
+	for _, link := range rules.Links {
+		now.Links = append(now.Links, report.Link(link))
 		if link.Up {
 			up++
 		}

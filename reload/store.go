@@ -88,10 +88,10 @@ func (s *Store) Decide(ctx context.Context, req Request) (Decision, error) {
 		return Decision{Reason: refusal}, nil
 	}
 	v := state.Decide(question)
-	if v.Unresolved {
+	if v.Unresolved() {
 		return Decision{Reason: "the answer depends on what " + question.Target.Host + " resolves to", Unresolved: true}, nil
 	}
-	return Decision{Allowed: v.Allowed, Reason: v.Reason, ConfigMap: v.ConfigMap, Pattern: v.Pattern, Addresses: v.Addresses}, nil
+	return Decision{Allowed: v.Allowed(), Reason: v.Reason, ConfigMap: v.ConfigMap, Pattern: v.Pattern, Addresses: v.Addresses}, nil
 }
 
 func (r Request) parse() (question access.Request, refusal string) {

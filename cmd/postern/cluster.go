@@ -61,7 +61,7 @@ func (f *clusterFlags) contextName() string {
 // cluster is for commands that end: none of their requests can hang.
 func (f *clusterFlags) cluster() cli.Cluster {
 	c := cli.Cluster{
-		Connect:   func() (*cluster.Gateway, error) { return f.connectWithin(20 * time.Second) },
+		Connect:   func() (*cluster.Installation, error) { return f.connectWithin(20 * time.Second) },
 		Named:     f.kubeconfig+f.context != "",
 		Namespace: f.namespace,
 		LabelKey:  string(f.labelKey),
@@ -76,7 +76,7 @@ func (f *clusterFlags) cluster() cli.Cluster {
 
 var errDirAndCluster = errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
 
-func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*cluster.Gateway, error) {
+func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*cluster.Installation, error) {
 	loader := f.loader()
 	rest, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
@@ -96,7 +96,7 @@ func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*cluster.Gat
 	rest.ContentType = runtime.ContentTypeProtobuf
 	rest.QPS = -1 // the server's priority and fairness does the limiting
 	rest.Timeout = requestTimeout
-	gateway := &cluster.Gateway{Config: rest, Context: f.contextName(), Namespace: namespace, ServiceName: f.serviceName}
+	gateway := &cluster.Installation{Config: rest, Context: f.contextName(), Namespace: namespace, ServiceName: f.serviceName}
 	if f.flags.Changed("label-key") {
 		gateway.LabelKey = string(f.labelKey)
 	}

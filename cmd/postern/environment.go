@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 )
 
 const variablePrefix = "POSTERN_"
@@ -29,7 +29,7 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 	})
 	for _, assignment := range os.Environ() {
 		variable, _, _ := strings.Cut(assignment, "=")
-		if meant := configmap.Nearest(variable, known); meant != "" && !slices.Contains(known, variable) {
+		if meant := spelling.Nearest(variable, known); meant != "" && !slices.Contains(known, variable) {
 			err = errors.Join(err, fmt.Errorf("%s is no setting (did you mean %s?)", variable, meant))
 		}
 	}

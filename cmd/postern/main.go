@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern-dev/postern/internal/cli"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // answersByStatus marks a command whose status 1 means no, so that its errors need another.
@@ -47,7 +47,7 @@ func printError(cmd *cobra.Command, err error) int {
 		return 1
 	}
 	for line := range strings.Lines("error: " + err.Error()) {
-		_, _ = fmt.Fprintln(stderr, configmap.Printable(strings.TrimSpace(line)))
+		_, _ = fmt.Fprintln(stderr, printable.String(strings.TrimSpace(line)))
 	}
 	if cmd.Annotations[answersByStatus] != "" {
 		return 2

@@ -2,58 +2,167 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
+	"os"
 	"path/filepath"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/crypto/ssh"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/controllers"
 	"github.com/postern-dev/postern/internal/cli/cluster"
 	"github.com/postern-dev/postern/internal/dataplane/identity"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/health"
+	"github.com/postern-dev/postern/internal/kube/feed"
 	"github.com/postern-dev/postern/internal/kube/replica"
+	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/latest"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/sessions/control"
+	"github.com/postern-dev/postern/reload"
 )
 
-// keysFrom prefers --identity to the cluster's Secret.
-func (f *runFlags) keysFrom(from *cluster.Gateway, log logr.Logger) func(context.Context) (host, client []ssh.Signer, err error) {
-	return func(ctx context.Context) (host, client []ssh.Signer, err error) {
-		var id identity.Identity
-		if len(f.rules.IdentityFiles) > 0 {
-			id, err = identity.FromFiles(f.rules.IdentityFiles)
-		} else {
-			id, err = replica.LoadIdentity(ctx, from.Clientset.CoreV1().Secrets(from.Namespace), replica.SecretName(f.serviceName), log)
-		}
-		return id.HostKeys, id.ClientKeys, err
-	}
+// wiring turns flags into the parts of a gateway. What flows between the parts is in its methods' arguments.
+type wiring struct {
+	*runFlags
+	log      logr.Logger
+	instance string // tells this process from an earlier one of the same pod
+
+	// ConfigMaps come from the directory if there is one, and else from the cluster.
+	cluster   *cluster.Installation
+	directory *controllers.Directory
 }
 
-func (f *runFlags) adminServer(state *enforce.State, gateway *controllers.RuntimeController, log logr.Logger) func(context.Context) error {
-	mux := health.Handler(state, gateway.Ready, buildVersion())
-	if f.ferryCompat {
-		health.ServeFerry(mux, gateway.Ready, func(port uint16) bool {
-			around := state.Surroundings()
-			return around.RulePorts[port] || around.ImportPorts[port]
+func (f *runFlags) connect() (w *wiring, err error) {
+	w = &wiring{runFlags: f, instance: rand.Text()[:12], cluster: &cluster.Installation{}}
+	if w.log, err = newLogger(f.logFormat, f.verbose); err != nil {
+		return nil, err
+	}
+	if f.dir != "" {
+		w.directory = controllers.NewDirectory(&controllers.DirectoryConfig{Path: f.dir, LabelKey: string(f.labelKey)})
+		return w, nil
+	}
+	w.cluster, err = f.connectWithin(0)
+	return w, err
+}
+
+func stateOf(store *reload.Store) *enforce.State { return (*enforce.Handle)(store).State() }
+
+func (w *wiring) allows(store *reload.Store) *controllers.AllowController {
+	return controllers.NewAllowController(&controllers.AllowControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
+		LabelSelector: w.labelKey.selector(configmap.Allows),
+	})
+}
+
+func (w *wiring) authorized(store *reload.Store) *controllers.AuthorizedController {
+	return controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
+		LabelSelector: w.labelKey.selector(configmap.Authorized),
+	})
+}
+
+func (w *wiring) facts(store *reload.Store) *controllers.FactsController {
+	return controllers.NewFactsController(&controllers.FactsControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
+		LabelSelector: w.labelKey.selector(configmap.Facts), MaxLifetime: w.factsLifetime,
+	})
+}
+
+func (w *wiring) unknownKinds(store *reload.Store) *feed.Follower {
+	source := feed.NewSource((*feed.Directory)(w.directory), w.cluster.Clientset, w.cluster.Namespace)
+	return feed.NewUnknownKinds(string(w.labelKey), source, stateOf(store), w.log)
+}
+
+func (w *wiring) runtime(store *reload.Store, serving *latest.Value[report.Serving]) *controllers.RuntimeController {
+	return controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
+		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys,
+		SSHListen: w.sshListen, ProxyProtocolFrom: w.balancers,
+		PublicAddress: w.publicAddress, ServiceName: w.serviceName, NodeAddress: w.nodeAddress,
+		HubPins: w.rules.HubPins, IdentityFiles: w.rules.IdentityFiles, InsecureAcceptAnyHostKey: w.rules.AcceptAnyHostKey,
+		Limits: controllers.Limits(w.limits), PlainSSH: !w.fastLinks, LinkBuffer: int64(w.linkBuffer),
+		ShutdownDelay: w.shutdownDelay, DrainTimeout: w.drainTimeout,
+	})
+}
+
+// loadKeys prefers --identity to the cluster's Secret.
+func (w *wiring) loadKeys(ctx context.Context) (host, client []ssh.Signer, err error) {
+	var id identity.Identity
+	if len(w.rules.IdentityFiles) > 0 {
+		id, err = identity.FromFiles(w.rules.IdentityFiles)
+	} else {
+		id, err = replica.LoadIdentity(ctx, w.cluster.Clientset.CoreV1().Secrets(w.cluster.Namespace), replica.SecretName(w.serviceName), w.log)
+	}
+	return id.HostKeys, id.ClientKeys, err
+}
+
+func (w *wiring) discovery(store *reload.Store, team *latest.Value[replica.Team], failures *latest.Value[[]configmap.Problem],
+) *controllers.DiscoveryController {
+	return controllers.NewDiscoveryController(&controllers.DiscoveryControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
+		LabelSelector: w.labelKey.selector(configmap.Service), Team: team, Failures: failures,
+		ServiceName: w.serviceName, ImportNamespaces: w.importNamespaces, AdoptFerry: w.ferryCompat,
+	})
+}
+
+func (w *wiring) endpoints(updateIPs func([]string)) *controllers.EndpointWatcher {
+	return controllers.NewEndpointWatcher(&controllers.EndpointWatcherConfig{
+		Name: w.serviceName, Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, SyncFunc: updateIPs, Logger: w.log,
+	})
+}
+
+func (w *wiring) replica(store *reload.Store, serving *latest.Value[report.Serving], importFailures *latest.Value[[]configmap.Problem],
+	team *latest.Value[replica.Team],
+) *replica.Replica {
+	return replica.New(replica.Config{
+		State: stateOf(store), Serving: serving, ImportFailures: importFailures, Team: team,
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Log: w.log,
+		ServiceName: w.serviceName, PodName: w.podName, PodUID: types.UID(w.podUID), PodIPs: w.podIPs,
+		Build: buildVersion(), Instance: w.instance, PublicAddress: w.publicAddress,
+		Settings: w.settings(w.labelKey, w.cluster.Namespace, w.importNamespaces),
+	})
+}
+
+func (w *wiring) policies(imports *controllers.DiscoveryController, team *latest.Value[replica.Team]) *controllers.NetworkPolicyController {
+	return controllers.NewNetworkPolicyController(&controllers.NetworkPolicyControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Discovery: imports, Team: team, Logger: w.log,
+		ServiceName: w.serviceName, OpenPorts: portsOf(w.sshListen, w.adminListen),
+		Namespaces: w.policyNamespaces, DefaultDenyNamespaces: w.defaultDeny, GatewayAPINamespace: w.gatewayAPI,
+		IngressControllerNamespace: w.ingressController.Namespace, IngressControllerPods: w.ingressController.Selector,
+	})
+}
+
+func (w *wiring) healthServer(store *reload.Store, ready func() error, serving *latest.Value[report.Serving],
+	importFailures *latest.Value[[]configmap.Problem], team *latest.Value[replica.Team],
+) part {
+	state := stateOf(store)
+	mux := health.Gateway{Build: buildVersion(), State: state, Ready: ready, Serving: serving, ImportFailures: importFailures, Team: team}.Handler()
+	if w.ferryCompat {
+		health.ServeFerry(mux, ready, func(port uint16) bool {
+			own := state.GatewayAddrs()
+			return own.RulePorts[port] || own.ImportPorts[port]
 		})
 	}
-	return func(ctx context.Context) error { return health.ListenAndServe(ctx, f.adminListen, mux, log) }
+	return func(ctx context.Context) error { return health.ListenAndServe(ctx, w.adminListen, mux, w.log) }
 }
 
-// controlServer answers postern who. The gateway runs without it, if it must.
-func (f *runFlags) controlServer(instance string, gateway *controllers.RuntimeController, log logr.Logger) func(context.Context) error {
+// controlServer answers postern who. If its socket cannot be made, the gateway runs without it.
+func (w *wiring) controlServer(open func() []controllers.Activity) part {
 	return func(ctx context.Context) error {
-		listener, err := control.Listen(ctx, instance, f.rules.SocketDir)
+		listener, err := control.Listen(ctx, w.instance, w.rules.SocketDir)
 		if err != nil {
-			log.Error(err, "cannot make the control socket, so postern who will not see this gateway")
+			w.log.Error(err, "cannot make the control socket, so postern who will not see this gateway")
 			return nil
 		}
-		dir := f.dir
+		dir := w.dir
 		if dir != "" {
 			dir, _ = filepath.Abs(dir)
 		}
 		control.Serve(ctx, listener, func() control.Listing {
-			return control.Listing{Instance: instance, Replica: f.podName, Dir: dir, Open: gateway.Open()}
+			return control.Listing{Instance: w.instance, Replica: w.podName, Dir: dir, Open: open()}
 		})
 		return nil
 	}

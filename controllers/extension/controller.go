@@ -18,6 +18,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/reload"
 )
@@ -50,7 +51,7 @@ type policyState struct {
 	subscriptions []subscription
 	renewable     *outcome  // to write again, with no run
 	wroteFactsAt  time.Time // zero unless the last run did
-	complaint     retry.Complaint
+	logLimit      retry.LogLimiter
 	abandon       context.CancelFunc // ends the work that is under way, if any
 }
 
@@ -253,9 +254,9 @@ func (c *Controller) finish(ctx context.Context, name string, state *policyState
 		}
 	}
 	if failure == nil {
-		state.complaint = retry.Complaint{}
-	} else if ctx.Err() == nil && state.complaint.Due(failure) {
-		c.builder.conf.Logger.Error(errors.New(configmap.Printable(failure.Error())), "the policy's facts are not renewed", "policy", name)
+		state.logLimit = retry.LogLimiter{}
+	} else if ctx.Err() == nil && state.logLimit.Allow(failure) {
+		c.builder.conf.Logger.Error(errors.New(printable.String(failure.Error())), "the policy's facts are not renewed", "policy", name)
 	}
 	if o.gone && failure == nil && state.policy == nil && state.due.IsZero() {
 		delete(c.states, name)

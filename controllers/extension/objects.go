@@ -41,7 +41,7 @@ type Source struct {
 // Objects returns those of a client's objects that match a selector.
 func Objects[O Object, L runtime.Object](client Client[O, L], selector labels.Selector) Source {
 	return Source{func(ctx context.Context, log logr.Logger, inTouch *atomic.Bool, changed func([]string)) {
-		listwatch.Informer[O, L, sighting]{
+		listwatch.Watcher[O, L, sighting]{
 			Resource: fmt.Sprintf("%T", *new(O)), Client: client, Selector: selector, Log: log,
 			Convert: func(object O) sighting { return sighting{listwatch.NameOf(object).String(), ownerOf(object)} },
 		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: listwatch.Trouble{Log: log}})

@@ -95,14 +95,14 @@ func (c Change) apply(ctx context.Context, con Console, e plan) error {
 	}
 }
 
-func (c Change) draft(gateway *cluster.Gateway, snapshot *cluster.Snapshot) *edit.Draft {
+func (c Change) draft(gateway *cluster.Installation, snapshot *cluster.Snapshot) *edit.Draft {
 	draft := edit.NewDraft(snapshot.ConfigMaps, snapshot.Settings, time.Now())
 	draft.Location = edit.Location{Name: gateway.Where(), Flags: c.Cluster.Flags}
 	return draft
 }
 
 // confirm waits until the replicas enforce what was written or, without Wait, warns if they may not.
-func (c Change) confirm(ctx context.Context, con Console, gateway *cluster.Gateway, snapshot *cluster.Snapshot, v cluster.Versions) error {
+func (c Change) confirm(ctx context.Context, con Console, gateway *cluster.Installation, snapshot *cluster.Snapshot, v cluster.Versions) error {
 	if !c.Wait {
 		warnOfDoubt(con, gateway, snapshot)
 		return nil
@@ -132,7 +132,7 @@ func (c Change) preview(ctx context.Context, con Console, e plan) error {
 	return c.tell(con, draft, "", nil)
 }
 
-func warnOfDoubt(con Console, gateway *cluster.Gateway, snapshot *cluster.Snapshot) {
+func warnOfDoubt(con Console, gateway *cluster.Installation, snapshot *cluster.Snapshot) {
 	if doubt := gateway.Doubt(snapshot); doubt != nil {
 		con.warn("%v", doubt)
 	}

@@ -54,7 +54,7 @@ func TestAChangeIsDraftedAgainIfSomeoneElseWroteFirst(t *testing.T) {
 
 func TestOnlyADryRunThatNamesNoClusterDoesWithoutOne(t *testing.T) {
 	s := newSite(t, "east")
-	s.cluster.Connect = func() (*cluster.Gateway, error) { return nil, errors.New("no cluster") }
+	s.cluster.Connect = func() (*cluster.Installation, error) { return nil, errors.New("no cluster") }
 	change := Change{Cluster: s.cluster, Writing: Writing{DryRun: true}}
 	succeed(t, change.Lock(t.Context(), s.console(""), nina))
 	assertPrinted(t, &s.out, "name: nina-lock")

@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // A Check validates manifests, with no cluster.
@@ -67,7 +68,7 @@ func (p filedProblem) String() string {
 	if p.File == "" || p.File == standardInput || strings.Contains(p.Cause, p.File) {
 		return p.Problem.String()
 	}
-	return fmt.Sprintf("%s [%s]", p.Problem, configmap.Printable(p.File))
+	return fmt.Sprintf("%s [%s]", p.Problem, printable.String(p.File))
 }
 
 func (r *checkResult) add(problems ...configmap.Problem) {

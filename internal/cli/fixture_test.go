@@ -33,8 +33,8 @@ type site struct {
 
 func newSite(t *testing.T, context string, objects ...runtime.Object) *site {
 	s := &site{t: t, client: fake.NewSimpleClientset(objects...)}
-	s.cluster = Cluster{LabelKey: configmap.DefaultLabelKey, Connect: func() (*cluster.Gateway, error) {
-		return &cluster.Gateway{
+	s.cluster = Cluster{LabelKey: configmap.DefaultLabelKey, Connect: func() (*cluster.Installation, error) {
+		return &cluster.Installation{
 			Config: &rest.Config{Host: context}, Clientset: s.client, Context: context, Namespace: "gate", ServiceName: "postern",
 		}, nil
 	}}

@@ -68,7 +68,7 @@ func (id *publicIdentity) clientLines() (lines []string) {
 	return lines
 }
 
-func identityOf(gateway *cluster.Gateway, replicas []cluster.Replica) (id publicIdentity, err error) {
+func identityOf(gateway *cluster.Installation, replicas []cluster.Replica) (id publicIdentity, err error) {
 	// The Lease of a dead replica may hold keys that were since replaced, perhaps for a leak.
 	anyAlive := slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Trouble == "" })
 	for _, r := range replicas {

@@ -35,7 +35,7 @@ type LinkSide struct {
 	// Address, if it is set, is where the other gateway dials this one.
 	Address string
 
-	gateway  *cluster.Gateway
+	gateway  *cluster.Installation
 	snapshot *cluster.Snapshot
 	identity publicIdentity
 	draft    *edit.Draft

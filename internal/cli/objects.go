@@ -17,7 +17,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/postern-dev/postern/internal/kube/listwatch"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -85,7 +85,7 @@ func (o *objects) add(document json.RawMessage, namespace string) (err error) {
 		err = decode(document, o.ingresses[len(o.ingresses)-1], namespace)
 	default:
 		// Such a slip would pass for an object of no concern.
-		meant := configmap.Nearest(head.Kind, []string{"Service", "ConfigMap", "Namespace"})
+		meant := spelling.Nearest(head.Kind, []string{"Service", "ConfigMap", "Namespace"})
 		if meant != "" && !strings.Contains(head.APIVersion, "/") {
 			err = fmt.Errorf("%.40q %.40q is no known type (did you mean v1 %s?)", head.APIVersion, head.Kind, meant)
 		}

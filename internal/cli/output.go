@@ -12,7 +12,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // A Console is where a command reads and prints. Results go to Out, and warnings to Err.
@@ -47,7 +47,7 @@ func printTable(w io.Writer, rows [][]string) {
 	table := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
 	for _, row := range rows {
 		for _, cell := range row {
-			_, _ = fmt.Fprint(table, configmap.Printable(cell), "\t")
+			_, _ = fmt.Fprint(table, printable.String(cell), "\t")
 		}
 		_, _ = fmt.Fprintln(table)
 	}
@@ -59,7 +59,7 @@ func printTable(w io.Writer, rows [][]string) {
 
 // say prints one line, which stays text.
 func say(w io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(w, configmap.Printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(w, printable.String(fmt.Sprintf(format, args...)))
 }
 
 func (con Console) warn(format string, args ...any) {

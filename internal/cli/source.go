@@ -17,7 +17,7 @@ import (
 
 // A Cluster is how a command finds a gateway.
 type Cluster struct {
-	Connect func() (*cluster.Gateway, error)
+	Connect func() (*cluster.Installation, error)
 	// Named is set if the operator chose the kubeconfig or the context.
 	Named bool
 	// Flags are those that another command needs to find the same gateway.
@@ -26,7 +26,7 @@ type Cluster struct {
 	Namespace, LabelKey string
 }
 
-func (c Cluster) snapshot(ctx context.Context) (*cluster.Gateway, *cluster.Snapshot, error) {
+func (c Cluster) snapshot(ctx context.Context) (*cluster.Installation, *cluster.Snapshot, error) {
 	gateway, err := c.Connect()
 	if err != nil {
 		return nil, nil, err

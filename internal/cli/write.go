@@ -25,7 +25,7 @@ type Writing struct {
 
 // write goes on past a ConfigMap that fails: as much as can be is revoked.
 func (w Writing) write(
-	ctx context.Context, con Console, gateway *cluster.Gateway, draft *edit.Draft, versions cluster.Versions, side string,
+	ctx context.Context, con Console, gateway *cluster.Installation, draft *edit.Draft, versions cluster.Versions, side string,
 ) (failures error) {
 	for _, change := range draft.Changes() {
 		err := gateway.Write(ctx, change, versions)
@@ -111,7 +111,7 @@ func (w Writing) printManifests(con Console, draft *edit.Draft, side string) err
 	return nil
 }
 
-func (w Writing) await(ctx context.Context, con Console, gateway *cluster.Gateway, versions cluster.Versions, kinds ...configmap.Kind) error {
+func (w Writing) await(ctx context.Context, con Console, gateway *cluster.Installation, versions cluster.Versions, kinds ...configmap.Kind) error {
 	err := gateway.Mark(ctx, versions, kinds...)
 	var replicas []cluster.Replica
 	if err == nil {

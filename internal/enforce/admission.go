@@ -49,7 +49,7 @@ type Admission struct {
 func (s *State) Admit(req access.Request, cut func(Cut)) (*Admission, access.Verdict) {
 	seen := s.current.Load()
 	verdict := s.decideNew(seen, req)
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		return nil, verdict
 	}
 	a := &Admission{state: s, request: req, cut: cut}
@@ -57,9 +57,9 @@ func (s *State) Admit(req access.Request, cut func(Cut)) (*Admission, access.Ver
 	// A change from before the registration may not have found it.
 	if now := s.current.Load(); now != seen {
 		seen = now
-		if again := s.decideNew(now, req); !again.Allowed && a.end(nil) {
+		if again := s.decideNew(now, req); !again.Allowed() && a.end(nil) {
 			return nil, again
-		} else if again.Allowed {
+		} else if again.Allowed() {
 			verdict = again
 		}
 	}
@@ -89,7 +89,7 @@ func (a *Admission) end(cut *Cut) (first bool) {
 
 func (a *Admission) recheck(cause string) {
 	now := a.state.current.Load()
-	if verdict := now.decide(a.request); verdict.Allowed {
+	if verdict := now.decide(a.request); verdict.Allowed() {
 		a.schedule(now, verdict)
 	} else {
 		a.end(&Cut{Reason: verdict.Reason, Change: cause})

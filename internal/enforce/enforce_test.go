@@ -77,8 +77,8 @@ func (s *site) list() Progress { return Progress{Listed: true, Epoch: s.breaks} 
 
 func (s *site) expect(t *testing.T, when string, want bool) {
 	t.Helper()
-	if verdict := s.Decide(s.request); verdict.Allowed != want {
-		t.Errorf("%s: allowed = %t (%s), want %t", when, verdict.Allowed, verdict.Reason, want)
+	if verdict := s.Decide(s.request); verdict.Allowed() != want {
+		t.Errorf("%s: allowed = %t (%s), want %t", when, verdict.Allowed(), verdict.Reason, want)
 	}
 }
 
@@ -278,7 +278,7 @@ func TestNoAdmissionSlipsPastARevocation(t *testing.T) {
 		for range 4 {
 			wg.Go(func() {
 				for range 20 {
-					if _, verdict := s.Admit(s.request, func(Cut) { open.Add(-1) }); verdict.Allowed {
+					if _, verdict := s.Admit(s.request, func(Cut) { open.Add(-1) }); verdict.Allowed() {
 						open.Add(1)
 					}
 				}

@@ -39,16 +39,16 @@ func (h hold) with(replaced *access.Table, touched causes) hold {
 
 // narrow returns what both the verdict and every held table allow.
 func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict {
-	if len(h) == 0 || !verdict.Allowed && !verdict.Unresolved {
+	if len(h) == 0 || verdict.Refused() {
 		return verdict
 	}
-	refusal := access.Verdict{Reason: catchingUp, KnownKey: true}
+	refusal := access.Verdict{Reason: catchingUp}
 	if len(h[req.User]) > mostHeld || len(h[access.AnyUser]) > mostHeld {
 		return refusal
 	}
 	for _, table := range slices.Concat(h[req.User], h[access.AnyUser]) {
 		earlier := table.Decide(req, time.Now())
-		if !earlier.Allowed && !earlier.Unresolved {
+		if earlier.Refused() {
 			return refusal
 		}
 		if len(verdict.Addresses) == 0 {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
@@ -28,11 +28,6 @@ type State struct {
 	// Limits are those that ConfigMaps are read within. They never change.
 	Limits configmap.Limits
 
-	// What the gateway, discovery and the replica's Leases learn from each other.
-	Serving        Value[report.Serving]
-	ImportFailures Value[[]configmap.Problem]
-	Team           Value[Team]
-
 	current atomic.Pointer[snapshot] // replaced under mu
 
 	mu       sync.Mutex // guards the fields below, and those of every Feed
@@ -40,7 +35,7 @@ type State struct {
 	fedTwice error
 	synced   chan struct{} // closed while every feed has had its first list
 	breaks   uint64        // how often a feed that decides access has broken
-	watchers []func()
+	loops    []latest.Loop
 
 	admissions admissions
 	clock      clockRechecks
@@ -69,8 +64,8 @@ func (s *State) Decide(req access.Request) access.Verdict { return s.decideNew(s
 // decideNew judges a request that has not been admitted yet.
 func (s *State) decideNew(now *snapshot, req access.Request) access.Verdict {
 	verdict := now.hold.narrow(now.decide(req), req)
-	if err := s.tooStale(now); err != nil && (verdict.Allowed || verdict.Unresolved) {
-		return access.Verdict{Reason: err.Error(), KnownKey: true}
+	if err := s.tooStale(now); err != nil && !verdict.Refused() {
+		return access.Verdict{Reason: err.Error()}
 	}
 	return verdict
 }
@@ -78,7 +73,7 @@ func (s *State) decideNew(now *snapshot, req access.Request) access.Verdict {
 // decide judges by the table alone, as is right for what is open already.
 func (now *snapshot) decide(req access.Request) access.Verdict {
 	if !now.synced {
-		return access.Verdict{Reason: "the gateway has not read its ConfigMaps yet"}
+		return access.Verdict{Outcome: access.UnknownKey, Reason: "the gateway has not read its ConfigMaps yet"}
 	}
 	return now.table.Decide(req, time.Now())
 }
@@ -104,40 +99,38 @@ func (s *State) tooStale(now *snapshot) error {
 		s.MaxStaleness)
 }
 
-// Surroundings returns what decisions know about the gateway.
-func (s *State) Surroundings() access.Surroundings { return *s.current.Load().table.Surroundings }
+// GatewayAddrs returns what decisions know about the gateway.
+func (s *State) GatewayAddrs() access.GatewayAddrs { return *s.current.Load().table.GatewayAddrs }
 
-// SetSurroundings lets edit change what decisions know about the gateway, and returns once the
-// connections that lost access are closed. cause goes on record with each of them.
-func (s *State) SetSurroundings(cause string, edit func(*access.Surroundings)) {
+// SetGatewayAddrs lets edit change what decisions know about the gateway. The caller must then call finish, with
+// no lock held, to close the connections that lost access. cause goes into the audit record of each.
+func (s *State) SetGatewayAddrs(cause string, edit func(*access.GatewayAddrs)) (finish func()) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	was := s.current.Load()
 	next := *was
 	next.table = was.table.Clone()
-	edit(next.table.Surroundings)
-	changed := !was.table.Equal(*next.table.Surroundings)
-	if changed {
-		s.current.Store(&next)
+	edit(next.table.GatewayAddrs)
+	if was.table.Equal(*next.table.GatewayAddrs) {
+		return func() {}
 	}
-	s.mu.Unlock()
-	if changed {
-		s.admissions.recheck(causes{access.AnyUser: {cause}})
-	}
+	s.current.Store(&next)
+	return func() { s.admissions.recheck(causes{access.AnyUser: {cause}}) }
 }
 
-// OnChange has notify called whenever Status may have changed. It must not block.
-func (s *State) OnChange(notify func()) {
+// Wake has the loops woken whenever Status may have changed.
+func (s *State) Wake(loops ...latest.Loop) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.watchers = append(s.watchers, notify)
+	s.loops = append(s.loops, loops...)
 }
 
 func (s *State) notify() {
 	s.mu.Lock()
-	watchers := s.watchers
+	loops := s.loops
 	s.mu.Unlock()
-	for _, notify := range watchers {
-		notify()
+	for _, loop := range loops {
+		loop.Kick()
 	}
 }
 

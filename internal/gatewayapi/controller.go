@@ -125,7 +125,7 @@ func (c *Controller) Run(ctx context.Context) error {
 }
 
 func (c *Controller) serve(ctx context.Context, proxy *haproxy.Proxy, wg *sync.WaitGroup) {
-	var complaint retry.Complaint
+	var logLimit retry.LogLimiter
 	var swept time.Time
 	c.changed.RunEvery(ctx, time.Second, func() {
 		c.passed.Store(new(time.Now()))
@@ -148,7 +148,7 @@ func (c *Controller) serve(ctx context.Context, proxy *haproxy.Proxy, wg *sync.W
 			swept, next.err = time.Now(), proxy.Sweep()
 		}
 		if next.Output != nil && (last == nil || next.Output != last.Output || next.err != nil || !proxy.Running()) {
-			if next.err = proxy.Apply(ctx, &next.Model); next.err != nil && ctx.Err() == nil && complaint.Due(next.err) {
+			if next.err = proxy.Apply(ctx, &next.Model); next.err != nil && ctx.Err() == nil && logLimit.Allow(next.err) {
 				c.conf.Log.Error(next.err, "HAProxy does not serve the present routes")
 			}
 			c.last.Store(&next)

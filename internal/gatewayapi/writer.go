@@ -28,9 +28,9 @@ import (
 // of its own, so that no write ever holds up a route.
 type writer struct {
 	*Controller
-	loop      *reload.Loop
-	services  *apply.Owned[*corev1.Service, *corev1.ServiceList]
-	complaint retry.Complaint
+	loop     *reload.Loop
+	services *apply.Owned[*corev1.Service, *corev1.ServiceList]
+	logLimit retry.LogLimiter
 }
 
 // jobName keeps objects of different kinds apart.
@@ -71,7 +71,7 @@ func (w *writer) run(ctx context.Context, wg *sync.WaitGroup) {
 	w.loop.RunEvery(ctx, repairPeriod, func() {
 		retry.Sleep(ctx, pause)
 		for name, err := range queue.Plan(ctx, w.plan) {
-			if w.complaint.Due(err) {
+			if w.logLimit.Allow(err) {
 				w.conf.Log.Error(err, "cannot write, and will keep trying", "object", name.String())
 			}
 		}

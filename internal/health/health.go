@@ -13,19 +13,9 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/postern-dev/postern/internal/enforce"
-	"github.com/postern-dev/postern/internal/metrics"
 )
 
-// Handler serves /healthz, /readyz and /metrics. ready returns the reason why not.
-func Handler(state *enforce.State, ready func() error, build string) *http.ServeMux {
-	ofState := prometheus.NewRegistry()
-	ofState.MustRegister(stateCollector{state, build})
-	return Probes(state.Healthy, ready, prometheus.Gatherers{metrics.Registry, ofState})
-}
-
-// Probes is Handler for a program that has no State.
+// Probes serves /healthz, /readyz and /metrics. healthy and ready return the reason why not.
 func Probes(healthy, ready func() error, gatherer prometheus.Gatherer) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", Check(healthy))

@@ -1,39 +1,58 @@
 package health
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/replica"
+	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// stateCollector reads the State at each scrape, so that its gauges cannot go stale.
-type stateCollector struct {
-	state *enforce.State
-	build string
+// Gateway is what the probes and the gauges of postern run are read from.
+type Gateway struct {
+	Build string
+	State *enforce.State
+	// Ready returns the reason why not.
+	Ready          func() error
+	Serving        *latest.Value[report.Serving]
+	ImportFailures *latest.Value[[]configmap.Problem]
+	Team           *latest.Value[replica.Team]
 }
 
-func (c stateCollector) Describe(chan<- *prometheus.Desc) {}
+// Handler serves /healthz, /readyz and /metrics.
+func (g Gateway) Handler() *http.ServeMux {
+	gauges := prometheus.NewRegistry()
+	gauges.MustRegister(collector(g))
+	return Probes(g.State.Healthy, g.Ready, prometheus.Gatherers{metrics.Registry, gauges})
+}
 
-func (c stateCollector) Collect(out chan<- prometheus.Metric) {
+// collector reads the gauges at each scrape, so that they cannot go stale.
+type collector Gateway
+
+func (c collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	is := map[bool]float64{true: 1}
-	for _, feed := range c.state.Status() {
+	for _, feed := range c.State.Status() {
 		kind := string(feed.Kind)
 		gauge(metrics.WatchUp, is[feed.Synced && feed.Trouble == nil], kind)
 		gauge(metrics.ContactAge, time.Since(feed.LastContact).Seconds(), kind)
 		gauge(metrics.InvalidConfigMaps, countConfigMaps(feed.Problems), kind)
 	}
-	gauge(metrics.FailingConfigMaps, countConfigMaps(c.state.Serving.Get().Failures), string(configmap.Rules))
-	gauge(metrics.FailingConfigMaps, countConfigMaps(c.state.ImportFailures.Get()), string(configmap.Service))
-	gauge(metrics.Leader, is[!c.state.Team.Get().Follower])
-	gauge(metrics.TooStale, is[c.state.TooStale() != nil])
-	gauge(metrics.BuildInfo, 1, c.build)
+	gauge(metrics.FailingConfigMaps, countConfigMaps(c.Serving.Get().Failures), string(configmap.Rules))
+	gauge(metrics.FailingConfigMaps, countConfigMaps(c.ImportFailures.Get()), string(configmap.Service))
+	gauge(metrics.Leader, is[!c.Team.Get().Follower])
+	gauge(metrics.TooStale, is[c.State.TooStale() != nil])
+	gauge(metrics.BuildInfo, 1, c.Build)
 }
 
 func countConfigMaps(problems []configmap.Problem) float64 {

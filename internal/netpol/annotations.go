@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/json"
 
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -75,7 +75,7 @@ func (s *settings) read(key, text string, service *corev1.Service) (err error) {
 		s.WorldPorts, err = readPorts(text, service)
 	default:
 		singular := strings.Replace(key, "policies", "policy", 1) // the flag has the plural
-		if meant := configmap.Nearest(singular, []string{enableAnnotation, namespacesAnnotation, aliasAnnotation, worldAnnotation}); meant != "" {
+		if meant := spelling.Nearest(singular, []string{enableAnnotation, namespacesAnnotation, aliasAnnotation, worldAnnotation}); meant != "" {
 			return fmt.Errorf("unknown annotation (did you mean %s?)", meant)
 		}
 	}

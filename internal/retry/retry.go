@@ -1,4 +1,5 @@
-// Package retry paces what is tried again without end, and the complaints about it.
+// Package retry paces reconnects and other endless retries, and limits how often their failures are logged.
+// It imports nothing of Kubernetes, so that the data plane can use it.
 package retry
 
 import (
@@ -32,22 +33,22 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// A Complaint keeps a lasting failure from flooding the log. The zero Complaint
+// A LogLimiter keeps a lasting failure from flooding the log. The zero LogLimiter
 // starts afresh.
-type Complaint struct {
+type LogLimiter struct {
 	last  string
 	at    time.Time
 	count int
 }
 
-// Due reports whether to log an error: the first few that differ, and later one
+// Allow reports whether to log an error: the first few that differ, and later one
 // now and then. Errors that hold a client's port never repeat exactly.
-func (c *Complaint) Due(err error) bool {
+func (l *LogLimiter) Allow(err error) bool {
 	const firstFew, reminder = 4, 30 * time.Second
-	if (c.count >= firstFew || err.Error() == c.last) && time.Since(c.at) < reminder {
+	if (l.count >= firstFew || err.Error() == l.last) && time.Since(l.at) < reminder {
 		return false
 	}
-	c.last, c.at = err.Error(), time.Now()
-	c.count++
+	l.last, l.at = err.Error(), time.Now()
+	l.count++
 	return true
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/metrics"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // A Type is a kind of Session.
@@ -55,7 +55,7 @@ func (s Subject) Printable() Subject {
 // Clip shortens a client's text and escapes it. JSON escapes only some of the characters that control a terminal.
 func Clip(text string) string {
 	const longest = 1024
-	return configmap.Printable(text[:min(len(text), longest)])
+	return printable.String(text[:min(len(text), longest)])
 }
 
 // Traffic is what a stream has carried.

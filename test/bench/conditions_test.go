@@ -73,7 +73,7 @@ func decisionTimer(b *testing.B, moreFields string) func() time.Duration {
 		began := time.Now()
 		for i := range 1000 {
 			// Each question is about another second than the one before, so that no answer is reused.
-			if verdict := table.Decide(request, workday.Add(time.Duration(i)*time.Second)); !verdict.Allowed {
+			if verdict := table.Decide(request, workday.Add(time.Duration(i)*time.Second)); !verdict.Allowed() {
 				b.Fatal(verdict.Reason)
 			}
 		}

@@ -11,34 +11,48 @@ import (
 
 const module = "github.com/postern-dev/postern/"
 
+// Each rule forbids the packages under a prefix to depend on those under others, also indirectly.
+var rules = []struct {
+	under     string
+	forbidden []string
+}{
+	{"internal/policy/", []string{"k8s.io/client-go", "internal/enforce", "internal/dataplane/", "internal/kube/", "internal/cli"}},
+	{"internal/enforce", []string{"k8s.io/", "internal/dataplane/"}},
+	{"internal/dataplane/", []string{"k8s.io/", "internal/kube/"}},
+	{"internal/dataplane/broker", []string{"internal/dataplane/ssh", "internal/dataplane/fastlink"}},
+	{"internal/kube/", []string{"controllers", "internal/dataplane/broker", "internal/cli"}},
+	{"internal/cli", []string{"github.com/spf13/", "internal/dataplane/broker"}},
+	{"internal/", []string{"internal/gatewayapi"}},
+	{"controllers", []string{"internal/gatewayapi", "internal/cli"}},
+	{"reload", []string{"k8s.io/"}},
+	{"discovery", []string{"k8s.io/client-go"}},
+	{"cmd/", []string{"sigs.k8s.io/controller-runtime", "k8s.io/client-go/kubernetes/fake", "test/"}},
+}
+
 func TestImportsFlowOneWay(t *testing.T) {
-	state := []string{module + "internal/live", module + "reload"}
-	serving := []string{module + "internal/broker", module + "internal/gateway", module + "internal/tunnel"}
-	for _, layer := range []struct{ packages, mayNotImport []string }{
-		{ // pure logic
-			[]string{"internal/access", "internal/address", "internal/config", "internal/yamltree", "internal/rule", "internal/lint", "internal/catalog", "internal/routing", "internal/netpol", "internal/condition", "internal/amend", "internal/manifest", "internal/imports", "internal/report", "discovery"},
-			slices.Concat([]string{"k8s.io/client-go"}, state, serving),
-		},
-		{[]string{"internal/live", "reload"}, append([]string{"k8s.io/"}, serving...)},
-		{ // the broker knows no transport
-			[]string{"internal/broker", "internal/quota"},
-			[]string{"k8s.io/", module + "internal/gateway", module + "internal/sshwire", module + "internal/mux"},
-		},
-		{[]string{"internal/gateway", "internal/tunnel", "internal/link", "internal/stream", "internal/sshwire", "internal/mux", "internal/haproxy", "internal/audit", "internal/sessions", "internal/logwriter"}, []string{"k8s.io/"}},
-		{[]string{"internal/feed", "internal/informer", "internal/publish", "internal/replica"}, append([]string{module + "controllers"}, serving...)},
-		{[]string{"internal/cli"}, []string{"github.com/spf13/cobra"}},
-		{[]string{"cmd/postern"}, []string{"sigs.k8s.io/controller-runtime", "k8s.io/client-go/kubernetes/fake", module + "test/"}},
-	} {
-		for _, name := range layer.packages {
-			out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{join .Deps " "}}`, module+name).Output()
-			if err != nil {
-				t.Fatalf("go list %s: %v", name, err)
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, module+"...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, rule := range rules {
+		applied := false
+		for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
+			name, dependencies, _ := strings.Cut(line, " ")
+			if !strings.HasPrefix(name, rule.under) {
+				continue
 			}
-			for _, dependency := range strings.Fields(string(out)) {
-				if slices.ContainsFunc(layer.mayNotImport, func(prefix string) bool { return strings.HasPrefix(dependency, prefix) }) {
+			applied = true
+			for dependency := range strings.FieldsSeq(dependencies) {
+				forbids := func(prefix string) bool {
+					return strings.HasPrefix(dependency, prefix) && !strings.HasPrefix(name, prefix)
+				}
+				if slices.ContainsFunc(rule.forbidden, forbids) {
 					t.Errorf("%s must not depend on %s", name, dependency)
 				}
 			}
+		}
+		if !applied {
+			t.Errorf("no package is under %s", rule.under)
 		}
 	}
 }

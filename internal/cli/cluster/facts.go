@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // byExtension returns what an extension says of the policy behind a facts ConfigMap.
@@ -30,11 +31,11 @@ func withFacts(cm *corev1.ConfigMap, item catalog.Item, now time.Time, accepted,
 		if theirs == nil || theirs.Status == metav1.ConditionTrue {
 			continue
 		}
-		message := "the extension says: " + configmap.Printable(theirs.Message)
+		message := "the extension says: " + printable.String(theirs.Message)
 		if ours.Reason == "Stale" {
 			ours.Message += "; " + message
 		} else {
-			*ours = condition(metav1.ConditionFalse, configmap.Printable(theirs.Reason), message)
+			*ours = condition(metav1.ConditionFalse, printable.String(theirs.Reason), message)
 		}
 	}
 }

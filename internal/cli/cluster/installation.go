@@ -27,8 +27,8 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A Gateway is one installation.
-type Gateway struct {
+// An Installation is one gateway in one cluster.
+type Installation struct {
 	Config      *rest.Config
 	Clientset   kubernetes.Interface
 	Context     string // of the kubeconfig; empty in a pod
@@ -57,7 +57,7 @@ func (r Replica) Enforces(kind configmap.Kind, version string) bool {
 var ErrNoReplica = errors.New("no gateway is running")
 
 // Where names the gateway's namespace and cluster, for messages.
-func (g *Gateway) Where() string {
+func (g *Installation) Where() string {
 	if g.Context == "" {
 		return "namespace " + g.Namespace
 	}
@@ -65,13 +65,13 @@ func (g *Gateway) Where() string {
 }
 
 // NoReplica returns ErrNoReplica, with where it was looked for.
-func (g *Gateway) NoReplica() error {
+func (g *Installation) NoReplica() error {
 	return fmt.Errorf("%w in %s: no Lease has the label %s=%s (check -n, --context and --service-name)",
 		ErrNoReplica, g.Where(), report.Label, g.ServiceName)
 }
 
 // Replicas returns them by name.
-func (g *Gateway) Replicas(ctx context.Context) ([]Replica, error) {
+func (g *Installation) Replicas(ctx context.Context) ([]Replica, error) {
 	leases, err := g.Clientset.CoordinationV1().Leases(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: report.Label + "=" + g.ServiceName})
 	if err != nil {
 		return nil, listwatch.Explain("list", "leases", err)
@@ -99,7 +99,7 @@ func (g *Gateway) Replicas(ctx context.Context) ([]Replica, error) {
 
 // unreported returns the pods that the gateway's Service sends people to, but that have
 // no Lease: they admit all the same. Without the right to look, there are none.
-func (g *Gateway) unreported(ctx context.Context, reported []Replica) (missing []Replica) {
+func (g *Installation) unreported(ctx context.Context, reported []Replica) (missing []Replica) {
 	list, err := g.Clientset.DiscoveryV1().EndpointSlices(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + g.ServiceName})
 	if err != nil {
 		return nil
@@ -122,7 +122,7 @@ func (g *Gateway) unreported(ctx context.Context, reported []Replica) (missing [
 }
 
 // podIsGone is ahead of the garbage collector. Without the right to look, it is false.
-func (g *Gateway) podIsGone(ctx context.Context, lease *coordinationv1.Lease) bool {
+func (g *Installation) podIsGone(ctx context.Context, lease *coordinationv1.Lease) bool {
 	if len(lease.OwnerReferences) != 1 || lease.OwnerReferences[0].Kind != "Pod" {
 		return false
 	}
@@ -150,7 +150,7 @@ type Snapshot struct {
 }
 
 // Snapshot needs only the right to list ConfigMaps.
-func (g *Gateway) Snapshot(ctx context.Context) (*Snapshot, error) {
+func (g *Installation) Snapshot(ctx context.Context) (*Snapshot, error) {
 	list, err := g.Clientset.CoreV1().ConfigMaps(g.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, listwatch.Explain("list", "configmaps in "+g.Where(), err)
@@ -168,7 +168,7 @@ func (g *Gateway) Snapshot(ctx context.Context) (*Snapshot, error) {
 }
 
 // Unread returns an error if it is known that no gateway reads the snapshot's ConfigMaps.
-func (g *Gateway) Unread(s *Snapshot) error {
+func (g *Installation) Unread(s *Snapshot) error {
 	reported := Newest(s.Replicas).Settings.LabelKey
 	switch {
 	case s.ReplicasErr == nil && len(s.Replicas) == 0:
@@ -180,7 +180,7 @@ func (g *Gateway) Unread(s *Snapshot) error {
 }
 
 // Doubt returns an error unless a gateway is known to read the snapshot's ConfigMaps now.
-func (g *Gateway) Doubt(s *Snapshot) error {
+func (g *Installation) Doubt(s *Snapshot) error {
 	switch unread := g.Unread(s); {
 	case unread != nil:
 		return unread
@@ -194,7 +194,7 @@ func (g *Gateway) Doubt(s *Snapshot) error {
 
 // Address returns where the gateway's SSH port is reached from outside its cluster,
 // or "" if nothing tells.
-func (g *Gateway) Address(ctx context.Context, replicas []Replica) string {
+func (g *Installation) Address(ctx context.Context, replicas []Replica) string {
 	if public := Newest(replicas).PublicAddress; public != "" {
 		if _, _, err := net.SplitHostPort(public); err != nil {
 			return net.JoinHostPort(public, "22")
@@ -222,7 +222,7 @@ func (g *Gateway) Address(ctx context.Context, replicas []Replica) string {
 	return ""
 }
 
-func (g *Gateway) nodeAddress(ctx context.Context) string {
+func (g *Installation) nodeAddress(ctx context.Context) string {
 	nodes, err := g.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 20})
 	if err != nil {
 		return ""

@@ -17,11 +17,12 @@ import (
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
 // ServicePorts returns a Service's TCP ports: all, or those that only names or numbers.
-func (g *Gateway) ServicePorts(ctx context.Context, name types.NamespacedName, only []string, skipped func(note string)) ([]discovery.Port, error) {
+func (g *Installation) ServicePorts(ctx context.Context, name types.NamespacedName, only []string, skipped func(note string)) ([]discovery.Port, error) {
 	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("namespace %s: Service %q not found (%s)", name.Namespace, name.Name, g.suggestService(ctx, name))
@@ -49,14 +50,14 @@ func (g *Gateway) ServicePorts(ctx context.Context, name types.NamespacedName, o
 }
 
 // suggestService names a similar Service, if it has permission to list them.
-func (g *Gateway) suggestService(ctx context.Context, missing types.NamespacedName) string {
+func (g *Installation) suggestService(ctx context.Context, missing types.NamespacedName) string {
 	var names []string
 	if list, err := g.Clientset.CoreV1().Services(missing.Namespace).List(ctx, metav1.ListOptions{}); err == nil {
 		for _, service := range list.Items {
 			names = append(names, service.Name)
 		}
 	}
-	if near := configmap.Nearest(missing.Name, names); near != "" {
+	if near := spelling.Nearest(missing.Name, names); near != "" {
 		return "did you mean " + near + "." + missing.Namespace + "?"
 	}
 	return "write SERVICE.NAMESPACE, and check --from"
@@ -72,7 +73,7 @@ func Poll(ctx context.Context, deadline time.Time, check func() error) error {
 }
 
 // Runs says why one of the ConfigMaps is not Enforced, or is nil.
-func (g *Gateway) Runs(ctx context.Context, configMaps []*corev1.ConfigMap) error {
+func (g *Installation) Runs(ctx context.Context, configMaps []*corev1.ConfigMap) error {
 	snapshot, err := g.Snapshot(ctx)
 	if err != nil {
 		return err
@@ -96,7 +97,7 @@ func (g *Gateway) Runs(ctx context.Context, configMaps []*corev1.ConfigMap) erro
 
 // Reaches says why a replica has no link to the peer at an address, or is nil. A link
 // that is still connecting is no failure of its rule, so Runs does not tell.
-func (g *Gateway) Reaches(ctx context.Context, login, address string) error {
+func (g *Installation) Reaches(ctx context.Context, login, address string) error {
 	replicas, err := g.Replicas(ctx)
 	for _, r := range replicas {
 		for _, link := range r.Links {
@@ -119,7 +120,7 @@ const (
 )
 
 // OwnerOf looks a Service up.
-func (g *Gateway) OwnerOf(ctx context.Context, name types.NamespacedName) (Owner, error) {
+func (g *Installation) OwnerOf(ctx context.Context, name types.NamespacedName) (Owner, error) {
 	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):

@@ -16,6 +16,7 @@ import (
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // A ConfigMapStatus is how one ConfigMap is doing.
@@ -103,13 +104,13 @@ func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition 
 	for _, r := range s.Replicas {
 		switch failure := firstError(r.Failures, item.Name); {
 		case r.Trouble != "":
-			result = condition(metav1.ConditionUnknown, "ReplicaSilent", "replica "+configmap.Printable(r.Pod)+" does not report")
+			result = condition(metav1.ConditionUnknown, "ReplicaSilent", "replica "+printable.String(r.Pod)+" does not report")
 		case !r.Enforces(item.Kind, version):
-			return condition(metav1.ConditionFalse, "Behind", "replica "+configmap.Printable(r.Pod)+" has not seen this version"+r.brokenWatch(item.Kind))
+			return condition(metav1.ConditionFalse, "Behind", "replica "+printable.String(r.Pod)+" has not seen this version"+r.brokenWatch(item.Kind))
 		case failure != "":
-			return condition(metav1.ConditionFalse, "Failing", configmap.Printable(r.Pod)+": "+failure)
+			return condition(metav1.ConditionFalse, "Failing", printable.String(r.Pod)+": "+failure)
 		case r.Omitted > 0 && (item.Kind == configmap.Rules || item.Kind == configmap.Service) && len(r.Failures) >= report.MostListed:
-			result = condition(metav1.ConditionUnknown, "TooManyFailures", "replica "+configmap.Printable(r.Pod)+" has more failures than its report holds: see its log")
+			result = condition(metav1.ConditionUnknown, "TooManyFailures", "replica "+printable.String(r.Pod)+" has more failures than its report holds: see its log")
 		}
 	}
 	if result.Status == metav1.ConditionTrue && item.Import != nil {
@@ -121,14 +122,14 @@ func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition 
 // brokenWatch returns a remark to append to a sentence, if the replica cannot see the edits of a kind.
 func (r Replica) brokenWatch(kind configmap.Kind) string {
 	if cause := r.BrokenWatches[kind]; cause != "" {
-		return " (its watch is broken: " + configmap.Printable(cause) + ")"
+		return " (its watch is broken: " + printable.String(cause) + ")"
 	}
 	return ""
 }
 
 // dropLostVersions clears the enforced versions that the API server has yet to reach. They are from before a
 // restore of etcd, and a replica of the first release goes on reporting them. Call it after reading the reports.
-func (g *Gateway) dropLostVersions(ctx context.Context, replicas []Replica) {
+func (g *Installation) dropLostVersions(ctx context.Context, replicas []Replica) {
 	list, err := g.Clientset.CoreV1().ConfigMaps(g.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=-", Limit: 1})
 	if err != nil {
 		return

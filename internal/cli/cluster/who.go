@@ -22,7 +22,7 @@ import (
 )
 
 // Who asks a replica what is open, as kubectl exec would.
-func (g *Gateway) Who(ctx context.Context, r Replica) (control.Listing, error) {
+func (g *Installation) Who(ctx context.Context, r Replica) (control.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	url := g.Clientset.CoreV1().RESTClient().Post().Namespace(g.Namespace).Resource("pods").Name(r.Pod).SubResource("exec").
@@ -62,7 +62,7 @@ func commandFailed(err error) bool { return errors.As(err, new(exec.CodeExitErro
 
 // containerOf tells the gateway from its sidecars. "" leaves the choice to the API
 // server, which makes it only for a pod of one container.
-func (g *Gateway) containerOf(ctx context.Context, podName string) string {
+func (g *Installation) containerOf(ctx context.Context, podName string) string {
 	pod, err := g.Clientset.CoreV1().Pods(g.Namespace).Get(ctx, podName, metav1.GetOptions{})
 	if err != nil {
 		return ""

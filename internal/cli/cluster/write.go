@@ -27,7 +27,7 @@ type Versions map[configmap.Kind]string
 func Outdated(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
 // Write makes one change, unless the ConfigMap has changed since it was read.
-func (g *Gateway) Write(ctx context.Context, change edit.Change, versions Versions) error {
+func (g *Installation) Write(ctx context.Context, change edit.Change, versions Versions) error {
 	client, verb := g.Clientset.CoreV1().ConfigMaps(g.Namespace), "update"
 	var written *corev1.ConfigMap
 	var err error
@@ -65,7 +65,7 @@ func (g *Gateway) Write(ctx context.Context, change edit.Change, versions Versio
 // Mark gives a version to each kind that had no write, so that waiting also covers
 // what an earlier command wrote. It creates and deletes an empty ConfigMap, which
 // means nothing to a gateway but passes through its watch.
-func (g *Gateway) Mark(ctx context.Context, versions Versions, kinds ...configmap.Kind) error {
+func (g *Installation) Mark(ctx context.Context, versions Versions, kinds ...configmap.Kind) error {
 	client := g.Clientset.CoreV1().ConfigMaps(g.Namespace)
 	for _, kind := range kinds {
 		if versions[kind] != "" {
@@ -89,7 +89,7 @@ func (g *Gateway) Mark(ctx context.Context, versions Versions, kinds ...configma
 
 // Wait returns the replicas once each has enforced the versions. Otherwise it names
 // those that have not: at the timeout, or as soon as only expired ones are left.
-func (g *Gateway) Wait(ctx context.Context, versions Versions, timeout time.Duration) ([]Replica, error) {
+func (g *Installation) Wait(ctx context.Context, versions Versions, timeout time.Duration) ([]Replica, error) {
 	const poll, grace = 50 * time.Millisecond, 2 * time.Second // grace allows for a clock that is off
 	for began := time.Now(); ; {
 		replicas, err := g.Replicas(ctx)

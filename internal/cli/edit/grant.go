@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
@@ -87,7 +86,7 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 	}
 	expires := g.Expires
 	name := d.claim(words, func(cm *corev1.ConfigMap) bool { // only one that says just this
-		entries, _ := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir)
+		entries, _ := access.ParseAllows(catalog.DocumentOf(cm), d.settings.SocketDir)
 		if len(entries) != 1 || len(cm.Data) != 1 || entries[0].Expires.IsZero() != g.Expires.IsZero() ||
 			cm.Data[access.AllowsKey] != entryText(g.Subject, g.Action, []string{target}, entries[0].Expires) {
 			return false
@@ -102,7 +101,7 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 		return true
 	})
 	cm := d.put(name, configmap.Allows, map[string]string{access.AllowsKey: entryText(g.Subject, g.Action, []string{target}, expires)})
-	if _, problems := access.ParseAllows(manifest.Document(cm), d.settings.SocketDir); configmap.Invalid(problems) {
+	if _, problems := access.ParseAllows(catalog.DocumentOf(cm), d.settings.SocketDir); configmap.Invalid(problems) {
 		return errors.New(problems[0].Cause)
 	}
 	return nil

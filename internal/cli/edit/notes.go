@@ -64,7 +64,7 @@ func (d *Draft) noteOtherNames(keys []*access.Key) {
 				continue
 			}
 			login := key.Holder(other, netip.Addr{}, key.Principals()...)
-			if c.Table.Decide(access.Request{Login: login, Action: access.LogIn}, d.now).Allowed {
+			if c.Table.Decide(access.Request{Login: login, Action: access.LogIn}, d.now).Allowed() {
 				d.note("%s's key %s still logs in as %s, through %s (revoked_keys stops a key everywhere)",
 					users[0], key.Fingerprint, other, key.ConfigMap)
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -73,7 +74,7 @@ func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
 
 func setField(q *catalog.Question, field yamltree.Field) error {
 	if !slices.Contains(assertionFields, field.Key) {
-		return fmt.Errorf("unknown field (%s)", configmap.Suggest(field.Key, assertionFields))
+		return fmt.Errorf("unknown field (%s)", spelling.Suggest(field.Key, assertionFields))
 	}
 	values := []*yamltree.Node{field.Value}
 	switch field.Key {

@@ -11,7 +11,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/address"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // Dial connects to a target, calls accept for the client's side, and returns when the stream has ended.
@@ -24,7 +24,7 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	failed := func(code stream.RefusalCode, verdict access.Verdict, err error) *stream.Refusal {
 		err = cmp.Or(context.Cause(l.ctx), err)
 		l.broker.conf.Audit.Fail(l.who.Subject(access.Dial, asked, verdict.ConfigMap), err)
-		return &stream.Refusal{Code: code, Reason: configmap.Printable(asked + ": " + err.Error())}
+		return &stream.Refusal{Code: code, Reason: printable.String(asked + ": " + err.Error())}
 	}
 
 	request := access.Request{Login: l.who.Login, Action: access.Dial, Target: target}
@@ -32,7 +32,7 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	if err != nil {
 		return failed(stream.ConnectFailed, verdict, err)
 	}
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		return prohibited(verdict)
 	}
 	if err := l.account.descriptors.Take(1); err != nil {
@@ -45,7 +45,7 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	}
 	request.Dialled = dialled
 	verdict, _ = l.carry(request, socket, nil, func(context.Context) (stream.Conn, error) { return accept() })
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		return prohibited(verdict)
 	}
 	return nil
@@ -54,7 +54,7 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 // resolve decides the request, after looking its name up once if that matters.
 func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	byName := l.broker.conf.State.Decide(*request)
-	if !byName.Unresolved {
+	if !byName.Unresolved() {
 		return byName, nil
 	}
 	ips, err := l.broker.lookups.lookUp(l.ctx, l.account, byName.Lookup)
@@ -62,7 +62,7 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 		request.Resolved, request.LookedUp = ips, byName.Lookup
 		return l.broker.conf.State.Decide(*request), nil
 	}
-	if byName.Reason != "" { // whether the name exists is not for them to learn
+	if byName.Outcome == access.RefusedByName { // whether the name exists is not for them to learn
 		return byName, nil
 	}
 	cause := "no address"

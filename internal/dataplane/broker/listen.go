@@ -80,7 +80,7 @@ func (l *Login) listen(asked ListenRequest) (*Listener, access.Verdict) {
 	for _, on.Port = range candidates {
 		listener := &Listener{login: l, asked: asked, picked: picked, releaseQuota: sync.OnceFunc(release)}
 		verdict = listener.start(l.ctx, on)
-		if verdict.Allowed {
+		if verdict.Allowed() {
 			return listener, verdict
 		}
 	}
@@ -103,7 +103,7 @@ func (r *Listener) addIPv6() {
 	r.ipv6 = second
 	ports.mu.Unlock()
 	verdict := second.start(r.ctx, address.Address{Host: "::1", Port: r.Address().Port})
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		second.releaseQuota()
 	}
 }
@@ -119,7 +119,7 @@ func (r *Listener) start(ctx context.Context, on address.Address) access.Verdict
 		r.close(cut)
 		l.notify("no longer listening on %s: %s", on, cut.Reason)
 	})
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		r.end(nil)
 		return verdict
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/policy/access"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
@@ -56,7 +56,7 @@ func (b *Broker) LogIn(ctx context.Context, who Principal) (*Login, error) {
 func (l *Login) admit() (access.Verdict, error) {
 	request := access.Request{Login: l.who.Login, Action: access.LogIn}
 	admission, verdict := l.broker.conf.State.Admit(request, func(cut enforce.Cut) { l.end(cut) })
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		return verdict, errors.New(verdict.Reason)
 	}
 	err := cmp.Or(l.broker.conf.Audit.Err(), context.Cause(l.account.alive))
@@ -124,7 +124,7 @@ func (l *Login) Deny(action access.Action, target string, cause error) string {
 
 func (l *Login) deny(action access.Action, target string, verdict access.Verdict) string {
 	l.broker.conf.Audit.Deny(l.who.Subject(action, target, verdict.ConfigMap), verdict.Reason)
-	message := configmap.Printable(fmt.Sprintf("%.300s: %s", target, verdict.Reason))
+	message := printable.String(fmt.Sprintf("%.300s: %s", target, verdict.Reason))
 	if action == access.Listen { // SSH has no place for the reason
 		l.notify("cannot listen on %s", message)
 	}
@@ -133,7 +133,7 @@ func (l *Login) deny(action access.Action, target string, verdict access.Verdict
 
 func (l *Login) notify(format string, args ...any) {
 	select {
-	case l.notices <- configmap.Printable(fmt.Sprintf(format, args...)):
+	case l.notices <- printable.String(fmt.Sprintf(format, args...)):
 	default:
 	}
 }
@@ -152,7 +152,7 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 		socket.Reset()
 		l.notify("%s: closed: %s", request.Target, cut.Reason)
 	})
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		socket.Reset()
 		return verdict, nil
 	}

@@ -160,7 +160,7 @@ func (p *ports) forwardToFirst(bound *port, holders []*Listener, held *sync.Wait
 	holder := holders[winner]
 	p.prefer(bound, holder)
 	verdict, _ := holder.login.carry(holder.request, socket, nil, func(context.Context) (stream.Conn, error) { return channel, nil })
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		channel.Reset()
 	}
 	return nil

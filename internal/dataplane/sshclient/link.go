@@ -19,8 +19,8 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/policy/address"
-	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/rule"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // A Link is one SSH connection to a peer.
@@ -118,7 +118,7 @@ func (l *Link) dial(ctx context.Context, held *sync.WaitGroup, target address.Ad
 	channel, err := l.transport.Open(ctx, held, l.conn, request, early)
 	if refusal, ok := errors.AsType[*stream.Refusal](err); ok {
 		reason := strings.TrimPrefix(refusal.Reason, target.String()+": ")
-		return nil, refused{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, configmap.Printable(reason))}
+		return nil, refused{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, printable.String(reason))}
 	}
 	return channel, err
 }

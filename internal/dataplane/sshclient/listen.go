@@ -14,7 +14,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/policy/address"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // An Incoming is a connection that a peer accepted for us. Answer it once.
@@ -31,7 +31,7 @@ func (in Incoming) Accept() (stream.Conn, error) { return in.offer.Accept() }
 
 // Reject lets the peer offer the connection to another replica.
 func (in Incoming) Reject(cause error) {
-	in.offer.Refuse(&stream.Refusal{Code: stream.ConnectFailed, Reason: configmap.Printable(cause.Error())})
+	in.offer.Refuse(&stream.Refusal{Code: stream.ConnectFailed, Reason: printable.String(cause.Error())})
 }
 
 // Alive ends with the link that the connection came over.
@@ -78,7 +78,7 @@ func (l *Link) Listen(ctx context.Context, on address.Address, retry bool, liste
 	if !ok {
 		refusal := sshwire.Refusal{Reason: on.String() + ": is the port busy, or forwarding not allowed?"}
 		_ = ssh.Unmarshal(reply, &refusal)
-		return fmt.Errorf("%s refused to listen on %.300s", l.hop(), configmap.Printable(refusal.Reason))
+		return fmt.Errorf("%s refused to listen on %.300s", l.hop(), printable.String(refusal.Reason))
 	}
 	listening()
 	<-ctx.Done()

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/rule"
+	"github.com/postern-dev/postern/internal/printable"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
@@ -77,7 +77,7 @@ func (p *Peer) announce() {
 func (p *Peer) maintain(ctx context.Context) {
 	log := p.pool.conf.Log.WithValues("peer", p.route.String())
 	var backoff retry.Backoff
-	var complaint retry.Complaint
+	var logLimit retry.LogLimiter
 	for ctx.Err() == nil {
 		p.pool.mu.Lock()
 		link := p.current()
@@ -89,7 +89,7 @@ func (p *Peer) maintain(ctx context.Context) {
 				return
 			case <-link.staying.Done():
 			}
-			log.Info("the link must be made anew", "cause", configmap.Printable(context.Cause(link.staying).Error()))
+			log.Info("the link must be made anew", "cause", printable.String(context.Cause(link.staying).Error()))
 			p.note(context.Cause(link.staying), true)
 			if time.Since(began) > patience {
 				backoff = retry.Backoff{}
@@ -110,14 +110,14 @@ func (p *Peer) maintain(ctx context.Context) {
 		link, err := p.connect(ctx)
 		if err == nil {
 			p.adopt(link)
-			complaint = retry.Complaint{}
+			logLimit = retry.LogLimiter{}
 			log.Info("the link is up", "hostKey", link.hostKey, "fast", link.transport.Fast())
 			if !link.Stays() {
 				backoff.Wait(ctx)
 			}
 		} else if ctx.Err() == nil {
-			err = errors.New(configmap.Printable(err.Error())) // it may quote the peer
-			if p.note(err, hadLink); complaint.Due(err) {
+			err = errors.New(printable.String(err.Error())) // it may quote the peer
+			if p.note(err, hadLink); logLimit.Allow(err) {
 				log.Error(err, "cannot link, and will keep trying")
 			}
 			backoff.Wait(ctx)

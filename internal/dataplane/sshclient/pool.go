@@ -12,7 +12,6 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
-	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
@@ -119,14 +118,22 @@ func (p *Pool) unlist(link *Link) {
 	}
 }
 
-// Status tells of each peer.
-func (p *Pool) Status() []report.Link {
+// A Status is the state of the link to one peer.
+type Status struct {
+	Peer     string
+	Up, Fast bool
+	HostKey  string
+	Trouble  string // why it is down
+}
+
+// Status returns that of each peer.
+func (p *Pool) Status() []Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var all []report.Link
+	var all []Status
 	for _, id := range slices.Sorted(maps.Keys(p.peers)) {
 		peer := p.peers[id]
-		status := report.Link{Peer: peer.route.String()}
+		status := Status{Peer: peer.route.String()}
 		if link := peer.current(); link != nil {
 			status.Up, status.Fast, status.HostKey = true, link.transport.Fast(), link.hostKey
 		} else {

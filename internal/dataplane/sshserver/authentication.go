@@ -13,7 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/broker"
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/policy/access"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // An agent offers each key that it holds. The library lets as many offers pass before it counts them as tries.
@@ -67,7 +67,7 @@ func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh
 	who, err := principal(conn, key)
 	if err == nil {
 		verdict := a.conf.Broker.DecideLogin(who)
-		if verdict.Allowed || verdict.KnownKey {
+		if verdict.Outcome != access.UnknownKey {
 			return nil, nil
 		}
 		err = errors.New(verdict.Reason)
@@ -86,7 +86,7 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 	}
 	if err != nil {
 		a.lastRefused = audit.Subject{}
-		return nil, &ssh.BannerError{Err: errKeyRefused, Message: "postern: " + configmap.Printable(err.Error()) + "\r\n"}
+		return nil, &ssh.BannerError{Err: errKeyRefused, Message: "postern: " + printable.String(err.Error()) + "\r\n"}
 	}
 	a.transport.Trust(a.admitted.Buffered)
 	return nil, nil
@@ -116,7 +116,7 @@ const repeatedServiceHint = "the client repeated its service request before its 
 func (a *authentication) recordFailure(conn net.Conn, err error) {
 	const repeatedService = "ssh: unexpected message type 5 " // the library exports no type for it
 	source := conn.RemoteAddr().String()
-	a.conf.Log.V(1).Info("no login", "source", source, "cause", configmap.Printable(err.Error()))
+	a.conf.Log.V(1).Info("no login", "source", source, "cause", printable.String(err.Error()))
 	if strings.HasPrefix(err.Error(), repeatedService) {
 		a.hints.Do(func() { a.conf.Log.Info("no login", "source", source, "cause", repeatedServiceHint) })
 		a.lastReason += "; " + repeatedServiceHint

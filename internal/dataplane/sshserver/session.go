@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // A session is where a shell would be. It shows what the user may reach, and
@@ -88,7 +88,7 @@ func (l *login) printWelcome(s *session) {
 }
 
 func (l *login) sayFarewell(s *session, cause error) {
-	s.print(s.Stderr(), "postern: "+configmap.Printable(cause.Error())+"\n")
+	s.print(s.Stderr(), "postern: "+printable.String(cause.Error())+"\n")
 	select {
 	case l.farewell <- struct{}{}:
 	default:

@@ -13,7 +13,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/address"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // refusedByOpenSSH are characters that a current ssh takes in a user name only from a configuration file.
@@ -37,7 +37,7 @@ func welcome(user string, overview access.Overview, gateway string) string {
 		if grant.Conditional {
 			until += " while its condition holds"
 		}
-		_, _ = fmt.Fprintf(table, "  %s %s%s\tssh -N %s %s\n", grant.Action, configmap.Printable(grant.Pattern.Text), until,
+		_, _ = fmt.Fprintf(table, "  %s %s%s\tssh -N %s %s\n", grant.Action, printable.String(grant.Pattern.Text), until,
 			forwardOption(grant, ports), login)
 	}
 	_ = table.Flush()
@@ -46,7 +46,7 @@ func welcome(user string, overview access.Overview, gateway string) string {
 			"and put this under the gateway's Host in ~/.ssh/config:\n\n  User %q\n", user)
 	}
 	if len(overview.Denied) > 0 {
-		fmt.Fprintf(&text, "\nDenied, whatever is granted: %s\n", configmap.Printable(strings.Join(overview.Denied, ", ")))
+		fmt.Fprintf(&text, "\nDenied, whatever is granted: %s\n", printable.String(strings.Join(overview.Denied, ", ")))
 	}
 	text.WriteString("\nThere is no shell here. This stays open for your forwards; Ctrl-C ends it.\n")
 	return text.String()
@@ -138,5 +138,5 @@ func shellWord(text string) string {
 	if plainWord.MatchString(text) {
 		return text
 	}
-	return "'" + strings.ReplaceAll(configmap.Printable(text), "'", `'\''`) + "'"
+	return "'" + strings.ReplaceAll(printable.String(text), "'", `'\''`) + "'"
 }

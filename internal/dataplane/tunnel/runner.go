@@ -18,7 +18,6 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
-	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
@@ -135,12 +134,19 @@ func (r *Runner) Close() {
 	r.links.Wait()
 }
 
-// Status fills in the ports that rules serve here, the links and the failures.
-func (r *Runner) Status() report.Serving {
+// A Status is how the rules are doing.
+type Status struct {
+	Ports    []uint16 // that they serve here
+	Links    []sshclient.Status
+	Failures []configmap.Problem
+}
+
+// Status returns the present one.
+func (r *Runner) Status() Status {
 	r.mu.Lock()
 	tunnels := slices.Collect(maps.Values(r.tunnels))
 	r.mu.Unlock()
-	status := report.Serving{Links: r.links.Status()}
+	status := Status{Links: r.links.Status()}
 	for _, t := range tunnels {
 		ports, failures := t.status()
 		status.Ports = append(status.Ports, ports...)

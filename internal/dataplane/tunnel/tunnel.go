@@ -49,7 +49,7 @@ type job struct {
 
 type trouble struct {
 	err error
-	retry.Complaint
+	retry.LogLimiter
 }
 
 func (r *Runner) newTunnel(w Wanted) *tunnel {
@@ -149,7 +149,7 @@ func (t *tunnel) note(j job, err error) {
 		was = &trouble{}
 		t.troubles[j] = was
 	}
-	if was.Due(err) {
+	if was.Allow(err) {
 		was.err = err
 		log.Error(err, "the rule fails, and will keep trying")
 		t.runner.conf.Changed()

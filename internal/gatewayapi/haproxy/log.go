@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // routine is what HAProxy says of starts, reloads and stops that go well, and of the servers
@@ -33,7 +33,7 @@ func (p *Proxy) relayLog(output io.ReadCloser) {
 	defer func() { _ = output.Close() }()
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		if !routine.Match(lines.Bytes()) {
-			p.conf.Log.WithName("haproxy").Info(configmap.Printable(lines.Text()))
+			p.conf.Log.WithName("haproxy").Info(printable.String(lines.Text()))
 		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/printable"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
@@ -87,7 +87,7 @@ func (p *Proxy) Apply(ctx context.Context, m *Model) error {
 		if err == nil {
 			return nil
 		}
-		p.conf.Log.Info("reloading HAProxy", "cause", configmap.Printable(err.Error()))
+		p.conf.Log.Info("reloading HAProxy", "cause", printable.String(err.Error()))
 		api.close() // or it would keep the old worker
 	}
 	p.state = nil

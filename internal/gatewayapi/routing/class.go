@@ -17,7 +17,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/postern-dev/postern/internal/gatewayapi/haproxy"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -111,7 +111,7 @@ func (p *parameters) set(key, value string) (err error) {
 			return errors.New("expected 1.2 or 1.3")
 		}
 	default:
-		return fmt.Errorf("unknown data key (%s)", configmap.Suggest(key, parameterKeys))
+		return fmt.Errorf("unknown data key (%s)", spelling.Suggest(key, parameterKeys))
 	}
 	return err
 }

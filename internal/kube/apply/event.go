@@ -38,10 +38,10 @@ type EventsConfig struct {
 // Events records an Event for an object when what there is to tell of it changes.
 // They have a Queue of their own, so that they hold up no other write.
 type Events struct {
-	conf      EventsConfig
-	queue     *Queue
-	pace      *rate.Limiter
-	complaint retry.Complaint
+	conf     EventsConfig
+	queue    *Queue
+	pace     *rate.Limiter
+	logLimit retry.LogLimiter
 
 	mu   sync.Mutex
 	told map[types.NamespacedName]Event
@@ -71,7 +71,7 @@ func (e *Events) Tell(ctx context.Context, current func(told map[types.Namespace
 		return jobs
 	})
 	for name, err := range failed {
-		if e.complaint.Due(err) {
+		if e.logLimit.Allow(err) {
 			e.conf.Log.Error(err, "cannot record an Event", "about", name.String())
 		}
 	}

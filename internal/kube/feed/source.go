@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/internal/kube/listwatch"
-	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
@@ -37,8 +37,8 @@ type api struct {
 }
 
 func (a api) follow(ctx context.Context, selector labels.Selector, f *Follower) {
-	listwatch.Informer[*corev1.ConfigMap, *corev1.ConfigMapList, configmap.Document]{
-		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: manifest.Document, Relist: f.feed.Relist,
+	listwatch.Watcher[*corev1.ConfigMap, *corev1.ConfigMapList, configmap.Document]{
+		Resource: "configmaps", Client: a.configMaps, Selector: selector, Convert: catalog.DocumentOf, Relist: f.feed.Relist,
 		Log: f.conf.Log,
 	}.Run(ctx, (*handler)(f))
 }

@@ -19,7 +19,7 @@ import (
 // ErrNotListed is the trouble of a Cache before its first answer.
 var ErrNotListed = errors.New("not listed yet")
 
-// A Cache keeps the objects that an Informer follows. They must not be changed.
+// A Cache keeps the objects that a Watcher follows. They must not be changed.
 type Cache[O Object] struct {
 	// Matters, if set before Run, says which edits of an object are worth telling of.
 	Matters func(was, now O) bool
@@ -41,7 +41,7 @@ func NewCache[O Object, L runtime.Object](resource string, client Client[L], sel
 	c := &Cache[O]{changed: changed, objects: map[types.NamespacedName]O{}, err: ErrNotListed, trouble: Trouble{Log: log}}
 	slim := func(object O) O { object.SetManagedFields(nil); return object }
 	c.follow = func(ctx context.Context) {
-		Informer[O, L, O]{Resource: resource, Client: client, Selector: selector, Convert: slim, Log: log}.Run(ctx, (*cacheHandler[O])(c))
+		Watcher[O, L, O]{Resource: resource, Client: client, Selector: selector, Convert: slim, Log: log}.Run(ctx, (*cacheHandler[O])(c))
 	}
 	return c
 }

@@ -52,14 +52,14 @@ type Object interface {
 	runtime.Object
 }
 
-// A Client is the part of a typed client that an Informer uses.
+// A Client is the part of a typed client that a Watcher uses.
 type Client[L runtime.Object] interface {
 	List(context.Context, metav1.ListOptions) (L, error)
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// An Informer follows the objects of type O, listed as L, that match a selector.
-type Informer[O Object, L runtime.Object, V any] struct {
+// A Watcher follows the objects of type O, listed as L, that match a selector.
+type Watcher[O Object, L runtime.Object, V any] struct {
 	Resource string // for messages: "configmaps"
 	Client   Client[L]
 	Selector labels.Selector
@@ -71,9 +71,9 @@ type Informer[O Object, L runtime.Object, V any] struct {
 	Log logr.Logger
 }
 
-// A follower is a running Informer.
+// A follower is a running Watcher.
 type follower[O Object, L runtime.Object, V any] struct {
-	Informer[O, L, V]
+	Watcher[O, L, V]
 
 	// Only Run's goroutine uses these.
 	watch    *openWatch // nil while there is none
@@ -89,12 +89,12 @@ type follower[O Object, L runtime.Object, V any] struct {
 }
 
 // Run feeds the handler until ctx ends. No error ends it.
-func (in Informer[O, L, V]) Run(ctx context.Context, h Handler[V]) {
+func (in Watcher[O, L, V]) Run(ctx context.Context, h Handler[V]) {
 	in.Log = in.Log.WithValues("resource", in.Resource)
-	f := &follower[O, L, V]{Informer: in, handler: h, mustList: true}
+	f := &follower[O, L, V]{Watcher: in, handler: h, mustList: true}
 	defer f.closeWatch()
 	var backoff retry.Backoff
-	var throttling retry.Complaint
+	var throttling retry.LogLimiter
 	for ctx.Err() == nil {
 		began := time.Now()
 		err := f.step(ctx)
@@ -108,7 +108,7 @@ func (in Informer[O, L, V]) Run(ctx context.Context, h Handler[V]) {
 		switch {
 		case ctx.Err() != nil:
 		case isThrottled(err) && f.watchWorks():
-			if throttling.Due(err) {
+			if throttling.Allow(err) {
 				in.Log.Info("throttled; the open watch is kept, so changes still arrive", "cause", err.Error())
 			}
 			f.pause(ctx, nextWait(&backoff, err, time.Since(began)))

@@ -130,13 +130,13 @@ func (s *server) expect(t *testing.T, want ...string) {
 	}
 }
 
-// following runs a test on an Informer that has listed the ConfigMaps a and b, and has watched them for a second.
+// following runs a test on a Watcher that has listed the ConfigMaps a and b, and has watched them for a second.
 func following(t *testing.T, test func(t *testing.T, s *server, relist chan<- struct{})) {
 	synctest.Test(t, func(t *testing.T) {
 		s, relist := &server{}, make(chan struct{}, 1)
 		s.change(watch.Added, "a")
 		s.change(watch.Added, "b")
-		go Informer[*corev1.ConfigMap, *corev1.ConfigMapList, string]{
+		go Watcher[*corev1.ConfigMap, *corev1.ConfigMapList, string]{
 			Client: s, Selector: labels.Everything(), Convert: (*corev1.ConfigMap).GetName, Relist: relist,
 		}.Run(t.Context(), s)
 		time.Sleep(time.Second)

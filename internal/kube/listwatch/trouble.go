@@ -13,16 +13,16 @@ import (
 type Trouble struct {
 	Log logr.Logger
 
-	since     time.Time
-	complaint retry.Complaint
+	since    time.Time
+	logLimit retry.LogLimiter
 }
 
 // Broken notes a failure, and reports whether it starts an outage.
 func (t *Trouble) Broken(err error) (first bool) {
 	if first = t.since.IsZero(); first {
-		t.since, t.complaint = time.Now(), retry.Complaint{}
+		t.since, t.logLimit = time.Now(), retry.LogLimiter{}
 	}
-	if t.complaint.Due(err) {
+	if t.logLimit.Allow(err) {
 		t.Log.Error(err, "out of touch; what is already known stays in force")
 	}
 	return first

@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -50,7 +51,7 @@ func (f *File) warnOfMisspeltLabels(object *yamltree.Node, labelKey string) {
 	}
 	metadata := object.Get("metadata")
 	for _, label := range metadata.Get("labels").Fields {
-		near := firstWord(label.Key) == firstWord(labelKey) || configmap.Nearest(label.Key, []string{labelKey}) != ""
+		near := firstWord(label.Key) == firstWord(labelKey) || spelling.Nearest(label.Key, []string{labelKey}) != ""
 		if near && configmap.KindOf(label.Value.Text) != configmap.Unknown {
 			f.warn(metadata.Get("name").Text, fmt.Sprintf("it is ignored, as its label is %s (did you mean %s?)", label.Key, labelKey))
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -88,9 +89,9 @@ func (f *File) add(object *yamltree.Node, labelKey string) error {
 		}
 	case kind == "ConfigMap":
 		return f.addConfigMap(object, labelKey, labelLine)
-	case configmap.Nearest(kind, []string{"List"}) != "" && findLabel(object.Get("items"), labelKey) > 0:
+	case spelling.Nearest(kind, []string{"List"}) != "" && findLabel(object.Get("items"), labelKey) > 0:
 		return fmt.Errorf("line %d: has items, but not kind: List", object.Line)
-	case kind == "" || configmap.Nearest(kind, []string{"ConfigMap"}) != "" || kind != "Secret" && object.Get("data").Kind == yamltree.Map:
+	case kind == "" || spelling.Nearest(kind, []string{"ConfigMap"}) != "" || kind != "Secret" && object.Get("data").Kind == yamltree.Map:
 		return fmt.Errorf("line %d: has the label %s, but not kind: ConfigMap", object.Line, labelKey)
 	}
 	return nil
@@ -110,7 +111,7 @@ var (
 func checkFields(node *yamltree.Node, what string, known []string) error {
 	for _, field := range node.Fields {
 		if !slices.Contains(known, field.Key) {
-			return fmt.Errorf("line %d: unknown field %q in %s (%s)", field.Line, field.Key, what, configmap.Suggest(field.Key, known))
+			return fmt.Errorf("line %d: unknown field %q in %s (%s)", field.Line, field.Key, what, spelling.Suggest(field.Key, known))
 		}
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/internal/kube/apply"
-	"github.com/postern-dev/postern/internal/kube/manifest"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
@@ -25,7 +25,7 @@ var recovered = apply.Event{
 func (r *Replica) recordEvents(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	leads := func() bool { return !r.conf.State.Team.Get().Follower }
+	leads := func() bool { return !r.conf.Team.Get().Follower }
 	events := apply.StartEvents(ctx, wg.Go, r.faultNews.Kick, leads, apply.EventsConfig{
 		Clientset: r.conf.Clientset, Replica: r.conf.PodName, Log: r.conf.Log, Find: r.findConfigMap,
 	})
@@ -59,7 +59,7 @@ func (r *Replica) faults() eventsByName {
 	for _, feed := range r.conf.State.Status() {
 		add("Invalid", feed.Problems)
 	}
-	add("NotEnforced", r.conf.State.ImportFailures.Get())
+	add("NotEnforced", r.conf.ImportFailures.Get())
 	return faults
 }
 
@@ -69,7 +69,7 @@ func (r *Replica) findConfigMap(ctx context.Context, name types.NamespacedName, 
 		FieldSelector: fields.OneTermEqualSelector("metadata.name", name.Name).String(), LabelSelector: r.conf.Settings.LabelKey,
 	})
 	// One that was emptied has not recovered, but is gone.
-	if err != nil || len(found.Items) == 0 || event == recovered && manifest.Document(&found.Items[0]).Empty() {
+	if err != nil || len(found.Items) == 0 || event == recovered && catalog.DocumentOf(&found.Items[0]).Empty() {
 		return nil, err
 	}
 	return &found.Items[0], nil

@@ -11,7 +11,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/reload"
@@ -22,7 +21,7 @@ import (
 type sighting struct {
 	version string
 	at      time.Time
-	member  enforce.Member
+	member  Member
 }
 
 func (r *Replica) followMembers(ctx context.Context) {
@@ -39,13 +38,13 @@ func (r *Replica) followMembers(ctx context.Context) {
 			seen = nil
 			return
 		}
-		before, members := seen, []enforce.Member{}
+		before, members := seen, []Member{}
 		seen = map[string]sighting{}
 		for _, lease := range slices.SortedFunc(maps.Values(leases), func(a, b *coordinationv1.Lease) int { return cmp.Compare(a.Name, b.Name) }) {
 			s := before[lease.Name]
 			if s.at.IsZero() || s.version != lease.ResourceVersion {
 				said, _ := report.Decode(lease.Annotations[report.Annotation]) // one that cannot be read serves nothing
-				s = sighting{lease.ResourceVersion, time.Now(), enforce.Member{IPs: said.IPs, Ports: said.Ports, LeavingPorts: said.LeavingPorts}}
+				s = sighting{lease.ResourceVersion, time.Now(), Member{IPs: said.IPs, Ports: said.Ports, LeavingPorts: said.LeavingPorts}}
 			}
 			if seen[lease.Name] = s; time.Since(s.at) < report.Lifetime {
 				members = append(members, s.member)

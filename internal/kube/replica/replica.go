@@ -15,6 +15,8 @@ import (
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/reload"
 )
@@ -39,11 +41,17 @@ type Config struct {
 	Build, Instance, PublicAddress string
 	Settings                       configmap.Settings
 
-	State *enforce.State
-	Log   logr.Logger
+	// What the replica reports.
+	State          *enforce.State
+	Serving        *latest.Value[report.Serving]
+	ImportFailures *latest.Value[[]configmap.Problem]
+	// Team gets what it learns of all replicas.
+	Team *latest.Value[Team]
+
+	Log logr.Logger
 }
 
-// A Replica tells the State of its team, and the team of its State.
+// A Replica reports this process's state, and follows that of the others.
 type Replica struct {
 	conf      Config
 	leases    typedcoordinationv1.LeaseInterface
@@ -51,21 +59,19 @@ type Replica struct {
 	faultNews *reload.Loop
 	versions  versionReporter
 
-	mu      sync.Mutex // guards the fields below, and orders what is told to the State
+	mu      sync.Mutex // guards the fields below, and orders the changes of the Team
 	leading bool
-	members []enforce.Member // nil until the reports were read
+	members []Member // nil until the reports were read
 }
 
-// New returns a Replica, and keeps the State's controllers from writing until it leads.
+// New returns a Replica, and marks it as a follower until it leads.
 func New(conf Config) *Replica {
 	r := &Replica{conf: conf, leases: conf.Clientset.CoordinationV1().Leases(conf.Namespace), news: reload.NewLoop(), faultNews: reload.NewLoop()}
 	r.update(func() {})
-	conf.State.OnChange(r.news.Kick)
-	conf.State.Serving.OnChange(r.news.Kick)
-	conf.State.ImportFailures.OnChange(r.news.Kick)
-	conf.State.OnChange(r.faultNews.Kick)
-	conf.State.ImportFailures.OnChange(r.faultNews.Kick)
-	conf.State.Team.OnChange(r.faultNews.Kick)
+	conf.State.Wake(r.news, r.faultNews)
+	conf.Serving.Wake(r.news)
+	conf.ImportFailures.Wake(r.news, r.faultNews)
+	conf.Team.Wake(r.faultNews)
 	return r
 }
 
@@ -94,7 +100,7 @@ func (r *Replica) update(edit func()) {
 	edit()
 	byReports := len(r.conf.PodIPs) > 0
 	// A leader that has yet to read the reports would mark every address not ready.
-	r.conf.State.Team.Set(enforce.Team{Follower: !r.leading || byReports && r.members == nil, ByReports: byReports, Members: r.members})
+	r.conf.Team.Set(Team{Follower: !r.leading || byReports && r.members == nil, ByReports: byReports, Members: r.members})
 }
 
 func farewell(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -27,7 +27,7 @@ func (r *Replica) leaseName() string { return r.conf.ServiceName + "-replica-" +
 
 func (r *Replica) keepReporting(ctx context.Context) {
 	var lease *coordinationv1.Lease // as last written; nil after a failure
-	var complaint retry.Complaint
+	var logLimit retry.LogLimiter
 	r.news.RunEvery(ctx, time.Second, func() {
 		encoded := r.report().Encode()
 		if lease != nil && lease.Annotations[report.Annotation] == encoded && time.Since(lease.Spec.RenewTime.Time).Abs() < renewPeriod-time.Second {
@@ -35,7 +35,7 @@ func (r *Replica) keepReporting(ctx context.Context) {
 		}
 		var err error
 		if lease, err = r.write(ctx, lease, encoded); err != nil {
-			if lease = nil; ctx.Err() == nil && complaint.Due(err) {
+			if lease = nil; ctx.Err() == nil && logLimit.Allow(err) {
 				r.conf.Log.Error(err, "cannot write this replica's Lease; access is enforced all the same")
 			}
 		}
@@ -53,13 +53,12 @@ func (r *Replica) report() report.Report {
 	r.mu.Lock()
 	leading := r.leading
 	r.mu.Unlock()
-	state := r.conf.State
 	now := report.Report{
 		Pod: r.conf.PodName, IPs: r.conf.PodIPs, Build: r.conf.Build, Leader: leading, Instance: r.conf.Instance,
-		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Serving: state.Serving.Get(),
+		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Serving: r.conf.Serving.Get(),
 	}
-	now.Failures = slices.Concat(now.Failures, state.ImportFailures.Get())
-	feeds := state.Status()
+	now.Failures = slices.Concat(now.Failures, r.conf.ImportFailures.Get())
+	feeds := r.conf.State.Status()
 	now.Enforced, now.BrokenWatches = r.versions.report(feeds)
 	for _, feed := range feeds {
 		now.Problems = append(now.Problems, feed.Problems...)

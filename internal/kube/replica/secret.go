@@ -22,7 +22,7 @@ func SecretName(serviceName string) string { return serviceName + "-identity" }
 // LoadIdentity reads the shared keys, and fills in those that are missing. It waits
 // for the API server, and fails only on a key that cannot be read, or when ctx ends.
 func LoadIdentity(ctx context.Context, secrets typedcorev1.SecretInterface, name string, log logr.Logger) (identity.Identity, error) {
-	var complaint retry.Complaint
+	var logLimit retry.LogLimiter
 	for backoff := (retry.Backoff{}); ; {
 		id, err := loadOnce(ctx, secrets, name)
 		switch {
@@ -31,7 +31,7 @@ func LoadIdentity(ctx context.Context, secrets typedcorev1.SecretInterface, name
 		case errors.As(err, new(identity.EntryError)):
 			return id, fmt.Errorf("the Secret %s: %w (mend it, or remove it to have a new key made)", name, err)
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || ctx.Err() != nil: // another replica was first
-		case complaint.Due(err):
+		case logLimit.Allow(err):
 			log.Error(err, "cannot load the gateway's keys, and stays closed (the manifests make the Secret; or give --identity)", "secret", name)
 		}
 		if !backoff.Wait(ctx) {

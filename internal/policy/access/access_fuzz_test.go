@@ -20,13 +20,13 @@ func FuzzAllowsGrantsOnlyWhatItListsAndLiftsNoRestriction(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		table := withUsers("alice", "bob").allow("limits", "alice: {deny: [postgres:5432]}\nbob: {locked: true}").allow("fuzzed", text)
-		if table.ask("alice", key("alice"), "postgres:5432").Allowed || table.ask("bob", key("bob"), "login").Allowed {
+		if table.ask("alice", key("alice"), "postgres:5432").Allowed() || table.ask("bob", key("bob"), "login").Allowed() {
 			t.Fatal("it lifts a restriction of another ConfigMap")
 		}
-		if table.ask("alice", key("bob"), "login").Allowed {
+		if table.ask("alice", key("bob"), "login").Allowed() {
 			t.Fatal("it admits a key")
 		}
-		if table.SetAllows("fuzzed", nil, func(string) {}); !table.ask("alice", key("alice"), "login").Allowed || table.ask("alice", key("alice"), "web:80").Allowed {
+		if table.SetAllows("fuzzed", nil, func(string) {}); !table.ask("alice", key("alice"), "login").Allowed() || table.ask("alice", key("alice"), "web:80").Allowed() {
 			t.Fatal("something of it outlasts it")
 		}
 
@@ -80,7 +80,7 @@ func FuzzAuthorizedAdmitsOnlyKeysThatItHolds(f *testing.F) {
 			t.Fatalf("%v are locked without a word", authorized.Locked)
 		}
 		table := withUsers().authorize("revocations", RevokedKeysKey, line("leaked")).authorize("fuzzed", fields...)
-		if table.ask("alice", key("leaked"), "login").Allowed || table.ask("alice", key("stranger"), "login").Allowed {
+		if table.ask("alice", key("leaked"), "login").Allowed() || table.ask("alice", key("stranger"), "login").Allowed() {
 			t.Fatal("it admits a key that is revoked or not listed")
 		}
 	})
@@ -104,7 +104,7 @@ func FuzzKeyOptionsOnlyNarrow(f *testing.F) {
 		plain, narrowed := with(""), with(options)
 		_, err := ParseKeyLine(strings.TrimSpace(options + " " + line("alice")))
 		for _, what := range []string{"login", "postgres:5432", "web:80", "localhost:22", "listen :9000", "listen :9001"} {
-			if narrowed.ask("alice", key("alice"), what).Allowed && (err != nil || !plain.ask("alice", key("alice"), what).Allowed) {
+			if narrowed.ask("alice", key("alice"), what).Allowed() && (err != nil || !plain.ask("alice", key("alice"), what).Allowed()) {
 				t.Fatalf("the options allow %s (%v)", what, err)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/condition"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -248,7 +249,7 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 }
 
 func (p *allowsParser) unknownField(entry *Entry, path string, field yamltree.Field, known []string) {
-	p.Errorf(p.at(field.Line, path), "unknown field (%s)", configmap.Suggest(field.Key, known))
+	p.Errorf(p.at(field.Line, path), "unknown field (%s)", spelling.Suggest(field.Key, known))
 	if resemblesRestriction(field.Key) {
 		entry.lockUnreadable()
 	}

@@ -1,7 +1,6 @@
 package access
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -9,90 +8,12 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/policy/address"
-	"github.com/postern-dev/postern/internal/policy/condition"
 )
-
-// An Action is what a request is for.
-type Action string
-
-// The actions.
-const (
-	LogIn  Action = "login"
-	Dial   Action = "dial"
-	Listen Action = "listen"
-
-	anyAction Action = "" // what a deny is about
-)
-
-// A Request is a question for the table.
-type Request struct {
-	Login
-	Action Action
-	Target address.Address // for Listen, in the form of Address.ForListening
-
-	// Resolved is what the target's name stands for. Leave it empty at first: the
-	// verdict says whether it is needed.
-	Resolved []netip.Addr
-	// LookedUp is the Verdict.Lookup that Resolved came from, if it came from one.
-	LookedUp string
-	// Dialled is the one of them that a stream is connected to, once it is.
-	Dialled netip.Addr
-}
-
-// A Verdict is the answer to a Request.
-type Verdict struct {
-	Allowed bool
-	Reason  string // for a refusal: why, in words for the client
-
-	ConfigMap string  // that decided, if one did
-	Subject   Subject // of the entry in it that granted
-	Pattern   string  // in that ConfigMap
-
-	// Until is when the key or the grant that allows it expires. Recheck is when the
-	// facts of its condition go stale. Zero means never.
-	Until, Recheck time.Time
-	// ReadsClock means that the condition may stop holding at any second.
-	ReadsClock bool
-	// Condition is that of the entry which granted, or would have. ConditionErr says
-	// why it does not hold.
-	Condition    string
-	ConditionErr error
-
-	// Addresses are those of the target's that may be dialled.
-	Addresses []netip.Addr
-
-	// Unresolved means that the answer depends on Request.Resolved. The other
-	// fields then tell what the name alone would get, but Allowed is false.
-	Unresolved bool
-	// Lookup is the name to resolve for that. With a trailing dot it is absolute.
-	Lookup string
-	// KnownKey means that a refused login's key is listed for the user, so that
-	// the reason is worth telling once the client has proved that it holds it.
-	KnownKey bool
-}
-
-// Again returns when an allowed request must be decided again at the latest, or zero.
-func (v Verdict) Again() time.Time { return earlier(v.Until, v.Recheck) }
-
-// urgency ranks refusals: what the asker can supply, then what an author must fix, then the rest.
-func (v Verdict) urgency() int {
-	switch {
-	case errors.Is(v.ConditionErr, condition.ErrNoSource):
-		return 2
-	case v.ConditionErr != nil && !errors.Is(v.ConditionErr, condition.ErrFalse):
-		return 1
-	}
-	return 0
-}
-
-func refuse(configMap, pattern, format string, args ...any) Verdict {
-	return Verdict{Reason: fmt.Sprintf(format, args...), ConfigMap: configMap, Pattern: pattern}
-}
 
 // Decide is the one function behind every admission, and every later check of it.
 func (t *Table) Decide(req Request, now time.Time) Verdict {
 	s, verdict := t.standingOf(req.Login, now)
-	if !verdict.Allowed || req.Action == LogIn {
+	if !verdict.Allowed() || req.Action == LogIn {
 		return verdict
 	}
 	return s.decide(req)
@@ -123,7 +44,7 @@ func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
 		lines = slices.Concat(t.keys.get(keyID{login.User, authority, true}), t.keys.get(keyID{AnyUser, authority, true}))
 	}
 	if len(lines) == 0 {
-		return standing{}, refuse("", "", "the key is not authorized for %s", login.User)
+		return standing{}, Verdict{Outcome: UnknownKey, Reason: "the key is not authorized for " + login.User}
 	}
 
 	s := t.newStanding(login, authority, now)
@@ -139,9 +60,8 @@ func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
 	if barred, ok := s.barred(login.Fingerprint, authority); ok {
 		verdict = barred
 	} else if len(s.lines) > 0 {
-		verdict = Verdict{Allowed: true, ConfigMap: s.lines[0].ConfigMap, Until: s.lines[0].until}
+		verdict = Verdict{Outcome: Allowed, ConfigMap: s.lines[0].ConfigMap, Until: s.lines[0].until}
 	}
-	verdict.KnownKey = true
 	return s, verdict
 }
 
@@ -220,13 +140,13 @@ func (s *standing) decideByName(target address.Address) Verdict {
 	}
 	lookup := target
 	verdict := s.granted(Dial, target, byName.and(func(p Pattern) bool { return !p.absolute }))
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		verdict = s.granted(Dial, target, byName)
-		lookup.Absolute = lookup.Absolute || verdict.Allowed
+		lookup.Absolute = lookup.Absolute || verdict.Allowed()
 	}
 	verdict.Lookup = lookup.LookupName()
-	if verdict.Allowed {
-		verdict.Allowed, verdict.Unresolved = false, true
+	if verdict.Allowed() {
+		verdict.Outcome = AllowedByName
 		return verdict
 	}
 	byAddress := func(p Pattern) bool { return p.prefix.IsValid() && p.hasPort(target.Port) }
@@ -234,7 +154,9 @@ func (s *standing) decideByName(target address.Address) Verdict {
 	if addressed.ConditionErr != nil && addressed.urgency() > verdict.urgency() {
 		return addressed
 	}
-	verdict.Unresolved = addressed.Allowed
+	if addressed.Allowed() {
+		verdict.Outcome = RefusedByName
+	}
 	return verdict
 }
 
@@ -274,15 +196,15 @@ func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, d
 		guard := s.guard(ip, target.Port)
 		covering := dialing(named, ip).and(func(p Pattern) bool { return !p.absolute || !s.viaSearchList })
 		verdict := s.granted(Dial, target, covering.and(func(p Pattern) bool { return guard == "" || p.oneHost() }))
-		if !verdict.Allowed && guard != "" {
-			if wide := s.granted(Dial, target, covering); wide.Allowed {
+		if !verdict.Allowed() && guard != "" {
+			if wide := s.granted(Dial, target, covering); wide.Allowed() {
 				verdict = refuse(wide.ConfigMap, wide.Pattern, "%s is %s, which only a grant of that exact host reaches, and %q is not one", ip, guard, wide.Pattern)
 			}
 		}
-		if !result.Allowed && (verdict.Allowed || result.Reason == "") {
+		if !result.Allowed() && (verdict.Allowed() || result.Reason == "") {
 			result = verdict
 		}
-		if verdict.Allowed && ip.IsValid() {
+		if verdict.Allowed() && ip.IsValid() {
 			result.Addresses = append(result.Addresses, ip)
 		}
 	}
@@ -315,12 +237,12 @@ func (s *standing) decideListen(target address.Address, ip netip.Addr) Verdict {
 	}
 	verdict := s.granted(Listen, target, listening(target, ip))
 	switch {
-	case !verdict.Allowed:
+	case !verdict.Allowed():
 	case s.RulePorts[target.Port] || s.RuleSockets[target.Path]:
 		return refuse("", "", "one of the gateway's rules listens there")
 	case s.ImportPorts[target.Port]:
 		exact := s.granted(Listen, target, listening(target, ip).and(func(p Pattern) bool { return p.low == p.high }))
-		if !exact.Allowed {
+		if !exact.Allowed() {
 			return refuse(verdict.ConfigMap, verdict.Pattern, "an import leads to that port, so it takes a grant of exactly that port, and %q is not one", verdict.Pattern)
 		}
 		return exact
@@ -351,7 +273,7 @@ func (s *standing) granted(action Action, target address.Address, m match) Verdi
 		verdict := Verdict{Reason: obstacle, ConfigMap: entry.ConfigMap, Subject: entry.Subject, Pattern: pattern, Condition: entry.Condition()}
 		if obstacle == "" {
 			if verdict.Recheck, verdict.ConditionErr = s.holds(line, entry, action, target); verdict.ConditionErr == nil {
-				verdict.Allowed, verdict.Until = true, earlier(line.until, entry.Expires)
+				verdict.Outcome, verdict.Until = Allowed, earlier(line.until, entry.Expires)
 				verdict.ReadsClock = entry.When != nil && entry.When.ReadsClock
 				return verdict
 			}

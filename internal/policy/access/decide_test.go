@@ -118,7 +118,7 @@ func TestAStreamIsJudgedByTheAddressThatItDialled(t *testing.T) {
 func TestNamesThatNoGrantCouldCoverAreNotLookedUp(t *testing.T) {
 	f := withUsers("alice").allow("grant", `alice: {dial: [postgres:5432, 10.0.0.0/8:80]}`)
 	for target, want := range map[string]bool{"secret.example:5432": false, "secret.example:80": true} {
-		if got := f.ask("alice", key("alice"), target).Unresolved; got != want {
+		if got := f.ask("alice", key("alice"), target).Unresolved(); got != want {
 			t.Errorf("%s: lookup wanted = %t, want %t", target, got, want)
 		}
 	}
@@ -126,7 +126,7 @@ func TestNamesThatNoGrantCouldCoverAreNotLookedUp(t *testing.T) {
 
 func TestANameIsNotAllowedUntilItIsResolved(t *testing.T) {
 	f := withUsers("alice").allow("grant", `alice: {dial: [unresolvable:80]}`)
-	if verdict := f.ask("alice", key("alice"), "unresolvable:80"); verdict.Allowed || !verdict.Unresolved {
+	if verdict := f.ask("alice", key("alice"), "unresolvable:80"); verdict.Allowed() || !verdict.Unresolved() {
 		t.Errorf("got %+v", verdict)
 	}
 }

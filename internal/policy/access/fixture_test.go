@@ -118,7 +118,7 @@ func (f *fixture) ask(user string, key ssh.PublicKey, what string) Verdict {
 		return Verdict{Reason: err.Error()}
 	}
 	verdict := f.Decide(req, noon)
-	if verdict.Unresolved && dns[req.Target.Host] != nil {
+	if verdict.Unresolved() && dns[req.Target.Host] != nil {
 		for _, ip := range dns[req.Target.Host] {
 			req.Resolved = append(req.Resolved, netip.MustParseAddr(ip))
 		}
@@ -132,8 +132,8 @@ const allowed = ""
 // expect wants a request allowed, or refused with a reason that holds refusal.
 func expect(t *testing.T, verdict Verdict, refusal string) {
 	t.Helper()
-	if verdict.Allowed != (refusal == allowed) || !strings.Contains(verdict.Reason, refusal) {
-		t.Errorf("got allowed=%t, reason %q; want refusal %q", verdict.Allowed, verdict.Reason, refusal)
+	if verdict.Allowed() != (refusal == allowed) || !strings.Contains(verdict.Reason, refusal) {
+		t.Errorf("got allowed=%t, reason %q; want refusal %q", verdict.Allowed(), verdict.Reason, refusal)
 	}
 }
 

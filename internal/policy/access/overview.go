@@ -25,7 +25,7 @@ type Grant struct {
 func (t *Table) Overview(login Login, now time.Time) Overview {
 	var o Overview
 	s, verdict := t.standingOf(login, now)
-	if !verdict.Allowed {
+	if !verdict.Allowed() {
 		return o
 	}
 	listed := map[Grant]bool{}
@@ -62,7 +62,7 @@ func (s *standing) refuses(grant Grant) bool {
 		target, _ = target.ForListening()
 	}
 	verdict := s.decide(Request{Login: s.login, Action: grant.Action, Target: target})
-	return !verdict.Allowed && !verdict.Unresolved && verdict.ConditionErr == nil
+	return verdict.Refused() && verdict.ConditionErr == nil
 }
 
 // ListenPorts proposes ports for a client that leaves the choice to the

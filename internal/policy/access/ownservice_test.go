@@ -26,7 +26,7 @@ func TestOnlyAnExactGrantReachesTheGatewaysOwnService(t *testing.T) {
 			External:   []netip.AddrPort{netip.MustParseAddrPort("192.0.2.5:2222")},
 			NodePorts:  []uint16{30022},
 		}
-		if verdict := f.ask("alice", key("alice"), c.target); verdict.Allowed != c.allowed {
+		if verdict := f.ask("alice", key("alice"), c.target); verdict.Allowed() != c.allowed {
 			t.Errorf("%s to %s: got %+v, want allowed to be %t", c.pattern, c.target, verdict, c.allowed)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 )
 
 var (
@@ -23,12 +24,12 @@ func meantKey(stray string) string {
 		return GroupsKey
 	case strings.Contains(stray, "revo"):
 		return RevokedKeysKey
-	case strings.Contains(stray, "key") && !resemblesRestriction(stray) && configmap.Nearest(stray, []string{RevokedKeysKey}) == "":
+	case strings.Contains(stray, "key") && !resemblesRestriction(stray) && spelling.Nearest(stray, []string{RevokedKeysKey}) == "":
 		return AuthorizedKeysKey
 	case userStem.MatchString(stray) && !resemblesRestriction(stray):
 		return UserKey
 	}
-	return configmap.Misspelt(stray, authorizedDataKeys)
+	return spelling.Misspelt(stray, authorizedDataKeys)
 }
 
 // partiesOf returns whom a ConfigMap's restrictions bind: the users that it

@@ -31,12 +31,12 @@ type Table struct {
 	readers  index[string, Subject] // by the fact that their conditions name
 	facts    *condition.Facts
 
-	*Surroundings
+	*GatewayAddrs
 }
 
-// Surroundings is what decisions need to know about the gateway itself. Its
+// GatewayAddrs is what decisions need to know about the gateway itself. Its
 // fields are replaced whole, never edited in place.
-type Surroundings struct {
+type GatewayAddrs struct {
 	Own         []netip.Addr    // the addresses of this machine
 	Replicas    []netip.Addr    // the addresses of all replicas
 	RulePorts   map[uint16]bool // where rules listen
@@ -45,8 +45,8 @@ type Surroundings struct {
 	Service     ServiceAddresses
 }
 
-// Equal reports whether two Surroundings lead to the same decisions.
-func (s Surroundings) Equal(o Surroundings) bool {
+// Equal reports whether two GatewayAddrs lead to the same decisions.
+func (s GatewayAddrs) Equal(o GatewayAddrs) bool {
 	return slices.Equal(s.Own, o.Own) && slices.Equal(s.Replicas, o.Replicas) && s.Service.equal(o.Service) &&
 		maps.Equal(s.RulePorts, o.RulePorts) && maps.Equal(s.RuleSockets, o.RuleSockets) && maps.Equal(s.ImportPorts, o.ImportPorts)
 }
@@ -55,7 +55,7 @@ var generations atomic.Uint64
 
 // NewTable returns a table that admits nobody.
 func NewTable() *Table {
-	return (&Table{facts: &condition.Facts{}, Surroundings: &Surroundings{}}).Clone()
+	return (&Table{facts: &condition.Facts{}, GatewayAddrs: &GatewayAddrs{}}).Clone()
 }
 
 // Clone returns a copy, in constant time. The copy may be edited while t is being read.
@@ -63,7 +63,7 @@ func NewTable() *Table {
 func (t *Table) Clone() *Table {
 	clone := *t
 	clone.generation = generation(generations.Add(1))
-	clone.Surroundings = new(*t.Surroundings)
+	clone.GatewayAddrs = new(*t.GatewayAddrs)
 	return &clone
 }
 

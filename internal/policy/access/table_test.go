@@ -18,7 +18,7 @@ func TestEditingACloneLeavesTheOriginalAsItWas(t *testing.T) {
 	clone.Own = []netip.Addr{netip.MustParseAddr("10.2.0.7")}
 
 	for request, before := range map[string]bool{"web:80": true, "web:81": true, "web:82": false} {
-		if original.ask("alice", key("alice"), request).Allowed != before || clone.ask("alice", key("alice"), request).Allowed == before {
+		if original.ask("alice", key("alice"), request).Allowed() != before || clone.ask("alice", key("alice"), request).Allowed() == before {
 			t.Errorf("%s: want allowed = %t only in the original", request, before)
 		}
 	}
@@ -54,7 +54,7 @@ func TestLongListsOfPatternsGiveTheSameVerdictsAsASearchOfEach(t *testing.T) {
 				if !reflect.DeepEqual(got, want) {
 					t.Fatalf("%s under %s:\ngot  %+v\nwant %+v", request, text, got, want)
 				}
-				if got.Allowed {
+				if got.Allowed() {
 					granted++
 				}
 			}
@@ -77,7 +77,7 @@ func TestAnAbsoluteNameIsLookedUpAsOne(t *testing.T) {
 	} {
 		target, _ := address.Parse(c.asked)
 		f := withUsers("alice").allow("grant", "alice: {dial: ["+c.grants+"]}")
-		if got := f.Decide(Request{Login: login, Action: Dial, Target: target}, noon); !got.Unresolved || got.Lookup != c.lookup {
+		if got := f.Decide(Request{Login: login, Action: Dial, Target: target}, noon); !got.Unresolved() || got.Lookup != c.lookup {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 	}
@@ -85,7 +85,7 @@ func TestAnAbsoluteNameIsLookedUpAsOne(t *testing.T) {
 	f := withUsers("alice").allow("grant", "alice: {dial: [vault.corp.:443]}")
 	request := Request{Login: login, Action: Dial, Target: address.Address{Host: "vault.corp", Port: 443}, Resolved: []netip.Addr{office}}
 	for _, request.LookedUp = range []string{"vault.corp.", "vault.corp"} {
-		if got := f.Decide(request, noon); got.Allowed != strings.HasSuffix(request.LookedUp, ".") {
+		if got := f.Decide(request, noon); got.Allowed() != strings.HasSuffix(request.LookedUp, ".") {
 			t.Errorf("addresses of %s: got %+v", request.LookedUp, got)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -30,7 +31,7 @@ func namesRestriction(key string) bool { return restrictionName.MatchString(key)
 
 // resemblesRestriction guesses whether an unknown field was meant to restrict.
 func resemblesRestriction(field string) bool {
-	meant := configmap.Misspelt(field, append([]string{"blocks"}, entryFields...))
+	meant := spelling.Misspelt(field, append([]string{"blocks"}, entryFields...))
 	return restrictionWord.MatchString(meant) || restrictionStem.MatchString(field)
 }
 
@@ -90,7 +91,7 @@ func (p *allowsParser) readStrays(strays []configmap.Value, user string) {
 	for _, stray := range strays {
 		// It may hold restrictions, but it may as well be notes: its errors are not reported.
 		reported := p.Report
-		p.inNotes = configmap.Nearest(stray.Key, []string{AllowsKey}) == ""
+		p.inNotes = spelling.Nearest(stray.Key, []string{AllowsKey}) == ""
 		p.parseText(stray.Key, stray.Text, false)
 		p.Report = reported
 
@@ -101,7 +102,7 @@ func (p *allowsParser) readStrays(strays []configmap.Value, user string) {
 			p.Warnf(at, "may be a restriction, so everyone whom the ConfigMap names is locked")
 			p.lockSubjectsIn(&yamltree.Node{Text: listPunctuation.Replace(stray.Text)})
 			mayRestrict = true
-		case configmap.Misspelt(stray.Key, entryFields) != "":
+		case spelling.Misspelt(stray.Key, entryFields) != "":
 			p.Warnf(at, "may belong to an entry, so the ConfigMap grants nothing")
 			mayNarrow = true
 		case restrictionField.MatchString(stray.Text): // an entry, with its subject for a key

@@ -172,11 +172,11 @@ func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 	request := access.Request{Login: key.Holder(q.User, q.Source, q.Principals...), Action: q.Action, Target: q.Target, Resolved: q.Resolved}
 	v := c.Table.Decide(request, q.At)
 	a := Answer{
-		User: q.User, Allowed: v.Allowed || v.Unresolved && v.Reason == "", Reason: v.Reason,
+		User: q.User, Allowed: v.Allowed() || v.Outcome == access.AllowedByName, Reason: v.Reason,
 		ConfigMap: v.ConfigMap, Subject: v.Subject.String(), Pattern: v.Pattern, When: v.Condition, Until: v.Until, Key: key.Fingerprint,
 	}
 	depends := func(format string, args ...any) { a.Depends = append(a.Depends, fmt.Sprintf(format, args...)) }
-	if v.Unresolved {
+	if v.Unresolved() {
 		grants, denies := c.Table.ByAddress(request, q.At)
 		switch host := q.Target.Host; {
 		case !a.Allowed && grants != nil:

@@ -10,10 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/condition"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 )
 
 // A Catalog is the ConfigMaps that carry the label and are not empty.
@@ -33,7 +33,7 @@ type Catalog struct {
 func FromConfigMaps(configMaps []*corev1.ConfigMap, settings configmap.Settings) *Catalog {
 	docs := make([]configmap.Document, len(configMaps))
 	for i, cm := range configMaps {
-		docs[i] = manifest.Document(cm)
+		docs[i] = DocumentOf(cm)
 	}
 	return Read(docs, settings)
 }
@@ -126,7 +126,7 @@ func (c *Catalog) SuggestGroup(name string) string {
 func suggest(name string, known []string, prefix string) string {
 	const shortest = 3 // any two shorter names are near
 	others := slices.DeleteFunc(known, func(other string) bool { return other == name || len(other) < shortest })
-	if near := configmap.Nearest(name, others); near != "" {
+	if near := spelling.Nearest(name, others); near != "" {
 		return " (did you mean " + prefix + near + "?)"
 	}
 	return ""

@@ -5,6 +5,8 @@ package configmap
 import (
 	"slices"
 	"strings"
+
+	"github.com/postern-dev/postern/internal/policy/spelling"
 )
 
 // DefaultLabelKey is the label whose value gives a ConfigMap its Kind.
@@ -124,7 +126,7 @@ func (d Document) Check(r *Report, known ...string) (strays []Value) {
 		case v.Binary:
 			r.Errorf(Place{Key: v.Key}, "is under binaryData (save the file as UTF-8 and put it under data)")
 		case !slices.Contains(known, v.Key):
-			r.Errorf(Place{Key: v.Key}, "unknown data key (%s)", Suggest(v.Key, known))
+			r.Errorf(Place{Key: v.Key}, "unknown data key (%s)", spelling.Suggest(v.Key, known))
 		default:
 			continue
 		}
@@ -137,7 +139,7 @@ func (d Document) Check(r *Report, known ...string) (strays []Value) {
 func UnknownKind(name, labelKey, value string) Problem {
 	r := Report{ConfigMap: name}
 	r.Errorf(Place{}, "label %s has the unknown value %q, so the ConfigMap is ignored (%s)",
-		labelKey, value, Suggest(value, strings.Split(kindList(","), ",")))
+		labelKey, value, spelling.Suggest(value, strings.Split(kindList(","), ",")))
 	return r.Problems[0]
 }
 

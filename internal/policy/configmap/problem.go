@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // A Place is a spot inside a ConfigMap. Any field may be zero.
@@ -26,7 +28,7 @@ type Problem struct {
 
 // String gives the problem as one printable line.
 func (p Problem) String() string {
-	return Printable(p.ConfigMap) + ": " + p.Detail()
+	return printable.String(p.ConfigMap) + ": " + p.Detail()
 }
 
 // Detail is String without the name of the ConfigMap.
@@ -38,7 +40,7 @@ func (p Problem) Detail() string {
 	if p.Warning {
 		parts[3] = "warning"
 	}
-	return Printable(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": "))
+	return printable.String(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": "))
 }
 
 // Invalid reports whether any of the problems is more than a warning.
@@ -67,17 +69,3 @@ func (r *Report) Warnf(at Place, format string, args ...any) {
 // Errors counts the calls of Errorf. A parser compares it before and after a
 // part to learn whether that part was valid.
 func (r *Report) Errors() int { return r.errors }
-
-// Printable escapes whatever in a user's text could steer a terminal or start
-// a new line in a log.
-func Printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}

@@ -14,6 +14,7 @@ import (
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -138,7 +139,7 @@ func setField(port *discovery.Port, key, text string) (err error) {
 			err = fmt.Errorf("%.20q cannot be imported: postern carries only TCP", text)
 		}
 	default:
-		err = fmt.Errorf("unknown field (%s)", configmap.Suggest(key, []string{"name", "port", "protocol", "targetPort"}))
+		err = fmt.Errorf("unknown field (%s)", spelling.Suggest(key, []string{"name", "port", "protocol", "targetPort"}))
 	}
 	return err
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/postern-dev/postern/internal/policy/address"
-	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 )
 
 var defaultPorts = map[Scheme]string{SSH: "22", SOCKS5: "1080", HTTP: "80"}
@@ -94,7 +94,7 @@ func eachParameter(query string, known []string, read func(name, value string) e
 	for parameter := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
 		name, escaped, _ := strings.Cut(parameter, "=")
 		if !slices.Contains(known, name) {
-			return fmt.Errorf("unknown parameter %.40q (%s)", name, configmap.Suggest(name, known))
+			return fmt.Errorf("unknown parameter %.40q (%s)", name, spelling.Suggest(name, known))
 		}
 		value, err := url.PathUnescape(escaped)
 		if err == nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
@@ -84,7 +85,7 @@ func (p *parser) parseRule(path string, item *yamltree.Node) Rule {
 	known := []string{"bind", "proxy"}
 	for _, field := range item.Fields {
 		if !slices.Contains(known, field.Key) {
-			p.Errorf(configmap.Place{Key: TunnelKey, Line: field.Line, Path: path + "." + field.Key}, "unknown field (%s)", configmap.Suggest(field.Key, known))
+			p.Errorf(configmap.Place{Key: TunnelKey, Line: field.Line, Path: path + "." + field.Key}, "unknown field (%s)", spelling.Suggest(field.Key, known))
 			return Rule{}
 		}
 	}

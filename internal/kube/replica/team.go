@@ -1,4 +1,4 @@
-package enforce
+package replica
 
 import (
 	"net/netip"

@@ -1,4 +1,5 @@
-package configmap
+// Package spelling finds the word that an author probably meant. It imports nothing of postern.
+package spelling
 
 import (
 	"slices"
@@ -13,13 +14,13 @@ func Suggest(word string, known []string) string {
 	return "use one of: " + strings.Join(known, ", ")
 }
 
-// Nearest returns the known word that word is a slip of the pen for, or "".
+// Nearest returns the known word that word is probably a typo of, or "".
 func Nearest(word string, known []string) string {
 	const (
 		mostEdits   = 2
-		longestSlip = 64
+		longestTypo = 64
 	)
-	if len(word) > longestSlip {
+	if len(word) > longestTypo {
 		return ""
 	}
 	best, fewest := "", mostEdits+1

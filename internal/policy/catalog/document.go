@@ -1,4 +1,4 @@
-package manifest
+package catalog
 
 import (
 	"cmp"
@@ -9,9 +9,9 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// Document returns what parsers see of a ConfigMap. One that is being deleted
+// DocumentOf returns what parsers see of a ConfigMap. One that is being deleted
 // is empty, whatever finalizer keeps it around.
-func Document(cm *corev1.ConfigMap) configmap.Document {
+func DocumentOf(cm *corev1.ConfigMap) configmap.Document {
 	doc := configmap.Document{Name: cm.Name, Labels: cm.Labels}
 	if cm.DeletionTimestamp != nil {
 		return doc

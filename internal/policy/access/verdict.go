@@ -1,0 +1,105 @@
+package access
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/condition"
+)
+
+// An Action is what a request is for.
+type Action string
+
+// The actions.
+const (
+	LogIn  Action = "login"
+	Dial   Action = "dial"
+	Listen Action = "listen"
+
+	anyAction Action = "" // what a deny is about
+)
+
+// A Request is a question for the table.
+type Request struct {
+	Login
+	Action Action
+	Target address.Address // for Listen, in the form of Address.ForListening
+
+	// Resolved is what the target's name stands for. Leave it empty at first: the
+	// verdict says whether it is needed.
+	Resolved []netip.Addr
+	// LookedUp is the Verdict.Lookup that Resolved came from, if it came from one.
+	LookedUp string
+	// Dialled is the one of them that a stream is connected to, once it is.
+	Dialled netip.Addr
+}
+
+// An Outcome is what a Verdict says of a request.
+type Outcome uint8
+
+// The outcomes. The last two depend on what the target's name resolves to: look Verdict.Lookup up, and ask again.
+const (
+	Refused Outcome = iota
+	// UnknownKey refuses a key that is not listed for the user. The reason is for the log, not for the client.
+	UnknownKey
+	Allowed
+	// AllowedByName holds unless an address of the name is denied or guarded.
+	AllowedByName
+	// RefusedByName holds unless an address of the name is granted.
+	RefusedByName
+)
+
+// A Verdict is the answer to a Request. The zero Verdict refuses.
+type Verdict struct {
+	Outcome Outcome
+	Reason  string // for a refusal: why, in words for the client
+
+	ConfigMap string  // that decided, if one did
+	Subject   Subject // of the entry in it that granted
+	Pattern   string  // in that ConfigMap
+
+	// Until is when the key or the grant that allows it expires. Recheck is when the
+	// facts of its condition go stale. Zero means never.
+	Until, Recheck time.Time
+	// ReadsClock means that the condition may stop holding at any second.
+	ReadsClock bool
+	// Condition is that of the entry which granted, or would have. ConditionErr says
+	// why it does not hold.
+	Condition    string
+	ConditionErr error
+
+	// Addresses are those of the target's that may be dialled.
+	Addresses []netip.Addr
+	// Lookup is the name to resolve, if the verdict is Unresolved. With a trailing dot it is absolute.
+	Lookup string
+}
+
+// Allowed reports whether the request may go ahead.
+func (v Verdict) Allowed() bool { return v.Outcome == Allowed }
+
+// Refused reports whether it may not, whatever its target resolves to.
+func (v Verdict) Refused() bool { return v.Outcome == Refused || v.Outcome == UnknownKey }
+
+// Unresolved reports whether the answer depends on Request.Resolved.
+func (v Verdict) Unresolved() bool { return v.Outcome == AllowedByName || v.Outcome == RefusedByName }
+
+// Again returns when an allowed request must be decided again at the latest, or zero.
+func (v Verdict) Again() time.Time { return earlier(v.Until, v.Recheck) }
+
+// urgency ranks refusals: what the asker can supply, then what an author must fix, then the rest.
+func (v Verdict) urgency() int {
+	switch {
+	case errors.Is(v.ConditionErr, condition.ErrNoSource):
+		return 2
+	case v.ConditionErr != nil && !errors.Is(v.ConditionErr, condition.ErrFalse):
+		return 1
+	}
+	return 0
+}
+
+func refuse(configMap, pattern, format string, args ...any) Verdict {
+	return Verdict{Reason: fmt.Sprintf(format, args...), ConfigMap: configMap, Pattern: pattern}
+}

@@ -1,0 +1,20 @@
+// Package printable makes a user's text safe to show in a terminal or a log. It imports nothing of postern.
+package printable
+
+import (
+	"strconv"
+	"strings"
+)
+
+// String escapes every character that could control a terminal or start a new line in a log.
+func String(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
