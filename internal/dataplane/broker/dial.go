@@ -51,7 +51,7 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	return nil
 }
 
-// resolve decides the request, after looking its name up once if that matters.
+// resolve decides the request. If the verdict depends on the target's addresses, it looks the name up once.
 func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	byName := l.broker.conf.State.Decide(*request)
 	if !byName.Unresolved() {
@@ -62,7 +62,7 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 		request.Resolved, request.LookedUp = ips, byName.Lookup
 		return l.broker.conf.State.Decide(*request), nil
 	}
-	if byName.Outcome == access.RefusedByName { // whether the name exists is not for them to learn
+	if byName.Outcome == access.RefusedByName { // the user must not learn whether the name exists
 		return byName, nil
 	}
 	cause := "no address"
@@ -74,7 +74,7 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	return byName, fmt.Errorf("the gateway cannot resolve the name: %s", cause)
 }
 
-// connect dials the very addresses that were judged, never the name. The caller has taken a descriptor for one.
+// connect dials the addresses that the verdict allows, never the name. The caller has taken a descriptor for the first attempt.
 func (l *Login) connect(target address.Address, ips []netip.Addr) (stream.Socket, netip.Addr, error) {
 	if err := l.broker.acceptErr(); err != nil {
 		return stream.Socket{}, netip.Addr{}, err
@@ -84,7 +84,7 @@ func (l *Login) connect(target address.Address, ips []netip.Addr) (stream.Socket
 		return socket, netip.Addr{}, err
 	}
 	socket, winner, err := stream.First(l.ctx, len(ips), func(ctx context.Context, i int) (stream.Socket, error) {
-		if i > 0 { // it may run beside the earlier attempts
+		if i > 0 { // it may run in parallel with the earlier attempts
 			if err := l.account.descriptors.Take(1); err != nil {
 				return stream.Socket{}, err
 			}

@@ -16,7 +16,7 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// refusedByOpenSSH are characters that a current ssh takes in a user name only from a configuration file.
+// refusedByOpenSSH are characters that a current ssh accepts in a user name only from a configuration file.
 const refusedByOpenSSH = "'`;&<>|(){}"
 
 // welcome is what a plain ssh to the gateway shows.
@@ -72,7 +72,7 @@ func dialsOneTarget(grant access.Grant) bool {
 	return grant.Action == access.Dial && exact && (target.Host != "" || target.Path != "")
 }
 
-// usualPort is the target's own port, or one like it that needs no privilege.
+// usualPort is the target's own port, plus 8000 if binding that would need privileges.
 func usualPort(target address.Address) uint16 {
 	const firstUnprivileged, offset = 1024, 8000
 	if target.Port < firstUnprivileged {
