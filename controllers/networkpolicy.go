@@ -38,16 +38,14 @@ type NetworkPolicyControllerConfig struct {
 	Store *reload.Store
 	// Discovery, if set, provides the imports.
 	Discovery *DiscoveryController
-	// Team says which replica writes. It is for postern run. Other programs leave it nil, and always write.
+	// Team says which replica writes. Only postern run sets it. If it is nil, the controller always writes.
 	Team *latest.Value[replica.Team]
 
-	// ServiceName is that of the gateway's own Service, whose selector finds the
-	// gateway's pods. The default is postern.
+	// ServiceName is the name of the gateway's own Service, whose selector finds the gateway's pods. The default is postern.
 	ServiceName string
 	// OpenPorts of the gateway stay open even if an import names them.
 	OpenPorts []uint16
-	// Namespaces are looked after besides Namespace. "*" stands for all, and also has
-	// the Namespace objects followed.
+	// Namespaces are managed in addition to Namespace. "*" means all of them, and also watches the Namespace objects.
 	Namespaces []string
 	// DefaultDenyNamespaces deny egress by default, and so get egress policies.
 	DefaultDenyNamespaces []string
@@ -55,13 +53,12 @@ type NetworkPolicyControllerConfig struct {
 	// backends of Ingresses.
 	IngressControllerNamespace string
 	IngressControllerPods      metav1.LabelSelector
-	// GatewayAPINamespace, if set, is that of a postern gateway-api, whose pods are admitted
-	// to the backends of its routes. It must be among Namespaces.
+	// GatewayAPINamespace, if set, is the namespace of a postern gateway-api, whose pods are admitted to the backends of its routes.
+	// It must be among Namespaces.
 	GatewayAPINamespace string
 }
 
-// A NetworkPolicyController keeps the NetworkPolicies that guard annotated Services
-// and the gateway's imports.
+// A NetworkPolicyController maintains the NetworkPolicies that guard annotated Services and the gateway's imports.
 type NetworkPolicyController struct {
 	conf   NetworkPolicyControllerConfig
 	loop   *reload.Loop
@@ -73,14 +70,15 @@ type NetworkPolicyController struct {
 	namespaces apply.Watched[*corev1.Namespace]
 	policies   *apply.Owned[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
 
-	logged   map[types.NamespacedName]apply.Event
+	logged   apply.EventsByName
 	logLimit retry.LogLimiter
 }
 
 // NewNetworkPolicyController returns a controller.
 func NewNetworkPolicyController(conf *NetworkPolicyControllerConfig) *NetworkPolicyController {
 	c := &NetworkPolicyController{conf: *conf, loop: reload.NewLoop()}
-	c.conf.ServiceName, c.conf.Logger = cmp.Or(conf.ServiceName, configmap.DefaultServiceName), conf.Logger.WithValues("kind", "networkPolicy")
+	c.conf.ServiceName = cmp.Or(conf.ServiceName, configmap.DefaultServiceName)
+	c.conf.Logger = conf.Logger.WithValues("kind", "networkPolicy")
 	c.conf.Team = cmp.Or(conf.Team, new(latest.Value[replica.Team]))
 	c.conf.Team.Wake(c.loop)
 	if conf.Discovery != nil {
@@ -93,7 +91,7 @@ func (c *NetworkPolicyController) gateway() types.NamespacedName {
 	return types.NamespacedName{Namespace: c.conf.Namespace, Name: c.conf.ServiceName}
 }
 
-// Run keeps the policies as they should be until ctx ends.
+// Run reconciles the policies until ctx ends.
 func (c *NetworkPolicyController) Run(ctx context.Context) error {
 	if c.conf.Clientset == nil || c.conf.Namespace == "" {
 		return errors.New("a NetworkPolicyController needs a Clientset and a Namespace")
@@ -101,17 +99,17 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 	core, networking, log := c.conf.Clientset.CoreV1(), c.conf.Clientset.NetworkingV1(), c.conf.Logger
 	scope := namespaceScope(c.conf.Namespace, c.conf.Namespaces)
 	if edge := c.conf.GatewayAPINamespace; edge != "" && scope[0] != metav1.NamespaceAll && !slices.Contains(scope, edge) {
-		return fmt.Errorf("the Gateways' Services in %s are out of sight (add it to --network-policy-namespaces)", edge)
+		return fmt.Errorf("the Gateways' Services in %s are not watched (add that namespace to --network-policy-namespaces)", edge)
 	}
-	c.services = apply.Watch[*corev1.Service]("services", func(in string) listwatch.Client[*corev1.ServiceList] { return core.Services(in) },
-		labels.Everything(), scope, log, c.loop.Kick)
+	services := func(in string) listwatch.Client[*corev1.ServiceList] { return core.Services(in) }
+	c.services = apply.Watch[*corev1.Service]("services", services, labels.Everything(), scope, log, c.loop.Kick)
 	if c.conf.IngressControllerNamespace != "" {
-		c.ingresses = apply.Watch[*networkingv1.Ingress]("ingresses", func(in string) listwatch.Client[*networkingv1.IngressList] { return networking.Ingresses(in) },
-			labels.Everything(), scope, log, c.loop.Kick)
+		client := func(in string) listwatch.Client[*networkingv1.IngressList] { return networking.Ingresses(in) }
+		c.ingresses = apply.Watch[*networkingv1.Ingress]("ingresses", client, labels.Everything(), scope, log, c.loop.Kick)
 	}
 	if scope[0] == metav1.NamespaceAll {
-		c.namespaces = apply.Watch[*corev1.Namespace]("namespaces", func(string) listwatch.Client[*corev1.NamespaceList] { return core.Namespaces() },
-			labels.Everything(), scope, log, c.loop.Kick)
+		client := func(string) listwatch.Client[*corev1.NamespaceList] { return core.Namespaces() }
+		c.namespaces = apply.Watch[*corev1.Namespace]("namespaces", client, labels.Everything(), scope, log, c.loop.Kick)
 	}
 	c.policies = apply.Own(apply.Type[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]{
 		Kind: "NetworkPolicy", Resource: "networkpolicies",
@@ -119,7 +117,7 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 			return networking.NetworkPolicies(in)
 		},
 		Overlay: func(policy, want *networkingv1.NetworkPolicy) { policy.Spec = want.Spec },
-		Adopt: func(_ context.Context, have, want *networkingv1.NetworkPolicy) (bool, error) { // one that lost its labels
+		Adopt: func(_ context.Context, have, want *networkingv1.NetworkPolicy) (bool, error) { // a policy that lost its labels
 			return netpol.ServiceOf(have) == netpol.ServiceOf(want), nil
 		},
 	}, discovery.Labels(c.gateway()), scope, log, c.loop.Kick)
@@ -138,7 +136,7 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 
 func (c *NetworkPolicyController) leads() bool { return !c.conf.Team.Get().Follower }
 
-// A policyView is what there was at one moment.
+// A policyView is a snapshot of the watched objects.
 type policyView struct {
 	services   apply.View[*corev1.Service]
 	ingresses  apply.View[*networkingv1.Ingress]
@@ -150,9 +148,9 @@ func (v policyView) listed() bool {
 	return v.services.Listed() && v.ingresses.Listed() && v.namespaces.Listed() && v.policies.Listed()
 }
 
-// blind namespaces get no writes, as their view may be old. The watches say why it is.
-func (v policyView) blind(namespace string) bool {
-	return cmp.Or(v.services.Trouble(namespace), v.ingresses.Trouble(namespace), v.namespaces.Trouble(namespace), v.policies.Trouble(namespace)) != nil
+// stale reports whether the view of a namespace may be out of date. Nothing is written there. The watches log the cause.
+func (v policyView) stale(namespace string) bool {
+	return cmp.Or(v.services.Err(namespace), v.ingresses.Err(namespace), v.namespaces.Err(namespace), v.policies.Err(namespace)) != nil
 }
 
 func (v policyView) terminating(name string) bool {
@@ -166,7 +164,7 @@ func (c *NetworkPolicyController) input(view policyView) (netpol.Input, bool) {
 		Gateway: c.gateway(), OpenPorts: c.conf.OpenPorts, DefaultDeny: c.conf.DefaultDenyNamespaces,
 		Services: view.services.Objects, Existing: view.policies.Objects, GatewayAPINamespace: c.conf.GatewayAPINamespace,
 		Ingresses: slices.Collect(maps.Values(view.ingresses.Objects)), Namespaces: slices.Collect(maps.Values(view.namespaces.Objects)),
-		OutOfSight: func(namespace string) bool { return view.services.Trouble(namespace) != nil },
+		OutOfSight: func(namespace string) bool { return view.services.Err(namespace) != nil },
 	}
 	if c.conf.IngressControllerNamespace != "" {
 		in.IngressController = &netpol.Pods{Namespace: c.conf.IngressControllerNamespace, Selector: c.conf.IngressControllerPods}
@@ -187,16 +185,16 @@ func (c *NetworkPolicyController) reconcile(ctx context.Context) {
 		p = c.plan()
 		return p.jobs
 	})
-	// Sorted, so that a Service with several failures has the same fault each time.
+	// Sorted, so that a Service with several errors reports the same one each time.
 	for _, name := range listwatch.SortedNames(failed) {
 		if service := cmp.Or(p.serviceOf[name], c.gateway()); !apierrors.HasStatusCause(failed[name], corev1.NamespaceTerminatingCause) {
-			p.faults[service] = cmp.Or(p.faults[service], failed[name])
+			p.errs[service] = cmp.Or(p.errs[service], failed[name])
 		}
 	}
 	if p.jobs != nil {
-		c.tell(ctx, p.faults, p.view)
+		c.reportErrors(ctx, p.errs, p.view)
 	} else if !c.leads() {
-		c.events.Tell(ctx, func(eventsByName) eventsByName { return nil })
+		c.events.Record(ctx, func(apply.EventsByName) apply.EventsByName { return nil })
 	}
 }
 
@@ -205,7 +203,7 @@ type policyPlan struct {
 	view      policyView
 	jobs      apply.Jobs
 	serviceOf map[types.NamespacedName]types.NamespacedName // by policy
-	faults    map[types.NamespacedName]error                // by Service or Namespace
+	errs      map[types.NamespacedName]error                // by Service or Namespace
 }
 
 func (c *NetworkPolicyController) plan() policyPlan {
@@ -214,10 +212,10 @@ func (c *NetworkPolicyController) plan() policyPlan {
 	}
 	view := policyView{c.services.View(), c.ingresses.View(), c.namespaces.View(), c.policies.View()}
 	in, known := c.input(view)
-	if !known || !view.listed() || view.blind(c.conf.Namespace) {
+	if !known || !view.listed() || view.stale(c.conf.Namespace) {
 		return policyPlan{}
 	}
-	wanted, faults, err := netpol.Build(in)
+	wanted, errs, err := netpol.Build(in)
 	if err != nil {
 		if c.logLimit.Allow(err) {
 			c.conf.Logger.Error(err, "NetworkPolicies stay as they are", "service", c.gateway().String())
@@ -227,7 +225,7 @@ func (c *NetworkPolicyController) plan() policyPlan {
 
 	jobs, serviceOf := apply.Jobs{}, map[types.NamespacedName]types.NamespacedName{}
 	for name, policy := range view.policies.Objects {
-		if !view.blind(name.Namespace) && !view.blind(netpol.ServiceOf(policy).Namespace) {
+		if !view.stale(name.Namespace) && !view.stale(netpol.ServiceOf(policy).Namespace) {
 			jobs[name] = c.remove(view, policy)
 		}
 	}
@@ -237,25 +235,25 @@ func (c *NetworkPolicyController) plan() policyPlan {
 		switch {
 		case !c.policies.Covers(name.Namespace):
 			uncovered := fmt.Errorf("its clients in %s need an egress policy (add that to --network-policy-namespaces)", name.Namespace)
-			faults[want.Service] = cmp.Or(faults[want.Service], uncovered)
-		case view.blind(name.Namespace) || view.blind(want.Service.Namespace):
-		case view.terminating(name.Namespace) && view.policies.Objects[name] == nil: // those it has guard its pods to the last
-		case !c.policies.Holds(view.policies, want.NetworkPolicy):
+			errs[want.Service] = cmp.Or(errs[want.Service], uncovered)
+		case view.stale(name.Namespace) || view.stale(want.Service.Namespace):
+		case view.terminating(name.Namespace) && view.policies.Objects[name] == nil: // its existing policies stay, to guard its remaining pods
+		case !c.policies.UpToDate(view.policies, want.NetworkPolicy):
 			jobs[name], serviceOf[name] = c.ensure(view, want.NetworkPolicy), want.Service
 		}
 	}
-	return policyPlan{view, jobs, serviceOf, faults}
+	return policyPlan{view, jobs, serviceOf, errs}
 }
 
 func (c *NetworkPolicyController) ensure(view policyView, want *networkingv1.NetworkPolicy) apply.Job {
-	return func(ctx context.Context, again bool) error {
-		_, err := c.policies.Ensure(ctx, view.policies, want, again)
+	return func(ctx context.Context, isRetry bool) error {
+		_, err := c.policies.Ensure(ctx, view.policies, want, isRetry)
 		return err
 	}
 }
 
-// remove asks for the policy's Service first. The watch of Services can lag behind that of
-// policies, and a new leader would then undo what the last one has just made.
+// remove reads the policy's Service first. The watch of Services can lag behind the watch of policies, and a new leader would
+// then delete a policy that the previous leader has just created.
 func (c *NetworkPolicyController) remove(view policyView, policy *networkingv1.NetworkPolicy) apply.Job {
 	return func(ctx context.Context, _ bool) error {
 		if name := netpol.ServiceOf(policy); name.Name != "" && c.services.Covers(name.Namespace) {

@@ -12,14 +12,12 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-type eventsByName = map[types.NamespacedName]apply.Event
-
-// tell logs each new fault, and records it as an Event on its Service or Namespace.
-func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.NamespacedName]error, view policyView) {
-	events := eventsByName{}
-	for name, fault := range faults {
+// reportErrors logs each new error, and records it as an Event on its Service or Namespace.
+func (c *NetworkPolicyController) reportErrors(ctx context.Context, errs map[types.NamespacedName]error, view policyView) {
+	events := apply.EventsByName{}
+	for name, err := range errs {
 		event := apply.Event{
-			Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: printable.String(fault.Error()),
+			Kind: "Service", Type: corev1.EventTypeWarning, Reason: "NetworkPolicyNotUpdated", Message: printable.String(err.Error()),
 		}
 		if service := view.services.Objects[name]; service != nil {
 			event.UID = service.UID
@@ -32,7 +30,7 @@ func (c *NetworkPolicyController) tell(ctx context.Context, faults map[types.Nam
 		events[name] = event
 	}
 	c.logged = events
-	c.events.Tell(ctx, func(eventsByName) eventsByName { return events })
+	c.events.Record(ctx, func(apply.EventsByName) apply.EventsByName { return events })
 }
 
 func (c *NetworkPolicyController) find(_ context.Context, name types.NamespacedName, _ apply.Event) (metav1.Object, error) {

@@ -44,7 +44,7 @@ func Objects[O Object, L runtime.Object](client Client[O, L], selector labels.Se
 		listwatch.Watcher[O, L, sighting]{
 			Resource: fmt.Sprintf("%T", *new(O)), Client: client, Selector: selector, Log: log,
 			Convert: func(object O) sighting { return sighting{listwatch.NameOf(object).String(), ownerOf(object)} },
-		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: listwatch.Trouble{Log: log}})
+		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: listwatch.OutageLog{Log: log}})
 	}}
 }
 
@@ -61,7 +61,7 @@ type ownerHandler struct {
 	inTouch *atomic.Bool
 	changed func(owners []string)
 	owners  map[string]string // by object, so that one which loses its owner is noticed
-	trouble listwatch.Trouble
+	trouble listwatch.OutageLog
 }
 
 func (h *ownerHandler) Listing()        {}

@@ -67,7 +67,7 @@ func (s status) print(w io.Writer) {
 			if link.Fast {
 				kind = "fast"
 			}
-			links = append(links, []string{link.Peer, r.Pod, state, kind, cmp.Or(link.Trouble, link.HostKey)})
+			links = append(links, []string{link.Peer, r.Pod, state, kind, cmp.Or(link.Error, link.HostKey)})
 		}
 		for _, key := range describeKeys(r.HostKeys) {
 			if !slices.ContainsFunc(hostKeys, func(row []string) bool { return row[0] == key.Fingerprint }) {

@@ -89,14 +89,14 @@ func (w *writer) plan() apply.Jobs {
 
 func (w *writer) planServices(todo apply.Jobs, wanted []*corev1.Service) {
 	have := w.services.View()
-	if have.Trouble(w.conf.Own.Namespace) != nil {
+	if have.Err(w.conf.Own.Namespace) != nil {
 		return
 	}
 	for _, service := range have.Objects {
 		todo[jobName("Service", service)] = func(ctx context.Context, _ bool) error { return w.services.Delete(ctx, service) }
 	}
 	for _, want := range wanted {
-		if delete(todo, jobName("Service", want)); !w.services.Holds(have, want) {
+		if delete(todo, jobName("Service", want)); !w.services.UpToDate(have, want) {
 			todo[jobName("Service", want)] = func(ctx context.Context, again bool) error {
 				_, err := w.services.Ensure(ctx, have, want, again)
 				return err

@@ -100,7 +100,7 @@ func readSelectors(text string) (selectors []metav1.LabelSelector, err error) {
 		return nil, syntaxErr
 	} else if len(documents) != 1 {
 		return nil, errors.New(`expected label selectors, such as ["team=shop"]`)
-	} else if _, fault := documents[0].FirstFault(); fault != "" {
+	} else if _, fault := documents[0].FirstError(); fault != "" {
 		return nil, errors.New(fault)
 	}
 	for i, item := range documents[0].Elements() {

@@ -102,7 +102,7 @@ func (g *Installation) Reaches(ctx context.Context, login, address string) error
 	for _, r := range replicas {
 		for _, link := range r.Links {
 			if !link.Up && strings.HasSuffix(link.Peer, login+"@"+address) {
-				return fmt.Errorf("%s: %s: %s", r.Pod, link.Peer, link.Trouble)
+				return fmt.Errorf("%s: %s: %s", r.Pod, link.Peer, link.Error)
 			}
 		}
 	}

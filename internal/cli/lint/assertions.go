@@ -43,7 +43,7 @@ type asserter struct {
 }
 
 func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
-	if line, fault := item.FirstFault(); fault != "" {
+	if line, fault := item.FirstError(); fault != "" {
 		a.Errorf(configmap.Place{Line: line}, "%s", fault)
 		return
 	}

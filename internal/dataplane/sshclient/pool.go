@@ -137,7 +137,7 @@ func (p *Pool) Status() []Status {
 		if link := peer.current(); link != nil {
 			status.Up, status.Fast, status.HostKey = true, link.transport.Fast(), link.hostKey
 		} else {
-			status.Trouble = cmp.Or(peer.trouble, errConnecting).Error()
+			status.Error = cmp.Or(peer.trouble, errConnecting).Error()
 		}
 		all = append(all, status)
 	}

@@ -140,8 +140,8 @@ func readAnnotations(text string) (map[string]string, error) {
 	annotations := map[string]string{}
 	for _, field := range documents[0].Fields {
 		value, err := field.Value.Word("text")
-		if field.Fault != "" || validation.IsQualifiedName(field.Key) != nil {
-			err = errors.New(cmp.Or(field.Fault, "cannot name an annotation"))
+		if field.Error != "" || validation.IsQualifiedName(field.Key) != nil {
+			err = errors.New(cmp.Or(field.Error, "cannot name an annotation"))
 		}
 		if annotations[field.Key] = value; err != nil {
 			return nil, fmt.Errorf("line %d: %.80q: %w", field.Line, field.Key, err)

@@ -19,52 +19,54 @@ import (
 	"github.com/postern-dev/postern/internal/retry"
 )
 
-// An Event is something to tell of a core object. Those of a Namespace go to the default one.
+// An Event is a Kubernetes Event about a core object. Events about a Namespace are created in the default namespace.
 type Event struct {
 	Kind, Type, Reason, Message string
-	// UID, if set, is the object's, so that an object that was made again is told again.
+	// UID, if set, is the object's UID, so that an object that was recreated gets the Event again.
 	UID types.UID
 }
+
+// EventsByName maps the name of an object to its Event.
+type EventsByName = map[types.NamespacedName]Event
 
 // EventsConfig configures Events.
 type EventsConfig struct {
 	Clientset kubernetes.Interface
-	Replica   string // that tells, if it has a name
+	Replica   string // the name of the reporting replica; optional
 	Log       logr.Logger
-	// Find returns the object that an Event is about, or nil if there is nothing to tell any more.
+	// Find returns the object that an Event is about, or nil if the Event is no longer needed.
 	Find func(context.Context, types.NamespacedName, Event) (metav1.Object, error)
 }
 
-// Events records an Event for an object when what there is to tell of it changes.
-// They have a Queue of their own, so that they hold up no other write.
+// Events records an object's Event whenever it differs from the previous one. It has its own Queue, so it delays no other write.
 type Events struct {
 	conf     EventsConfig
 	queue    *Queue
-	pace     *rate.Limiter
+	limiter  *rate.Limiter
 	logLimit retry.LogLimiter
 
-	mu   sync.Mutex
-	told map[types.NamespacedName]Event
+	mu       sync.Mutex
+	recorded EventsByName
 }
 
 // StartEvents takes the arguments of StartQueue.
 func StartEvents(ctx context.Context, run func(func()), replan func(), mayWrite func() bool, conf EventsConfig) *Events {
 	return &Events{
 		conf: conf, queue: StartQueue(ctx, run, replan, mayWrite),
-		pace: rate.NewLimiter(20, concurrentJobs), told: map[types.NamespacedName]Event{},
+		limiter: rate.NewLimiter(20, concurrentJobs), recorded: EventsByName{},
 	}
 }
 
-// Tell records those of the current Events that differ from the last of their object. It forgets the objects that
-// have none. current gets the Events that were last recorded, and must not keep them. Call Tell serially.
-func (e *Events) Tell(ctx context.Context, current func(told map[types.NamespacedName]Event) map[types.NamespacedName]Event) {
+// Record records each current Event that differs from its object's previous one, and forgets objects that have none. current
+// receives the Events that were last recorded, and must not retain the map. Calls of Record must not overlap.
+func (e *Events) Record(ctx context.Context, current func(recorded EventsByName) EventsByName) {
 	failed := e.queue.Plan(ctx, func() Jobs {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		events, jobs := current(e.told), Jobs{}
-		maps.DeleteFunc(e.told, func(name types.NamespacedName, _ Event) bool { return events[name] == Event{} })
+		events, jobs := current(e.recorded), Jobs{}
+		maps.DeleteFunc(e.recorded, func(name types.NamespacedName, _ Event) bool { return events[name] == Event{} })
 		for name, event := range events {
-			if event != e.told[name] {
+			if event != e.recorded[name] {
 				jobs[name] = func(ctx context.Context, _ bool) error { return e.record(ctx, name, event) }
 			}
 		}
@@ -78,7 +80,7 @@ func (e *Events) Tell(ctx context.Context, current func(told map[types.Namespace
 }
 
 func (e *Events) record(ctx context.Context, name types.NamespacedName, event Event) error {
-	if err := e.pace.Wait(ctx); err != nil {
+	if err := e.limiter.Wait(ctx); err != nil {
 		return err
 	}
 	about, err := e.conf.Find(ctx, name, event)
@@ -90,13 +92,14 @@ func (e *Events) record(ctx context.Context, name types.NamespacedName, event Ev
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.told[name] = event
+	e.recorded[name] = event
 	return nil
 }
 
-// create names the Event after its content and the object's version, so that a new leader repeats none.
+// create derives the Event's name from its content and the object's version, so that a new leader creates no duplicate.
 func (e *Events) create(ctx context.Context, about metav1.Object, event Event) error {
-	digest, now := sha256.Sum256(fmt.Appendln(nil, about.GetUID(), about.GetResourceVersion(), event.Reason, event.Message)), metav1.Now()
+	digest := sha256.Sum256(fmt.Appendln(nil, about.GetUID(), about.GetResourceVersion(), event.Reason, event.Message))
+	now := metav1.Now()
 	_, err := e.conf.Clientset.CoreV1().Events(cmp.Or(about.GetNamespace(), metav1.NamespaceDefault)).Create(ctx, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("postern.%.10x", digest)},
 		InvolvedObject: corev1.ObjectReference{

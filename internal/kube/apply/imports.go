@@ -27,17 +27,17 @@ type ImportsConfig struct {
 	// AdoptFerry takes over the Services that ferry's tunnel made.
 	AdoptFerry bool
 	Log        logr.Logger
-	// Changed is called when something that is owned has changed. It must not block.
+	// Changed is called when an owned object has changed. It must not block.
 	Changed func()
 }
 
-// Imports are the Services and slices of one gateway's imports.
+// Imports manages the Services and EndpointSlices of one gateway's imports.
 type Imports struct {
 	services *Owned[*corev1.Service, *corev1.ServiceList]
 	slices   *Owned[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList]
 }
 
-// NewImports returns Imports that know of nothing until they are started.
+// NewImports returns Imports whose caches are empty until Start is called.
 func NewImports(conf ImportsConfig) *Imports {
 	services := Type[*corev1.Service, *corev1.ServiceList]{
 		Kind: "Service", Resource: "services", Overlay: overlayService,
@@ -58,8 +58,9 @@ func NewImports(conf ImportsConfig) *Imports {
 		Overlay: func(slice, want *discoveryv1.EndpointSlice) {
 			slice.Endpoints, slice.Ports = want.Endpoints, want.Ports
 		},
-		Adopt: func(_ context.Context, have, want *discoveryv1.EndpointSlice) (bool, error) { // one that lost its labels
-			return slices.ContainsFunc(have.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == want.OwnerReferences[0].UID }), nil
+		Adopt: func(_ context.Context, have, want *discoveryv1.EndpointSlice) (bool, error) { // a slice that lost its labels
+			isService := func(o metav1.OwnerReference) bool { return o.UID == want.OwnerReferences[0].UID }
+			return slices.ContainsFunc(have.OwnerReferences, isService), nil
 		},
 	}
 	return &Imports{
@@ -68,7 +69,7 @@ func NewImports(conf ImportsConfig) *Imports {
 	}
 }
 
-// overlayService also undoes a change of type, which would open the import to others.
+// overlayService also undoes a change of type, which would expose the import outside the cluster.
 func overlayService(service, want *corev1.Service) {
 	service.Spec.Ports, service.Spec.Selector, service.Spec.ExternalIPs = want.Spec.Ports, nil, nil
 	if service.Spec.Type != "" {
@@ -77,13 +78,13 @@ func overlayService(service, want *corev1.Service) {
 	// The API server drops the other settings of a LoadBalancer, but rejects these.
 	service.Spec.LoadBalancerSourceRanges = nil
 	delete(service.Annotations, corev1.AnnotationLoadBalancerSourceRangesKey)
-	if service.Spec.InternalTrafficPolicy != nil { // Local finds no endpoint, as ours name no node
+	if service.Spec.InternalTrafficPolicy != nil { // Local would find no endpoint, because ours have no node name
 		service.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyCluster)
 	}
 }
 
-// adoptFromFerry deletes the Endpoints first, as nothing comes back to them once the
-// Service is ours. Kubernetes would go on mirroring them into slices.
+// adoptFromFerry deletes the Endpoints first. Once the Service is ours, nothing would retry that deletion, and Kubernetes would
+// keep mirroring them into EndpointSlices.
 func adoptFromFerry(ctx context.Context, clientset kubernetes.Interface, service *corev1.Service) (bool, error) {
 	if service.Labels["generated.ferryproxy.io"] != "ferry-tunnel" {
 		return false, nil
@@ -100,29 +101,28 @@ func adoptFromFerry(ctx context.Context, clientset kubernetes.Interface, service
 	return err == nil, err
 }
 
-// Start has run called with each goroutine that Imports need.
+// Start passes each goroutine that Imports needs to run, which must start it.
 func (i *Imports) Start(ctx context.Context, run func(func())) {
 	i.services.Start(ctx, run)
 	i.slices.Start(ctx, run)
 }
 
-// An ImportsView is what was published at one moment. Work out what is wanted from
-// the same view that the jobs are planned on.
+// An ImportsView is a snapshot of the existing objects. Compute the wanted objects from the same view that Plan is called on.
 type ImportsView struct {
 	owner    *Imports
 	services View[*corev1.Service]
 	slices   View[*discoveryv1.EndpointSlice]
 }
 
-// View returns the present one.
+// View returns a snapshot of the caches.
 func (i *Imports) View() ImportsView { return ImportsView{i, i.services.View(), i.slices.View()} }
 
-// Listed reports whether every namespace has answered, with its Services or with a failure.
+// Listed reports whether the list of Services has succeeded or failed in every namespace.
 func (v ImportsView) Listed() bool { return v.services.Listed() }
 
 // Current reports whether the Services of every namespace are known.
 func (v ImportsView) Current() bool {
-	return cmp.Or(slices.Collect(maps.Values(v.services.troubles))...) == nil
+	return cmp.Or(slices.Collect(maps.Values(v.services.errs))...) == nil
 }
 
 // Recorded returns the imports that the Services were built from.
@@ -133,8 +133,8 @@ func (v ImportsView) Recorded() (imports []discovery.Import) {
 	return imports
 }
 
-// Plan returns a job for each Service that is not as wanted. Without withSlices,
-// the slices of wanted Services are left as they are.
+// Plan returns a job for each Service that differs from what is wanted. Unless withSlices is set, the EndpointSlices of wanted
+// Services are not changed.
 func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
 	plans := map[types.NamespacedName]*servicePlan{}
 	planOf := func(name types.NamespacedName) *servicePlan {
@@ -156,10 +156,10 @@ func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
 
 	jobs := Jobs{}
 	for name, plan := range plans {
-		switch trouble := cmp.Or(v.services.Trouble(name.Namespace), v.slices.Trouble(name.Namespace)); {
-		case errors.Is(trouble, listwatch.ErrNotListed) || plan.done():
-		case trouble != nil:
-			jobs[name] = func(context.Context, bool) error { return trouble }
+		switch err := cmp.Or(v.services.Err(name.Namespace), v.slices.Err(name.Namespace)); {
+		case errors.Is(err, listwatch.ErrNotListed) || plan.done():
+		case err != nil:
+			jobs[name] = func(context.Context, bool) error { return err }
 		default:
 			jobs[name] = plan.write
 		}
@@ -170,20 +170,20 @@ func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
 type servicePlan struct {
 	ImportsView
 	name       types.NamespacedName
-	want       discovery.Objects // zero if the Service is to go
+	want       discovery.Objects // zero if the Service must be deleted
 	withSlices bool
 	haveSlices []*discoveryv1.EndpointSlice
 }
 
 func (p *servicePlan) done() bool {
-	if p.want.Service == nil || !p.owner.services.Holds(p.services, p.want.Service) {
+	if p.want.Service == nil || !p.owner.services.UpToDate(p.services, p.want.Service) {
 		return false
 	}
-	differs := func(want *discoveryv1.EndpointSlice) bool { return !p.owner.slices.Holds(p.slices, want) }
+	differs := func(want *discoveryv1.EndpointSlice) bool { return !p.owner.slices.UpToDate(p.slices, want) }
 	return !p.withSlices || len(p.haveSlices) == len(p.want.Slices) && !slices.ContainsFunc(p.slicesOf(p.services.Objects[p.name]), differs)
 }
 
-// slicesOf lets Kubernetes collect the slices with their Service.
+// slicesOf makes the Service the owner of the wanted slices, so that Kubernetes deletes them with it.
 func (p *servicePlan) slicesOf(service *corev1.Service) []*discoveryv1.EndpointSlice {
 	for _, slice := range p.want.Slices {
 		slice.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: service.Name, UID: service.UID}}
@@ -191,7 +191,7 @@ func (p *servicePlan) slicesOf(service *corev1.Service) []*discoveryv1.EndpointS
 	return p.want.Slices
 }
 
-func (p *servicePlan) write(ctx context.Context, again bool) error {
+func (p *servicePlan) write(ctx context.Context, isRetry bool) error {
 	if p.want.Service == nil {
 		err := p.deleteSlices(ctx, nil)
 		if service := p.services.Objects[p.name]; service != nil && err == nil {
@@ -199,14 +199,14 @@ func (p *servicePlan) write(ctx context.Context, again bool) error {
 		}
 		return err
 	}
-	service, err := p.owner.services.Ensure(ctx, p.services, p.want.Service, again)
+	service, err := p.owner.services.Ensure(ctx, p.services, p.want.Service, isRetry)
 	if errors.As(err, new(ForeignError)) {
 		return errors.Join(err, p.deleteSlices(ctx, nil))
 	} else if !wasWritten(err) || !p.withSlices {
 		return err
 	}
 	for _, slice := range p.slicesOf(service) {
-		_, sliceErr := p.owner.slices.Ensure(ctx, p.slices, slice, again)
+		_, sliceErr := p.owner.slices.Ensure(ctx, p.slices, slice, isRetry)
 		if !wasWritten(sliceErr) {
 			return sliceErr
 		}

@@ -1,5 +1,5 @@
-// Package apply makes generated objects on the API server what they should be.
-// It finds its own by their labels, and never writes to another. It builds none.
+// Package apply creates, updates and deletes generated objects on the API server. It recognizes its own objects by their labels
+// and never writes to others. It does not build the objects, and must not import the data plane.
 package apply
 
 import (
@@ -25,13 +25,13 @@ type Client[O listwatch.Object, L runtime.Object] interface {
 	Delete(context.Context, string, metav1.DeleteOptions) error
 }
 
-// A Type says how to own objects of one kind.
+// A Type describes how to manage objects of one kind.
 type Type[O listwatch.Object, L runtime.Object] struct {
 	Kind, Resource string // for messages: "Service", "services"
 	Client         func(namespace string) Client[O, L]
-	// Overlay copies to an object those fields of want, beyond metadata, that we decide.
+	// Overlay copies the fields that postern manages, other than metadata, from want to object.
 	Overlay func(object, want O)
-	// Adopt, if set, reports whether an object that lacks our labels may have them.
+	// Adopt, if set, reports whether an existing object that lacks our labels may be taken over.
 	Adopt func(ctx context.Context, object, want O) (bool, error)
 }
 
@@ -42,13 +42,15 @@ type Owned[O listwatch.Object, L runtime.Object] struct {
 	labels labels.Set
 }
 
-// Own returns objects that are known once they are started.
-func Own[O listwatch.Object, L runtime.Object](t Type[O, L], marks labels.Set, namespaces []string, log logr.Logger, changed func()) *Owned[O, L] {
+// Own returns an Owned whose caches are empty until Start is called.
+func Own[O listwatch.Object, L runtime.Object](
+	t Type[O, L], ownLabels labels.Set, namespaces []string, log logr.Logger, changed func(),
+) *Owned[O, L] {
 	client := func(namespace string) listwatch.Client[L] { return t.Client(namespace) }
-	return &Owned[O, L]{t, Watch[O](t.Resource, client, marks.AsSelector(), namespaces, log, changed), marks}
+	return &Owned[O, L]{t, Watch[O](t.Resource, client, ownLabels.AsSelector(), namespaces, log, changed), ownLabels}
 }
 
-// A ForeignError is a name that something else has.
+// A ForeignError means that an object of the wanted name exists and belongs to someone else.
 type ForeignError struct {
 	Kind string
 	Name types.NamespacedName
@@ -58,18 +60,19 @@ func (e ForeignError) Error() string {
 	return fmt.Sprintf("%s %s exists and is not this gateway's, so it is left alone (choose another name)", e.Kind, e.Name)
 }
 
-// An alteredError is a write that came back other than it was sent. As a failure,
-// it is tried again at a pace, not at each of its own echoes.
+// An alteredError means that the API server stored something other than what was sent. Treating that as an error makes the
+// retries back off. Otherwise each write's own watch event would trigger the next write.
 type alteredError struct {
 	kind string
 	name types.NamespacedName
 }
 
 func (e alteredError) Error() string {
-	return fmt.Sprintf("%s %s is altered each time that it is written (exempt it from the admission webhook or policy that does so)", e.kind, e.name)
+	return fmt.Sprintf("%s %s is altered each time that it is written (exempt it from the admission webhook or policy that does so)",
+		e.kind, e.name)
 }
 
-// wasWritten reports whether Ensure has returned an object with its error.
+// wasWritten reports whether Ensure, having returned err, also returned the stored object.
 func wasWritten(err error) bool { return err == nil || errors.As(err, new(alteredError)) }
 
 // repair keeps the labels and annotations that others have added.
@@ -82,8 +85,8 @@ func (o *Owned[O, L]) repair(object, want O) {
 	o.Overlay(object, want)
 }
 
-// Holds reports whether Ensure would have nothing to write.
-func (o *Owned[O, L]) Holds(view View[O], want O) bool {
+// UpToDate reports whether Ensure would have nothing to write.
+func (o *Owned[O, L]) UpToDate(view View[O], want O) bool {
 	have, ok := view.Objects[listwatch.NameOf(want)]
 	return ok && o.matches(have, want)
 }
@@ -94,9 +97,9 @@ func (o *Owned[O, L]) matches(have, want O) bool {
 	return equality.Semantic.DeepEqual(have, repaired)
 }
 
-// Ensure creates or repairs an object. After a failure, set again: it then looks
-// before it tries to create, so that waiting for a name costs no writes.
-func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, again bool) (written O, err error) {
+// Ensure creates or repairs an object. Set isRetry after an error: Ensure then reads before it tries to create, so that waiting
+// for a name to become free causes no writes.
+func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, isRetry bool) (written O, err error) {
 	client := o.Client(want.GetNamespace())
 	edit := func(object O, exists bool) error {
 		if !exists {
@@ -109,17 +112,18 @@ func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, again bo
 	if have, found := view.Objects[listwatch.NameOf(want)]; found {
 		written, _, err = UpsertKnown(ctx, client, have, true, edit)
 	} else {
-		if !again {
+		if !isRetry {
 			written, _, err = UpsertKnown(ctx, client, want, false, edit)
 		}
-		if again || apierrors.IsAlreadyExists(err) {
+		if isRetry || apierrors.IsAlreadyExists(err) {
 			written, _, err = Upsert(ctx, client, want, edit)
 		}
 	}
 	if err != nil {
 		return written, err
 	}
-	if o.cacheOf(want.GetNamespace()).Wrote(written.DeepCopyObject().(O)); !o.matches(written, want) {
+	o.cacheOf(want.GetNamespace()).Wrote(written.DeepCopyObject().(O))
+	if !o.matches(written, want) {
 		return written, alteredError{o.Kind, listwatch.NameOf(want)}
 	}
 	return written, nil
@@ -137,8 +141,7 @@ func (o *Owned[O, L]) claim(ctx context.Context, have, want O) error {
 	return ForeignError{o.Kind, listwatch.NameOf(have)}
 }
 
-// Delete removes an object of a View, unless it has changed since: it may have
-// become someone else's.
+// Delete deletes an object from a View, unless it has changed since the View was taken: it may now belong to someone else.
 func (o *Owned[O, L]) Delete(ctx context.Context, have O) error {
 	if have.GetDeletionTimestamp() != nil {
 		return nil

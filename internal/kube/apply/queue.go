@@ -15,23 +15,23 @@ import (
 )
 
 const (
-	// So many jobs run at once, not counting those that have run for longer than slowJob.
+	// At most concurrentJobs run at once, not counting those that have run for longer than slowJob.
 	concurrentJobs, slowJob = 8, 500 * time.Millisecond
 	jobTimeout              = 15 * time.Second
 
 	firstRetry, longestRetry = 50 * time.Millisecond, 1500 * time.Millisecond
-	// Jobs that are refused share a budget of tries, so that a thousand imports into
-	// a namespace that is terminating do not flood the API server.
+	// The delay after a refusal grows with the number of failing jobs, so that a thousand imports into a terminating namespace do
+	// not flood the API server.
 	waitPerRefusal, longestRefusalWait = 50 * time.Millisecond, 30 * time.Second
 )
 
-// A Job writes what one name lacks. again is set if its last try failed.
-type Job func(ctx context.Context, again bool) error
+// A Job makes the writes that one object needs. isRetry is set if its previous attempt failed.
+type Job func(ctx context.Context, isRetry bool) error
 
-// Jobs are all that is still to be written.
+// Jobs are the pending writes, by the name of the object.
 type Jobs = map[types.NamespacedName]Job
 
-// A Queue runs Jobs and retries those that fail. No name waits for another, and none has two jobs running.
+// A Queue runs Jobs and retries those that fail. Jobs of different names are independent, and those of one name never overlap.
 type Queue struct {
 	names    workqueue.TypedDelayingInterface[types.NamespacedName]
 	backoff  workqueue.TypedRateLimiter[types.NamespacedName]
@@ -40,19 +40,19 @@ type Queue struct {
 
 	mu      sync.Mutex // guards the fields below and those of the tasks, and is held while planning
 	tasks   map[types.NamespacedName]*task
-	failing int // tasks, as of the last plan
+	failing int // the number of failing tasks at the last Plan
 }
 
 // A task is queued, running, or waiting for a retry.
 type task struct {
 	job       Job
-	err       error // why its last try failed
+	err       error // the error of its last attempt
 	running   bool
-	replanned bool // while it ran, so what is wanted may have changed
+	replanned bool // Plan was called while it ran, so the wanted state may have changed
 }
 
-// StartQueue has run called with the goroutine that does the jobs, while mayWrite holds and until ctx ends.
-// replan must not block. It is called when Plan has something new to return, or to plan from.
+// StartQueue passes the goroutine that runs the jobs to run, which must start it. Jobs run until ctx ends, and are skipped while
+// mayWrite returns false. replan is called when Plan should be called again, and must not block.
 func StartQueue(ctx context.Context, run func(func()), replan func(), mayWrite func() bool) *Queue {
 	q := &Queue{
 		names:   workqueue.NewTypedDelayingQueue[types.NamespacedName](),
@@ -64,12 +64,12 @@ func StartQueue(ctx context.Context, run func(func()), replan func(), mayWrite f
 	return q
 }
 
-// Plan replaces the jobs with those that plan returns, and returns why each that was tried is not done.
-// plan must take its view of the objects itself: no job finishes while it runs, so no finished job is planned again.
+// Plan replaces the jobs with those that plan returns, and returns the last error of each job that is failing. plan must take its
+// own snapshot of the objects. No job finishes while plan runs, so a finished job is never planned again.
 func (q *Queue) Plan(ctx context.Context, plan func() Jobs) map[types.NamespacedName]error {
 	began := time.Now()
 	failed := q.replace(plan)
-	if q.names.Len() > concurrentJobs { // each job that ends asks for a plan, so leave most of the time to the jobs
+	if q.names.Len() > concurrentJobs { // each finished job triggers a Plan, so leave most of the time to the jobs
 		retry.Sleep(ctx, 4*time.Since(began))
 	}
 	return failed
@@ -148,7 +148,7 @@ func (q *Queue) finish(name types.NamespacedName, t *task, err error) {
 		q.forget(name)
 		if t.err != nil {
 			q.replan()
-		} else if t.replanned { // not at once, or a job that changes nothing could be planned without end
+		} else if t.replanned { // delayed, or a job that changes nothing could be planned in a tight loop
 			time.AfterFunc(firstRetry, q.replan)
 		}
 		return
@@ -164,7 +164,7 @@ func (q *Queue) finish(name types.NamespacedName, t *task, err error) {
 	q.names.AddAfter(name, wait)
 }
 
-// isRefusal reports whether an error will last until someone does something about it.
+// isRefusal reports whether an error will persist until someone intervenes.
 func isRefusal(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsNotFound(err) ||
 		errors.As(err, new(ForeignError)) || errors.As(err, new(alteredError))

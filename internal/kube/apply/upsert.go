@@ -17,12 +17,12 @@ type Writer[O listwatch.Object] interface {
 	Update(context.Context, O, metav1.UpdateOptions) (O, error)
 }
 
-// An Edit makes an object what it should be. exists is false if the object is about to be created.
-// If it returns an error, nothing is written.
+// An Edit changes an object to its wanted state. exists is false if the object is about to be created. If it returns an error,
+// nothing is written.
 type Edit[O listwatch.Object] func(object O, exists bool) error
 
-// Upsert reads the object that has initial's name and updates it if edit changes it. If there is none, it creates
-// initial, edited. It returns the object as stored, and the verb of the request that failed, if one did.
+// Upsert reads the object that has initial's name, and updates it if edit changes it. If there is none, it edits and creates
+// initial. It returns the stored object or, with an error, the verb of the request that failed.
 func Upsert[O listwatch.Object](ctx context.Context, client Writer[O], initial O, edit Edit[O]) (stored O, verb string, err error) {
 	have, err := client.Get(ctx, initial.GetName(), metav1.GetOptions{})
 	switch {

@@ -20,9 +20,9 @@ type Watched[O listwatch.Object] struct {
 	caches map[string]*listwatch.Cache[O] // by namespace, or just metav1.NamespaceAll
 }
 
-// Watch has a cache for each namespace, so that one without rights holds up no other.
-func Watch[O listwatch.Object, L runtime.Object](resource string, client func(namespace string) listwatch.Client[L], selector labels.Selector,
-	namespaces []string, log logr.Logger, changed func(),
+// Watch uses one cache for each namespace, so that missing permissions in one namespace do not affect the others.
+func Watch[O listwatch.Object, L runtime.Object](resource string, client func(namespace string) listwatch.Client[L],
+	selector labels.Selector, namespaces []string, log logr.Logger, changed func(),
 ) Watched[O] {
 	w := Watched[O]{map[string]*listwatch.Cache[O]{}}
 	for _, namespace := range namespaces {
@@ -31,7 +31,7 @@ func Watch[O listwatch.Object, L runtime.Object](resource string, client func(na
 	return w
 }
 
-// Start has run called with what keeps each cache up to date.
+// Start passes the goroutine of each cache to run, which must start it.
 func (w Watched[O]) Start(ctx context.Context, run func(func())) {
 	for _, cache := range w.caches {
 		run(func() { cache.Run(ctx) })
@@ -45,29 +45,29 @@ func (w Watched[O]) cacheOf(namespace string) *listwatch.Cache[O] {
 	return cmp.Or(w.caches[namespace], w.caches[metav1.NamespaceAll])
 }
 
-// A View is what there was at one moment.
+// A View is a snapshot of the watched objects.
 type View[O listwatch.Object] struct {
-	Objects  map[types.NamespacedName]O
-	troubles map[string]error
+	Objects map[types.NamespacedName]O
+	errs    map[string]error
 }
 
-// View returns the present one.
+// View returns a snapshot of the caches.
 func (w Watched[O]) View() View[O] {
 	v := View[O]{map[types.NamespacedName]O{}, map[string]error{}}
 	for namespace, cache := range w.caches {
 		objects, err := cache.Objects()
 		maps.Copy(v.Objects, objects)
-		v.troubles[namespace] = err
+		v.errs[namespace] = err
 	}
 	return v
 }
 
-// Listed reports whether every namespace has answered, with its objects or with a failure.
+// Listed reports whether the first list has succeeded or failed in every namespace.
 func (v View[O]) Listed() bool {
-	return !slices.Contains(slices.Collect(maps.Values(v.troubles)), listwatch.ErrNotListed)
+	return !slices.Contains(slices.Collect(maps.Values(v.errs)), listwatch.ErrNotListed)
 }
 
-// Trouble says why the view of a namespace is not good enough to write by, or is nil.
-func (v View[O]) Trouble(namespace string) error {
-	return cmp.Or(v.troubles[namespace], v.troubles[metav1.NamespaceAll])
+// Err returns why the view of a namespace may be out of date, or nil. Callers must not write there while it is not nil.
+func (v View[O]) Err(namespace string) error {
+	return cmp.Or(v.errs[namespace], v.errs[metav1.NamespaceAll])
 }

@@ -9,16 +9,15 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// parsePatience is how long a change waits for other ConfigMaps to be parsed, so that a grant
-// which moves from one to another cuts nothing. After that it is applied ahead of them, and
-// until they have followed it can only narrow access.
-const parsePatience = 200 * time.Millisecond
+// maxParseWait is how long a change waits for other ConfigMaps to be parsed, so that moving a grant from one ConfigMap to another
+// closes no connection. After that the change is applied first, and can only narrow access until the others are applied.
+const maxParseWait = 200 * time.Millisecond
 
-// apply commits what has been parsed, and returns the function that completes the change.
-// With atOnce it does not wait for ConfigMaps that are still being parsed.
+// apply commits what has been parsed, and returns a function that closes the connections that lost access. With atOnce, it does
+// not wait for ConfigMaps that are still being parsed.
 func (f *Follower) apply(atOnce bool) (finish func()) {
 	finish = func() {}
-	together(f, func(group []*Follower) {
+	withCommitGroup(f, func(group []*Follower) {
 		for _, member := range group {
 			member.applying.Lock()
 			defer member.applying.Unlock()
@@ -31,12 +30,12 @@ func (f *Follower) apply(atOnce bool) (finish func()) {
 		for i, batch := range batches {
 			updates[i] = group[i].prepare(batch)
 		}
-		closeLosers := f.conf.State.Commit(updates...)
+		closeRevoked := f.conf.State.Commit(updates...)
 		for i, batch := range batches {
 			group[i].logProblems(batch.items, updates[i].Problems)
 		}
 		finish = func() {
-			closeLosers()
+			closeRevoked()
 			for i, batch := range batches {
 				if len(batch.items) > 0 && !batch.first {
 					metrics.EnforceSeconds.WithLabelValues(string(group[i].conf.Kind)).Observe(time.Since(batch.since).Seconds())
@@ -47,10 +46,10 @@ func (f *Follower) apply(atOnce bool) (finish func()) {
 	return finish
 }
 
-// together calls apply with the followers whose changes must be committed as one with those of f.
-func together(f *Follower, apply func(group []*Follower)) {
+// withCommitGroup calls apply with the followers whose changes must be committed atomically with those of f.
+func withCommitGroup(f *Follower, apply func(group []*Follower)) {
 	if directory, ok := f.conf.Source.(*Directory); ok && f.conf.Kind.DecidesAccess() {
-		directory.together(f, apply)
+		directory.withCommitGroup(f, apply)
 	} else {
 		apply([]*Follower{f})
 	}
@@ -64,7 +63,7 @@ type takenBatch struct {
 	first    bool
 }
 
-// takeBatches empties the followers' backlogs of what is parsed. It returns nil if that has to wait.
+// takeBatches removes the parsed changes from the followers' backlogs. It returns nil if they must wait for further changes.
 func takeBatches(group []*Follower, atOnce bool) []takenBatch {
 	var parsing, starting bool
 	var waited time.Duration
@@ -80,23 +79,24 @@ func takeBatches(group []*Follower, atOnce bool) []takenBatch {
 			waited = max(waited, time.Since(f.backlog.since), time.Nanosecond)
 		}
 	}
-	// An import that moves must not lose its Service in between, and it gives no access.
+	// Imports always wait: one that moves between ConfigMaps must not lose its Service meanwhile, and imports grant no access.
 	mustWait := starting || waited == 0 || group[0].conf.Kind == configmap.Service && !atOnce
 	if parsing && mustWait {
 		return nil
 	}
-	if parsing && !atOnce && waited < parsePatience {
-		time.AfterFunc(parsePatience-waited, group[0].loop.Kick)
+	if parsing && !atOnce && waited < maxParseWait {
+		time.AfterFunc(maxParseWait-waited, group[0].loop.Kick)
 		return nil
 	}
 
 	batches := make([]takenBatch, len(group))
 	for i, f := range group {
-		batches[i] = takenBatch{items: f.backlog.parsed, progress: enforce.Progress{OutOfOrder: true}, since: f.backlog.since, first: !f.started}
-		f.backlog.parsed, f.started = Batch{}, true
+		progress := enforce.Progress{OutOfOrder: true}
 		if !parsing {
-			batches[i].progress, f.progress = f.progress, enforce.Progress{}
+			progress, f.progress = f.progress, enforce.Progress{}
 		}
+		batches[i] = takenBatch{items: f.backlog.parsed, progress: progress, since: f.backlog.since, first: !f.started}
+		f.backlog.parsed, f.started = Batch{}, true
 	}
 	return batches
 }
@@ -121,17 +121,17 @@ func (f *Follower) prepare(batch takenBatch) *enforce.Update {
 }
 
 func (f *Follower) logProblems(batch Batch, found Problems) {
-	const mostLines = 20
+	const maxLines = 20
 	for name, problems := range found {
-		for _, problem := range problems[:min(len(problems), mostLines)] {
+		for _, problem := range problems[:min(len(problems), maxLines)] {
 			if problem.Warning {
 				f.conf.Log.Info(problem.String())
 			} else {
 				f.conf.Log.Error(nil, problem.String())
 			}
 		}
-		if len(problems) > mostLines {
-			f.conf.Log.Info("further problems are not logged; postern check lists them all", "configMap", name, "more", len(problems)-mostLines)
+		if len(problems) > maxLines {
+			f.conf.Log.Info("further problems are not logged; postern check lists them all", "configMap", name, "more", len(problems)-maxLines)
 		}
 		if configmap.Invalid(problems) {
 			f.invalid[name] = true

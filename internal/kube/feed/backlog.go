@@ -11,8 +11,8 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// laneSizes divide ConfigMaps by their bytes. Each lane has a parser of its own, so that a
-// small ConfigMap never waits for a much larger one to be parsed.
+// laneSizes are the size limits, in bytes, that sort ConfigMaps into lanes. Each lane has its own parser, so that a small
+// ConfigMap never waits for a much larger one to be parsed.
 var laneSizes = []int{4 << 10, 64 << 10}
 
 // A backlog holds the changes that have arrived and are not yet applied. The
@@ -48,19 +48,19 @@ func (b *backlog) addUnparsed(doc configmap.Document) {
 	b.lanes[lane].Add(e)
 }
 
-// addParsed takes a change that needs no parsing. It replaces all earlier ones of its ConfigMap.
+// addParsed adds a change that needs no parsing. It replaces all earlier changes of its ConfigMap.
 func (b *backlog) addParsed(item *catalog.Item) {
 	delete(b.unparsed, item.Name)
 	b.accept(item, time.Now())
 }
 
-// isLatest reports whether an edit is still worth parsing.
+// isLatest reports whether an edit is the newest of its ConfigMap. Older ones need not be parsed.
 func (b *backlog) isLatest(e *edit) bool {
 	edits := b.unparsed[e.doc.Name]
 	return len(edits) > 0 && edits[len(edits)-1] == e
 }
 
-// complete takes the result of an edit, unless a later one of its ConfigMap was quicker.
+// complete stores the parsed result of an edit, unless a later edit of its ConfigMap was parsed first.
 func (b *backlog) complete(e *edit, item *catalog.Item) {
 	i := slices.Index(b.unparsed[item.Name], e)
 	if i < 0 {

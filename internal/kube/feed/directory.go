@@ -16,24 +16,23 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// Notifications miss some changes, such as one behind a link or on NFS. So each
-// sweepPeriod the next sweepSize files are checked, which bounds the cost of an idle folder.
+// File notifications miss some changes, such as those behind a symlink or on NFS. So the next sweepSize files are checked every
+// sweepPeriod, which limits the cost of an idle folder.
 const (
 	sweepPeriod = time.Second
 	sweepSize   = 2000
 )
 
-// A Directory is the Source that a folder of manifests is. The keys, grants and facts
-// that it reads together are committed as one change.
+// A Directory is a Source that reads a folder of manifests. The keys, grants and facts of one scan are committed atomically.
 type Directory struct {
 	path, labelKey string
 
-	mu        sync.Mutex                      // guards the fields below, and is held while followers are told
+	mu        sync.Mutex                      // guards the fields below, and is held while followers are notified
 	docs      map[string][]configmap.Document // by name; nil before the first scan
 	followers map[*Follower]labels.Selector
 }
 
-// NewDirectory returns a Directory that has nothing to tell until it runs.
+// NewDirectory returns a Directory that delivers nothing until Run is called.
 func NewDirectory(path, labelKey string) *Directory {
 	return &Directory{path: path, labelKey: labelKey, followers: map[*Follower]labels.Selector{}}
 }
@@ -50,7 +49,7 @@ func (d *Directory) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_ = watcher.Add(filepath.Dir(root)) // to see a link to the folder swapped
+	_ = watcher.Add(filepath.Dir(root)) // to notice when a symlink to the folder is replaced
 
 	scanner := manifest.NewScanner(d.path, d.labelKey)
 	var events, paths []string
@@ -124,9 +123,9 @@ func matching(docs []configmap.Document, selector labels.Selector) (found []conf
 	return found
 }
 
-// together calls apply with f and the other followers that decide access in the same State.
-// Meanwhile they are told of nothing, so that each has heard of the same scans.
-func (d *Directory) together(f *Follower, apply func(group []*Follower)) {
+// withCommitGroup calls apply with f and the other followers that decide access in the same State. No scan is delivered during
+// the call, so all of them have received the same scans.
+func (d *Directory) withCommitGroup(f *Follower, apply func(group []*Follower)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	group := []*Follower{f}

@@ -21,7 +21,7 @@ import (
 // A Batch is the ConfigMaps that changed, parsed, by name.
 type Batch map[string]*catalog.Item
 
-// Problems are by the name of the ConfigMap.
+// Problems maps the name of a ConfigMap to its problems.
 type Problems = map[string][]configmap.Problem
 
 // Config configures a Follower.
@@ -33,14 +33,13 @@ type Config struct {
 	Log      logr.Logger
 	// Parser gets its SocketDir and Limits from the State.
 	Parser catalog.Parser
-	// Enforce, if set, acts on a batch beyond what goes into the State's table, and returns any
-	// further problems. It is called serially, first with the whole first list (even an empty
-	// one), and then only with real changes.
+	// Enforce, if set, applies the parts of a batch that do not go into the State's table, and returns any further problems. Calls
+	// do not overlap. The first call gets the whole first list, even if it is empty; later calls get only changes.
 	Enforce func(Batch) Problems
 }
 
-// A Follower turns a source's events into batches. It applies a change at once,
-// and all that arrive meanwhile in the next batch.
+// A Follower turns a source's events into batches. It applies a change at once. Changes that arrive in the meantime form the next
+// batch.
 type Follower struct {
 	conf Config
 	feed *enforce.Feed
@@ -53,18 +52,18 @@ type Follower struct {
 	known    map[string]stamp
 	backlog  backlog
 	progress enforce.Progress
-	listed   bool // ever
+	listed   bool // a list has arrived
 	started  bool // the first list has been applied
 
 	// Only the source uses these, from one goroutine at a time.
-	epoch   uint64
-	trouble listwatch.Trouble
+	epoch  uint64
+	outage listwatch.OutageLog
 }
 
-// A stamp is all that is kept of a ConfigMap: enough to tell that it changed.
+// A stamp is all that is kept of a ConfigMap. It is enough to detect a change.
 type stamp struct {
-	digest [sha256.Size]byte
-	byHand bool // it came from Add, so a list that lacks it does not remove it
+	digest  [sha256.Size]byte
+	fromAdd bool // a list that lacks the ConfigMap does not remove it
 }
 
 // New returns a Follower, and makes the State wait for it.
@@ -74,7 +73,7 @@ func New(conf Config) *Follower {
 	}
 	conf.Log = conf.Log.WithValues("kind", conf.Kind)
 	conf.Parser.SocketDir, conf.Parser.Limits = conf.State.SocketDir, conf.State.Limits
-	// A series must exist for its first rise to show.
+	// Create the series now, or Prometheus would miss their first increase.
 	metrics.EnforceSeconds.WithLabelValues(string(conf.Kind))
 	for _, reason := range []string{"failed", "silent"} {
 		metrics.WatchBreaks.WithLabelValues(string(conf.Kind), reason)
@@ -82,11 +81,11 @@ func New(conf Config) *Follower {
 	return &Follower{
 		conf: conf, feed: conf.State.Feed(conf.Kind), loop: reload.NewLoop(),
 		known: map[string]stamp{}, backlog: newBacklog(), invalid: map[string]bool{},
-		trouble: listwatch.Trouble{Log: conf.Log},
+		outage: listwatch.OutageLog{Log: conf.Log},
 	}
 }
 
-// Run follows the source until ctx ends. It fails only on a wrong Config.
+// Run follows the source until ctx ends. It fails only if the Config is invalid.
 func (f *Follower) Run(ctx context.Context) error {
 	selector, err := labels.Parse(f.conf.Selector)
 	if err != nil {
@@ -106,8 +105,7 @@ func (f *Follower) Run(ctx context.Context) error {
 	return nil
 }
 
-// Add puts a ConfigMap in force as if the source had it, until Del or until the
-// source speaks of the same name.
+// Add puts a ConfigMap in force as if it came from the source, until Del is called or the source delivers one of that name.
 func (f *Follower) Add(doc configmap.Document) {
 	if doc.Empty() {
 		f.Del(doc.Name)
@@ -122,7 +120,7 @@ func (f *Follower) Add(doc configmap.Document) {
 	f.apply(true)()
 }
 
-// Del takes a ConfigMap out of force, until the source speaks of it again.
+// Del removes a ConfigMap until the source delivers it again.
 func (f *Follower) Del(name string) {
 	f.mu.Lock()
 	f.remove(name)
@@ -138,10 +136,10 @@ func (f *Follower) put(doc configmap.Document) {
 	}
 }
 
-// remember stamps a ConfigMap, and reports whether it has changed.
-func (f *Follower) remember(doc configmap.Document, byHand bool) (changed bool) {
+// remember stores a ConfigMap's stamp, and reports whether the ConfigMap has changed.
+func (f *Follower) remember(doc configmap.Document, fromAdd bool) (changed bool) {
 	was, known := f.known[doc.Name]
-	f.known[doc.Name] = stamp{digest(doc, f.conf.Kind == configmap.Unknown), byHand}
+	f.known[doc.Name] = stamp{digest(doc, f.conf.Kind == configmap.Unknown), fromAdd}
 	return !known || was.digest != f.known[doc.Name].digest
 }
 
@@ -164,13 +162,13 @@ func digest(doc configmap.Document, withLabels bool) [sha256.Size]byte {
 	return [sha256.Size]byte(h.Sum(nil))
 }
 
-// handler is the side of a Follower that faces its source.
+// handler has the methods of a Follower that its source calls.
 type handler Follower
 
 func (h *handler) Listing() { h.epoch = h.feed.Listing() }
 
 func (h *handler) Replace(docs []configmap.Document, version string) {
-	h.trouble.Recovered()
+	h.outage.Recovered()
 	h.record(version, func(f *Follower) {
 		listed := make(map[string]bool, len(docs))
 		for _, doc := range docs {
@@ -178,7 +176,7 @@ func (h *handler) Replace(docs []configmap.Document, version string) {
 			f.put(doc)
 		}
 		for name, stamp := range f.known {
-			if !listed[name] && !stamp.byHand {
+			if !listed[name] && !stamp.fromAdd {
 				f.remove(name)
 			}
 		}
@@ -222,10 +220,11 @@ func (h *handler) record(version string, edit func(*Follower)) {
 }
 
 func (h *handler) Broken(err error) {
-	h.feed.Broken(err, errors.Is(err, listwatch.ErrSilent))
-	if h.trouble.Broken(err) && h.listed {
+	silent := errors.Is(err, listwatch.ErrSilent)
+	h.feed.Broken(err, silent)
+	if h.outage.Broken(err) && h.listed {
 		reason := "failed"
-		if errors.Is(err, listwatch.ErrSilent) {
+		if silent {
 			reason = "silent"
 		}
 		metrics.WatchBreaks.WithLabelValues(string(h.conf.Kind), reason).Inc()

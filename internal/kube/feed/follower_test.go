@@ -71,7 +71,7 @@ func TestASmallChangeGoesAheadOfOneThatTakesLongToParse(t *testing.T) {
 		r.update("large", "2", 1<<20)
 		r.update("small", "3", 0)
 		r.parse(small)
-		<-time.After(parsePatience)
+		<-time.After(maxParseWait)
 		r.apply(false)()
 		r.expect(t, "1", "small")
 		r.parse(large)

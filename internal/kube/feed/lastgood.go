@@ -5,15 +5,14 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// LastGood keeps plumbing up through a bad edit: a ConfigMap that turns invalid
-// stays in force in its last valid form. One that has never been valid counts
-// with whatever the parser could save of it.
+// LastGood keeps rules and imports working through a bad edit: when a ConfigMap becomes invalid, its last valid form stays in
+// force. If it has never been valid, the parts that could be parsed are used.
 type LastGood[T any] struct {
 	InForce  map[string]T // by ConfigMap
 	wasValid map[string]bool
 }
 
-// NewLastGood returns one that holds nothing.
+// NewLastGood returns an empty LastGood.
 func NewLastGood[T any]() *LastGood[T] {
 	return &LastGood[T]{InForce: map[string]T{}, wasValid: map[string]bool{}}
 }

@@ -1,5 +1,5 @@
-// Package feed carries ConfigMaps of one kind from a source, the API server or a
-// folder, to the controller that enforces them. Every controller is built on it.
+// Package feed delivers the ConfigMaps of one kind from a source, the API server or a folder, to the controller that enforces
+// them. Every controller is built on it. It must not import the controllers or the data plane's servers.
 package feed
 
 import (
@@ -20,13 +20,12 @@ type Source interface {
 	follow(ctx context.Context, selector labels.Selector, f *Follower)
 }
 
-// NewSource returns the directory if there is one, else a namespace of the API
-// server, else nil.
+// NewSource returns the directory if it is set, and otherwise a namespace of the API server. With neither, it returns nil.
 func NewSource(directory *Directory, clientset kubernetes.Interface, namespace string) Source {
 	switch {
 	case directory != nil:
 		return directory
-	case clientset != nil && namespace != "": // never all namespaces: anyone could grant
+	case clientset != nil && namespace != "": // never all namespaces: anyone could then grant access
 		return api{clientset.CoreV1().ConfigMaps(namespace)}
 	}
 	return nil

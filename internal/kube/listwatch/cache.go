@@ -16,12 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 )
 
-// ErrNotListed is the trouble of a Cache before its first answer.
+// ErrNotListed is the error of a Cache until its first list has succeeded or failed.
 var ErrNotListed = errors.New("not listed yet")
 
-// A Cache keeps the objects that a Watcher follows. They must not be changed.
+// A Cache stores the objects that a Watcher delivers. Callers must not modify them.
 type Cache[O Object] struct {
-	// Matters, if set before Run, says which edits of an object are worth telling of.
+	// Matters, if set before Run, reports whether an update of an object should trigger the changed callback.
 	Matters func(was, now O) bool
 
 	follow  func(context.Context)
@@ -29,19 +29,20 @@ type Cache[O Object] struct {
 
 	mu      sync.Mutex // guards the fields below
 	objects map[types.NamespacedName]O
-	version string // all is known up to it
+	version string // the Cache has every change up to this version
 	err     error
 	listed  bool
-	trouble Trouble
+	outage  OutageLog
 }
 
-// NewCache returns a Cache that calls changed, which must not block, whenever
-// Objects may give something new.
-func NewCache[O Object, L runtime.Object](resource string, client Client[L], selector labels.Selector, log logr.Logger, changed func()) *Cache[O] {
-	c := &Cache[O]{changed: changed, objects: map[types.NamespacedName]O{}, err: ErrNotListed, trouble: Trouble{Log: log}}
-	slim := func(object O) O { object.SetManagedFields(nil); return object }
+// NewCache returns a Cache that calls changed whenever the result of Objects may have changed. changed must not block.
+func NewCache[O Object, L runtime.Object](
+	resource string, client Client[L], selector labels.Selector, log logr.Logger, changed func(),
+) *Cache[O] {
+	c := &Cache[O]{changed: changed, objects: map[types.NamespacedName]O{}, err: ErrNotListed, outage: OutageLog{Log: log}}
+	trim := func(object O) O { object.SetManagedFields(nil); return object }
 	c.follow = func(ctx context.Context) {
-		Watcher[O, L, O]{Resource: resource, Client: client, Selector: selector, Convert: slim, Log: log}.Run(ctx, (*cacheHandler[O])(c))
+		Watcher[O, L, O]{Resource: resource, Client: client, Selector: selector, Convert: trim, Log: log}.Run(ctx, (*cacheHandler[O])(c))
 	}
 	return c
 }
@@ -59,22 +60,21 @@ func SortedNames[V any](objects map[types.NamespacedName]V) []types.NamespacedNa
 // Run keeps the Cache up to date until ctx ends.
 func (c *Cache[O]) Run(ctx context.Context) { c.follow(ctx) }
 
-// Objects returns what is known, with an error if that may be out of date.
+// Objects returns the cached objects, and an error if they may be out of date.
 func (c *Cache[O]) Objects() (map[types.NamespacedName]O, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.objects), c.err
 }
 
-// Listed reports whether the Cache has ever had a list.
+// Listed reports whether a list has ever succeeded.
 func (c *Cache[O]) Listed() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.listed
 }
 
-// Wrote takes in what the server returned for a write, so that the write is not
-// made again before the watch has told of it.
+// Wrote stores the server's response to a write, so that the write is not repeated before its watch event arrives.
 func (c *Cache[O]) Wrote(object O) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -129,7 +129,7 @@ func (h *cacheHandler[O]) Replace(objects []O, version string) {
 			c.put(object)
 		}
 		c.listed = true
-		c.trouble.Recovered()
+		c.outage.Recovered()
 	})
 }
 
@@ -151,7 +151,7 @@ func (h *cacheHandler[O]) Delete(object O, version string) {
 func (h *cacheHandler[O]) Broken(err error) {
 	h.mu.Lock()
 	h.err = err
-	h.trouble.Broken(err)
+	h.outage.Broken(err)
 	h.mu.Unlock()
 	h.changed()
 }

@@ -28,11 +28,11 @@ type entry[V any] struct {
 	deleted bool
 }
 
-// relist hands the handler a fresh list, and opens a watch from there. A watch that works goes on
-// delivering meanwhile, since a list can take long or fail.
+// relist passes a fresh list to the handler, and opens a watch from the list's version. A working watch keeps delivering in the
+// meantime, because a list can be slow or fail.
 func (f *follower[O, L, V]) relist(ctx context.Context) error {
 	select {
-	case <-f.Relist: // the list that follows answers it
+	case <-f.Relist: // the list below satisfies this request
 	default:
 	}
 	f.mu.Lock()
@@ -51,8 +51,8 @@ func (f *follower[O, L, V]) relist(ctx context.Context) error {
 		f.closeWatch()
 		f.locked(func() { f.version, f.duringList = "", nil })
 	}
-	// The first list counts only once it can be followed: with the right to list
-	// but not to watch, the gateway must stay closed.
+	// The first list is delivered only once the watch is open: with permission to list but not to watch, the gateway must not start
+	// serving.
 	if f.synced {
 		version = f.replace(entries, version)
 		entries = nil
@@ -70,8 +70,8 @@ func (f *follower[O, L, V]) relist(ctx context.Context) error {
 	return nil
 }
 
-// replace returns the version that the handler is then at. It adds the changes that were delivered
-// after the list was taken, so that a list never undoes a revocation.
+// replace delivers a list and returns the handler's new version. It merges in the changes that were delivered after the list was
+// taken, so that a list never undoes a revocation.
 func (f *follower[O, L, V]) replace(entries []entry[V], version string) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -88,7 +88,7 @@ func (f *follower[O, L, V]) replace(entries []entry[V], version string) string {
 	if !newer(f.version, version) {
 		f.version = version
 	}
-	f.duringList, f.heard = nil, time.Now()
+	f.duringList, f.lastContact = nil, time.Now()
 	f.handler.Replace(items, f.version)
 	return f.version
 }
@@ -98,7 +98,7 @@ func (f *follower[O, L, V]) list(ctx context.Context) (entries []entry[V], versi
 	for {
 		page, position, err := f.page(ctx, options)
 		if errors.Is(err, errRetryAfter) && options.Continue != "" {
-			continue // or a long list would never get through a server that throttles now and then
+			continue // retry the page, or a long list would never finish on a server that sometimes throttles
 		}
 		if err != nil {
 			return nil, "", err
@@ -114,10 +114,11 @@ func (f *follower[O, L, V]) list(ctx context.Context) (entries []entry[V], versi
 	}
 }
 
-// page asks for no resourceVersion, so that its answer never comes from a cache that lags.
+// page sets no resourceVersion, so that the response never comes from a stale cache.
 func (f *follower[O, L, V]) page(ctx context.Context, options metav1.ListOptions) (L, metav1.ListInterface, error) {
 	options.LabelSelector = f.Selector.String()
-	page, release, err := request(ctx, pageTimeout, errPageTimeout, func(ctx context.Context) (L, error) { return f.Client.List(ctx, options) })
+	list := func(ctx context.Context) (L, error) { return f.Client.List(ctx, options) }
+	page, release, err := request(ctx, pageTimeout, errPageTimeout, list)
 	release()
 	if err != nil {
 		return page, nil, err

@@ -1,7 +1,6 @@
-// Package listwatch is postern's one way to follow objects on an API server. It differs from
-// client-go's informers in what revocation needs: it tells when a watch breaks or goes silent,
-// it keeps a working watch until the next one is open, it lists afresh after every break and
-// hands the list over whole, and it keeps retrying a server that is away quickly.
+// Package listwatch lists and watches objects on an API server. Unlike client-go's informers, it does what revocation needs: it
+// reports a watch that breaks or goes silent, keeps a working watch until the next is open, delivers a complete new list after
+// every break, and retries an unreachable server quickly. It must not import the policy packages or the data plane.
 package listwatch
 
 import (
@@ -21,32 +20,32 @@ import (
 )
 
 const (
-	// With the heartbeat's own watch, the server is heard from every 20 s.
+	// Including the heartbeat's own watch, this gives a response from the server every 20 s.
 	heartbeatPause = 20*time.Second - heartbeatLifetime
-	// While heartbeats are throttled, a watch counts as working by its bookmarks, which come once a minute.
+	// While heartbeats are throttled, bookmarks show that a watch works. They arrive once a minute.
 	longestSilence = 90 * time.Second
 	// A watch that has lasted this long resets the backoff.
 	stableAfter = 5 * time.Second
 )
 
-// ErrSilent is the break of a watch that neither failed nor was heard from.
+// ErrSilent means that a watch did not fail, but the server stopped responding.
 var ErrSilent = errors.New("the watch went silent")
 
-// A Handler learns about objects, from one goroutine at a time.
+// A Handler receives objects and their changes. Its methods are never called concurrently.
 type Handler[V any] interface {
-	// Listing comes before each list is asked for.
+	// Listing is called before each list request.
 	Listing()
-	// Replace gives all the objects that there are.
+	// Replace delivers the complete list of objects.
 	Replace(items []V, version string)
 	Update(item V, version string)
 	Delete(item V, version string)
-	// Progress tells that nothing else has happened up to version.
+	// Progress reports that there were no other changes up to version.
 	Progress(version string)
-	// Broken tells that changes may go unseen until the next Replace. Some may still be delivered before that.
+	// Broken reports that changes may be missed until the next Replace. Some may still be delivered before then.
 	Broken(err error)
 }
 
-// An Object is one that a typed client returns.
+// An Object is a Kubernetes object, as a typed client returns it.
 type Object interface {
 	metav1.Object
 	runtime.Object
@@ -63,11 +62,11 @@ type Watcher[O Object, L runtime.Object, V any] struct {
 	Resource string // for messages: "configmaps"
 	Client   Client[L]
 	Selector labels.Selector
-	// Convert keeps what the handler needs, so that lists of whole objects never pile up.
+	// Convert extracts what the handler needs, so that whole objects do not accumulate in memory during a list.
 	Convert func(O) V
-	// Relist, if set, asks for a fresh list: a receive leads to Listing, and then to Replace.
+	// Relist, if set, requests a fresh list: each value received leads to Listing and then Replace.
 	Relist <-chan struct{}
-	// Log, if set, gets what is worth knowing but is no break, such as throttling.
+	// Log, if set, receives notable events that do not break the watch, such as throttling.
 	Log logr.Logger
 }
 
@@ -81,17 +80,17 @@ type follower[O Object, L runtime.Object, V any] struct {
 	broken   bool // since the last list
 	synced   bool // the handler has had a list
 
-	mu         sync.Mutex // guards the fields below, and is held for each call of the handler
-	handler    Handler[V]
-	version    string                            // the handler has every change up to it
-	heard      time.Time                         // when the handler was last known to be up to date
-	duringList map[types.NamespacedName]entry[V] // the changes delivered since a list was asked for, if one is under way
+	mu          sync.Mutex // guards the fields below, and is held for each call of the handler
+	handler     Handler[V]
+	version     string                            // the handler has every change up to it
+	lastContact time.Time                         // when the handler was last known to be up to date
+	duringList  map[types.NamespacedName]entry[V] // the changes delivered during the current list, if any
 }
 
 // Run feeds the handler until ctx ends. No error ends it.
-func (in Watcher[O, L, V]) Run(ctx context.Context, h Handler[V]) {
-	in.Log = in.Log.WithValues("resource", in.Resource)
-	f := &follower[O, L, V]{Watcher: in, handler: h, mustList: true}
+func (w Watcher[O, L, V]) Run(ctx context.Context, h Handler[V]) {
+	w.Log = w.Log.WithValues("resource", in.Resource)
+	f := &follower[O, L, V]{Watcher: w, handler: h, mustList: true}
 	defer f.closeWatch()
 	var backoff retry.Backoff
 	var throttling retry.LogLimiter
@@ -109,7 +108,7 @@ func (in Watcher[O, L, V]) Run(ctx context.Context, h Handler[V]) {
 		case ctx.Err() != nil:
 		case isThrottled(err) && f.watchWorks():
 			if throttling.Allow(err) {
-				in.Log.Info("throttled; the open watch is kept, so changes still arrive", "cause", err.Error())
+				w.Log.Info("throttled; the open watch is kept, so changes still arrive", "cause", err.Error())
 			}
 			f.pause(ctx, nextWait(&backoff, err, time.Since(began)))
 		default:
@@ -123,7 +122,7 @@ func (in Watcher[O, L, V]) Run(ctx context.Context, h Handler[V]) {
 // step makes the requests that are due. Unless it fails, there is a watch afterwards.
 func (f *follower[O, L, V]) step(ctx context.Context) error {
 	if f.watch != nil && !f.watchEnded() {
-		err := f.stepBesideWatch(ctx)
+		err := f.stepWhileWatching(ctx)
 		if !f.watchEnded() {
 			return err
 		}
@@ -135,13 +134,13 @@ func (f *follower[O, L, V]) step(ctx context.Context) error {
 		if err := f.resume(ctx); err != nil || !f.mustList {
 			return err
 		}
-		return f.stepBesideWatch(ctx)
+		return f.stepWhileWatching(ctx)
 	}
 	return f.relist(ctx)
 }
 
-// stepBesideWatch gives up when the watch ends, which must not go unnoticed while a request waits.
-func (f *follower[O, L, V]) stepBesideWatch(ctx context.Context) error {
+// stepWhileWatching makes the requests that are due, and cancels them if the watch ends, so that its end is noticed at once.
+func (f *follower[O, L, V]) stepWhileWatching(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watch := f.watch
@@ -158,7 +157,7 @@ func (f *follower[O, L, V]) stepBesideWatch(ctx context.Context) error {
 	return f.relist(ctx)
 }
 
-// pause waits for so long, or until the watch ends or a list is asked for.
+// pause waits until the time has passed, the watch ends or a list is requested.
 func (f *follower[O, L, V]) pause(ctx context.Context, wait time.Duration) {
 	select {
 	case <-time.After(wait):
@@ -169,7 +168,7 @@ func (f *follower[O, L, V]) pause(ctx context.Context, wait time.Duration) {
 	}
 }
 
-// nextWait retries a server that is away within 1.5 s, and gives one that is overloaded from 1 to 10 s.
+// nextWait returns the retry delay: at most 1.5 s for an unreachable server, and 1 to 10 s for an overloaded one.
 func nextWait(backoff *retry.Backoff, err error, took time.Duration) time.Duration {
 	if isThrottled(err) || isFromServer(err) && took > time.Second {
 		return time.Second + 6*backoff.Next()
@@ -186,7 +185,7 @@ func (f *follower[O, L, V]) watchWorks() bool {
 func (f *follower[O, L, V]) silence() time.Duration {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return time.Since(f.heard)
+	return time.Since(f.lastContact)
 }
 
 func (f *follower[O, L, V]) lastVersion() string {

@@ -19,11 +19,11 @@ var (
 	errSlowAnswer = fmt.Errorf("its answer took more than %s", longestRetryAfter)
 )
 
-// request makes one call of a typed client, which fails with noAnswer unless the server begins to answer within
-// the timeout. When the server throttles, client-go waits out Retry-After and repeats the request without
-// telling its caller, which looks like a dead connection. request lets it wait, and then returns errRetryAfter.
+// request makes one call of a typed client. It fails with noAnswer unless the server starts to respond within the timeout. When
+// the server throttles, client-go silently waits for Retry-After and repeats the request, which looks like a dead connection.
+// request lets it wait, and then returns errRetryAfter instead of repeating.
 //
-// The call's context lasts until release is called, as a watch needs it.
+// The call's context stays valid until release is called, because a watch needs it.
 func request[T any](ctx context.Context, timeout time.Duration, noAnswer error, call func(context.Context) (T, error),
 ) (result T, release func(), err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -54,7 +54,7 @@ func isThrottled(err error) bool {
 	return errors.Is(err, errRetryAfter) || apierrors.IsTooManyRequests(err)
 }
 
-// Explain says whether a request failed for missing rights, throttling, or a missing server.
+// Explain wraps the error of a request with its cause: missing permissions, throttling, or a failing or unreachable server.
 func Explain(verb, resource string, err error) error {
 	switch {
 	case err == nil:

@@ -18,11 +18,11 @@ const (
 	watchLifetime = time.Hour
 	// The server sends a bookmark 2 s before it ends a watch, and otherwise only once a minute.
 	heartbeatLifetime = 3 * time.Second
-	// A watch that takes longer than this to open, or to end when it is due, is silent.
+	// A watch counts as silent if it takes longer than this to open, or to end after its timeout.
 	watchGrace = 5 * time.Second
 
-	// A watch that the server closes is resumed if it has lasted for shortestWatch, no heartbeat is overdue,
-	// and resuming takes no more than resumeTimeout. Otherwise too much may have gone unseen, and it is a break.
+	// A watch that the server closes is resumed if it lasted for shortestWatch, no heartbeat is overdue, and resuming takes at most
+	// resumeTimeout. Otherwise changes may have been missed, and the watch counts as broken.
 	shortestWatch = 250 * time.Millisecond
 	resumeTimeout = 2 * time.Second
 )
@@ -36,15 +36,15 @@ var (
 type openWatch struct {
 	watch.Interface
 	release func()
-	version string // the last that it has had; guarded by follower.mu
+	version string // of its latest event; guarded by follower.mu
 	opened  time.Time
-	closed  atomic.Bool // by us
+	closed  atomic.Bool // close was called
 
-	// ended is set by start. Its cause is why the watch delivers nothing more.
+	// ended is set by start, and is cancelled with the cause when the watch stops delivering.
 	ended context.Context
 }
 
-// open starts no delivery. ctx bounds only the opening.
+// open opens a watch without delivering its events. ctx applies only to opening it.
 func (f *follower[O, L, V]) open(ctx context.Context, version string, lifetime time.Duration) (*openWatch, error) {
 	lasting, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
@@ -81,7 +81,7 @@ func (f *follower[O, L, V]) start(w *openWatch) {
 	}()
 }
 
-// close returns once the watch delivers nothing more.
+// close returns once the watch has stopped delivering.
 func (w *openWatch) close() {
 	w.closed.Store(true)
 	w.Stop()
@@ -89,7 +89,7 @@ func (w *openWatch) close() {
 	<-w.ended.Done()
 }
 
-// switchTo makes w the watch that is followed, and only then closes the one before.
+// switchTo makes w the current watch, and closes the previous one only after w has started.
 func (f *follower[O, L, V]) switchTo(w *openWatch) {
 	f.start(w)
 	f.closeWatch()
@@ -103,7 +103,7 @@ func (f *follower[O, L, V]) closeWatch() {
 	}
 }
 
-// renew opens a watch from the last version, in place of the present one.
+// renew replaces the current watch with a new one from the last version.
 func (f *follower[O, L, V]) renew(ctx context.Context) error {
 	w, err := f.open(ctx, f.lastVersion(), watchLifetime)
 	if err == nil {
@@ -112,9 +112,8 @@ func (f *follower[O, L, V]) renew(ctx context.Context) error {
 	return err
 }
 
-// heartbeat runs a short watch beside the present one. That it ends on time shows that the server is there and
-// that nothing has gone unseen, and its bookmark keeps the version recent. Then it renews the present watch,
-// which may have stalled without a sign.
+// heartbeat runs a short watch in parallel with the current one. If it ends on time, the server is reachable and no change was
+// missed. Its bookmark keeps the version recent. heartbeat then renews the current watch, which may have stalled silently.
 func (f *follower[O, L, V]) heartbeat(ctx context.Context) error {
 	w, err := f.open(ctx, f.lastVersion(), heartbeatLifetime)
 	if err != nil {
@@ -139,7 +138,7 @@ func (f *follower[O, L, V]) heartbeat(ctx context.Context) error {
 	return f.renew(ctx)
 }
 
-// resume replaces a watch that has ended without a list, if that is safe.
+// resume replaces a watch that has ended, without listing again, if that is safe.
 func (f *follower[O, L, V]) resume(ctx context.Context) error {
 	cause, lasted := context.Cause(f.watch.ended), time.Since(f.watch.opened)
 	f.closeWatch()
@@ -148,29 +147,30 @@ func (f *follower[O, L, V]) resume(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, resumeTimeout, errResumeTimeout)
 	defer cancel()
-	// A server whose etcd was restored accepts a watch from a version that it has yet to reach, and skips every
-	// change until then. So ask for its version first, with a list of one name that no object can have.
+	// After a restore of etcd, the server accepts a watch from a version that it has not reached yet, and skips every change until
+	// then. So get its version first, by listing a name that no object can have.
 	_, position, err := f.page(ctx, metav1.ListOptions{FieldSelector: "metadata.name=-", Limit: 1})
 	if err != nil {
 		return Explain("watch", f.Resource, err)
 	}
 	if last := f.lastVersion(); newer(last, position.GetResourceVersion()) {
-		return fmt.Errorf("the API server has %s only up to version %s, and had them up to %s", f.Resource, position.GetResourceVersion(), last)
+		return fmt.Errorf("the API server has %s only up to version %s, and had them up to %s",
+			f.Resource, position.GetResourceVersion(), last)
 	}
 	f.progress()
 	return f.renew(ctx)
 }
 
-// progress tells the handler that the server has answered.
+// progress reports to the handler that the server has responded.
 func (f *follower[O, L, V]) progress() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.heard = time.Now()
+	f.lastContact = time.Now()
 	f.handler.Progress(f.version)
 }
 
-// deliver passes an event on, unless another watch has done so. Each watch has every change after
-// the version that it was opened from, in order, so the handler gets each change once and in order.
+// deliver passes an event to the handler, unless another watch already did. Each watch has all changes after the version that it
+// was opened from, in order, so the handler gets each change once and in order.
 func (f *follower[O, L, V]) deliver(w *openWatch, event watch.Event) error {
 	object, ok := event.Object.(O)
 	if !ok {
@@ -183,7 +183,7 @@ func (f *follower[O, L, V]) deliver(w *openWatch, event watch.Event) error {
 	if behind && !newer(version, f.version) {
 		return nil
 	}
-	f.version, f.heard = version, time.Now()
+	f.version, f.lastContact = version, time.Now()
 	if event.Type == watch.Bookmark {
 		f.handler.Progress(version)
 		return nil

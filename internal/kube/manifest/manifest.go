@@ -73,8 +73,8 @@ func (f *File) add(object *yamltree.Node, labelKey string) error {
 		return nil
 	}
 	for _, field := range object.Fields {
-		if field.Fault != "" {
-			return fmt.Errorf("line %d: %s: %s; is a --- missing between two objects?", field.Line, field.Key, field.Fault)
+		if field.Error != "" {
+			return fmt.Errorf("line %d: %s: %s; is a --- missing between two objects?", field.Line, field.Key, field.Error)
 		}
 	}
 	switch kind := object.Get("kind").Text; {
@@ -122,7 +122,7 @@ func (f *File) addConfigMap(object *yamltree.Node, labelKey string, labelLine in
 	if metadata.Get("deletionTimestamp").Kind != yamltree.Null {
 		return nil
 	}
-	if line, fault := object.FirstFault(); fault != "" {
+	if line, fault := object.FirstError(); fault != "" {
 		return fmt.Errorf("line %d: %s", line, fault)
 	}
 	doc := configmap.Document{Name: metadata.Get("name").Text, Labels: map[string]string{}}

@@ -17,20 +17,20 @@ import (
 // A dead leader is replaced within leaderLease and two jittered retries: under 17 s.
 const leaderLease, leaderRenewal, leaderRetry = 12 * time.Second, 8 * time.Second, time.Second
 
-// An Election picks the one replica that writes.
+// An Election chooses the leader, which is the only replica that writes generated objects.
 type Election struct {
 	Clientset kubernetes.Interface
-	Service   types.NamespacedName // that the replicas share
+	Service   types.NamespacedName // the Service that the replicas share
 	PodName   string
 	Log       logr.Logger
-	// Changed is called serially, when this replica begins or ceases to lead.
+	// Changed is called when this replica gains or loses the leadership. Calls do not overlap.
 	Changed func(leading bool)
 
 	mu      sync.Mutex
 	leading bool
 }
 
-// Run stands again after each loss, until ctx ends.
+// Run takes part in the election until ctx ends, and rejoins it after losing the leadership.
 func (e *Election) Run(ctx context.Context) error {
 	lock := &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Service.Namespace, Name: e.Service.Name + "-leader"},
@@ -41,7 +41,7 @@ func (e *Election) Run(ctx context.Context) error {
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 			Lock: boundedLock{lock}, LeaseDuration: leaderLease, RenewDeadline: leaderRenewal, RetryPeriod: leaderRetry,
 			Callbacks: leaderelection.LeaderCallbacks{
-				// The elector does not wait for this, so it may come after the term.
+				// The elector does not wait for this callback, so it may run after the term has ended.
 				OnStartedLeading: func(term context.Context) { e.lead(func() bool { return term.Err() == nil && ctx.Err() == nil }) },
 				OnStoppedLeading: func() {},
 			},
@@ -49,7 +49,7 @@ func (e *Election) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// It would log each retry. The report's Lease fails alike, and says so sparingly.
+		// The elector would log each retry. Writing the report's Lease fails for the same reasons, and logs at a limited rate.
 		elector.Run(logr.NewContext(ctx, logr.Discard()))
 		e.lead(func() bool { return false })
 	}
@@ -67,11 +67,11 @@ func (e *Election) lead(leads func() bool) {
 	}
 }
 
-// handOver spares the others the wait for the Lease to run out.
+// handOver releases the Lease, so that the other replicas need not wait for it to expire.
 func handOver(ctx context.Context, lock resourcelock.Interface) {
-	ctx, cancel := farewell(ctx)
+	ctx, cancel := shutdownContext(ctx)
 	defer cancel()
-	for { // a renewal that was given up may still land in between
+	for { // a cancelled renewal may still be applied between the Get and the Update
 		record, _, err := lock.Get(ctx)
 		if err != nil || record.HolderIdentity != lock.Identity() {
 			return
@@ -83,7 +83,7 @@ func handOver(ctx context.Context, lock resourcelock.Interface) {
 	}
 }
 
-// boundedLock keeps a request that is never answered from ending the campaign.
+// boundedLock adds a timeout to each request, so that a request that hangs cannot stall the election.
 type boundedLock struct{ resourcelock.Interface }
 
 func (l boundedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {

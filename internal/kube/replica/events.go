@@ -15,27 +15,25 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-type eventsByName = map[types.NamespacedName]apply.Event
-
 var recovered = apply.Event{
 	Kind: "ConfigMap", Type: corev1.EventTypeNormal, Reason: "Recovered", Message: "the ConfigMap is valid and in force again",
 }
 
-// recordEvents has the leader tell of each ConfigMap that turns bad or recovers.
+// recordEvents records an Event, on the leader only, for each ConfigMap that gets a problem or recovers.
 func (r *Replica) recordEvents(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	leads := func() bool { return !r.conf.Team.Get().Follower }
-	events := apply.StartEvents(ctx, wg.Go, r.faultNews.Kick, leads, apply.EventsConfig{
+	events := apply.StartEvents(ctx, wg.Go, r.eventLoop.Kick, leads, apply.EventsConfig{
 		Clientset: r.conf.Clientset, Replica: r.conf.PodName, Log: r.conf.Log, Find: r.findConfigMap,
 	})
-	r.faultNews.Run(ctx, func() {
-		events.Tell(ctx, func(told eventsByName) eventsByName {
+	r.eventLoop.Run(ctx, func() {
+		events.Record(ctx, func(recorded apply.EventsByName) apply.EventsByName {
 			if !leads() {
 				return nil
 			}
-			current := r.faults()
-			for name, last := range told {
+			current := r.warnings()
+			for name, last := range recorded {
 				if _, bad := current[name]; !bad && last != recovered {
 					current[name] = recovered
 				}
@@ -45,14 +43,14 @@ func (r *Replica) recordEvents(ctx context.Context) {
 	})
 }
 
-func (r *Replica) faults() eventsByName {
-	faults := eventsByName{}
+func (r *Replica) warnings() apply.EventsByName {
+	warnings := apply.EventsByName{}
 	add := func(reason string, problems []configmap.Problem) {
 		for _, problem := range problems {
 			name := types.NamespacedName{Namespace: r.conf.Namespace, Name: problem.ConfigMap}
-			if _, has := faults[name]; !has && !problem.Warning {
+			if _, has := warnings[name]; !has && !problem.Warning {
 				message := fmt.Sprintf("%.1000s", problem.Detail())
-				faults[name] = apply.Event{Kind: "ConfigMap", Type: corev1.EventTypeWarning, Reason: reason, Message: message}
+				warnings[name] = apply.Event{Kind: "ConfigMap", Type: corev1.EventTypeWarning, Reason: reason, Message: message}
 			}
 		}
 	}
@@ -60,15 +58,15 @@ func (r *Replica) faults() eventsByName {
 		add("Invalid", feed.Problems)
 	}
 	add("NotEnforced", r.conf.ImportFailures.Get())
-	return faults
+	return warnings
 }
 
 func (r *Replica) findConfigMap(ctx context.Context, name types.NamespacedName, event apply.Event) (metav1.Object, error) {
-	// kubectl describe goes by the UID. The Role allows no get.
+	// kubectl describe finds Events by the object's UID. This is a list because the Role does not allow get.
 	found, err := r.conf.Clientset.CoreV1().ConfigMaps(name.Namespace).List(ctx, metav1.ListOptions{
 		FieldSelector: fields.OneTermEqualSelector("metadata.name", name.Name).String(), LabelSelector: r.conf.Settings.LabelKey,
 	})
-	// One that was emptied has not recovered, but is gone.
+	// An emptied ConfigMap counts as deleted, not as recovered.
 	if err != nil || len(found.Items) == 0 || event == recovered && catalog.DocumentOf(&found.Items[0]).Empty() {
 		return nil, err
 	}

@@ -1,10 +1,7 @@
 package replica
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -16,9 +13,9 @@ import (
 	"github.com/postern-dev/postern/reload"
 )
 
-// A sighting is a version of a Lease, and when it was first seen. Reports age by
-// this replica's clock, as the clocks of nodes may differ.
-type sighting struct {
+// An observation is a version of a Lease and the time when it was first seen. The age of a report is measured with this replica's
+// clock, because the clocks of nodes may differ.
+type observation struct {
 	version string
 	at      time.Time
 	member  Member
@@ -26,27 +23,30 @@ type sighting struct {
 
 func (r *Replica) followMembers(ctx context.Context) {
 	loop := reload.NewLoop()
-	cache := listwatch.NewCache[*coordinationv1.Lease]("leases", r.leases, labels.Set{report.Label: r.conf.ServiceName}.AsSelector(), r.conf.Log, loop.Kick)
+	selector := labels.Set{report.Label: r.conf.ServiceName}.AsSelector()
+	cache := listwatch.NewCache[*coordinationv1.Lease]("leases", r.leases, selector, r.conf.Log, loop.Kick)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { cache.Run(ctx) })
 
-	var seen map[string]sighting
+	var seen map[string]observation
 	loop.RunEvery(ctx, time.Second, func() {
 		leases, err := cache.Objects()
-		if err != nil { // nobody could renew, so nobody expires, and all start afresh
+		if err != nil { // no replica can renew during an outage, so none expires, and all ages restart afterwards
 			seen = nil
 			return
 		}
 		before, members := seen, []Member{}
-		seen = map[string]sighting{}
-		for _, lease := range slices.SortedFunc(maps.Values(leases), func(a, b *coordinationv1.Lease) int { return cmp.Compare(a.Name, b.Name) }) {
+		seen = map[string]observation{}
+		for _, name := range listwatch.SortedNames(leases) {
+			lease := leases[name]
 			s := before[lease.Name]
 			if s.at.IsZero() || s.version != lease.ResourceVersion {
-				said, _ := report.Decode(lease.Annotations[report.Annotation]) // one that cannot be read serves nothing
-				s = sighting{lease.ResourceVersion, time.Now(), Member{IPs: said.IPs, Ports: said.Ports, LeavingPorts: said.LeavingPorts}}
+				rep, _ := report.Decode(lease.Annotations[report.Annotation]) // an unreadable report lists no ports
+				s = observation{lease.ResourceVersion, time.Now(), Member{IPs: rep.IPs, Ports: rep.Ports, LeavingPorts: rep.LeavingPorts}}
 			}
-			if seen[lease.Name] = s; time.Since(s.at) < report.Lifetime {
+			seen[lease.Name] = s
+			if time.Since(s.at) < report.Lifetime {
 				members = append(members, s.member)
 			}
 		}

@@ -1,6 +1,5 @@
-// Package replica is one gateway among others: it reports in a Lease, reads the
-// reports of all, takes part in the election, and loads the keys that they share.
-// Nothing here can delay enforcement or traffic.
+// Package replica coordinates the replicas of a gateway: each writes its report to a Lease, reads all reports, takes part in the
+// leader election, and loads the shared keys. Nothing here may delay enforcement or traffic, or import the data plane's servers.
 package replica
 
 import (
@@ -23,8 +22,8 @@ import (
 
 const (
 	requestTimeout = 5 * time.Second
-	// The last writes must not hold up an exit for long when the API server is away.
-	farewellTimeout = 4 * time.Second
+	// The final writes must not delay the exit for long when the API server is unreachable.
+	shutdownTimeout = 4 * time.Second
 )
 
 // Config configures a Replica.
@@ -34,8 +33,8 @@ type Config struct {
 	ServiceName string
 
 	PodName string
-	PodUID  types.UID    // if set, the Lease goes with the pod
-	PodIPs  []netip.Addr // if set, imports are ready only where they are served
+	PodUID  types.UID    // if set, the pod owns the Lease, which is then deleted with it
+	PodIPs  []netip.Addr // if set, an import's endpoint is ready only on the replicas that serve its port
 
 	// For the report.
 	Build, Instance, PublicAddress string
@@ -45,7 +44,7 @@ type Config struct {
 	State          *enforce.State
 	Serving        *latest.Value[report.Serving]
 	ImportFailures *latest.Value[[]configmap.Problem]
-	// Team gets what it learns of all replicas.
+	// Team receives what this replica learns about all replicas.
 	Team *latest.Value[Team]
 
 	Log logr.Logger
@@ -53,11 +52,11 @@ type Config struct {
 
 // A Replica reports this process's state, and follows that of the others.
 type Replica struct {
-	conf      Config
-	leases    typedcoordinationv1.LeaseInterface
-	news      *reload.Loop // of this replica, for its report
-	faultNews *reload.Loop
-	versions  versionReporter
+	conf       Config
+	leases     typedcoordinationv1.LeaseInterface
+	reportLoop *reload.Loop
+	eventLoop  *reload.Loop
+	versions   versionReporter
 
 	mu      sync.Mutex // guards the fields below, and orders the changes of the Team
 	leading bool
@@ -66,16 +65,17 @@ type Replica struct {
 
 // New returns a Replica, and marks it as a follower until it leads.
 func New(conf Config) *Replica {
-	r := &Replica{conf: conf, leases: conf.Clientset.CoordinationV1().Leases(conf.Namespace), news: reload.NewLoop(), faultNews: reload.NewLoop()}
+	leases := conf.Clientset.CoordinationV1().Leases(conf.Namespace)
+	r := &Replica{conf: conf, leases: leases, reportLoop: reload.NewLoop(), eventLoop: reload.NewLoop()}
 	r.update(func() {})
-	conf.State.Wake(r.news, r.faultNews)
-	conf.Serving.Wake(r.news)
-	conf.ImportFailures.Wake(r.news, r.faultNews)
-	conf.Team.Wake(r.faultNews)
+	conf.State.Wake(r.reportLoop, r.eventLoop)
+	conf.Serving.Wake(r.reportLoop)
+	conf.ImportFailures.Wake(r.reportLoop, r.eventLoop)
+	conf.Team.Wake(r.eventLoop)
 	return r
 }
 
-// Run returns once ctx has ended and the replica has signed off.
+// Run returns once ctx has ended and the replica has released its Leases.
 func (r *Replica) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -85,10 +85,11 @@ func (r *Replica) Run(ctx context.Context) error {
 	wg.Go(func() { r.followMembers(ctx) })
 	wg.Go(func() { r.recordEvents(ctx) })
 	election := Election{
-		Clientset: r.conf.Clientset, Service: types.NamespacedName{Namespace: r.conf.Namespace, Name: r.conf.ServiceName}, PodName: r.conf.PodName, Log: r.conf.Log,
+		Clientset: r.conf.Clientset, Service: types.NamespacedName{Namespace: r.conf.Namespace, Name: r.conf.ServiceName},
+		PodName: r.conf.PodName, Log: r.conf.Log,
 		Changed: func(leading bool) {
 			r.update(func() { r.leading = leading })
-			r.news.Kick()
+			r.reportLoop.Kick()
 		},
 	}
 	return election.Run(ctx)
@@ -99,10 +100,10 @@ func (r *Replica) update(edit func()) {
 	defer r.mu.Unlock()
 	edit()
 	byReports := len(r.conf.PodIPs) > 0
-	// A leader that has yet to read the reports would mark every address not ready.
+	// A leader acts as a follower until it has read the reports, or it would mark every address as not ready.
 	r.conf.Team.Set(Team{Follower: !r.leading || byReports && r.members == nil, ByReports: byReports, Members: r.members})
 }
 
-func farewell(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+func shutdownContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 }

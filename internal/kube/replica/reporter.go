@@ -19,33 +19,33 @@ import (
 
 const (
 	renewPeriod = report.Lifetime / 3
-	// A change is written at once. Those that follow within this time share a write.
+	// A change is written at once. Further changes within this time are combined into one write.
 	writeGap = 100 * time.Millisecond
 )
 
 func (r *Replica) leaseName() string { return r.conf.ServiceName + "-replica-" + r.conf.PodName }
 
 func (r *Replica) keepReporting(ctx context.Context) {
-	var lease *coordinationv1.Lease // as last written; nil after a failure
+	var lease *coordinationv1.Lease // nil after an error
 	var logLimit retry.LogLimiter
-	r.news.RunEvery(ctx, time.Second, func() {
+	r.reportLoop.RunEvery(ctx, time.Second, func() {
 		encoded := r.report().Encode()
-		if lease != nil && lease.Annotations[report.Annotation] == encoded && time.Since(lease.Spec.RenewTime.Time).Abs() < renewPeriod-time.Second {
+		unchanged := lease != nil && lease.Annotations[report.Annotation] == encoded
+		if unchanged && time.Since(lease.Spec.RenewTime.Time).Abs() < renewPeriod-time.Second {
 			return
 		}
 		var err error
-		if lease, err = r.write(ctx, lease, encoded); err != nil {
-			if lease = nil; ctx.Err() == nil && logLimit.Allow(err) {
-				r.conf.Log.Error(err, "cannot write this replica's Lease; access is enforced all the same")
-			}
+		lease, err = r.write(ctx, lease, encoded)
+		if err != nil && ctx.Err() == nil && logLimit.Allow(err) {
+			r.conf.Log.Error(err, "cannot write this replica's Lease; access is still enforced")
 		}
 		retry.Sleep(ctx, writeGap)
 	})
 
-	last, cancel := farewell(ctx)
+	last, cancel := shutdownContext(ctx)
 	defer cancel()
 	if err := r.leases.Delete(last, r.leaseName(), metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
-		r.conf.Log.Error(err, "cannot sign off")
+		r.conf.Log.Error(err, "cannot delete this replica's Lease")
 	}
 }
 
@@ -66,34 +66,34 @@ func (r *Replica) report() report.Report {
 	return now
 }
 
-// A versionReporter leaves out the versions that a replica cannot vouch for. While a watch is broken, etcd may
-// be restored from a backup, and new edits then get lower versions than the one that is enforced.
+// A versionReporter omits versions that may be misleading. While a watch is broken, etcd may be restored from a backup, and new
+// edits then get lower versions than the one that is enforced.
 type versionReporter struct {
-	beforeBreak map[configmap.Kind]string // left out until the feed has moved on, which can be later than its watch works again
+	beforeBreak map[configmap.Kind]string // omitted until the feed's version changes, which may be after its watch recovers
 }
 
 func (v *versionReporter) report(feeds []enforce.FeedStatus) (enforced, broken map[configmap.Kind]string) {
 	enforced, broken = map[configmap.Kind]string{}, map[configmap.Kind]string{}
-	doubted := map[configmap.Kind]string{}
+	omitted := map[configmap.Kind]string{}
 	for _, feed := range feeds {
 		if feed.Trouble != nil {
 			broken[feed.Kind] = fmt.Sprintf("%.400s", feed.Trouble)
 		}
 		if feed.Trouble != nil || v.beforeBreak[feed.Kind] == feed.Version {
-			enforced[feed.Kind], doubted[feed.Kind] = "", feed.Version
+			enforced[feed.Kind], omitted[feed.Kind] = "", feed.Version
 		} else {
 			enforced[feed.Kind] = feed.Version
 		}
 	}
-	v.beforeBreak = doubted
+	v.beforeBreak = omitted
 	return enforced, broken
 }
 
 func (r *Replica) write(ctx context.Context, lease *coordinationv1.Lease, encoded string) (*coordinationv1.Lease, error) {
-	// A write that is under way at the end must not land after the sign-off.
+	// At shutdown, let a write in progress finish, so that it is not applied after the Lease is deleted.
 	writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellTimeout/2, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(shutdownTimeout/2, cancel) })()
 
 	edit := func(lease *coordinationv1.Lease, _ bool) error {
 		metav1.SetMetaDataLabel(&lease.ObjectMeta, report.Label, r.conf.ServiceName)
@@ -112,5 +112,8 @@ func (r *Replica) write(ctx context.Context, lease *coordinationv1.Lease, encode
 	} else {
 		lease, _, err = apply.Upsert(writing, r.leases, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.leaseName()}}, edit)
 	}
-	return lease, err
+	if err != nil {
+		return nil, err
+	}
+	return lease, nil
 }

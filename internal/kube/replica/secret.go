@@ -16,11 +16,11 @@ import (
 	"github.com/postern-dev/postern/internal/retry"
 )
 
-// SecretName is that of the Secret with a gateway's keys.
+// SecretName returns the name of the Secret that holds a gateway's keys.
 func SecretName(serviceName string) string { return serviceName + "-identity" }
 
-// LoadIdentity reads the shared keys, and fills in those that are missing. It waits
-// for the API server, and fails only on a key that cannot be read, or when ctx ends.
+// LoadIdentity reads the shared keys, and generates any that are missing. It waits for the API server, and fails only if a key
+// cannot be parsed or ctx ends.
 func LoadIdentity(ctx context.Context, secrets typedcorev1.SecretInterface, name string, log logr.Logger) (identity.Identity, error) {
 	var logLimit retry.LogLimiter
 	for backoff := (retry.Backoff{}); ; {
@@ -29,10 +29,11 @@ func LoadIdentity(ctx context.Context, secrets typedcorev1.SecretInterface, name
 		case err == nil:
 			return id, nil
 		case errors.As(err, new(identity.EntryError)):
-			return id, fmt.Errorf("the Secret %s: %w (mend it, or remove it to have a new key made)", name, err)
+			return id, fmt.Errorf("the Secret %s: %w (fix it, or remove it so that a new key is generated)", name, err)
 		case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || ctx.Err() != nil: // another replica was first
 		case logLimit.Allow(err):
-			log.Error(err, "cannot load the gateway's keys, and stays closed (the manifests make the Secret; or give --identity)", "secret", name)
+			log.Error(err, "cannot load the gateway's keys, so it is not serving yet (the manifests create the Secret; or give --identity)",
+				"secret", name)
 		}
 		if !backoff.Wait(ctx) {
 			return id, ctx.Err()

@@ -1,5 +1,5 @@
-// Package report is what a replica tells of itself in its Lease. The format is
-// stored, so fields may be added but never changed. It imports no client.
+// Package report defines the status that a replica publishes in its Lease. The format is stored, so fields may be added but never
+// changed. It must not import a Kubernetes client.
 package report
 
 import (
@@ -13,13 +13,13 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// Version is that of the format.
+// Version is the version of the format.
 const Version = 1
 
 // MostListed bounds each list of problems, failures and links.
 const MostListed = 50
 
-// Lifetime is how long a report holds unless it is renewed.
+// Lifetime is how long a report is valid unless it is renewed.
 const Lifetime = 15 * time.Second
 
 // Where a report is kept.
@@ -30,7 +30,7 @@ const (
 	Annotation = "postern.dev/report"
 )
 
-// A Report is one replica's.
+// A Report is the status of one replica.
 type Report struct {
 	Version int          `json:"version"`
 	Pod     string       `json:"pod"`
@@ -42,24 +42,24 @@ type Report struct {
 	PublicAddress string             `json:"publicAddress,omitempty"`
 	Settings      configmap.Settings `json:"settings,omitzero"`
 
-	// Enforced has, for each kind, the resourceVersion up to which every edit is in
-	// force and its losers are closed.
+	// Enforced has, for each kind, the resourceVersion up to which every edit is in force and the connections that lost access are
+	// closed.
 	Enforced map[configmap.Kind]string `json:"enforced"`
-	// BrokenWatches has the cause for each kind whose edits may be going unseen. Such a kind's version in
-	// Enforced is empty, which readers of every release take as not enforced.
+	// BrokenWatches has the cause for each kind whose edits may be missed. The version of such a kind in Enforced is empty, which
+	// every release reads as not enforced.
 	BrokenWatches map[configmap.Kind]string `json:"brokenWatches,omitempty"`
 
 	Serving
-	// Problems are those of ConfigMaps as written.
+	// Problems are the errors and warnings in the text of ConfigMaps.
 	Problems []configmap.Problem `json:"problems,omitempty"`
 	// Omitted counts the problems, failures and links that did not fit.
 	Omitted int `json:"omitted,omitempty"`
 }
 
-// Serving is the part of a Report that the gateway itself knows.
+// Serving is the part of a Report that comes from the data plane.
 type Serving struct {
-	// Ports are those that the replica serves. LeavingPorts it serves too, but not
-	// for long: it is draining, or the peers that listen there are.
+	// Ports are the ports that the replica serves. LeavingPorts are served too, but will close soon, because the replica or the
+	// peers that listen there are draining.
 	Ports        Ports `json:"ports,omitempty"`
 	LeavingPorts Ports `json:"leavingPorts,omitempty"`
 
@@ -68,7 +68,7 @@ type Serving struct {
 	ClientKeys []string `json:"clientKeys,omitempty"`
 
 	Links []Link `json:"links,omitempty"`
-	// Failures are what keeps valid ConfigMaps from working on this replica.
+	// Failures are the reasons why valid ConfigMaps do not work on this replica.
 	Failures []configmap.Problem `json:"failures,omitempty"`
 }
 
@@ -78,13 +78,13 @@ type Link struct {
 	Up      bool   `json:"up"`
 	Fast    bool   `json:"fast,omitempty"`
 	HostKey string `json:"hostKey,omitempty"`
-	Trouble string `json:"trouble,omitempty"`
+	Error   string `json:"trouble,omitempty"`
 }
 
 // Ports are sorted, and stored as ranges: "8000,10001-11000".
 type Ports []uint16
 
-// Has reports whether a port is among them.
+// Has reports whether p contains port.
 func (p Ports) Has(port uint16) bool {
 	_, found := slices.BinarySearch(p, port)
 	return found
@@ -117,7 +117,7 @@ func (p *Ports) UnmarshalText(text []byte) error {
 			last = first
 		}
 		if n == 0 || last < first || len(*p) > 0 && first <= (*p)[len(*p)-1] {
-			return fmt.Errorf("%q is not a rising list of ports", text)
+			return fmt.Errorf("%q is not an ascending list of ports", text)
 		}
 		for port := int(first); port <= int(last); port++ {
 			*p = append(*p, uint16(port))
@@ -126,34 +126,35 @@ func (p *Ports) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Encode returns the report as it is stored, cut down to fit an annotation.
+// Encode returns the report as it is stored, truncated to fit an annotation.
 func (r Report) Encode() string {
-	const room = 128 << 10 // half of what all of an object's annotations may take
+	const maxSize = 128 << 10 // half of the limit on an object's annotations
 	r.Version = Version
 	r.Problems, r.Failures, r.Links = shorten(&r, r.Problems), shorten(&r, r.Failures), slices.Clone(r.Links)
 	for i, link := range r.Links {
-		r.Links[i].Trouble = fmt.Sprintf("%.400s", link.Trouble)
+		r.Links[i].Error = fmt.Sprintf("%.400s", link.Error)
 	}
-	for most := MostListed; ; most /= 2 {
-		r.Problems, r.Failures, r.Links = first(&r, r.Problems, most), first(&r, r.Failures, most), first(&r, r.Links, most)
-		if encoded, _ := json.Marshal(r); len(encoded) <= room || most == 0 { // it holds nothing that can fail
+	for limit := MostListed; ; limit /= 2 {
+		r.Problems, r.Failures, r.Links = truncate(&r, r.Problems, limit), truncate(&r, r.Failures, limit), truncate(&r, r.Links, limit)
+		if encoded, _ := json.Marshal(r); len(encoded) <= maxSize || limit == 0 { // no field can fail to marshal
 			return string(encoded)
 		}
 	}
 }
 
-func first[T any](r *Report, items []T, most int) []T {
-	r.Omitted += max(0, len(items)-most)
-	return items[:min(len(items), most)]
+func truncate[T any](r *Report, items []T, limit int) []T {
+	r.Omitted += max(0, len(items)-limit)
+	return items[:min(len(items), limit)]
 }
 
-// shorten keeps a few problems of each ConfigMap, each of a bounded size.
+// shorten keeps a few problems of each ConfigMap, and limits the size of each.
 func shorten(r *Report, problems []configmap.Problem) []configmap.Problem {
 	const perConfigMap = 3
 	var kept []configmap.Problem
 	seen := map[string]int{}
 	for _, p := range problems {
-		if seen[p.ConfigMap]++; seen[p.ConfigMap] > perConfigMap {
+		seen[p.ConfigMap]++
+		if seen[p.ConfigMap] > perConfigMap {
 			r.Omitted++
 			continue
 		}

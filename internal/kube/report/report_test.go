@@ -24,7 +24,7 @@ func TestVersion1IsWrittenAndReadAsStored(t *testing.T) {
 		Build: "v1", Leader: true, Enforced: map[configmap.Kind]string{configmap.Allows: "7"},
 		Serving: report.Serving{
 			Ports: report.Ports{1, 10001, 10002, 10003, 65535}, LeavingPorts: report.Ports{80}, HostKeys: []string{"host"}, ClientKeys: []string{"client"},
-			Links:    []report.Link{{Peer: "ssh://u@a:22", Up: true, HostKey: "SHA256:x"}, {Peer: "ssh://u@b:22", Trouble: "refused"}},
+			Links:    []report.Link{{Peer: "ssh://u@a:22", Up: true, HostKey: "SHA256:x"}, {Peer: "ssh://u@b:22", Error: "refused"}},
 			Failures: []configmap.Problem{{ConfigMap: "a", Cause: "busy"}},
 		},
 		Problems: []configmap.Problem{{ConfigMap: "b", Place: configmap.Place{Key: "allows", Line: 2, Path: "alice"}, Cause: "odd", Warning: true}},
@@ -44,9 +44,9 @@ func TestReportThatCannotBeTrustedIsAnError(t *testing.T) {
 	for stored, want := range map[string]string{
 		``:                              "cannot be read",
 		`{"version":2}`:                 "has version 2",
-		`{"version":1,"ports":"2,1"}`:   "not a rising list",
-		`{"version":1,"ports":"3-2"}`:   "not a rising list",
-		`{"version":1,"ports":"65536"}`: "not a rising list",
+		`{"version":1,"ports":"2,1"}`:   "not an ascending list",
+		`{"version":1,"ports":"3-2"}`:   "not an ascending list",
+		`{"version":1,"ports":"65536"}`: "not an ascending list",
 	} {
 		if _, err := report.Decode(stored); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", stored, err, want)
@@ -54,13 +54,13 @@ func TestReportThatCannotBeTrustedIsAnError(t *testing.T) {
 	}
 }
 
-func TestReportOfManyTroublesFitsAnAnnotationAndCountsWhatItOmits(t *testing.T) {
+func TestReportOfManyErrorsFitsAnAnnotationAndCountsWhatItOmits(t *testing.T) {
 	const each, annotationLimit = 2000, 256 << 10
 	var r report.Report
 	for i := range each {
 		problem := configmap.Problem{ConfigMap: fmt.Sprintf("%0253d", i/10), Place: configmap.Place{Path: strings.Repeat("p", 5000)}, Cause: strings.Repeat("c", 5000)}
 		r.Problems, r.Failures = append(r.Problems, problem), append(r.Failures, problem)
-		r.Links = append(r.Links, report.Link{Peer: fmt.Sprint("ssh://u@peer", i), Trouble: strings.Repeat("t", 400)})
+		r.Links = append(r.Links, report.Link{Peer: fmt.Sprint("ssh://u@peer", i), Error: strings.Repeat("t", 400)})
 		r.Ports = append(r.Ports, uint16(10000+2*i))
 	}
 	stored := r.Encode()
@@ -81,7 +81,7 @@ func TestReportFitsAnAnnotationWhateverItsTextGrowsToInJSON(t *testing.T) {
 	for i := range 100 {
 		escaped := strings.Repeat("<", 1000)
 		r.Problems = append(r.Problems, configmap.Problem{ConfigMap: fmt.Sprint(i), Place: configmap.Place{Path: escaped}, Cause: escaped})
-		r.Links = append(r.Links, report.Link{Peer: escaped, Trouble: escaped})
+		r.Links = append(r.Links, report.Link{Peer: escaped, Error: escaped})
 	}
 	r.Failures = r.Problems
 	if size := len(r.Encode()); size > 256<<10 {

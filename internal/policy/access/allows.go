@@ -129,8 +129,8 @@ func (p *allowsParser) parseText(key, text string, mayGrant bool) {
 			p.Errorf(p.at(root.Line, ""), "a second YAML document (remove the --- above it)")
 			mayGrant = false
 		}
-		if root.Fault != "" {
-			p.Errorf(p.at(root.Line, ""), "%s", root.Fault)
+		if root.Error != "" {
+			p.Errorf(p.at(root.Line, ""), "%s", root.Error)
 			mayGrant = false
 		}
 		if root.Kind != yamltree.Map {
@@ -178,8 +178,8 @@ func (p *allowsParser) parseEntry(subject Subject, field yamltree.Field) *Entry 
 	entry := &Entry{ConfigMap: p.ConfigMap, Subject: subject, Line: field.Line, dataKey: p.key}
 	p.entries = append(p.entries, entry)
 	errorsBefore := p.Errors()
-	if field.Fault != "" {
-		p.Errorf(p.at(field.Line, field.Key), "%s", field.Fault)
+	if field.Error != "" {
+		p.Errorf(p.at(field.Line, field.Key), "%s", field.Error)
 	}
 	for _, child := range p.fields(entry, field.Key, field.Value) {
 		p.parseField(entry, field.Key+"."+child.Key, child)
@@ -198,8 +198,8 @@ func (p *allowsParser) parseEntry(subject Subject, field yamltree.Field) *Entry 
 
 // fields returns the fields of what should be a mapping.
 func (p *allowsParser) fields(entry *Entry, path string, node *yamltree.Node) []yamltree.Field {
-	if node.Fault != "" {
-		p.Errorf(p.at(node.Line, path), "%s", node.Fault)
+	if node.Error != "" {
+		p.Errorf(p.at(node.Line, path), "%s", node.Error)
 	}
 	if node.Kind != yamltree.Map && node.Kind != yamltree.Null {
 		p.Errorf(p.at(node.Line, path), "expected a mapping such as {dial: [postgres:5432]}, found %s", node.Kind)
@@ -208,8 +208,8 @@ func (p *allowsParser) fields(entry *Entry, path string, node *yamltree.Node) []
 		}
 	}
 	for _, field := range node.Fields {
-		if field.Fault != "" {
-			p.Errorf(p.at(field.Line, path+"."+field.Key), "%s", field.Fault)
+		if field.Error != "" {
+			p.Errorf(p.at(field.Line, path+"."+field.Key), "%s", field.Error)
 		}
 	}
 	return node.Fields
@@ -244,7 +244,7 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 		p.unknownField(entry, path, field, entryFields)
 	}
 	if p.Errors() > errorsBefore {
-		p.lockIfBuried(entry, field)
+		p.lockIfNested(entry, field)
 	}
 }
 
@@ -265,8 +265,8 @@ func (p *allowsParser) parseDeny(entry *Entry, path string, node *yamltree.Node,
 
 // patterns reads a list of patterns. scheme is put before those that lack one.
 func (p *allowsParser) patterns(path string, node *yamltree.Node, action Action, scheme string) []Pattern {
-	if node.Kind == yamltree.List && node.Fault != "" {
-		p.Errorf(p.at(node.Line, path), "%s", node.Fault)
+	if node.Kind == yamltree.List && node.Error != "" {
+		p.Errorf(p.at(node.Line, path), "%s", node.Error)
 	}
 	var patterns []Pattern
 	for i, item := range node.Elements() {
@@ -296,7 +296,7 @@ func (p *allowsParser) pattern(node *yamltree.Node, action Action, scheme string
 
 func (p *allowsParser) condition(at configmap.Place, node *yamltree.Node) (when *condition.Condition) {
 	text, err := node.Word("a condition (put quotes around one that holds a colon or starts with a bracket)")
-	if err == nil || node.Kind == yamltree.Null && node.Fault == "" {
+	if err == nil || node.Kind == yamltree.Null && node.Error == "" {
 		when, err = condition.Compile(text)
 	}
 	if err != nil {

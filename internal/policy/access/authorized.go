@@ -71,7 +71,7 @@ func ParseAuthorized(doc configmap.Document) (*Authorized, []configmap.Problem) 
 
 	groups := p.parseGroups(groupsText)
 	p.parseRevoked(RevokedKeysKey, doc.Text(RevokedKeysKey))
-	for _, stray := range append(strays, p.buriedIn(keysText)...) {
+	for _, stray := range append(strays, p.nestedIn(keysText)...) {
 		p.restrictByStray(stray)
 	}
 

@@ -69,7 +69,7 @@ func ParseFactsText(r *configmap.Report, text string, limits configmap.Limits) *
 	case len(documents) > 1:
 		r.Errorf(configmap.Place{Key: FactsKey, Line: documents[1].Line}, "a second YAML document (remove the --- above it)")
 	default:
-		if line, fault := documents[0].FirstFault(); fault != "" {
+		if line, fault := documents[0].FirstError(); fault != "" {
 			r.Errorf(configmap.Place{Key: FactsKey, Line: line}, "%s", fault)
 		}
 		return documents[0]

@@ -9,7 +9,7 @@ import (
 // of SSH channel.
 type ferryChannel struct {
 	action Action
-	scheme string // that ferry leaves out of the patterns
+	scheme string // the scheme that ferry omits from the patterns
 }
 
 var ferryChannels = map[string]ferryChannel{
@@ -19,7 +19,7 @@ var ferryChannels = map[string]ferryChannel{
 	"streamlocal-forward": {Listen, address.SocketScheme},
 }
 
-// FerryChannel tells whether a field is one of ferry's, and what its patterns mean.
+// FerryChannel reports whether a field is one of ferry's, and returns the action and scheme of its patterns.
 func FerryChannel(field string) (action Action, scheme string, ok bool) {
 	channel, ok := ferryChannels[field]
 	return channel.action, channel.scheme, ok
@@ -43,7 +43,7 @@ func (p *allowsParser) parseFerryChannel(entry *Entry, path string, node *yamltr
 			}
 		default:
 			p.unknownField(entry, path, field, []string{"allows", "blocks", "default"})
-			p.lockIfBuried(entry, field)
+			p.lockIfNested(entry, field)
 		}
 	}
 	if byDefault && (listed || channel.scheme != "") {

@@ -16,8 +16,7 @@ import (
 
 const minRSABits = 2048
 
-// A Key is one line of authorized_keys. It admits with its own options and
-// groups only.
+// A Key is one line of authorized_keys. A login with it gets only that line's options and groups.
 type Key struct {
 	ConfigMap   string
 	Line        int
@@ -40,13 +39,13 @@ func (k *Key) SameAs(other *Key) bool {
 }
 
 var (
-	puttyCount  = regexp.MustCompile(`^(Public-Lines|Private-Lines|Encryption|Comment|Key-Derivation|Argon2-\w+|Private-MAC):`)
+	puttyHeader = regexp.MustCompile(`^(Public-Lines|Private-Lines|Encryption|Comment|Key-Derivation|Argon2-\w+|Private-MAC):`)
 	base64Alone = regexp.MustCompile(`^[A-Za-z0-9+/=]+$`)
 	blockStart  = regexp.MustCompile(`^(-+ ?BEGIN |PuTTY-User-Key-File)`)
 	blockEnd    = regexp.MustCompile(`^-+ ?END `)
 )
 
-// splitLines takes any line ending, and trims each line.
+// splitLines accepts any line ending, and trims each line.
 func splitLines(text string) []string {
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
 	for i, line := range lines {
@@ -55,8 +54,8 @@ func splitLines(text string) []string {
 	return lines
 }
 
-// keyLines yields the lines that say something, with their numbers. Of a pasted
-// key file it yields only the first line: one mistake is worth one message.
+// keyLines yields the lines that are neither empty nor comments, with their numbers. For a pasted multi-line key it yields only
+// the first line, so that one mistake gives one message.
 func keyLines(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		inBlock := false
@@ -64,7 +63,7 @@ func keyLines(text string) iter.Seq2[int, string] {
 			if line == "" || line[0] == '#' {
 				continue
 			}
-			if inBlock && (base64Alone.MatchString(line) || puttyCount.MatchString(line) || blockEnd.MatchString(line)) {
+			if inBlock && (base64Alone.MatchString(line) || puttyHeader.MatchString(line) || blockEnd.MatchString(line)) {
 				continue
 			}
 			inBlock = blockStart.MatchString(line)
@@ -160,7 +159,7 @@ func fingerprintsIn(text string) []string {
 	return found
 }
 
-// fingerprintsListed is fingerprintsIn, but for the lines that are comments.
+// fingerprintsListed is like fingerprintsIn, but skips comment lines.
 func fingerprintsListed(text string) []string {
 	var found []string
 	for _, line := range keyLines(text) {

@@ -13,7 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/address"
 )
 
-// keyOptions are the options of sshd's authorized_keys that bear on forwarding.
+// keyOptions are the options of sshd's authorized_keys that affect forwarding.
 type keyOptions struct {
 	Authority bool
 	Expires   time.Time
@@ -27,8 +27,8 @@ type keyOptions struct {
 	permitListen []permit
 }
 
-// unquote reads as sshd does: \" is the only escape, and nothing may follow the closing quote:
-// there, a forgotten comma would hide the next option.
+// unquote follows sshd: \" is the only escape. Nothing may follow the closing quote, because a forgotten comma would otherwise
+// hide the next option.
 func unquote(quoted string) (string, error) {
 	inner, opened := strings.CutPrefix(quoted, `"`)
 	inner, closed := strings.CutSuffix(inner, `"`)
@@ -153,8 +153,7 @@ func appendPermit(permits []permit, value string) ([]permit, error) {
 	return append(permits, p), err
 }
 
-// permits reports whether the options let a request through, and if not, names
-// the one that stops it.
+// permits reports whether the options allow a request. If they do not, it returns the option that refuses it.
 func (o *keyOptions) permits(action Action, target address.Address) (option string, ok bool) {
 	if o.noForwarding {
 		return "no-port-forwarding", false
@@ -183,8 +182,8 @@ type sourcePattern struct {
 	glob    string
 }
 
-// sshd reads 10.1, 010.0.0.1 and 0xa000001 as addresses. Taken for host names they
-// would match nobody, and an exclusion would be lost.
+// sshd reads 10.1, 010.0.0.1 and 0xa000001 as addresses. If they were treated as host names, they would match nobody, and an
+// exclusion would be lost.
 var looseIPv4 = regexp.MustCompile(`(?i)^(\d+|0x[\da-f]+)(\.(\d+|0x[\da-f]+))*$`)
 
 func parseSourcePatterns(list string) ([]sourcePattern, error) {

@@ -12,9 +12,8 @@ const AnyUser = "*"
 
 const groupPrefix = "group:"
 
-// A user's name may hold the + and ' of an email address. Neither starts it and no ' ends it, so that
-// quotes and a diff's markers are not taken for a part of it. A group's name has neither, because
-// quotes separate the names in groups.
+// A user's name may contain + and ', as an email address does. It cannot start with either or end with ', so that quotes and diff
+// markers are not read as part of it. A group's name contains neither, because quotes separate the names in groups.
 const (
 	groupNamePattern = `[A-Za-z0-9._@-]+`
 	userNamePart     = `[A-Za-z0-9._@-][A-Za-z0-9._@+-]*`
@@ -31,7 +30,7 @@ func isWhole(pattern *regexp.Regexp, name string) bool {
 	return name != "" && len(name) <= longestName && pattern.FindString(name) == name
 }
 
-// CheckName refuses what cannot be the name of a user.
+// CheckName returns an error unless name is a valid user name.
 func CheckName(name string) error {
 	if !isWhole(nameInText, name) {
 		return fmt.Errorf("%.80q is not a name (use letters, digits and . _ @ -, with + or ' only inside it)", name)
@@ -39,7 +38,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// CheckGroupName refuses what cannot be the name of a group.
+// CheckGroupName returns an error unless name is a valid group name.
 func CheckGroupName(name string) error {
 	if !isWhole(groupInText, name) {
 		return fmt.Errorf("%.80q is not a name (use letters, digits and . _ @ -)", name)
@@ -47,7 +46,7 @@ func CheckGroupName(name string) error {
 	return nil
 }
 
-// A Subject is whom an entry of allows is about.
+// A Subject is the user or group to which an entry of allows applies.
 type Subject struct {
 	Name  string
 	Group bool

@@ -18,9 +18,9 @@ var (
 	revokedInManifest = regexp.MustCompile(`(?s)revoked_keys(.*?)(?:authorized_keys|\n---|$)`)
 )
 
-// Salvage returns documents that keep up the restrictions in a file of
-// manifests that does not parse, from its text alone. They grant nothing.
-func Salvage(name, text, fault string) map[configmap.Kind]configmap.Document {
+// Salvage searches the raw text of a manifest file that does not parse, and returns documents that preserve the restrictions in
+// it. They grant nothing.
+func Salvage(name, text, cause string) map[configmap.Kind]configmap.Document {
 	text = escapedSpace.Replace(withoutNULs(text))
 	locked := restrictedNames(text)
 	var revoked []string
@@ -28,7 +28,7 @@ func Salvage(name, text, fault string) map[configmap.Kind]configmap.Document {
 		for _, match := range userInManifest.FindAllStringSubmatch(text, -1) {
 			locked = append(locked, match[1])
 		}
-		if slices.Contains(locked, AnyUser) { // its members are whoever its CAs vouch for
+		if slices.Contains(locked, AnyUser) { // the members are all users with a certificate from its CAs
 			revoked = fingerprintsIn(strings.Join(authorityLine.FindAllString(text, -1), "\n"))
 		}
 	}
@@ -36,19 +36,19 @@ func Salvage(name, text, fault string) map[configmap.Kind]configmap.Document {
 		revoked = append(revoked, fingerprintsIn(match[1])...)
 	}
 
-	allows := configmap.Document{Name: name, Fault: fault}
+	allows := configmap.Document{Name: name, Fault: cause}
 	if len(locked) > 0 {
 		allows.Values = []configmap.Value{{Key: AllowsKey, Text: "locked " + strings.Join(locked, " ")}}
 	}
 	salvaged := map[configmap.Kind]configmap.Document{configmap.Allows: allows}
 	if len(revoked) > 0 {
-		salvaged[configmap.Authorized] = configmap.Document{Name: name, Fault: fault,
+		salvaged[configmap.Authorized] = configmap.Document{Name: name, Fault: cause,
 			Values: []configmap.Value{{Key: RevokedKeysKey, Text: strings.Join(revoked, "\n")}}}
 	}
 	return salvaged
 }
 
-// LockedByText stands in for the entries of an allows ConfigMap that the parser failed on.
+// LockedByText returns the locks that replace the entries of an allows ConfigMap that the parser failed on.
 func LockedByText(doc configmap.Document) []*Entry {
 	p := allowsParser{Report: configmap.Report{ConfigMap: doc.Name}, lockedNames: map[Subject]bool{}}
 	for _, value := range doc.Values {
@@ -57,8 +57,8 @@ func LockedByText(doc configmap.Document) []*Entry {
 	return p.entries
 }
 
-// RestrictedByText stands in for an authorized ConfigMap that the parser failed on. It admits
-// nobody, locks the users whom groups may have restricted, and keeps the revocations.
+// RestrictedByText returns the replacement for an authorized ConfigMap that the parser failed on. It admits nobody, locks the
+// users that its groups may have restricted, and keeps the revocations.
 func RestrictedByText(doc configmap.Document) *Authorized {
 	restricted := &Authorized{ConfigMap: doc.Name, Revoked: fingerprintsIn(doc.Text(RevokedKeysKey))}
 	if doc.Text(GroupsKey) != "" {

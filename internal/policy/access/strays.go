@@ -1,7 +1,6 @@
 package access
 
-// This file keeps a data key of an authorized ConfigMap that is misspelt or out
-// of place from lifting a restriction.
+// This file ensures that a misspelt or misplaced data key of an authorized ConfigMap (a stray key) never lifts a restriction.
 
 import (
 	"regexp"
@@ -13,12 +12,12 @@ import (
 
 var (
 	userStem = regexp.MustCompile(`user|name|login|account`)
-	// A buried groups is taken to end with its line, and revoked_keys with the text.
-	buriedDataKey = regexp.MustCompile(`(?m)^[ \t]*(groups):(.*)|^[ \t]*(revoked_keys):[ |>+-]*((?s).*)`)
+	// When nested in another value, groups is assumed to end with its line, and revoked_keys with the text.
+	nestedDataKey = regexp.MustCompile(`(?m)^[ \t]*(groups):(.*)|^[ \t]*(revoked_keys):[ |>+-]*((?s).*)`)
 )
 
-// meantKey returns the data key that a stray one was meant to be, or "".
-func meantKey(stray string) string {
+// intendedKey returns the data key that a stray key was probably meant to be, or "".
+func intendedKey(stray string) string {
 	switch stray = strings.ToLower(stray); {
 	case strings.Contains(stray, "group"):
 		return GroupsKey
@@ -32,12 +31,11 @@ func meantKey(stray string) string {
 	return spelling.Misspelt(stray, authorizedDataKeys)
 }
 
-// partiesOf returns whom a ConfigMap's restrictions bind: the users that it
-// names, and for "*" or for want of a name, whoever logs in through its keys.
-// It goes by the text, so that they bind though the keys admit nobody.
+// partiesOf returns the parties to which a ConfigMap's restrictions apply: the users that it names or, for "*" or no name, anyone
+// who logs in with its keys. It searches the raw text, so that the restrictions apply even if the keys are invalid.
 func partiesOf(userText, keysText string, strays []configmap.Value) []Party {
 	for _, stray := range strays {
-		switch meantKey(stray.Key) {
+		switch intendedKey(stray.Key) {
 		case UserKey:
 			userText += "\n" + withoutNULs(stray.Text)
 		case AuthorizedKeysKey:
@@ -56,21 +54,21 @@ func partiesOf(userText, keysText string, strays []configmap.Value) []Party {
 	return parties
 }
 
-// buriedIn reports and returns the restrictions that slipped to the right, into
-// the text of authorized_keys. There, keys meant to be revoked would admit.
-func (p *authorizedParser) buriedIn(keysText string) []configmap.Value {
-	var buried []configmap.Value
-	for _, match := range buriedDataKey.FindAllStringSubmatch(keysText, -1) {
+// nestedIn reports and returns the restrictions that were indented too far, into the text of authorized_keys. Keys that were
+// meant to be revoked would otherwise be authorized.
+func (p *authorizedParser) nestedIn(keysText string) []configmap.Value {
+	var nested []configmap.Value
+	for _, match := range nestedDataKey.FindAllStringSubmatch(keysText, -1) {
 		value := configmap.Value{Key: match[1] + match[3], Text: match[2] + match[4]}
 		p.Errorf(configmap.Place{Key: AuthorizedKeysKey}, "holds %s (indent that as far as %s)", value.Key, AuthorizedKeysKey)
-		buried = append(buried, value)
+		nested = append(nested, value)
 	}
-	return buried
+	return nested
 }
 
 func (p *authorizedParser) restrictByStray(stray configmap.Value) {
 	at, text := configmap.Place{Key: stray.Key}, withoutNULs(stray.Text)
-	switch meantKey(stray.Key) {
+	switch intendedKey(stray.Key) {
 	case GroupsKey:
 		p.bind(text)
 	case RevokedKeysKey:

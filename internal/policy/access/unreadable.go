@@ -1,11 +1,10 @@
 package access
 
-// This file keeps a mistake from lifting a restriction. Whatever cannot be read
-// but looks like a restriction locks those it may be about. It goes by today's
-// text alone, so that a restarted gateway agrees with a running one.
+// This file ensures that a mistake never lifts a restriction. Text that cannot be parsed but looks like a restriction locks the
+// subjects that it may refer to. Only the current text is used, so a restarted gateway agrees with a running one.
 //
-// A guess at a misspelling locks only the subject of the entry in which the field
-// stands. It takes a restriction that is spelt out to lock anyone else.
+// A field that only resembles a restriction locks just the subject of its own entry. Other subjects are locked only by a
+// restriction that is spelt correctly.
 
 import (
 	"regexp"
@@ -19,7 +18,7 @@ import (
 
 var (
 	restrictionWord = regexp.MustCompile(`(?i)deny|locked|blocks`)
-	// restrictionField finds one in text that may be prose.
+	// restrictionField finds a restriction in text that may be prose.
 	restrictionField = regexp.MustCompile(`(?i)\b(deny|locked|blocks)["']?\s*:`)
 	restrictionStem  = regexp.MustCompile(`(?i)den[iy]|lock|disallow|disable|forbid|exclude|except|revoke`)
 	restrictionName  = regexp.MustCompile(`(?i)^(den(y|ied|ies)|b?lock(s|ed)?|disallow(ed)?|forbid(den)?|(disable|exclude|revoke)d?|except)` +
@@ -37,11 +36,10 @@ func resemblesRestriction(field string) bool {
 
 func (e *Entry) lockUnreadable() { e.Locked, e.Unreadable = true, true }
 
-// withoutNULs makes the words of UTF-16 legible.
+// withoutNULs makes ASCII words in UTF-16 text searchable.
 func withoutNULs(text string) string { return strings.ReplaceAll(text, "\x00", "") }
 
-// restrictedNames returns every name in text that could not be read, if it
-// mentions a restriction.
+// restrictedNames returns every name in an unparsable text, if that text mentions a restriction.
 func restrictedNames(text string) []string {
 	text = withoutNULs(text)
 	if !restrictionWord.MatchString(text) {
@@ -75,21 +73,20 @@ func (p *allowsParser) lockIfRestricting(text string) string {
 	return "; " + everyoneNamedIsLocked
 }
 
-// lockSubjectsIn locks the words of a value that could be subjects, and so not
-// the hosts of its patterns.
+// lockSubjectsIn locks the words of a value that are valid subjects, which excludes the hosts of its patterns.
 func (p *allowsParser) lockSubjectsIn(value *yamltree.Node) {
 	for word := range strings.FieldsSeq(strings.ReplaceAll(keysAndText(yamltree.Field{Value: value}), ",", " ")) {
 		p.lockNamed(word)
 	}
 }
 
-// readStrays handles the data keys that are not allows. Each may hold entries, be a field
-// that slipped out of any of the entries, or belong in an authorized ConfigMap of user.
+// readStrays handles the data keys other than allows. Each may contain entries, be a field of an entry that was not indented
+// enough, or belong in user's authorized ConfigMap.
 func (p *allowsParser) readStrays(strays []configmap.Value, user string) {
 	p.limits.Values = max(1, p.limits.OrDefaults().Values/max(1, len(strays))) // all of them share one limit
 	var mayRestrict, mayNarrow bool
 	for _, stray := range strays {
-		// It may hold restrictions, but it may as well be notes: its errors are not reported.
+		// It may contain restrictions, but it may also be just notes, so its errors are not reported.
 		reported := p.Report
 		p.inNotes = spelling.Nearest(stray.Key, []string{AllowsKey}) == ""
 		p.parseText(stray.Key, stray.Text, false)
@@ -105,7 +102,7 @@ func (p *allowsParser) readStrays(strays []configmap.Value, user string) {
 		case spelling.Misspelt(stray.Key, entryFields) != "":
 			p.Warnf(at, "may belong to an entry, so the ConfigMap grants nothing")
 			mayNarrow = true
-		case restrictionField.MatchString(stray.Text): // an entry, with its subject for a key
+		case restrictionField.MatchString(stray.Text): // an entry whose subject became the data key
 			p.lockNamed(stray.Key)
 		}
 	}
@@ -145,9 +142,9 @@ func warnOfLockedNames(r *configmap.Report, at configmap.Place, names []string) 
 	}
 }
 
-// lockIfBuried handles an invalid field with restrictions inside it: another
-// entry, or this entry's deny, that slipped to the right.
-func (p *allowsParser) lockIfBuried(entry *Entry, field yamltree.Field) {
+// lockIfNested handles an invalid field that contains restrictions: another entry, or this entry's deny, that was indented too
+// far.
+func (p *allowsParser) lockIfNested(entry *Entry, field yamltree.Field) {
 	restricts := func(f yamltree.Field) bool { return resemblesRestriction(f.Key) }
 	for node := range (&yamltree.Node{Fields: []yamltree.Field{field}}).All() {
 		for _, inner := range node.Fields {
@@ -167,8 +164,7 @@ func (p *allowsParser) lockIfBuried(entry *Entry, field yamltree.Field) {
 	}
 }
 
-// lockNamed locks the subject that a word names. A bare name may be a group's
-// that lost its prefix.
+// lockNamed locks the subject that a word names. A bare name also locks the group of that name, in case its prefix was omitted.
 func (p *allowsParser) lockNamed(word string) {
 	subject, err := ParseSubject(word)
 	if err != nil {

@@ -1,6 +1,5 @@
-// Package address gives one canonical form to the places that streams lead to,
-// so that a grant, a rule and a request mean the same by the same words. It
-// does no I/O.
+// Package address gives one canonical form to the targets of streams, so that the same text means the same target in a grant, a
+// rule and a request. It does no I/O, and must not import a Kubernetes client or the data plane.
 package address
 
 import (
@@ -22,7 +21,7 @@ const SocketScheme = "unix://"
 type Address struct {
 	Host string // a name in lower case, or an IP address in its shortest form
 	Port uint16
-	Path string // of a socket; excludes the other fields
+	Path string // of a unix socket; if it is set, the other fields are empty
 	// Absolute means that the name had a trailing dot, and must not be looked up through the search list.
 	Absolute bool
 }
@@ -42,7 +41,7 @@ func IsAbsolute(host string) bool {
 	return strings.HasSuffix(host, ".") && !strings.EqualFold(host, "localhost.")
 }
 
-// LookupName returns the host as a resolver or a peer must be given it.
+// LookupName returns the host in the form to pass to a resolver or a peer.
 func (a Address) LookupName() string {
 	if a.Absolute {
 		return a.Host + "."
@@ -156,8 +155,8 @@ func (a Address) IP() (netip.Addr, bool) {
 	return ip, err == nil
 }
 
-// ForListening gives every spelling of "any interface" the zero Host, and
-// localhost its address. Other names are refused: what they mean can change.
+// ForListening turns every spelling of "any interface" into the zero Host, and localhost into 127.0.0.1. It refuses other names,
+// because their addresses can change.
 func (a Address) ForListening() (Address, error) {
 	switch ip, isIP := a.IP(); {
 	case ip.IsUnspecified():

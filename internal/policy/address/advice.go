@@ -24,15 +24,15 @@ func suggestPort(host string) string {
 	return cmp.Or(usualPorts[label], "PORT")
 }
 
-// missingPort repeats the host in its advice only if a port is all that it lacks.
+// missingPort repeats the host in its advice only if the host itself is valid.
 func missingPort(text, host string) error {
 	if !hostOrPattern.MatchString(host) {
-		return fmt.Errorf("%q has no port, and is no host name (write HOST:PORT)", text)
+		return fmt.Errorf("%q has no port, and is not a host name (write HOST:PORT)", text)
 	}
 	return fmt.Errorf("%q has no port (write %s:%s)", text, host, suggestPort(host))
 }
 
-// notADNSName explains a text that kubectlName matches.
+// notADNSName returns the error for a text that kubectlName matches.
 func notADNSName(text string, match []string) error {
 	kind, name, port := strings.ToLower(match[1]), match[2], match[3]
 	host := "NAME.NAMESPACE.svc"

@@ -1,7 +1,7 @@
 package condition
 
-// This file prices each call before it runs. CEL's own tracker charges afterwards, when
-// the memory is spent, does not look inside lists, and takes most calls on facts for one step.
+// This file computes the cost of each call before it runs. CEL's own tracker charges afterwards, when the memory is already
+// allocated. It also does not look inside lists, and counts most calls on facts as one step.
 
 import (
 	"math/bits"
@@ -15,7 +15,7 @@ import (
 
 const bytesPerStep = 16
 
-// A price is in steps. It may stop counting once it is over the limit.
+// A price returns the cost of a call in steps. It may stop counting once it is over the limit.
 type price func(args []ref.Val, limit int64) int64
 
 func priceOf(function string) price {
@@ -31,7 +31,7 @@ func priceOf(function string) price {
 		}
 	case operators.Add:
 		return func(args []ref.Val, limit int64) int64 {
-			if _, inPlace := args[0].(traits.MutableLister); inPlace { // how map and filter gather
+			if _, inPlace := args[0].(traits.MutableLister); inPlace { // map and filter build their results in place
 				return 1 + items(args[1])
 			}
 			return priceOfText(args, limit) + items(args[0]) + items(args[1])
@@ -88,7 +88,8 @@ func priceOfText(args []ref.Val, _ int64) int64 {
 	return 1 + int64(length/bytesPerStep)
 }
 
-// weigh counts a part as often as it appears: [a, a], nested, is cheap to make and vast to read.
+// weigh returns the cost of reading a value. It counts a part each time it appears, because nesting [a, a] is cheap to build and
+// very expensive to read.
 func weigh(value ref.Val, limit int64) int64 {
 	if optional, ok := value.(*types.Optional); ok && optional.HasValue() {
 		return 1 + weigh(optional.GetValue(), limit)

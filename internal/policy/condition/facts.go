@@ -15,7 +15,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
-// A Fact is what one facts ConfigMap says. It holds from ValidFrom until ValidUntil.
+// A Fact is the content of one facts ConfigMap. It is valid from ValidFrom until ValidUntil.
 type Fact struct {
 	JSON                  json.RawMessage
 	ValidFrom, ValidUntil time.Time
@@ -23,10 +23,10 @@ type Fact struct {
 	value ref.Val
 }
 
-// NewFact returns a fact that holds at no time.
+// NewFact returns a fact that is not valid until its times are set.
 func NewFact(node *yamltree.Node) *Fact { return &Fact{JSON: node.JSON(), value: valueOf(node)} }
 
-// valueOf takes only true and false for booleans and JSON's spellings for numbers, so that no and 007 stay names.
+// valueOf reads only true and false as booleans, and only JSON's spellings as numbers, so that no and 007 stay strings.
 func valueOf(node *yamltree.Node) ref.Val {
 	switch node.Kind {
 	case yamltree.Null:
@@ -62,20 +62,21 @@ func numberOf(text string) ref.Val {
 	return types.String(text)
 }
 
-// Facts are by their names in CEL. They never change; the zero Facts has none.
+// Facts is an immutable set of facts, indexed by their names in CEL. The zero Facts is empty.
 type Facts struct {
 	byName  map[string]*Fact
 	values  ref.Val
-	version uint64 // no two Facts share one
+	version uint64 // unique to each Facts
 }
 
 var factsVersions atomic.Uint64
 
-// With returns the facts with one replaced or, for nil, removed.
+// With returns a copy in which one fact is replaced, or removed if fact is nil.
 func (f *Facts) With(name string, fact *Fact) *Facts {
 	next := &Facts{byName: map[string]*Fact{}, version: factsVersions.Add(1)}
 	maps.Copy(next.byName, f.byName)
-	if next.byName[name] = fact; fact == nil {
+	next.byName[name] = fact
+	if fact == nil {
 		delete(next.byName, name)
 	}
 	values := make(map[ref.Val]ref.Val, len(next.byName))

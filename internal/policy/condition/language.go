@@ -1,5 +1,5 @@
-// Package condition is postern's use of CEL: the conditions on grants, the facts that
-// they read, and queries over JSON for extensions. It does no I/O and reads no clock.
+// Package condition evaluates CEL: the conditions on grants, the facts that they read, and the queries of extensions. It does no
+// I/O, reads no clock, and must not import a Kubernetes client or the data plane.
 package condition
 
 import (
@@ -22,7 +22,7 @@ func newEnv(variables ...cel.EnvOption) (*cel.Env, error) {
 	})...)
 }
 
-// check tells of the first error, with its place in the expression.
+// check compiles an expression. It returns only the first error, with its position.
 func check(env *cel.Env, text string) (*cel.Ast, error) {
 	checked, issues := env.Compile(text)
 	if issues.Err() == nil {

@@ -15,7 +15,7 @@ import (
 	"cel.dev/cel-go/interpreter"
 )
 
-// A planner puts a prepaidCall in the place of each call in a program.
+// A planner replaces each call in a program with a prepaidCall.
 type planner struct {
 	env     *cel.Env
 	checked *cel.Ast
@@ -72,7 +72,7 @@ func lastLiteral(args []interpreter.InterpretableV2) (ref.Val, bool) {
 	return nil, false
 }
 
-// implementation returns nil for what CEL must run itself, as it may take an error for an argument.
+// implementation returns nil for a function that CEL must run itself because it accepts errors as arguments.
 func (p planner) implementation(name string) functions.FunctionOp {
 	switch name {
 	case operators.Equals:
@@ -100,7 +100,7 @@ func (p planner) implementation(name string) functions.FunctionOp {
 	}
 }
 
-// A prepaidCall runs only if its price is within what is left of the limit.
+// A prepaidCall is charged before it runs, and runs only if its price is within the remaining cost limit.
 type prepaidCall struct {
 	id    int64
 	args  []interpreter.InterpretableV2
@@ -126,7 +126,7 @@ func (c *prepaidCall) Exec(frame *interpreter.ExecutionFrame) ref.Val {
 	return c.run(args...)
 }
 
-// match takes only a literal, as a short pattern can take long to compile.
+// match accepts only a literal pattern, because even a short one can be slow to compile.
 func (c *prepaidCall) match(literal ref.Val) error {
 	pattern, ok := literal.(types.String)
 	if !ok {
@@ -149,7 +149,7 @@ func (c *prepaidCall) match(literal ref.Val) error {
 	return nil
 }
 
-// A payment is a call that costs its result: the tracker has no other way to be charged.
+// A payment is a dummy call whose result is its cost. CEL's tracker offers no other way to add a charge.
 type payment struct{}
 
 func (payment) Function() string   { return "payment" }

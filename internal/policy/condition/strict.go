@@ -1,7 +1,7 @@
 package condition
 
-// To CEL, values of different types are merely unequal, so that facts.x.frozen != true
-// would grant access when frozen is the string "true". This file makes that an error.
+// In CEL, values of different types are simply unequal, so facts.x.frozen != true would grant access when frozen is the string
+// "true". This file makes such a comparison an error.
 
 import (
 	"cel.dev/cel-go/common/functions"
@@ -33,7 +33,7 @@ func withoutMixedTypes(function string, run functions.FunctionOp) functions.Func
 	}
 }
 
-// mismatchOf returns an error, or nil.
+// mismatchOf returns an error value if the types of a and b cannot be compared, and otherwise nil.
 func mismatchOf(a, b ref.Val) ref.Val {
 	if a.Type().TypeName() == b.Type().TypeName() || isNumber(a) && isNumber(b) {
 		return nil

@@ -9,7 +9,7 @@ import (
 	"cel.dev/cel-go/common/types/traits"
 )
 
-// A nameList is a list of strings that is searched in one step, however long the roster.
+// A nameList is a list of strings with an index, so that a search takes one step at any length.
 type nameList struct {
 	traits.Lister
 	names map[types.String]bool
@@ -49,5 +49,6 @@ func newMap(fields map[string]ref.Val) ref.Val {
 	for key, value := range fields {
 		byKey[types.String(key)] = value
 	}
-	return &sortedMap{types.NewRefValMap(types.DefaultTypeAdapter, byKey), types.NewStringList(types.DefaultTypeAdapter, slices.Sorted(maps.Keys(fields)))}
+	keys := types.NewStringList(types.DefaultTypeAdapter, slices.Sorted(maps.Keys(fields)))
+	return &sortedMap{types.NewRefValMap(types.DefaultTypeAdapter, byKey), keys}
 }

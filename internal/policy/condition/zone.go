@@ -14,13 +14,14 @@ import (
 )
 
 var zonedFunctions = []string{
-	"getFullYear", "getMonth", "getDayOfYear", "getDayOfMonth", "getDate", "getDayOfWeek", "getHours", "getMinutes", "getSeconds", "getMilliseconds",
+	"getFullYear", "getMonth", "getDayOfYear", "getDayOfMonth", "getDate", "getDayOfWeek",
+	"getHours", "getMinutes", "getSeconds", "getMilliseconds",
 }
 
-// zones holds each *time.Location by name: CEL would read the zone's file at every call.
+// zones caches each *time.Location by name. CEL itself would read the zone's file at every call.
 var zones sync.Map
 
-// zoneName admits one spelling of each zone, which bounds zones.
+// zoneName accepts only one spelling of each zone, which limits the size of the cache.
 var zoneName = regexp.MustCompile(`^[A-Z][\w+-]*(/[\w+-]+)*$`)
 
 func loadZone(name string) (*time.Location, error) {
@@ -41,7 +42,7 @@ func loadZone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
-// inZone makes a function of a time and a zone from one that reads a time in UTC.
+// inZone turns a function of a UTC time into a function of a time and a zone.
 func inZone(inUTC functions.FunctionOp) functions.FunctionOp {
 	return func(args ...ref.Val) ref.Val {
 		at, ok := args[0].(types.Timestamp)
@@ -50,7 +51,7 @@ func inZone(inUTC functions.FunctionOp) functions.FunctionOp {
 		}
 		zone, err := loadZone(textOf(args[1]))
 		if err != nil {
-			// A failure is not cached, so it ends the run: a loop must not repeat the search.
+			// Errors are not cached, so this cancels the evaluation. A loop would otherwise repeat the file search.
 			panic(interpreter.EvalCancelledError{Cause: interpreter.ContextCancelled, Message: err.Error()})
 		}
 		_, offset := at.In(zone).Zone()

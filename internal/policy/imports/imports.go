@@ -1,5 +1,5 @@
-// Package imports parses the service kind: names for what rules bring here. It
-// does no I/O.
+// Package imports parses ConfigMaps of the kind service, which give Service names to the gateway's ports. It does no I/O, and
+// must not import a Kubernetes client or the data plane.
 package imports
 
 import (
@@ -25,15 +25,15 @@ const (
 	PortsKey     = "ports"
 )
 
-// AnyNamespace, among Options.Namespaces, allows all.
+// AnyNamespace, in Options.Namespaces, allows every namespace.
 const AnyNamespace = "*"
 
 const maxPorts = 100
 
-// Options are the gateway's settings that bear on what an import may say.
+// Options are the gateway's settings that affect which imports are valid.
 type Options struct {
 	Namespace  string   // the gateway's
-	Namespaces []string // further ones that it may write to
+	Namespaces []string // other namespaces that it may write to
 }
 
 // Parse returns nil for a ConfigMap that is invalid.
@@ -47,16 +47,19 @@ func Parse(doc configmap.Document, options Options) (*discovery.Import, []config
 	if name := imported.Service.Name; name == "" {
 		p.Errorf(configmap.Place{Key: NameKey}, "is missing (name the Service to make)")
 	} else if validation.IsDNS1035Label(name) != nil {
-		p.Errorf(configmap.Place{Key: NameKey}, "%.80q cannot name a Service (use up to 63 lower-case letters, digits and dashes, a letter first)", name)
+		p.Errorf(configmap.Place{Key: NameKey},
+			"%.80q cannot name a Service (use up to 63 lower-case letters, digits and dashes, a letter first)", name)
 	}
 	switch namespace := imported.Service.Namespace; {
 	case namespace == options.Namespace:
 	case validation.IsDNS1123Label(namespace) != nil:
 		p.Errorf(configmap.Place{Key: NamespaceKey}, "%.80q cannot name a namespace", namespace)
 	case !slices.Contains(options.Namespaces, namespace) && !slices.Contains(options.Namespaces, AnyNamespace):
-		p.Errorf(configmap.Place{Key: NamespaceKey}, "the gateway may not import into %s (add it to --import-namespaces, and give it the rights there)", namespace)
+		p.Errorf(configmap.Place{Key: NamespaceKey},
+			"the gateway may not import into %s (add it to --import-namespaces, and give it the rights there)", namespace)
 	}
-	if imported.Ports = p.parsePorts(doc.Text(PortsKey), doc.Limits); p.Errors() > 0 {
+	imported.Ports = p.parsePorts(doc.Text(PortsKey), doc.Limits)
+	if p.Errors() > 0 {
 		return nil, p.Problems
 	}
 	return imported, p.Problems
@@ -69,22 +72,20 @@ func (p *parser) fail(line int, path string, err error) {
 }
 
 func (p *parser) parsePorts(text string, limits configmap.Limits) (ports []discovery.Port) {
-	documents, err := yamltree.ParseWithin(text, limits)
+	root, err := yamltree.ParseOne(text, limits)
 	switch {
 	case err != nil:
 		p.fail(err.Line, "", errors.New(err.Cause))
-	case len(documents) == 0 || len(documents[0].Elements()) == 0:
+	case len(root.Elements()) == 0:
 		p.fail(0, "", errors.New(`is missing (write it like [{"port": 5432, "targetPort": 10001}])`))
-	case len(documents) > 1:
-		p.fail(documents[1].Line, "", errors.New("a second YAML document (remove the --- above it)"))
-	case len(documents[0].Elements()) > maxPorts:
+	case len(root.Elements()) > maxPorts:
 		p.fail(0, "", fmt.Errorf("has more than %d ports", maxPorts))
 	default:
-		if line, fault := documents[0].FirstFault(); fault != "" {
-			p.fail(line, "", errors.New(fault))
+		if line, cause := root.FirstError(); cause != "" {
+			p.fail(line, "", errors.New(cause))
 			return nil
 		}
-		for i, item := range documents[0].Elements() {
+		for i, item := range root.Elements() {
 			path, errorsBefore := fmt.Sprintf("[%d]", i), p.Errors()
 			port := p.parsePort(path, item)
 			for _, other := range ports {
@@ -127,7 +128,8 @@ func (p *parser) parsePort(path string, item *yamltree.Node) (port discovery.Por
 func setField(port *discovery.Port, key, text string) (err error) {
 	switch key {
 	case "name":
-		if port.Name = text; text != "" && validation.IsDNS1123Label(text) != nil {
+		port.Name = text
+		if text != "" && validation.IsDNS1123Label(text) != nil {
 			err = fmt.Errorf("%.80q cannot name a port (use lower-case letters, digits and dashes)", text)
 		}
 	case "port":

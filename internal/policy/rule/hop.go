@@ -30,7 +30,8 @@ func parseHop(text string, options *Options) (Hop, error) {
 	if err != nil {
 		return hop, err
 	}
-	if hop.Address, err = address.TCP(u.Hostname(), uint32(port)); err != nil || hop.Address.Host == "" {
+	hop.Address, err = address.TCP(u.Hostname(), uint32(port))
+	if err != nil || hop.Address.Host == "" {
 		return hop, cmp.Or(err, errors.New("the hop has no host"))
 	}
 	hop.User = u.User.Username()
@@ -52,7 +53,7 @@ func parseHop(text string, options *Options) (Hop, error) {
 
 func parsePins(query string, options *Options) ([]string, error) {
 	var pins, hubPins []string
-	remedy := "add ?host_key=SHA256:..., the fingerprint of the peer's host key"
+	advice := "add ?host_key=SHA256:..., the fingerprint of the peer's host key"
 	err := eachParameter(query, []string{"host_key", "identity_file", "target_hub"}, func(name, value string) error {
 		switch name {
 		case "host_key":
@@ -60,7 +61,7 @@ func parsePins(query string, options *Options) ([]string, error) {
 			pins = append(pins, pin)
 			return err
 		case "target_hub":
-			hubPins, remedy = options.HubPins[value], fmt.Sprintf("give the gateway --host-key %.80s=SHA256:...", value)
+			hubPins, advice = options.HubPins[value], fmt.Sprintf("give the gateway --host-key %.80s=SHA256:...", value)
 		case "identity_file":
 			if !slices.Contains(options.IdentityFiles, value) {
 				return fmt.Errorf("identity_file %q is not one of the gateway's --identity files", value)
@@ -72,7 +73,7 @@ func parsePins(query string, options *Options) ([]string, error) {
 		pins = slices.Clone(hubPins)
 	}
 	if err == nil && pins == nil && !options.AcceptAnyHostKey {
-		err = fmt.Errorf("the hop's host key is not pinned (%s)", remedy)
+		err = fmt.Errorf("the hop's host key is not pinned (%s)", advice)
 	}
 	slices.Sort(pins)
 	return slices.Compact(pins), err
@@ -88,8 +89,7 @@ func ParsePin(text string) (string, error) {
 	return "SHA256:" + base64.RawStdEncoding.EncodeToString(sum), nil
 }
 
-// eachParameter differs from url.ParseQuery in that + stays +: fingerprints are
-// pasted unescaped.
+// eachParameter differs from url.ParseQuery in that it does not turn + into a space, because people paste fingerprints unescaped.
 func eachParameter(query string, known []string, read func(name, value string) error) error {
 	for parameter := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
 		name, escaped, _ := strings.Cut(parameter, "=")
@@ -112,7 +112,7 @@ func parseSSHListener(text string) (address.Address, error) {
 	if !ok {
 		return address.Address{}, fmt.Errorf(`%q is not ssh://ADDRESS, which is all that goes with proxy: ["-"]`, text)
 	}
-	// These are ferry's. A listener always authenticates, with the gateway's own keys.
+	// ferry's parameters are accepted and ignored. A listener always authenticates, and uses the gateway's own keys.
 	rest, query, _ := strings.Cut(rest, "?")
 	ignored := []string{"authenticate", "hostkey_file", "home_dir", "permissions_file_name"}
 	if err := eachParameter(query, ignored, func(string, string) error { return nil }); err != nil {

@@ -16,14 +16,14 @@ import (
 // TunnelKey is the data key of a rules ConfigMap.
 const TunnelKey = "tunnel"
 
-// maxWays bounds addresses times routes, at one end of a rule.
-const maxWays = 64
+// maxPaths limits the number of addresses times the number of routes at one end of a rule.
+const maxPaths = 64
 
-// Options are the gateway's settings that bear on what a rule may say.
+// Options are the gateway's settings that affect which rules are valid.
 type Options struct {
 	SocketDir string
 
-	IdentityFiles    []string            // that a hop's identity_file may name
+	IdentityFiles    []string            // the files that a hop's identity_file may name
 	HubPins          map[string][]string // for hops with no host_key, by target_hub
 	AcceptAnyHostKey bool                // for hops with no pin at all
 }
@@ -34,21 +34,18 @@ type Fragment struct {
 	Rule Rule
 }
 
-// Parse returns the valid items of a ConfigMap. With no options, an item need
-// only be a mapping, and is not read as a rule.
+// Parse returns the valid items of a ConfigMap. If options is nil, items are not parsed as rules, and only need to be mappings.
 func Parse(doc configmap.Document, options *Options) ([]Fragment, []configmap.Problem) {
 	p := parser{Report: configmap.Report{ConfigMap: doc.Name}, options: options, maxHops: doc.Limits.OrDefaults().Hops}
 	doc.Check(&p.Report, TunnelKey)
-	documents, err := yamltree.ParseWithin(doc.Text(TunnelKey), doc.Limits)
+	root, err := yamltree.ParseOne(doc.Text(TunnelKey), doc.Limits)
 	switch {
 	case err != nil:
 		p.Errorf(configmap.Place{Key: TunnelKey, Line: err.Line}, "%s", err.Cause)
-	case len(documents) > 1:
-		p.fail(documents[1], "", errors.New("a second YAML document (remove the --- above it)"))
-	case len(documents) == 1 && documents[0].Fault != "":
-		p.fail(documents[0], "", errors.New(documents[0].Fault))
-	case len(documents) == 1 && doc.Fault == "":
-		for i, item := range documents[0].Elements() {
+	case root.Error != "":
+		p.fail(root, "", errors.New(root.Error))
+	case doc.Fault == "":
+		for i, item := range root.Elements() {
 			p.parseItem(fmt.Sprintf("[%d]", i), item)
 		}
 	}
@@ -69,8 +66,8 @@ func (p *parser) fail(node *yamltree.Node, path string, err error) {
 func (p *parser) parseItem(path string, item *yamltree.Node) {
 	errorsBefore := p.Errors()
 	var rule Rule
-	if line, fault := item.FirstFault(); fault != "" {
-		p.Errorf(configmap.Place{Key: TunnelKey, Line: line, Path: path}, "%s", fault)
+	if line, cause := item.FirstError(); cause != "" {
+		p.Errorf(configmap.Place{Key: TunnelKey, Line: line, Path: path}, "%s", cause)
 	} else if item.Kind != yamltree.Map {
 		p.fail(item, path, fmt.Errorf("expected a mapping with bind and proxy, found %s", item.Kind))
 	} else if p.options != nil {
@@ -85,7 +82,8 @@ func (p *parser) parseRule(path string, item *yamltree.Node) Rule {
 	known := []string{"bind", "proxy"}
 	for _, field := range item.Fields {
 		if !slices.Contains(known, field.Key) {
-			p.Errorf(configmap.Place{Key: TunnelKey, Line: field.Line, Path: path + "." + field.Key}, "unknown field (%s)", spelling.Suggest(field.Key, known))
+			at := configmap.Place{Key: TunnelKey, Line: field.Line, Path: path + "." + field.Key}
+			p.Errorf(at, "unknown field (%s)", spelling.Suggest(field.Key, known))
 			return Rule{}
 		}
 	}
@@ -126,7 +124,7 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 			return errors.New("is a hop, but the address comes first and its hops after it")
 		}
 		a, err := parseAddress(text)
-		if err == nil && len(elements) == 1 { // a socket behind a hop is the peer's to judge
+		if err == nil && len(elements) == 1 { // the peer checks a socket that is behind a hop
 			err = a.CheckUnder(p.options.SocketDir)
 		}
 		if !slices.Contains(end.Addresses, a) {
@@ -134,11 +132,11 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 		}
 		return err
 	})
-	for i := len(elements) - 1; i > 0 && len(end.Routes)*len(end.Addresses) <= maxWays; i-- {
+	for i := len(elements) - 1; i > 0 && len(end.Routes)*len(end.Addresses) <= maxPaths; i-- {
 		var longer []Route
 		p.eachAlternative(fmt.Sprintf("%s[%d]", path, i), elements[i], func(text string) error {
 			hop, err := parseHop(text, p.options)
-			if err != nil || len(longer) > maxWays {
+			if err != nil || len(longer) > maxPaths {
 				return err
 			}
 			for _, route := range end.Routes {
@@ -151,8 +149,8 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 		})
 		end.Routes = longer
 	}
-	if len(end.Routes)*len(end.Addresses) > maxWays {
-		p.fail(node, path, fmt.Errorf("its alternatives make more than %d ways", maxWays))
+	if len(end.Routes)*len(end.Addresses) > maxPaths {
+		p.fail(node, path, fmt.Errorf("its alternatives make more than %d paths", maxPaths))
 	}
 	return end
 }

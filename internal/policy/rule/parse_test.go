@@ -103,7 +103,7 @@ func TestMistakeSpoilsOnlyItsRuleAndSaysWhereAndWhyButNoPassword(t *testing.T) {
 		{over("ssh://u@a?hostkey=x"), `[1].proxy[1]: unknown parameter "hostkey"`},
 		{over("ssh://u@a?PIN&identity_file=/etc/x"), `[1].proxy[1]: identity_file "/etc/x" is not one of`},
 		{over(slices.Repeat([]string{"http://a"}, 9)...), "[1].proxy: has more than 8 hops"},
-		{over(slices.Repeat([]string{"http://a|http://b"}, 7)...), "[1].proxy: its alternatives make more than 64 ways"},
+		{over(slices.Repeat([]string{"http://a|http://b"}, 7)...), "[1].proxy: its alternatives make more than 64 paths"},
 	} {
 		fragments, problems := parse("- {bind: ':9', proxy: 'db:9'}\n- " + c.text)
 		got, want := fmt.Sprint(problems), "[cm: tunnel: line 2: "+c.want

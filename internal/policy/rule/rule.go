@@ -1,5 +1,5 @@
-// Package rule parses the rules kind: the tunnels that the gateway runs. It does
-// no I/O.
+// Package rule parses ConfigMaps of the kind rules, which describe the gateway's tunnels. It does no I/O, and must not import a
+// Kubernetes client or the data plane.
 package rule
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/address"
 )
 
-// A Rule listens in one place, and joins each connection to another.
+// A Rule listens at one end, and forwards each connection to the other.
 type Rule struct {
 	Bind  End // listens at every one of its addresses, over every route
 	Proxy End // dials one of its addresses, over one route; empty with ServeSSH
@@ -20,13 +20,13 @@ type Rule struct {
 	ServeSSH bool
 }
 
-// An End is alternative addresses, and the alternative routes to them.
+// An End is one side of a Rule: its alternative addresses, and the alternative routes to them.
 type End struct {
 	Addresses []address.Address
 	Routes    []Route // for an end on this machine, just the empty route
 }
 
-// A Route is hops, in the order in which they are dialled.
+// A Route is a list of hops, in the order in which they are dialled.
 type Route []Hop
 
 // A Scheme is the protocol that a Hop speaks.
@@ -39,15 +39,15 @@ const (
 	HTTP   Scheme = "http"
 )
 
-// A Hop is a server that connects onward.
+// A Hop is an SSH server or a proxy through which a connection passes.
 type Hop struct {
 	Scheme   Scheme
 	Address  address.Address
 	User     string
 	Password string
 
-	// Pins are the fingerprints that an SSH hop's host key may have, sorted. With
-	// none, which takes an explicit option, any key is accepted.
+	// Pins are the sorted fingerprints that an SSH hop's host key may have. If there are none, any key is accepted, which requires
+	// Options.AcceptAnyHostKey.
 	Pins []string
 }
 
@@ -71,7 +71,7 @@ func (r Route) String() string {
 	return join(hops, " via ")
 }
 
-// ID is equal for routes that differ at most in their pins. It holds passwords.
+// ID is the same for routes that differ only in their pins. It contains passwords, so it must not be logged.
 func (r Route) ID() string {
 	var id strings.Builder
 	for _, hop := range r {
@@ -80,7 +80,7 @@ func (r Route) ID() string {
 	return id.String()
 }
 
-// PinnedID is equal only for equal routes.
+// PinnedID is like ID, but also includes the pins.
 func (r Route) PinnedID() string {
 	id := r.ID()
 	for _, hop := range r {
@@ -112,7 +112,7 @@ func (e End) Local() []address.Address {
 	return nil
 }
 
-// Claim marks where the rule listens on this machine.
+// Claim adds the ports and sockets on which the rule listens on this machine to the two sets.
 func (r Rule) Claim(ports map[uint16]bool, sockets map[string]bool) {
 	for _, on := range r.Bind.Local() {
 		if on.Path != "" {
@@ -137,10 +137,10 @@ func (r Rule) String() string {
 	return r.Bind.String() + " -> " + r.Proxy.String()
 }
 
-// Routes returns those of both ends.
+// Routes returns the routes of both ends.
 func (r Rule) Routes() []Route { return slices.Concat(r.Bind.Routes, r.Proxy.Routes) }
 
-// ID is equal for rules that differ at most in their pins. It holds passwords.
+// ID is the same for rules that differ only in their pins. It contains passwords, so it must not be logged.
 func (r Rule) ID() string {
 	id := r.String()
 	for _, route := range r.Routes() {

@@ -10,15 +10,16 @@ import (
 var (
 	errorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 	// The library counts lines from 0 for these errors, and for the others from 1.
-	ofItsParser = regexp.MustCompile(`did not find expected (',' or|key|'-' indicator|node content|<)|found (undefined tag handle|duplicate %|incompatible YAML)`)
-	// It names no line for these, nor for any on the first.
-	placeless = regexp.MustCompile(`UTF-|Unicode character$|surrogate|control characters|anchor '`)
+	zeroBasedLine = regexp.MustCompile(`did not find expected (',' or|key|'-' indicator|node content|<)|` +
+		`found (undefined tag handle|duplicate %|incompatible YAML)`)
+	// It gives no line number for these errors, or for any error on the first line.
+	withoutLine = regexp.MustCompile(`UTF-|Unicode character$|surrogate|control characters|anchor '`)
 
-	leadingStar = regexp.MustCompile(`(?m)(?:^|[\[,:-])[ \t]*\*[.:]`)
-	leadingTab  = regexp.MustCompile(`(?m)^ *\t`)
-	bareIPv6    = regexp.MustCompile(`(?:^|[^"'])\[[0-9a-fA-F:]*:[0-9a-fA-F:]*\]:`)
-	fence       = regexp.MustCompile("(?m)^[ \t]*(```|~~~)")
-	falseSpace  = regexp.MustCompile(`[\x{a0}\x{2000}-\x{200b}\x{202f}\x{2060}\x{3000}\x{feff}]`)
+	leadingStar  = regexp.MustCompile(`(?m)(?:^|[\[,:-])[ \t]*\*[.:]`)
+	leadingTab   = regexp.MustCompile(`(?m)^ *\t`)
+	bareIPv6     = regexp.MustCompile(`(?:^|[^"'])\[[0-9a-fA-F:]*:[0-9a-fA-F:]*\]:`)
+	fence        = regexp.MustCompile("(?m)^[ \t]*(```|~~~)")
+	unusualSpace = regexp.MustCompile(`[\x{a0}\x{2000}-\x{200b}\x{202f}\x{2060}\x{3000}\x{feff}]`)
 )
 
 // explain adds to the library's error the likely reason, where there is one.
@@ -27,10 +28,10 @@ func explain(err error, text string) *SyntaxError {
 	if match := errorPrefix.FindStringSubmatch(err.Error()); match != nil {
 		e.Line, _ = strconv.Atoi(match[1])
 	}
-	if ofItsParser.MatchString(e.Cause) || e.Line == 0 && !placeless.MatchString(e.Cause) {
+	if zeroBasedLine.MatchString(e.Cause) || e.Line == 0 && !withoutLine.MatchString(e.Cause) {
 		e.Line++
 	}
-	e.Line = min(e.Line, len(lineBreak.Split(strings.TrimRight(text, " \t\r\n"), -1))) // the end is on a line of its own
+	e.Line = min(e.Line, len(lineBreak.Split(strings.TrimRight(text, " \t\r\n"), -1))) // the library puts the end of input on an extra line
 	switch pasted := PasteHint(text); {
 	case leadingTab.MatchString(text):
 		e.Cause += " (indent with spaces, not tabs)"
@@ -44,12 +45,12 @@ func explain(err error, text string) *SyntaxError {
 	return e
 }
 
-// PasteHint names what copying from a chat or a web page left in text, or is "".
+// PasteHint describes a leftover of copying text from a chat or a web page. It returns "" if there is none.
 func PasteHint(text string) string {
 	if mark := fence.FindStringSubmatch(text); mark != nil {
 		return "remove the Markdown fence, the lines with " + mark[1]
 	}
-	if space := falseSpace.FindString(text); space != "" {
+	if space := unusualSpace.FindString(text); space != "" {
 		return fmt.Sprintf("%U is a non-breaking or invisible space: retype it as a plain one", []rune(space)[0])
 	}
 	return ""

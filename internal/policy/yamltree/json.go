@@ -6,12 +6,12 @@ import (
 	"strconv"
 )
 
-// foreignToYAML matches surrogates, other escapes (so that \\ is stepped over), and the
-// characters that JSON may hold bare and YAML may not.
+// foreignToYAML matches surrogates, other escapes (so that \\ is skipped as a whole), and the characters that may appear
+// unescaped in JSON but not in YAML.
 var foreignToYAML = regexp.MustCompile(`(?:\\u[dD][89a-fA-F][[:xdigit:]]{2})+|\\.|[\x{7f}-\x{9f}\x{2028}\x{2029}\x{fffe}\x{ffff}]`)
 
-// RespellJSON rewrites what is valid in JSON's strings, but which the YAML library refuses
-// or changes. Any other text is returned as it is.
+// RespellJSON rewrites the parts of JSON strings that the YAML library would refuse or change. Text that is not JSON is returned
+// unchanged.
 func RespellJSON(text string) string {
 	if !json.Valid([]byte(text)) {
 		return text

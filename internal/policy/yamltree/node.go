@@ -9,13 +9,13 @@ import (
 	"strings"
 )
 
-// Elements returns the items of a List, nothing for Null, and otherwise the
-// node itself: authors leave out the brackets around a list of one.
+// Elements returns the items of a List, nothing for Null, and otherwise the node itself, because authors may omit the brackets
+// around a single item.
 func (n *Node) Elements() []*Node {
 	switch {
 	case n.Kind == List:
 		return n.Items
-	case n.Kind == Null && n.Fault == "":
+	case n.Kind == Null && n.Error == "":
 		return nil
 	default:
 		return []*Node{n}
@@ -34,7 +34,7 @@ func (n *Node) Get(key string) *Node {
 
 // Bool reads a boolean in any of YAML's spellings.
 func (n *Node) Bool() (value, ok bool) {
-	if n.Kind != Scalar || n.Fault != "" {
+	if n.Kind != Scalar || n.Error != "" {
 		return false, false
 	}
 	switch strings.ToLower(n.Text) {
@@ -62,15 +62,15 @@ func (n *Node) walk(yield func(*Node) bool) bool {
 	return more
 }
 
-// FirstFault returns the first Fault in or below the node, or "".
-func (n *Node) FirstFault() (line int, fault string) {
+// FirstError returns the first Error in or below the node, or "".
+func (n *Node) FirstError() (line int, cause string) {
 	for node := range n.All() {
-		if node.Fault != "" {
-			return node.Line, node.Fault
+		if node.Error != "" {
+			return node.Line, node.Error
 		}
 		for _, field := range node.Fields {
-			if field.Fault != "" {
-				return field.Line, field.Key + ": " + field.Fault
+			if field.Error != "" {
+				return field.Line, field.Key + ": " + field.Error
 			}
 		}
 	}
@@ -127,11 +127,11 @@ func writeString(out *bytes.Buffer, text string) {
 	out.Truncate(out.Len() - 1) // the encoder's newline
 }
 
-// Word returns the trimmed text of a sound Scalar. what describes the text for
-// the error about anything else.
+// Word returns the trimmed text of a valid Scalar. For any other node it returns an error, in which what describes the expected
+// text.
 func (n *Node) Word(what string) (string, error) {
-	if n.Fault != "" {
-		return "", errors.New(n.Fault)
+	if n.Error != "" {
+		return "", errors.New(n.Error)
 	}
 	if n.Kind != Scalar {
 		return "", fmt.Errorf("found %s, expected %s", n.Kind, what)

@@ -1,6 +1,5 @@
-// Package yamltree reads YAML as a tree of literal text with line numbers, so
-// that "no" and "007" stay names and nothing an author wrote vanishes unseen.
-// It knows nothing of postern's formats.
+// Package yamltree reads YAML as a tree of literal text with line numbers, so that "no" and "007" stay strings and nothing is
+// dropped silently. It must not import the parsers of postern's formats.
 package yamltree
 
 import (
@@ -39,9 +38,9 @@ type Node struct {
 	Items  []*Node // of a List
 	Fields []Field // of a Map, in order, duplicates included
 
-	// Fault says why the node must not be taken at face value. It is left to
-	// the reader of the tree, so that the damage can stay local.
-	Fault string
+	// Error, if set, says why the node may not mean what its author intended. The caller reports it, so that it need not invalidate
+	// the whole document.
+	Error string
 }
 
 // A Field is one key of a Map.
@@ -49,7 +48,7 @@ type Field struct {
 	Key   string
 	Line  int
 	Value *Node
-	Fault string // as Node.Fault, of the key
+	Error string // like Node.Error, for the key
 }
 
 // A SyntaxError is text that is not YAML.
@@ -69,10 +68,10 @@ func (e *SyntaxError) Error() string {
 func Parse(text string) ([]*Node, *SyntaxError) { return ParseWithin(text, configmap.Limits{}) }
 
 // ParseWithin is Parse with other limits than the default.
-func ParseWithin(text string, limits configmap.Limits) (documents []*Node, failure *SyntaxError) {
-	defer func() { // the library passes on a panic that it does not expect
+func ParseWithin(text string, limits configmap.Limits) (documents []*Node, syntaxErr *SyntaxError) {
+	defer func() { // the library does not recover from unexpected panics
 		if cause := recover(); cause != nil {
-			documents, failure = nil, &SyntaxError{Cause: fmt.Sprintf("the YAML parser failed: %.200v", cause)}
+			documents, syntaxErr = nil, &SyntaxError{Cause: fmt.Sprintf("the YAML parser failed: %.200v", cause)}
 		}
 	}()
 	text = RespellJSON(strings.TrimPrefix(text, "\ufeff"))
@@ -93,10 +92,19 @@ func ParseWithin(text string, limits configmap.Limits) (documents []*Node, failu
 		if err != nil {
 			return nil, err
 		}
-		if root.Kind != Null || root.Fault != "" {
+		if root.Kind != Null || root.Error != "" {
 			documents = append(documents, root)
 		}
 	}
+}
+
+// ParseOne is ParseWithin for text that may have only one document. It returns a Null node if there is none.
+func ParseOne(text string, limits configmap.Limits) (*Node, *SyntaxError) {
+	documents, err := ParseWithin(text, limits)
+	if len(documents) > 1 {
+		return nil, &SyntaxError{documents[1].Line, "a second YAML document (remove the --- above it)"}
+	}
+	return append(documents, &Node{})[0], err
 }
 
 // CheckAliases is for text that another YAML library will read. It fails only if aliases make the text too large.
@@ -110,7 +118,7 @@ func CheckAliases(text string) error {
 
 var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
-// maxAliasBytes is how much text aliases may add. Whoever reads the tree copies each repeat.
+// maxAliasBytes limits the text that aliases may add, because callers copy each repetition.
 const maxAliasBytes = 16 << 20
 
 type builder struct {
@@ -121,7 +129,8 @@ type builder struct {
 }
 
 func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
-	if b.nodes++; b.nodes > b.limits.Values {
+	b.nodes++
+	if b.nodes > b.limits.Values {
 		return nil, &SyntaxError{from.Line, fmt.Sprintf("more than %d values, counting aliases (see --max-yaml-values)", b.limits.Values)}
 	}
 	b.bytesLeft -= len(from.Value)
@@ -148,9 +157,9 @@ func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
 		node.Kind, node.Items = List, children
 	case from.Kind == yaml.MappingNode:
 		node.Kind, node.Fields = Map, pair(children)
-		// Such a key was meant to be indented, so the whole shape is in doubt.
+		// A key with an unusual space was probably meant to be indented, so the whole structure may be wrong.
 		for i := 0; i < len(children); i += 2 {
-			if key := children[i]; !key.Quoted && falseSpace.MatchString(key.Text) {
+			if key := children[i]; !key.Quoted && unusualSpace.MatchString(key.Text) {
 				return nil, &SyntaxError{key.Line, PasteHint(key.Text)}
 			}
 		}
@@ -160,7 +169,7 @@ func (b *builder) build(from *yaml.Node, depth int) (*Node, *SyntaxError) {
 		node.Kind, node.Text, node.Quoted = Scalar, from.Value, from.Style != 0
 	}
 	if from.Style&yaml.TaggedStyle != 0 || b.hasBareTag(from) {
-		node.Fault = "YAML takes the ! for a tag and drops it (put quotes around the text)"
+		node.Error = "YAML reads the ! as a tag and drops it (put quotes around the text)"
 	}
 	return node, nil
 }
@@ -170,12 +179,12 @@ func pair(keysAndValues []*Node) []Field {
 	first := map[string]int{}
 	for i := 0; i < len(keysAndValues); i += 2 {
 		key := keysAndValues[i]
-		field := Field{Key: key.Text, Line: key.Line, Value: keysAndValues[i+1], Fault: key.Fault}
+		field := Field{Key: key.Text, Line: key.Line, Value: keysAndValues[i+1], Error: key.Error}
 		if key.Kind == List || key.Kind == Map {
-			field.Fault = "the key is " + key.Kind.String() + ", not text"
+			field.Error = "the key is " + key.Kind.String() + ", not text"
 		} else if j, seen := first[key.Text]; seen {
-			field.Fault = fmt.Sprintf("duplicate key (also on line %d)", fields[j].Line)
-			fields[j].Fault = fmt.Sprintf("duplicate key (also on line %d)", field.Line)
+			field.Error = fmt.Sprintf("duplicate key (also on line %d)", fields[j].Line)
+			fields[j].Error = fmt.Sprintf("duplicate key (also on line %d)", field.Line)
 		} else {
 			first[key.Text] = len(fields)
 		}
