@@ -89,7 +89,7 @@ type follower[O Object, L runtime.Object, V any] struct {
 
 // Run feeds the handler until ctx ends. No error ends it.
 func (w Watcher[O, L, V]) Run(ctx context.Context, h Handler[V]) {
-	w.Log = w.Log.WithValues("resource", in.Resource)
+	w.Log = w.Log.WithValues("resource", w.Resource)
 	f := &follower[O, L, V]{Watcher: w, handler: h, mustList: true}
 	defer f.closeWatch()
 	var backoff retry.Backoff
