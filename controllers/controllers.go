@@ -16,11 +16,13 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/reload"
@@ -64,3 +66,16 @@ func namespaceScope(own string, others []string) []string {
 	}
 	return append([]string{own}, others...)
 }
+
+// accessController has the methods that AllowController and AuthorizedController share.
+type accessController struct{ follower *feed.Follower }
+
+// Run follows the ConfigMaps until ctx ends.
+func (s *accessController) Run(ctx context.Context) error { return s.follower.Run(ctx) }
+
+// Add puts a ConfigMap in force, whatever its labels, until Del is called or the source delivers one of that name. It is safe to
+// call from any goroutine. Before the first sync, it takes effect with that sync. Afterwards it takes effect before it returns.
+func (s *accessController) Add(cm *corev1.ConfigMap) { s.follower.Add(catalog.DocumentOf(cm)) }
+
+// Del undoes Add, and closes the connections that depended on the ConfigMap.
+func (s *accessController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }

@@ -82,7 +82,9 @@ func TestReloadFuncGetsMergedFragmentsOnlyWhenTheyChange(t *testing.T) {
 
 func TestAddBeforeRunOutlivesTheFirstList(t *testing.T) {
 	store, key := reload.NewStore(reload.StoreConfig{}), seededKey(1)
-	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{Namespace: "ns", Clientset: fake.NewClientset(), Store: store})
+	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{
+		Namespace: "ns", Clientset: fake.NewClientset(), Store: store,
+	})
 	for _, name := range []string{"alice", "facts-bob"} {
 		authorized.Add(labelled(name, "authorized", map[string]string{"user": name, "authorized_keys": string(ssh.MarshalAuthorizedKey(key))}))
 	}

@@ -218,10 +218,7 @@ func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue)
 		if !known || team.Follower {
 			return nil
 		}
-		gateway := discovery.Gateway{Service: s.gateway, IPs: ips, ByReports: team.ByReports}
-		for _, member := range team.Members {
-			gateway.Replicas = append(gateway.Replicas, discovery.Replica{IPs: member.IPs, Ports: member.Ports, LeavingPorts: member.LeavingPorts})
-		}
+		gateway := discovery.Gateway{Service: s.gateway, IPs: ips, ByReports: team.ByReports, Replicas: team.Members}
 		objects, conflicts = discovery.Build(gateway, wanted)
 		return view.Plan(objects, ips != nil)
 	})
@@ -232,7 +229,8 @@ func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue)
 func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []discovery.Conflict, failed map[types.NamespacedName]error) {
 	var failures []configmap.Problem
 	for _, conflict := range conflicts {
-		failures = append(failures, configmap.Problem{ConfigMap: conflict.ConfigMap, Place: configmap.Place{Key: imports.PortsKey}, Cause: conflict.Cause})
+		place := configmap.Place{Key: imports.PortsKey}
+		failures = append(failures, configmap.Problem{ConfigMap: conflict.ConfigMap, Place: place, Cause: conflict.Cause})
 	}
 	for _, o := range objects {
 		name := listwatch.NameOf(o.Service)
@@ -244,7 +242,8 @@ func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []di
 		delete(failed, name)
 	}
 	for _, name := range listwatch.SortedNames(failed) {
-		failures = append(failures, configmap.Problem{ConfigMap: name.String(), Cause: "the Service is no longer imported, but cannot be deleted: " + failed[name].Error()})
+		cause := "the Service is no longer imported, but cannot be deleted: " + failed[name].Error()
+		failures = append(failures, configmap.Problem{ConfigMap: name.String(), Cause: cause})
 	}
 	before := s.failures.Get()
 	for _, failure := range failures {

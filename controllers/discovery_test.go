@@ -129,7 +129,9 @@ func TestDiscoveryTakesCallsFromManyGoroutines(t *testing.T) {
 }
 
 func sliceOf(name string, labels map[string]string, ips ...string) *discoveryv1.EndpointSlice {
-	slice := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "ns", Labels: labels}, AddressType: discoveryv1.AddressTypeIPv4}
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "ns", Labels: labels}, AddressType: discoveryv1.AddressTypeIPv4,
+	}
 	for _, ip := range ips {
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{ip}})
 	}
@@ -138,7 +140,8 @@ func sliceOf(name string, labels map[string]string, ips ...string) *discoveryv1.
 
 func sliceLabels(service, manager string) map[string]string {
 	return map[string]string{
-		"postern.dev/gateway": "postern", "postern.dev/gateway-namespace": "ns", discoveryv1.LabelServiceName: service, discoveryv1.LabelManagedBy: manager,
+		"postern.dev/gateway": "postern", "postern.dev/gateway-namespace": "ns", discoveryv1.LabelServiceName: service,
+		discoveryv1.LabelManagedBy: manager,
 	}
 }
 

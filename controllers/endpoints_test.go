@@ -34,7 +34,8 @@ func TestEndpointWatcherPassesOnEachChangeOfTheReadyAddressesTheEmptySetIncluded
 		}).Run)
 		expect("first sync", "[[]]", nil)
 
-		v4, v6, names := sliceOf("v4", ours, "192.0.2.2", "192.0.2.1", "192.0.2.3"), sliceOf("v6", ours, "2001:db8::1"), sliceOf("names", ours, "example.com")
+		v4 := sliceOf("v4", ours, "192.0.2.2", "192.0.2.1", "192.0.2.3")
+		v6, names := sliceOf("v6", ours, "2001:db8::1"), sliceOf("names", ours, "example.com")
 		v4.Endpoints[2].Conditions.Ready, v6.AddressType, names.AddressType = new(false), discoveryv1.AddressTypeIPv6, discoveryv1.AddressTypeFQDN
 		expect("one not ready", "[[192.0.2.1 192.0.2.2]]", create(v4))
 		expect("names", "[]", create(names))

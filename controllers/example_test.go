@@ -31,7 +31,9 @@ func Example() {
 
 	store := reload.NewStore(reload.StoreConfig{})
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{Namespace: "postern", Clientset: clientset, Store: store})
-	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{Namespace: "postern", Clientset: clientset, Store: store})
+	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{
+		Namespace: "postern", Clientset: clientset, Store: store,
+	})
 	gateway := controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
 		Namespace: "postern", Clientset: clientset, Store: store,
 		SSHListen: "127.0.0.1:0", HostKeys: []ssh.Signer{key},

@@ -90,7 +90,9 @@ func editAtRandom(t *testing.T, random *rand.Rand) {
 
 	store, clientset := reload.NewStore(reload.StoreConfig{}), fake.NewClientset()
 	allow := controllers.NewAllowController(&controllers.AllowControllerConfig{Namespace: "ns", Clientset: clientset, Store: store})
-	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{Namespace: "ns", Clientset: clientset, Store: store})
+	authorized := controllers.NewAuthorizedController(&controllers.AuthorizedControllerConfig{
+		Namespace: "ns", Clientset: clientset, Store: store,
+	})
 	start(t, allow.Run, authorized.Run)
 	state := (*enforce.Handle)(store).State()
 	if err := state.WaitSynced(t.Context()); err != nil {

@@ -34,7 +34,9 @@ type NetworkPolicyControllerConfig struct {
 	Namespace string
 	Logger    logr.Logger
 	Clientset kubernetes.Interface
-	// Store is not used.
+	// Store is ignored.
+	//
+	// Deprecated: The controller needs no Store.
 	Store *reload.Store
 	// Discovery, if set, provides the imports.
 	Discovery *DiscoveryController
@@ -68,7 +70,7 @@ type NetworkPolicyController struct {
 	services   apply.Watched[*corev1.Service]
 	ingresses  apply.Watched[*networkingv1.Ingress]
 	namespaces apply.Watched[*corev1.Namespace]
-	policies   *apply.Owned[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]
+	policies   *apply.Owned[*networkingv1.NetworkPolicy]
 
 	logged   apply.EventsByName
 	logLimit retry.LogLimiter
@@ -101,26 +103,21 @@ func (c *NetworkPolicyController) Run(ctx context.Context) error {
 	if edge := c.conf.GatewayAPINamespace; edge != "" && scope[0] != metav1.NamespaceAll && !slices.Contains(scope, edge) {
 		return fmt.Errorf("the Gateways' Services in %s are not watched (add that namespace to --network-policy-namespaces)", edge)
 	}
-	services := func(in string) listwatch.Client[*corev1.ServiceList] { return core.Services(in) }
-	c.services = apply.Watch[*corev1.Service]("services", services, labels.Everything(), scope, log, c.loop.Kick)
+	c.services = apply.Watch[*corev1.Service]("services", core.Services, labels.Everything(), scope, log, c.loop.Kick)
 	if c.conf.IngressControllerNamespace != "" {
-		client := func(in string) listwatch.Client[*networkingv1.IngressList] { return networking.Ingresses(in) }
-		c.ingresses = apply.Watch[*networkingv1.Ingress]("ingresses", client, labels.Everything(), scope, log, c.loop.Kick)
+		c.ingresses = apply.Watch[*networkingv1.Ingress]("ingresses", networking.Ingresses, labels.Everything(), scope, log, c.loop.Kick)
 	}
 	if scope[0] == metav1.NamespaceAll {
 		client := func(string) listwatch.Client[*corev1.NamespaceList] { return core.Namespaces() }
 		c.namespaces = apply.Watch[*corev1.Namespace]("namespaces", client, labels.Everything(), scope, log, c.loop.Kick)
 	}
-	c.policies = apply.Own(apply.Type[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList]{
+	c.policies = apply.Own(apply.Type[*networkingv1.NetworkPolicy]{
 		Kind: "NetworkPolicy", Resource: "networkpolicies",
-		Client: func(in string) apply.Client[*networkingv1.NetworkPolicy, *networkingv1.NetworkPolicyList] {
-			return networking.NetworkPolicies(in)
-		},
 		Overlay: func(policy, want *networkingv1.NetworkPolicy) { policy.Spec = want.Spec },
 		Adopt: func(_ context.Context, have, want *networkingv1.NetworkPolicy) (bool, error) { // a policy that lost its labels
 			return netpol.ServiceOf(have) == netpol.ServiceOf(want), nil
 		},
-	}, discovery.Labels(c.gateway()), scope, log, c.loop.Kick)
+	}, networking.NetworkPolicies, discovery.Labels(c.gateway()), scope, log, c.loop.Kick)
 
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -239,17 +236,10 @@ func (c *NetworkPolicyController) plan() policyPlan {
 		case view.stale(name.Namespace) || view.stale(want.Service.Namespace):
 		case view.terminating(name.Namespace) && view.policies.Objects[name] == nil: // its existing policies stay, to guard its remaining pods
 		case !c.policies.UpToDate(view.policies, want.NetworkPolicy):
-			jobs[name], serviceOf[name] = c.ensure(view, want.NetworkPolicy), want.Service
+			jobs[name], serviceOf[name] = c.policies.EnsureJob(view.policies, want.NetworkPolicy), want.Service
 		}
 	}
 	return policyPlan{view, jobs, serviceOf, errs}
-}
-
-func (c *NetworkPolicyController) ensure(view policyView, want *networkingv1.NetworkPolicy) apply.Job {
-	return func(ctx context.Context, isRetry bool) error {
-		_, err := c.policies.Ensure(ctx, view.policies, want, isRetry)
-		return err
-	}
 }
 
 // remove reads the policy's Service first. The watch of Services can lag behind the watch of policies, and a new leader would

@@ -1,7 +1,6 @@
 package controllers
 
 import (
-	"context"
 	"net"
 	"net/netip"
 	"time"
@@ -9,17 +8,8 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
-// followOwnAddresses keeps up with a machine that joins a network or a VPN.
-func (r *RuntimeController) followOwnAddresses(ctx context.Context) {
-	for {
-		select {
-		case <-time.After(5 * time.Second):
-			r.noteOwnAddresses()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
+// ownAddressInterval is how often the interfaces are listed again, because a machine can join a network or a VPN.
+const ownAddressInterval = 5 * time.Second
 
 func (r *RuntimeController) noteOwnAddresses() {
 	addresses, err := net.InterfaceAddrs()

@@ -219,7 +219,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	group.Go(func() error { return r.watcher.Run(lasting) })
 	group.Go(func() error { r.audit.Run(lasting, r.conf.Logger); return nil })
 	group.Go(func() error { r.broker.GuardMemory(lasting); return nil })
-	group.Go(func() error { r.followOwnAddresses(lasting); return nil })
+	group.Go(func() error { reload.NewLoop().RunEvery(lasting, ownAddressInterval, r.noteOwnAddresses); return nil })
 	group.Go(func() error { r.followOwnService(lasting); return nil })
 	group.Go(func() error { r.followServing(lasting); return nil })
 
@@ -255,7 +255,8 @@ func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)
 		closeSSH = func() { _ = listener.Close() }
 		accept(listener)
 		r.serving.Store(true)
-		r.conf.Logger.Info("listening for SSH", "address", listener.Addr().String(), "hostKey", ssh.FingerprintSHA256(r.conf.HostKeys[0].PublicKey()))
+		r.conf.Logger.Info("listening for SSH", "address", listener.Addr().String(),
+			"hostKey", ssh.FingerprintSHA256(r.conf.HostKeys[0].PublicKey()))
 	}
 	r.serving.Store(true)
 	<-ctx.Done()

@@ -31,7 +31,8 @@ func (r *RuntimeController) nowServing() report.Serving {
 	if r.leaving.Load() {
 		now.Ports, leaving = nil, append(leaving, now.Ports...)
 	}
-	now.Ports, now.LeavingPorts = slices.Compact(slices.Sorted(slices.Values(now.Ports))), slices.Compact(slices.Sorted(slices.Values(leaving)))
+	now.Ports = slices.Compact(slices.Sorted(slices.Values(now.Ports)))
+	now.LeavingPorts = slices.Compact(slices.Sorted(slices.Values(leaving)))
 
 	up := 0
 	for _, link := range rules.Links {

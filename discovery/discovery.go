@@ -77,7 +77,8 @@ type Conflict struct {
 // name sorts first wins.
 func Build(gateway Gateway, imports []Import) ([]Objects, []Conflict) {
 	imports = slices.SortedFunc(slices.Values(imports), func(a, b Import) int {
-		return cmp.Or(cmp.Compare(a.Service.Namespace, b.Service.Namespace), cmp.Compare(a.Service.Name, b.Service.Name), cmp.Compare(a.ConfigMap, b.ConfigMap))
+		return cmp.Or(cmp.Compare(a.Service.Namespace, b.Service.Namespace), cmp.Compare(a.Service.Name, b.Service.Name),
+			cmp.Compare(a.ConfigMap, b.ConfigMap))
 	})
 	var all []Objects
 	var conflicts []Conflict

@@ -114,7 +114,8 @@ func TestWhatAServiceRecordsBuildsItAgain(t *testing.T) {
 	gateway := discovery.Gateway{Service: gatewayService, IPs: ips("192.0.2.1")}
 	objects, _ := discovery.Build(gateway, someImports())
 	for _, want := range objects {
-		if got, conflicts := discovery.Build(gateway, discovery.Recorded(want.Service)); !reflect.DeepEqual(got, []discovery.Objects{want}) || conflicts != nil {
+		got, conflicts := discovery.Build(gateway, discovery.Recorded(want.Service))
+		if !reflect.DeepEqual(got, []discovery.Objects{want}) || conflicts != nil {
 			t.Errorf("got %v and %v, want %v", got, conflicts, want)
 		}
 	}
@@ -129,12 +130,16 @@ func TestWhatAServiceRecordsBuildsItAgain(t *testing.T) {
 
 // Clusters hold these. If they change, an upgrade loses track of what it made.
 func TestStoredNamesLabelsAndAnnotationsStayAsTheyAre(t *testing.T) {
-	objects, _ := discovery.Build(discovery.Gateway{Service: gatewayService, IPs: ips("192.0.2.1 ::1")}, []discovery.Import{importOf("pg", "db", port("sql", 5432, 10001))})
+	objects, _ := discovery.Build(discovery.Gateway{Service: gatewayService, IPs: ips("192.0.2.1 ::1")}, []discovery.Import{
+		importOf("pg", "db", port("sql", 5432, 10001)),
+	})
 	const marks = `"postern.dev/gateway":"postern","postern.dev/gateway-namespace":"gate"`
-	const sliceRest = `"namespace":"shop","labels":{"endpointslice.kubernetes.io/managed-by":"postern.dev","kubernetes.io/service-name":"db",` + marks + `}}`
+	const sliceRest = `"namespace":"shop","labels":{"endpointslice.kubernetes.io/managed-by":"postern.dev","kubernetes.io/service-name":"db",` +
+		marks + `}}`
 	o := objects[0]
 	for want, meta := range map[string]any{
-		`{"name":"db","namespace":"shop","labels":{` + marks + `},"annotations":{"postern.dev/imports":"{\"pg\":[{\"name\":\"sql\",\"port\":5432,\"targetPort\":10001}]}"}}`: o.Service.ObjectMeta,
+		`{"name":"db","namespace":"shop","labels":{` + marks +
+			`},"annotations":{"postern.dev/imports":"{\"pg\":[{\"name\":\"sql\",\"port\":5432,\"targetPort\":10001}]}"}}`: o.Service.ObjectMeta,
 
 		`{"name":"db-postern-5432-ipv4",` + sliceRest: o.Slices[0].ObjectMeta,
 		`{"name":"db-postern-5432-ipv6",` + sliceRest: o.Slices[1].ObjectMeta,

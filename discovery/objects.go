@@ -60,7 +60,9 @@ func (g Gateway) slices(service types.NamespacedName, port Port) (all []*discove
 		var endpoints []discoveryv1.Endpoint
 		for _, ip := range ips {
 			if ip.Is4() == (family == discoveryv1.AddressTypeIPv4) {
-				endpoints = append(endpoints, discoveryv1.Endpoint{Addresses: []string{ip.String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(ready[ip])}})
+				endpoints = append(endpoints, discoveryv1.Endpoint{
+					Addresses: []string{ip.String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(ready[ip])},
+				})
 			}
 		}
 		if endpoints == nil {
@@ -86,9 +88,10 @@ func Recorded(service *corev1.Service) []Import {
 	if json.Unmarshal([]byte(service.Annotations[importsAnnotation]), &byConfigMap) != nil {
 		return nil
 	}
+	name := types.NamespacedName{Namespace: service.Namespace, Name: service.Name}
 	var imports []Import
 	for _, configMap := range slices.Sorted(maps.Keys(byConfigMap)) {
-		imports = append(imports, Import{configMap, types.NamespacedName{Namespace: service.Namespace, Name: service.Name}, byConfigMap[configMap]})
+		imports = append(imports, Import{configMap, name, byConfigMap[configMap]})
 	}
 	return imports
 }

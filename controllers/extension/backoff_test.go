@@ -27,11 +27,14 @@ func TestAFailureBacksOffAndAnInvalidPolicyIsNotRetried(t *testing.T) {
 		"invalid":            {0, Invalid(errors.New("nonsense")), []time.Duration{0}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			client := fake.NewSimpleClientset(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "p", Labels: map[string]string{"policy": ""}}})
+			client := fake.NewSimpleClientset(&corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "p", Labels: map[string]string{"policy": ""}},
+			})
 			ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
 			defer cancel()
 			began, runs := time.Now(), []time.Duration{}
-			controller, err := NewBuilder("test", Config{Clientset: client, Namespace: "ns"}).For("policy").WithReconciler(func(context.Context, *Request) (Result, error) {
+			builder := NewBuilder("test", Config{Clientset: client, Namespace: "ns"}).For("policy")
+			controller, err := builder.WithReconciler(func(context.Context, *Request) (Result, error) {
 				runs = append(runs, time.Since(began))
 				return Result{RequeueAfter: c.requeueAfter}, c.err
 			}).Build()

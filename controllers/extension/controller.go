@@ -162,7 +162,8 @@ func (c *Controller) survey() {
 }
 
 func samePolicy(a, b *corev1.ConfigMap) bool {
-	return a == b || a != nil && b != nil && a.UID == b.UID && maps.Equal(a.Data, b.Data) && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
+	return a == b || a != nil && b != nil && a.UID == b.UID &&
+		maps.Equal(a.Data, b.Data) && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
 }
 
 // runNow is called with c.mu held.

@@ -36,7 +36,9 @@ func newSite(t *testing.T) *site {
 }
 
 func policy(name, word string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"policy": "yes"}}, Data: map[string]string{"word": word}}
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"policy": "yes"}}, Data: map[string]string{"word": word},
+	}
 }
 
 func (s *site) builder() *extension.Builder {
@@ -137,13 +139,16 @@ func TestARunIsEndedAndDroppedWhenItsPolicyChanges(t *testing.T) {
 func TestResolveSeesEveryKindAndOnlyFreshFacts(t *testing.T) {
 	s := newSite(t)
 	facts := func(name string, left time.Duration) *corev1.ConfigMap {
-		return testbed.ConfigMap(name, "facts", map[string]string{"facts": "{n: 7, ok: True}", "valid_until": time.Now().Add(left).Format(time.RFC3339)})
+		return testbed.ConfigMap(name, "facts", map[string]string{
+			"facts": "{n: 7, ok: True}", "valid_until": time.Now().Add(left).Format(time.RFC3339),
+		})
 	}
 	s.Apply(t, facts("facts-on-call", time.Hour), facts("facts-old", -time.Hour),
 		testbed.Allows("grant", "alice: {dial: [db:1], when: 'true'}"), testbed.Rules("rule", `[{bind: [":10001"], proxy: ["db:2"]}]`),
 		testbed.ConfigMap("import", "service", map[string]string{"import_service_name": "pg", "ports": "[{port: 5432, targetPort: 10001}]"}))
 	s.start(s.builder(), extension.Result{}, func(r *extension.Request) error {
-		all, err := extension.Resolve[[]any](r, `[grants[0].dial[0], grants[0].when, rules[0].proxy, imports[0].ports[0].port + 1, facts.on_call.n, facts.on_call.ok, has(facts.old)]`, false)
+		all, err := extension.Resolve[[]any](r, `[grants[0].dial[0], grants[0].when, rules[0].proxy, imports[0].ports[0].port + 1, `+
+			`facts.on_call.n, facts.on_call.ok, has(facts.old)]`, false)
 		return errors.Join(err, extension.AddDataTo(r, "all", all))
 	})
 	s.waitFor("p", `["db:1","true","db:2",5433,7,true,false]`)
@@ -153,9 +158,10 @@ func TestAWatchedObjectRunsEveryPolicy(t *testing.T) {
 	s := newSite(t)
 	s.Apply(t, policy("q", ""))
 	watched := labels.Set{"watched": "yes"}
-	s.start(s.builder().Watches(extension.Objects(s.ConfigMaps(), watched.AsSelector())), extension.Result{}, func(r *extension.Request) error {
-		return extension.AddDataTo(r, "word", s.read("input").Data["word"])
-	})
+	s.start(s.builder().Watches(extension.Objects(s.ConfigMaps(), watched.AsSelector())), extension.Result{},
+		func(r *extension.Request) error {
+			return extension.AddDataTo(r, "word", s.read("input").Data["word"])
+		})
 	s.waitFor("p", "Published")
 	input := policy("input", "news")
 	input.Labels = watched
@@ -218,7 +224,10 @@ func TestAFailureKeepsTheFactsUnlessItIsToWithdrawThem(t *testing.T) {
 	for _, c := range []struct {
 		word, reason string
 		keeps        bool
-	}{{"down", "Failing", true}, {"cleared", "Failing", false}, {"nonsense", "Invalid", false}, {"too large", "Failing", true}, {"nested more", "Failing", true}} {
+	}{
+		{"down", "Failing", true}, {"cleared", "Failing", false}, {"nonsense", "Invalid", false},
+		{"too large", "Failing", true}, {"nested more", "Failing", true},
+	} {
 		s.Apply(t, policy("p", "good"))
 		s.waitFor("p", "good", "Published")
 		s.Apply(t, policy("p", c.word))

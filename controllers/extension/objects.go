@@ -96,7 +96,9 @@ func (h *ownerHandler) Delete(s sighting, _ string) {
 // ReconcileObject creates desired, owned by the policy, so that Kubernetes deletes it
 // with that. If it exists, mutate is to bring it in line, and it is written only if
 // that changes it. One that the policy does not own is an error, and is left alone.
-func ReconcileObject[O Object, L runtime.Object](ctx context.Context, r *Request, client Client[O, L], desired O, mutate func(existing O)) (O, error) {
+func ReconcileObject[O Object, L runtime.Object](
+	ctx context.Context, r *Request, client Client[O, L], desired O, mutate func(existing O),
+) (O, error) {
 	stored, _, err := apply.Upsert(ctx, client, desired, func(object O, exists bool) error {
 		switch {
 		case !exists:

@@ -123,7 +123,9 @@ func (w *world) latest() (_ condition.Variables, reading int, _ error) {
 
 func (w *world) read(now time.Time) view {
 	objects, _ := w.source.Objects() // the Controller runs nothing while it is out of touch
-	settings := configmap.Settings{LabelKey: w.labelKey, SocketDir: "/", AcceptAnyHostKey: true, ImportNamespaces: []string{imports.AnyNamespace}}
+	settings := configmap.Settings{
+		LabelKey: w.labelKey, SocketDir: "/", AcceptAnyHostKey: true, ImportNamespaces: []string{imports.AnyNamespace},
+	}
 	for name := range objects {
 		settings.Namespace = name.Namespace
 	}
@@ -175,7 +177,8 @@ func grantOf(entry *access.Entry) grantView {
 		return all
 	}
 	return grantView{
-		ConfigMap: entry.ConfigMap, Subject: entry.Subject.String(), Dial: texts(entry.Dial), Listen: texts(entry.Listen), Deny: texts(entry.Deny),
+		ConfigMap: entry.ConfigMap, Subject: entry.Subject.String(),
+		Dial: texts(entry.Dial), Listen: texts(entry.Listen), Deny: texts(entry.Deny),
 		Locked: entry.Locked, When: entry.Condition(), NotBefore: entry.NotBefore, Expires: entry.Expires,
 	}
 }

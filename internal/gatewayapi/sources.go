@@ -14,8 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/postern-dev/postern/internal/gatewayapi/haproxy"
@@ -51,7 +49,8 @@ type secretsOf struct {
 	stop context.CancelFunc
 }
 
-func follow[O listwatch.Object, L runtime.Object](s *sources, resource string, client listwatch.Client[L], matters func(was, now O) bool) *listwatch.Cache[O] {
+func follow[O listwatch.Object, L runtime.Object](s *sources, resource string, client listwatch.Client[L],
+	matters func(was, now O) bool) *listwatch.Cache[O] {
 	cache := listwatch.NewCache[O](resource, client, labels.Everything(), s.controller.conf.Log, s.controller.outdate)
 	cache.Matters = matters
 	s.runs = append(s.runs, cache.Run)
@@ -71,8 +70,12 @@ func newSources(c *Controller) *sources {
 	s.httpRoutes = follow(s, "httproutes", api.HTTPRoutes(all), specChanged[*gatewayv1.HTTPRoute])
 	s.tcpRoutes = follow(s, "tcproutes", api.TCPRoutes(all), specChanged[*gatewayv1.TCPRoute])
 	s.grants = follow(s, "referencegrants", api.ReferenceGrants(all), specChanged[*gatewayv1.ReferenceGrant])
-	s.namespaces = follow(s, "namespaces", core.Namespaces(), func(was, now *corev1.Namespace) bool { return !maps.Equal(was.Labels, now.Labels) })
-	s.configMaps = follow(s, "configmaps", core.ConfigMaps(own), func(was, now *corev1.ConfigMap) bool { return !maps.Equal(was.Data, now.Data) })
+	s.namespaces = follow(s, "namespaces", core.Namespaces(), func(was, now *corev1.Namespace) bool {
+		return !maps.Equal(was.Labels, now.Labels)
+	})
+	s.configMaps = follow(s, "configmaps", core.ConfigMaps(own), func(was, now *corev1.ConfigMap) bool {
+		return !maps.Equal(was.Data, now.Data)
+	})
 	s.services = follow(s, "services", core.Services(all), func(_, now *corev1.Service) bool { return s.reads(listwatch.NameOf(now)) })
 	s.slices = follow(s, "endpointslices", c.conf.Clientset.DiscoveryV1().EndpointSlices(all), func(was, now *discoveryv1.EndpointSlice) bool {
 		return s.reads(routing.ServiceOf(was)) || s.reads(routing.ServiceOf(now))
@@ -158,27 +161,13 @@ func (s *sources) followSecrets(ctx context.Context, wg *sync.WaitGroup, namespa
 	for namespace := range namespaces {
 		if _, follows := s.secrets[namespace]; !follows {
 			conf := s.controller.conf
-			cache := listwatch.NewCache[*corev1.Secret]("secrets", tlsSecrets{conf.Clientset.CoreV1().Secrets(namespace)}, labels.Everything(),
+			cache := listwatch.NewCache[*corev1.Secret]("secrets", conf.Clientset.CoreV1().Secrets(namespace), labels.Everything(),
 				conf.Log.WithValues("namespace", namespace), s.controller.outdate)
+			cache.Fields = "type=" + string(corev1.SecretTypeTLS) // no other Secret is ever read into this process
 			ctx, stop := context.WithCancel(ctx)
 			s.secrets[namespace], began = secretsOf{cache, stop}, true
 			wg.Go(func() { cache.Run(ctx) })
 		}
 	}
 	return began
-}
-
-// tlsSecrets keeps every other Secret out of this process.
-type tlsSecrets struct{ client typedcorev1.SecretInterface }
-
-const onlyTLS = "type=" + string(corev1.SecretTypeTLS)
-
-func (s tlsSecrets) List(ctx context.Context, options metav1.ListOptions) (*corev1.SecretList, error) {
-	options.FieldSelector = onlyTLS
-	return s.client.List(ctx, options)
-}
-
-func (s tlsSecrets) Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.FieldSelector = onlyTLS
-	return s.client.Watch(ctx, options)
 }

@@ -29,7 +29,7 @@ import (
 type writer struct {
 	*Controller
 	loop     *reload.Loop
-	services *apply.Owned[*corev1.Service, *corev1.ServiceList]
+	services *apply.Owned[*corev1.Service]
 	logLimit retry.LogLimiter
 }
 
@@ -40,12 +40,9 @@ func jobName(kind string, object metav1.Object) types.NamespacedName {
 
 func newWriter(c *Controller) *writer {
 	w := &writer{Controller: c, loop: reload.NewLoop()}
-	w.services = apply.Own(apply.Type[*corev1.Service, *corev1.ServiceList]{
-		Kind: "Service", Resource: "services", Overlay: overlayService,
-		Client: func(in string) apply.Client[*corev1.Service, *corev1.ServiceList] {
-			return c.conf.Clientset.CoreV1().Services(in)
-		},
-	}, discovery.Labels(c.conf.Own), []string{c.conf.Own.Namespace}, c.conf.Log, w.loop.Kick)
+	services := apply.Type[*corev1.Service]{Kind: "Service", Resource: "services", Overlay: overlayService}
+	w.services = apply.Own(services, c.conf.Clientset.CoreV1().Services, discovery.Labels(c.conf.Own),
+		[]string{c.conf.Own.Namespace}, c.conf.Log, w.loop.Kick)
 	return w
 }
 
@@ -96,11 +93,9 @@ func (w *writer) planServices(todo apply.Jobs, wanted []*corev1.Service) {
 		todo[jobName("Service", service)] = func(ctx context.Context, _ bool) error { return w.services.Delete(ctx, service) }
 	}
 	for _, want := range wanted {
-		if delete(todo, jobName("Service", want)); !w.services.UpToDate(have, want) {
-			todo[jobName("Service", want)] = func(ctx context.Context, again bool) error {
-				_, err := w.services.Ensure(ctx, have, want, again)
-				return err
-			}
+		delete(todo, jobName("Service", want))
+		if !w.services.UpToDate(have, want) {
+			todo[jobName("Service", want)] = w.services.EnsureJob(have, want)
 		}
 	}
 }
@@ -110,7 +105,9 @@ type statusClient[O any] interface {
 }
 
 // planStatus has a job for each object for which update returns a changed copy.
-func planStatus[O listwatch.Object](todo apply.Jobs, kind string, cache *listwatch.Cache[O], client func(namespace string) statusClient[O], update func(O) (O, bool)) {
+func planStatus[O listwatch.Object, C statusClient[O]](
+	todo apply.Jobs, kind string, cache *listwatch.Cache[O], client func(namespace string) C, update func(O) (O, bool),
+) {
 	objects, err := cache.Objects()
 	if err != nil {
 		return
@@ -136,34 +133,37 @@ func (w *writer) planStatuses(todo apply.Jobs, t *translation) {
 		func(class *gatewayv1.GatewayClass) (*gatewayv1.GatewayClass, bool) {
 			want, ours := t.Classes[listwatch.NameOf(class)]
 			updated := class.DeepCopy()
-			updated.Status = gatewayv1.GatewayClassStatus{Conditions: merged(class.Status.Conditions, want.Conditions), SupportedFeatures: want.SupportedFeatures}
+			updated.Status = gatewayv1.GatewayClassStatus{
+				Conditions: merged(class.Status.Conditions, want.Conditions), SupportedFeatures: want.SupportedFeatures,
+			}
 			return updated, ours && !equality.Semantic.DeepEqual(class.Status, updated.Status)
 		})
-	planStatus(todo, "Gateway", s.gateways, func(in string) statusClient[*gatewayv1.Gateway] { return api.Gateways(in) },
-		func(gateway *gatewayv1.Gateway) (*gatewayv1.Gateway, bool) {
-			want, ours := t.Gateways[listwatch.NameOf(gateway)]
-			updated := gateway.DeepCopy()
-			updated.Status = gatewayStatus(gateway.Status, *want.DeepCopy(), t.err)
-			return updated, ours && !equality.Semantic.DeepEqual(gateway.Status, updated.Status)
-		})
-	planStatus(todo, "HTTPRoute", s.httpRoutes, func(in string) statusClient[*gatewayv1.HTTPRoute] { return api.HTTPRoutes(in) },
-		func(route *gatewayv1.HTTPRoute) (*gatewayv1.HTTPRoute, bool) {
-			parents, changed := w.parents(route, route.Status.Parents, t.HTTPRoutes)
-			if changed {
-				route = route.DeepCopy()
-				route.Status.Parents = parents
-			}
-			return route, changed
-		})
-	planStatus(todo, "TCPRoute", s.tcpRoutes, func(in string) statusClient[*gatewayv1.TCPRoute] { return api.TCPRoutes(in) },
-		func(route *gatewayv1.TCPRoute) (*gatewayv1.TCPRoute, bool) {
-			parents, changed := w.parents(route, route.Status.Parents, t.TCPRoutes)
-			if changed {
-				route = route.DeepCopy()
-				route.Status.Parents = parents
-			}
-			return route, changed
-		})
+	planStatus(todo, "Gateway", s.gateways, api.Gateways, func(gateway *gatewayv1.Gateway) (*gatewayv1.Gateway, bool) {
+		want, ours := t.Gateways[listwatch.NameOf(gateway)]
+		updated := gateway.DeepCopy()
+		updated.Status = gatewayStatus(gateway.Status, *want.DeepCopy(), t.err)
+		return updated, ours && !equality.Semantic.DeepEqual(gateway.Status, updated.Status)
+	})
+	planStatus(todo, "HTTPRoute", s.httpRoutes, api.HTTPRoutes,
+		routeUpdate(w, t.HTTPRoutes, func(route *gatewayv1.HTTPRoute) *gatewayv1.RouteStatus { return &route.Status.RouteStatus }))
+	planStatus(todo, "TCPRoute", s.tcpRoutes, api.TCPRoutes,
+		routeUpdate(w, t.TCPRoutes, func(route *gatewayv1.TCPRoute) *gatewayv1.RouteStatus { return &route.Status.RouteStatus }))
+}
+
+type parentStatuses = []gatewayv1.RouteParentStatus
+
+// routeUpdate returns planStatus's update function for one kind of route. It copies only the routes whose status changes.
+func routeUpdate[O listwatch.Object](
+	w *writer, all routing.Objects[parentStatuses], status func(O) *gatewayv1.RouteStatus,
+) func(O) (O, bool) {
+	return func(route O) (O, bool) {
+		parents, changed := w.parents(route.GetNamespace(), status(route).Parents, all[listwatch.NameOf(route)])
+		if changed {
+			route = route.DeepCopyObject().(O)
+			status(route).Parents = parents
+		}
+		return route, changed
+	}
 }
 
 // merged keeps the time of each condition whose status stays, and the conditions of others,
@@ -182,7 +182,8 @@ func merged(have, want []metav1.Condition) []metav1.Condition {
 func gatewayStatus(have, want gatewayv1.GatewayStatus, notServed error) gatewayv1.GatewayStatus {
 	update := func(have, want []metav1.Condition) []metav1.Condition {
 		if programmed := meta.FindStatusCondition(want, string(gatewayv1.GatewayConditionProgrammed)); notServed != nil && programmed != nil {
-			programmed.Status, programmed.Reason, programmed.Message = metav1.ConditionFalse, string(gatewayv1.GatewayReasonPending), notServed.Error()
+			programmed.Status, programmed.Reason = metav1.ConditionFalse, string(gatewayv1.GatewayReasonPending)
+			programmed.Message = notServed.Error()
 		}
 		return merged(have, want)
 	}
@@ -198,10 +199,11 @@ func gatewayStatus(have, want gatewayv1.GatewayStatus, notServed error) gatewayv
 }
 
 // parents leaves alone what other controllers say, and a postern in another namespace.
-func (w *writer) parents(route metav1.Object, have []gatewayv1.RouteParentStatus, all routing.Objects[[]gatewayv1.RouteParentStatus]) ([]gatewayv1.RouteParentStatus, bool) {
-	wanted, parents, changed := slices.Clone(all[listwatch.NameOf(route)]), []gatewayv1.RouteParentStatus{}, false
+func (w *writer) parents(routeNamespace string, have, wanted parentStatuses) (_ parentStatuses, changed bool) {
+	wanted = slices.Clone(wanted)
+	parents := parentStatuses{}
 	for _, parent := range have {
-		if parent.ControllerName == w.conf.ControllerName && routing.InNamespace(w.conf.Own.Namespace, parent.ParentRef, route.GetNamespace()) {
+		if parent.ControllerName == w.conf.ControllerName && routing.InNamespace(w.conf.Own.Namespace, parent.ParentRef, routeNamespace) {
 			i := slices.IndexFunc(wanted, func(want gatewayv1.RouteParentStatus) bool {
 				return reflect.DeepEqual(want.ParentRef, parent.ParentRef)
 			})

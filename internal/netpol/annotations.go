@@ -156,7 +156,9 @@ func ParseSelector(text string) (*metav1.LabelSelector, error) {
 		if !ok {
 			return nil, fmt.Errorf("%.80q: a NetworkPolicy cannot compare numbers", text)
 		}
-		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: r.Key(), Operator: operator, Values: r.Values().List()})
+		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
+			Key: r.Key(), Operator: operator, Values: r.Values().List(),
+		})
 	}
 	return selector, nil
 }

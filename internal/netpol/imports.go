@@ -19,7 +19,9 @@ func portsByService(imports []discovery.Import) map[types.NamespacedName][]corev
 	byService := map[types.NamespacedName][]corev1.ServicePort{}
 	for _, i := range imports {
 		for _, port := range i.Ports {
-			byService[i.Service] = append(byService[i.Service], corev1.ServicePort{Name: port.Name, Port: int32(port.Port), TargetPort: intstr.FromInt32(int32(port.TargetPort))})
+			byService[i.Service] = append(byService[i.Service], corev1.ServicePort{
+				Name: port.Name, Port: int32(port.Port), TargetPort: intstr.FromInt32(int32(port.TargetPort)),
+			})
 		}
 	}
 	for _, ports := range byService {

@@ -66,7 +66,7 @@ func Build(in Input) ([]Policy, map[types.NamespacedName]error, error) {
 	}
 	b := builder{
 		Input: in, gateway: Pods{own.Namespace, metav1.LabelSelector{MatchLabels: own.Spec.Selector}},
-		faults: map[types.NamespacedName]error{}, backends: backendsOf(in.Ingresses), imported: portsByService(in.Imports), proxies: proxiesOf(in),
+		faults: map[types.NamespacedName]error{}, imported: portsByService(in.Imports), proxies: proxiesOf(in),
 	}
 	b.denying = b.denyingNamespaces()
 
@@ -88,7 +88,6 @@ func compareNames(a, b types.NamespacedName) int {
 type builder struct {
 	Input
 	gateway  Pods
-	backends map[types.NamespacedName][]networkingv1.ServiceBackendPort
 	proxies  []proxy
 	denying  []*corev1.Namespace
 	imported map[types.NamespacedName][]corev1.ServicePort
@@ -161,29 +160,10 @@ func (b *builder) checkAliases(targets []*target) {
 	}
 	for _, t := range targets {
 		if t.aliasTaken = private[types.NamespacedName{Namespace: t.name.Namespace, Name: t.Alias}]; t.aliasTaken {
-			b.fault(t.name, fmt.Errorf("%s: %s is the name of another Service, so it admits nobody (choose another, or give that Service the same alias)", aliasAnnotation, t.Alias))
+			b.fault(t.name, fmt.Errorf("%s: %s is the name of another Service, so it admits nobody "+
+				"(choose another, or give that Service the same alias)", aliasAnnotation, t.Alias))
 		}
 	}
-}
-
-// backendsOf returns, for each Service, the ports that Ingresses lead to.
-func backendsOf(ingresses []*networkingv1.Ingress) map[types.NamespacedName][]networkingv1.ServiceBackendPort {
-	ports := map[types.NamespacedName][]networkingv1.ServiceBackendPort{}
-	for _, ingress := range ingresses {
-		add := func(backend *networkingv1.IngressBackend) {
-			if backend != nil && backend.Service != nil {
-				name := types.NamespacedName{Namespace: ingress.Namespace, Name: backend.Service.Name}
-				ports[name] = append(ports[name], backend.Service.Port)
-			}
-		}
-		add(ingress.Spec.DefaultBackend)
-		for _, rule := range ingress.Spec.Rules {
-			for _, path := range cmp.Or(rule.HTTP, &networkingv1.HTTPIngressRuleValue{}).Paths {
-				add(&path.Backend)
-			}
-		}
-	}
-	return ports
 }
 
 // denyingNamespaces makes up a Namespace for one that is declared but out of sight.

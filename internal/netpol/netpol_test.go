@@ -23,7 +23,9 @@ func named(name string) types.NamespacedName {
 func newService(name string, annotations ...string) *corev1.Service {
 	service := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: map[string]string{}},
-		Spec:       corev1.ServiceSpec{Selector: labels.Set{"app": name}, Ports: []corev1.ServicePort{{Name: "http", Port: 80}, {Name: "tls", Port: 443}}},
+		Spec: corev1.ServiceSpec{
+			Selector: labels.Set{"app": name}, Ports: []corev1.ServicePort{{Name: "http", Port: 80}, {Name: "tls", Port: 443}},
+		},
 	}
 	for pair := range slices.Chunk(annotations, 2) {
 		service.Annotations[pair[0]] = pair[1]
@@ -41,7 +43,10 @@ func with(service *corev1.Service, change func(*corev1.Service)) *corev1.Service
 }
 
 func newInput(services ...*corev1.Service) Input {
-	in := Input{Gateway: named("postern"), OpenPorts: []uint16{2222}, Services: map[types.NamespacedName]*corev1.Service{named("postern"): newService("postern")}}
+	in := Input{
+		Gateway: named("postern"), OpenPorts: []uint16{2222},
+		Services: map[types.NamespacedName]*corev1.Service{named("postern"): newService("postern")},
+	}
 	for _, service := range services {
 		in.Services[named(service.Name)] = service
 	}
@@ -96,7 +101,8 @@ func TestServicesAndImportsBecomeRules(t *testing.T) {
 	optedOut := newInput(with(newService("db", enableAnnotation, "false"), noSelector)).importing("db", 100)
 	planted := newInput(guarded("db", aliasAnnotation, "?"))
 	planted.Existing = map[types.NamespacedName]*networkingv1.NetworkPolicy{{Namespace: "other", Name: "copy"}: {ObjectMeta: metav1.ObjectMeta{
-		Namespace: "other", Name: "copy", Annotations: map[string]string{settingsAnnotation: `{"shop/db": {"enabled": true, "worldPorts": ["80"]}}`},
+		Namespace: "other", Name: "copy",
+		Annotations: map[string]string{settingsAnnotation: `{"shop/db": {"enabled": true, "worldPorts": ["80"]}}`},
 	}}}
 	unseen := newInput().importing("db", 100).after(t, optedOut)
 	unseen.OutOfSight = func(string) bool { return true }
@@ -118,13 +124,16 @@ func TestServicesAndImportsBecomeRules(t *testing.T) {
 			newInput(with(newService("db"), func(s *corev1.Service) { s.Labels = labels.Set{enableAnnotation: "true"} })), open, "is a label",
 		},
 		"an alias cannot borrow a Service's label": {
-			newInput(guarded("a", aliasAnnotation, "db"), guarded("db")), open + "; a 80 443 <- gateway a; db 80 443 <- gateway db", "is the name of",
+			newInput(guarded("a", aliasAnnotation, "db"), guarded("db")), open + "; a 80 443 <- gateway a; db 80 443 <- gateway db",
+			"is the name of",
 		},
 		"an alias cannot borrow an import's label": {
-			newInput(guarded("a", aliasAnnotation, "db")).importing("db", 100), around + "; postern 100 <- gateway db; a 80 443 <- gateway a", "is the name of",
+			newInput(guarded("a", aliasAnnotation, "db")).importing("db", 100), around + "; postern 100 <- gateway db; a 80 443 <- gateway a",
+			"is the name of",
 		},
 		"a Service can share its label": {
-			newInput(guarded("a", aliasAnnotation, "db"), guarded("db", aliasAnnotation, "db")), open + "; a 80 443 <- gateway a db; db 80 443 <- gateway db", "",
+			newInput(guarded("a", aliasAnnotation, "db"), guarded("db", aliasAnnotation, "db")),
+			open + "; a 80 443 <- gateway a db; db 80 443 <- gateway db", "",
 		},
 		"an import cannot borrow a Service's label or settings": {
 			newInput(guarded("db", worldAnnotation, "80")).importing("db", 100), around + "; db 80 443 <- gateway db; db 80 <-", "",
@@ -140,12 +149,18 @@ func TestServicesAndImportsBecomeRules(t *testing.T) {
 		"an import that is out of sight keeps its annotations":        {unseen, open, ""},
 		"an import that may be missing keeps its port shut":           {incomplete, around, ""},
 		"another gateway's import is its own business": {
-			newInput(with(guarded("db"), func(s *corev1.Service) { s.Spec.Selector, s.Labels = nil, discovery.Labels(named("another")) })).importing("db", 100), around, "",
+			newInput(with(guarded("db"), func(s *corev1.Service) {
+				s.Spec.Selector, s.Labels = nil, discovery.Labels(named("another"))
+			})).importing("db", 100), around, "",
 		},
-		"an import can opt out":                          {optedOut, open, ""},
-		"an import's annotations go with its Service":    {newInput().importing("db", 100).after(t, optedOut), around + "; postern 100 <- gateway db", ""},
-		"an import cannot close the SSH port":            {newInput().importing("db", 2222), open + "; postern 2222 <- gateway db", ""},
-		"imports at the ends of the range, and close by": {newInput().importing("db", 1, 3, 4, 65535), "postern 2 5-65534 <-; postern 1 3 4 65535 <- gateway db", ""},
+		"an import can opt out": {optedOut, open, ""},
+		"an import's annotations go with its Service": {
+			newInput().importing("db", 100).after(t, optedOut), around + "; postern 100 <- gateway db", "",
+		},
+		"an import cannot close the SSH port": {newInput().importing("db", 2222), open + "; postern 2222 <- gateway db", ""},
+		"imports at the ends of the range, and close by": {
+			newInput().importing("db", 1, 3, 4, 65535), "postern 2 5-65534 <-; postern 1 3 4 65535 <- gateway db", "",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			policies, faults, err := Build(c.in)

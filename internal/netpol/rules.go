@@ -58,14 +58,10 @@ func (b *builder) admit(t *target) []networkingv1.NetworkPolicyIngressRule {
 	if ports := t.portsNamed(t.WorldPorts); ports != nil {
 		rules = append(rules, networkingv1.NetworkPolicyIngressRule{Ports: ports})
 	}
-	if ports := t.portsBehind(b.backends[t.name]); ports != nil && b.IngressController != nil {
-		rules = append(rules, networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{b.IngressController.peer()}, Ports: ports})
-		b.letOut(*b.IngressController, "the ingress controller", t, ports)
-	}
 	for _, proxy := range b.proxies {
 		if ports := t.portsBehind(proxy.backends[t.name]); ports != nil {
 			rules = append(rules, networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{proxy.pods.peer()}, Ports: ports})
-			b.letOut(proxy.pods, "the Gateways of "+labels.Set(proxy.pods.Selector.MatchLabels).String(), t, ports)
+			b.letOut(proxy.pods, proxy.role, t, ports)
 		}
 	}
 	return rules
@@ -97,9 +93,10 @@ func (t *target) portsNamed(names []string) []networkingv1.NetworkPolicyPort {
 
 func (t *target) portsBehind(backends []networkingv1.ServiceBackendPort) []networkingv1.NetworkPolicyPort {
 	return t.policyPorts(func(port corev1.ServicePort) bool {
-		return cmp.Or(port.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP && slices.ContainsFunc(backends, func(backend networkingv1.ServiceBackendPort) bool {
-			return backend.Number == port.Port || backend.Name != "" && backend.Name == port.Name
-		})
+		return cmp.Or(port.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP &&
+			slices.ContainsFunc(backends, func(backend networkingv1.ServiceBackendPort) bool {
+				return backend.Number == port.Port || backend.Name != "" && backend.Name == port.Name
+			})
 	})
 }
 

@@ -26,7 +26,8 @@ const (
 	rosterSize = 100
 	onRoster   = `user in facts.oncall.users`
 	inOffice   = `cidr("192.0.2.0/24").containsIP(source.ip)`
-	inHours    = `now.getDayOfWeek("Europe/Berlin") in [1, 2, 3, 4, 5] && now.getHours("Europe/Berlin") >= 9 && now.getHours("Europe/Berlin") < 18`
+	inHours    = `now.getDayOfWeek("Europe/Berlin") in [1, 2, 3, 4, 5] && ` +
+		`now.getHours("Europe/Berlin") >= 9 && now.getHours("Europe/Berlin") < 18`
 )
 
 // roster lists the users from first on.
@@ -63,7 +64,8 @@ func BenchmarkCondition(b *testing.B) {
 func decisionTimer(b *testing.B, moreFields string) func() time.Duration {
 	workday, key := time.Date(2027, 1, 15, 12, 0, 0, 0, time.UTC), testbed.NewKey(b)
 	table := catalog.FromConfigMaps([]*corev1.ConfigMap{
-		testbed.Authorized("keys", "user99", key.Line), testbed.Allows("grant", "user99: {dial: [192.0.2.7:5432]%s}", moreFields), roster(0, workday),
+		testbed.Authorized("keys", "user99", key.Line), testbed.Allows("grant", "user99: {dial: [192.0.2.7:5432]%s}", moreFields),
+		roster(0, workday),
 	}, configmap.Settings{LabelKey: testbed.LabelKey}).Table
 	request := access.Request{
 		Login:  access.Login{User: "user99", Fingerprint: key.Fingerprint, Source: netip.MustParseAddr("192.0.2.10")},

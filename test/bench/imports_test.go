@@ -101,7 +101,8 @@ type importPeer struct{ hop, backend string }
 
 func startImportPeer(b *testing.B, client testbed.Key) importPeer {
 	hostKey, backend := testbed.NewKey(b), testbed.StartBackend(b)
-	dir := testbed.NewDir(b, testbed.Authorized("west-key", "west", client.Line), testbed.Allows("west-grant", "west: {dial: [%s]}", backend.Addr))
+	dir := testbed.NewDir(b, testbed.Authorized("west-key", "west", client.Line),
+		testbed.Allows("west-grant", "west: {dial: [%s]}", backend.Addr))
 	gateway := testbed.StartGateway(b, "--dir", dir.Path, "--identity", hostKey.Path)
 	return importPeer{hop: "ssh://west@" + gateway.SSHAddr + "?host_key=" + hostKey.Fingerprint, backend: backend.Addr}
 }
@@ -154,7 +155,8 @@ type readyImports struct {
 }
 
 func watchReadyImports(b *testing.B, ns *testbed.Namespace) *readyImports {
-	watcher, err := ns.Cluster.Client.DiscoveryV1().EndpointSlices(ns.Name).Watch(b.Context(), metav1.ListOptions{LabelSelector: "postern.dev/gateway"})
+	watcher, err := ns.Cluster.Client.DiscoveryV1().EndpointSlices(ns.Name).Watch(b.Context(),
+		metav1.ListOptions{LabelSelector: "postern.dev/gateway"})
 	if err != nil {
 		b.Fatal(err)
 	}

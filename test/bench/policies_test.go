@@ -71,8 +71,10 @@ func BenchmarkNetworkPolicies(b *testing.B) {
 
 func createGuardedService(b *testing.B, ns *testbed.Namespace, name string) error {
 	_, err := ns.Cluster.Client.CoreV1().Services(ns.Name).Create(b.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"postern.dev/network-policy": "true", "postern.dev/client-namespaces": "team=shop"}},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{{Port: 80}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Annotations: map[string]string{"postern.dev/network-policy": "true", "postern.dev/client-namespaces": "team=shop"},
+		},
+		Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{{Port: 80}}},
 	}, metav1.CreateOptions{})
 	return err
 }

@@ -98,7 +98,8 @@ func costOfLinks(b *testing.B, count int) cost {
 	east := testbed.StartGateway(b, "--dir", dir.Path, "--identity", key.Path)
 	var rules strings.Builder
 	for i := range count {
-		fmt.Fprintf(&rules, "- {bind: ['unix://%s/%d'], proxy: ['127.0.0.1:1', 'ssh://user%[2]d@%s?host_key=%s']}\n", sockets, i, east.SSHAddr, key.Fingerprint)
+		fmt.Fprintf(&rules, "- {bind: ['unix://%s/%d'], proxy: ['127.0.0.1:1', 'ssh://user%[2]d@%s?host_key=%s']}\n", sockets, i,
+			east.SSHAddr, key.Fingerprint)
 	}
 	dir = testbed.NewDir(b, testbed.Rules("links", "%s", &rules))
 	began := time.Now()

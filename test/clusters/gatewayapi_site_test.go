@@ -22,8 +22,9 @@ import (
 
 const (
 	httpListener  = "{name: http, port: 80, protocol: HTTP}"
-	httpsListener = "{name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: tls}]}, allowedRoutes: {namespaces: {from: All}}}"
-	toWeb         = "backendRefs: [{name: web, port: 80}]"
+	httpsListener = "{name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: tls}]}, " +
+		"allowedRoutes: {namespaces: {from: All}}}"
+	toWeb = "backendRefs: [{name: web, port: 80}]"
 )
 
 // edge is one replica of postern gateway-api on an island. It routes web.test to 10.1.0.1.
@@ -145,7 +146,9 @@ func newCertificate(t *testing.T, api *testbed.GatewayAPI) *tls.Config {
 }
 
 func (e *edge) secureClient(conf *tls.Config) *http.Client {
-	return &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{DialContext: e.island.Dial, TLSClientConfig: conf, DisableKeepAlives: true}}
+	return &http.Client{
+		Timeout: testbed.Patience, Transport: &http.Transport{DialContext: e.island.Dial, TLSClientConfig: conf, DisableKeepAlives: true},
+	}
 }
 
 func serveHTTP(t *testing.T, listener net.Listener, handler http.HandlerFunc) {

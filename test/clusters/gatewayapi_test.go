@@ -27,7 +27,8 @@ func TestAThousandChangesOfRoutesAndEndpointsCostNoRequestAndNoReload(t *testing
 		func(i int) error { return e.MoveBackend(t.Context(), "web", fmt.Sprint("10.1.1.", i)) },
 		func(i int) error { return e.MoveBackend(t.Context(), "spare", fmt.Sprint("10.1.2.", i)) },
 		func(i int) error {
-			return e.SetRoute(t.Context(), "web", []string{"{" + note(strconv.Itoa(i)) + ", " + toWeb + "}", "{backendRefs: [{name: spare, port: 80}]}"}[i%2])
+			rules := []string{"{" + note(strconv.Itoa(i)) + ", " + toWeb + "}", "{backendRefs: [{name: spare, port: 80}]}"}
+			return e.SetRoute(t.Context(), "web", rules[i%2])
 		},
 		func(i int) error {
 			return e.SetRoute(t.Context(), fmt.Sprint("other", i%10), fmt.Sprintf("{matches: [{path: {value: /%d}}], %s}", i, toWeb))
@@ -175,8 +176,11 @@ func TestClassParametersTakeEffectAndOutlastABadEdit(t *testing.T) {
 	url := fmt.Sprintf("https://web.test:%d/", e.TargetPort(t, 443))
 	awaitAnswer(t, e.secureClient(trust), url, "10.1.0.1 /")
 
-	e.Apply(t, "ConfigMap", "class", `data: {server_timeout: 200ms, tls_min_version: "1.3", service_type: NodePort, service_annotations: "a: b"}`)
-	testbed.Eventually(t, "TLS 1.2 is refused", func() bool { return strings.Contains(testbed.Fetch(e.secureClient(trust), url), "protocol version") })
+	e.Apply(t, "ConfigMap", "class",
+		`data: {server_timeout: 200ms, tls_min_version: "1.3", service_type: NodePort, service_annotations: "a: b"}`)
+	testbed.Eventually(t, "TLS 1.2 is refused", func() bool {
+		return strings.Contains(testbed.Fetch(e.secureClient(trust), url), "protocol version")
+	})
 	testbed.Eventually(t, "the Service has changed", func() bool {
 		service, err := e.Namespace.Cluster.Client.CoreV1().Services(e.Namespace.Name).Get(t.Context(), "gateway-main", metav1.GetOptions{})
 		return err == nil && service.Spec.Type == "NodePort" && service.Annotations["a"] == "b"
@@ -205,7 +209,8 @@ func TestRoutesToOneServiceKeepTheirOwnRewritesAndAnUnsupportedFilterShowsInTheS
 	e.await("two/x", "10.1.0.1 /two/x")
 	e.await("one/x", "10.1.0.1 /one/x")
 
-	const guarded = "{matches: [{path: {value: /x}}], filters: [{type: ExtensionRef, extensionRef: {group: a.test, kind: Guard, name: g}}], " + toWeb + "}"
+	const guarded = "{matches: [{path: {value: /x}}], filters: [{type: ExtensionRef, extensionRef: {group: a.test, kind: Guard, name: g}}], " +
+		toWeb + "}"
 	e.route("whole", guarded)
 	e.route("part", guarded+", {"+toWeb+"}")
 	e.awaitRouteReason("whole", "Accepted", "UnsupportedValue")
@@ -220,7 +225,8 @@ func TestHTTPSToAGatewayReachesABackendBehindNATThroughAnImport(t *testing.T) {
 	server := p.west.node.newPod()
 	serveHTTP(t, server.listen(server.ip+":7000"), func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "west") })
 	const webPort = 10003
-	hop := "ssh://west@" + hostPort(p.east.node.ip, p.east.service.Spec.Ports[0].NodePort) + "?host_key=" + storedKey(t, p.east.ns, hostKey).Fingerprint
+	hop := "ssh://west@" + hostPort(p.east.node.ip, p.east.service.Spec.Ports[0].NodePort) + "?host_key=" +
+		storedKey(t, p.east.ns, hostKey).Fingerprint
 	p.east.ns.Apply(t, testbed.Allows("west-web", "west: {listen: [':%d']}", webPort))
 	p.west.ns.Apply(t, testbed.Rules("web", "- {bind: [':%d', %q], proxy: ['%s:7000']}", webPort, hop, server.ip))
 	p.east.importService("web", webPort)
@@ -231,7 +237,8 @@ func TestHTTPSToAGatewayReachesABackendBehindNATThroughAnImport(t *testing.T) {
 	(&testbed.GatewayAPI{Installation: p.east.installation}).Apply(t, "HTTPRoute", "web",
 		"spec: {parentRefs: [{name: main, namespace: %s}], rules: [{backendRefs: [{name: web, port: 80}]}]}", api.Namespace.Name)
 	pod.start(api.PodCommand(t, pod.reach(api.Account)))
-	api.Apply(t, "EndpointSlice", "gateway-main", "addressType: IPv4, ports: [{name: port-443, port: %d}], endpoints: [{addresses: [%s]}]", api.TargetPort(t, 443), pod.ip)
+	api.Apply(t, "EndpointSlice", "gateway-main",
+		"addressType: IPv4, ports: [{name: port-443, port: %d}], endpoints: [{addresses: [%s]}]", api.TargetPort(t, 443), pod.ip)
 
 	var address string
 	testbed.Eventually(t, "the Gateway is programmed", func() bool {
@@ -243,6 +250,9 @@ func TestHTTPSToAGatewayReachesABackendBehindNATThroughAnImport(t *testing.T) {
 	})
 	p.east.client.waitConnect(address + ":443")
 	trust.ServerName = "web.test"
-	client := &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{DialContext: p.east.client.dialContext, TLSClientConfig: trust, ForceAttemptHTTP2: true}}
+	client := &http.Client{
+		Timeout:   testbed.Patience,
+		Transport: &http.Transport{DialContext: p.east.client.dialContext, TLSClientConfig: trust, ForceAttemptHTTP2: true},
+	}
 	awaitAnswer(t, client, "https://"+address+"/", "west")
 }

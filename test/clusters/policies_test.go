@@ -38,7 +38,9 @@ func TestNetworkPoliciesStopRealPacketsAndSpareTheGatewaysOwnPorts(t *testing.T)
 	orders := s.importService("orders", 10001)
 	_, err := s.api.CoreV1().Services(s.ns.Name).Create(t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "db", Annotations: map[string]string{"postern.dev/network-policy": "true"}},
-		Spec:       corev1.ServiceSpec{Selector: labels.Set{"app": "db"}, Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(7000)}}},
+		Spec: corev1.ServiceSpec{
+			Selector: labels.Set{"app": "db"}, Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(7000)}},
+		},
 	}, metav1.CreateOptions{})
 	must(t, err)
 	importClient.waitOpen(orders)
@@ -72,7 +74,8 @@ func (n *node) enforcePolicies(cluster *testbed.Cluster) {
 	n.configure("route add blackhole 10.96.0.0/16") // a ClusterIP that kube-proxy has yet to learn is such an address
 	program := filepath.Join(n.t.TempDir(), "enforcer")
 	// A first build takes longer than a Process is given.
-	if output, err := exec.Command("go", "-C", testbed.RepoPath("test", "policies"), "build", "-o", program, "./enforcer").CombinedOutput(); err != nil {
+	build := exec.CommandContext(t.Context(), "go", "-C", testbed.RepoPath("test", "policies"), "build", "-o", program, "./enforcer")
+	if output, err := build.CombinedOutput(); err != nil {
 		n.t.Fatalf("building the enforcer: %v\n%s", err, output)
 	}
 	enforcer := n.start(exec.Command(program, "--kubeconfig", n.reach(cluster.Admin).Kubeconfig(n.t)))

@@ -17,7 +17,8 @@ import (
 
 const releasedCommit = "ccd1069b206534cc0e01768e615363484173e52d"
 
-var errNoHistory = errors.New("git does not have the released commit " + releasedCommit + " (in a shallow clone, run git fetch --unshallow)")
+var errNoHistory = errors.New("git does not have the released commit " + releasedCommit +
+	" (in a shallow clone, run git fetch --unshallow)")
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 

@@ -98,7 +98,9 @@ func newCredentials(t *testing.T) *cluster {
 	must(t, err)
 	token := rand.Text()
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: "https://" + nodeIP + ":" + apiPort, CertificateAuthorityData: servingCerts}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"test": {Server: "https://" + nodeIP + ":" + apiPort, CertificateAuthorityData: servingCerts},
+		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"admin": {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "admin"}},
 		CurrentContext: "test",

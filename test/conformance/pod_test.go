@@ -39,7 +39,10 @@ func (k *kubelet) newContainer(ctx context.Context, pod *corev1.Pod) (*container
 	}
 	c.Args = append(c.Args, spec.Args...)
 
-	fields := map[string]string{"metadata.name": pod.Name, "metadata.namespace": pod.Namespace, "metadata.uid": string(pod.UID), "status.podIP": c.IP, "status.podIPs": c.IP}
+	fields := map[string]string{
+		"metadata.name": pod.Name, "metadata.namespace": pod.Namespace, "metadata.uid": string(pod.UID), "status.podIP": c.IP,
+		"status.podIPs": c.IP,
+	}
 	for _, variable := range spec.Env {
 		value := variable.Value
 		if from := variable.ValueFrom; from != nil {
@@ -123,7 +126,8 @@ func (k *kubelet) filesOf(ctx context.Context, pod *corev1.Pod, volume corev1.Vo
 		}
 		return project(configMap.Data, volume.ConfigMap.Items), nil
 	case strings.HasPrefix(volume.Name, "kube-api-access-"):
-		request, err := core.ServiceAccounts(pod.Namespace).CreateToken(ctx, pod.Spec.ServiceAccountName, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+		request, err := core.ServiceAccounts(pod.Namespace).CreateToken(ctx, pod.Spec.ServiceAccountName, &authenticationv1.TokenRequest{},
+			metav1.CreateOptions{})
 		if err != nil {
 			return nil, err
 		}

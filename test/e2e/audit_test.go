@@ -44,7 +44,9 @@ func TestAuditLogSaysWhoDidWhatAndByWhichConfigMap(t *testing.T) {
 
 	client.Open(db).AssertAlive()
 	s.allow("deny: [%q, %q]", db, other.Addr)
-	expect(auditLine{Event: "cut", Target: db, ConfigMap: "alice-db", Change: "alice-more", BytesSent: echoed, BytesReceived: echoed}, `"seconds":`, `"reason":`)
+	expect(auditLine{
+		Event: "cut", Target: db, ConfigMap: "alice-db", Change: "alice-more", BytesSent: echoed, BytesReceived: echoed,
+	}, `"seconds":`, `"reason":`)
 	client.AssertRefused(other.Addr)
 	expect(auditLine{Event: "denial", Target: other.Addr, ConfigMap: "alice-more"}, `"reason":`)
 }

@@ -29,10 +29,13 @@ type rosterSite struct {
 func newRosterSite(t *testing.T) *rosterSite {
 	t.Helper()
 	s := &rosterSite{clusterSite: newClusterSite(t)}
-	testbed.MustRun(t, s.ns.Cluster.Admin.Kubectl(t, "apply", "--kustomize", s.ns.Overlay(t, testbed.RepoPath("manifests", "base"), "http-facts")))
+	testbed.MustRun(t, s.ns.Cluster.Admin.Kubectl(t, "apply", "--kustomize",
+		s.ns.Overlay(t, testbed.RepoPath("manifests", "base"), "http-facts")))
 	deployment, err := s.ns.Cluster.Client.AppsV1().Deployments(s.ns.Name).Get(t.Context(), "postern-http-facts", metav1.GetOptions{})
 	must(t, err)
-	s.extension = &testbed.Installation{Namespace: s.ns, Deployment: deployment, Account: s.ns.ServiceAccount(t, deployment.Spec.Template.Spec.ServiceAccountName)}
+	s.extension = &testbed.Installation{
+		Namespace: s.ns, Deployment: deployment, Account: s.ns.ServiceAccount(t, deployment.Spec.Template.Spec.ServiceAccountName),
+	}
 	testbed.Eventually(t, "the Role has taken effect", func() bool {
 		return s.extension.Account.Can(t, authorizationv1.ResourceAttributes{Namespace: s.ns.Name, Resource: "configmaps", Verb: "list"})
 	})
@@ -41,7 +44,8 @@ func newRosterSite(t *testing.T) *rosterSite {
 	s.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.answer.Load())(w, r) }))
 	t.Cleanup(s.server.Close)
 	s.setPolicy("valid_for", "1m")
-	s.start(s.aliceKeys(), testbed.Allows("oncall-db", "alice: &oncall {dial: [%s], when: user in facts.oncall.users}\nbob: *oncall", s.db.Addr))
+	s.start(s.aliceKeys(), testbed.Allows("oncall-db", "alice: &oncall {dial: [%s], when: user in facts.oncall.users}\nbob: *oncall",
+		s.db.Addr))
 	return s
 }
 
@@ -54,9 +58,13 @@ func onCall(user string) http.HandlerFunc {
 func (s *rosterSite) serve(answer http.HandlerFunc) { s.answer.Store(&answer) }
 
 func (s *rosterSite) setPolicy(key, value string) {
-	data := map[string]string{"url": s.server.URL + "/?key=hush", "facts": `{"users": body.shifts.map(s, s.login)}`, "interval": "1s", "valid_for": "1m"}
+	data := map[string]string{
+		"url": s.server.URL + "/?key=hush", "facts": `{"users": body.shifts.map(s, s.login)}`, "interval": "1s", "valid_for": "1m",
+	}
 	data[key] = value
-	s.apply(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "oncall", Labels: map[string]string{"postern.dev/extension": "http-facts"}}, Data: data})
+	s.apply(&corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "oncall", Labels: map[string]string{"postern.dev/extension": "http-facts"}}, Data: data,
+	})
 }
 
 func (s *rosterSite) startExtension(args ...string) *testbed.Process {

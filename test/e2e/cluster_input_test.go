@@ -18,12 +18,20 @@ func TestABadGrantIsExplainedGrantsNothingAndCanBeMended(t *testing.T) {
 		name, key, text string
 		place, cause    string
 	}{
-		{"a missing port", "allows", "alice:\n  dial: [DB, postgres]" + carols, "allows: line 2: alice.dial[1]", "has no port (write postgres:5432)"},
-		{"a misspelt field", "allows", "alice:\n  dial: [DB]\n  expire: 2020-01-01T00:00:00Z" + carols, "allows: line 3: alice.expire", "expires"},
+		{
+			"a missing port", "allows", "alice:\n  dial: [DB, postgres]" + carols, "allows: line 2: alice.dial[1]",
+			"has no port (write postgres:5432)",
+		},
+		{
+			"a misspelt field", "allows", "alice:\n  dial: [DB]\n  expire: 2020-01-01T00:00:00Z" + carols, "allows: line 3: alice.expire", "expires",
+		},
 		{"a bad time", "allows", "alice:\n  dial: [DB]\n  expires: friday" + carols, "allows: line 3: alice.expires", "friday"},
 		{"a tag", "allows", "alice:\n  dial: [DB]\n  expires: !soon 2999-01-01T00:00:00Z" + carols, "allows: line 3: alice.expires", "tag"},
 		{"a bare tag", "allows", "alice:\n  dial: [DB]\n  expires: ! 2999-01-01T00:00:00Z" + carols, "allows: line 3: alice.expires", "tag"},
-		{"a condition that YAML takes for a tag", "allows", "alice:\n  dial: [DB]\n  when: !facts.x.frozen" + carols, "allows: line 3: alice.when", ""},
+		{
+			"a condition that YAML takes for a tag", "allows", "alice:\n  dial: [DB]\n  when: !facts.x.frozen" + carols,
+			"allows: line 3: alice.when", "",
+		},
 		{"a condition whose ! YAML drops", "allows", "alice:\n  dial: [DB]\n  when: ! true" + carols, "allows: line 3: alice.when", ""},
 		{"an empty condition", "allows", "alice:\n  dial: [DB]\n  when:" + carols, "allows: line 3: alice.when", ""},
 		{"bad YAML", "allows", "alice:\n  dial: [DB]\n listen: []", "allows: line", ""},

@@ -78,7 +78,8 @@ func TestFerrysSpellingsLinkTwoHubsPinnedByTheHostKeyFlag(t *testing.T) {
 
 func TestFerryCompatKeepsSocketsInDevShm(t *testing.T) {
 	t.Parallel()
-	dir := testbed.NewDir(t, relabelled(ferryLabelKey, testbed.Rules("outside", "%s", rule(testbed.SocketDir(t)+"/relay", testbed.FreeAddr(t)))))
+	dir := testbed.NewDir(t, relabelled(ferryLabelKey,
+		testbed.Rules("outside", "%s", rule(testbed.SocketDir(t)+"/relay", testbed.FreeAddr(t)))))
 	testbed.StartGateway(t, "--ferry-compat", "--dir", dir.Path).WaitLog("outside: tunnel", "/dev/shm")
 }
 
@@ -98,7 +99,9 @@ func TestFerrysServiceIsAdoptedWithItsClusterIPAndLosesItsEndpoints(t *testing.T
 	for _, service := range []*corev1.Service{ferrys, foreign} {
 		_, err := endpoints.Create(t.Context(), &corev1.Endpoints{
 			ObjectMeta: metav1.ObjectMeta{Name: service.Name, Labels: service.Labels},
-			Subsets:    []corev1.EndpointSubset{{Addresses: []corev1.EndpointAddress{{IP: "192.0.2.99"}}, Ports: []corev1.EndpointPort{{Name: "pg", Port: 10001}}}},
+			Subsets: []corev1.EndpointSubset{
+				{Addresses: []corev1.EndpointAddress{{IP: "192.0.2.99"}}, Ports: []corev1.EndpointPort{{Name: "pg", Port: 10001}}},
+			},
 		}, metav1.CreateOptions{})
 		must(t, err)
 		ns.Apply(t, relabelled(ferryLabelKey, testbed.ConfigMap(service.Name+"-service", "service", map[string]string{

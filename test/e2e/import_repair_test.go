@@ -68,7 +68,8 @@ func TestServiceOfAnotherTypeIsTurnedBackAndThenLeftInPeace(t *testing.T) {
 		must(t, err)
 		testbed.Eventually(t, "the change to "+name+" is undone", func() bool {
 			spec := s.service("postgres").Spec
-			return spec.Type == corev1.ServiceTypeClusterIP && spec.ExternalIPs == nil && *spec.InternalTrafficPolicy == corev1.ServiceInternalTrafficPolicyCluster
+			return spec.Type == corev1.ServiceTypeClusterIP && spec.ExternalIPs == nil &&
+				*spec.InternalTrafficPolicy == corev1.ServiceInternalTrafficPolicyCluster
 		})
 	}
 	s.settle()
@@ -115,7 +116,8 @@ func TestEditsThatChangeNothingCostNoWrites(t *testing.T) {
 func assertOnlyWrote(t *testing.T, writes []string, deleted ...string) {
 	t.Helper()
 	rest := slices.DeleteFunc(slices.Clone(writes), func(write string) bool {
-		return strings.HasPrefix(write, "DELETE ") && slices.ContainsFunc(deleted, func(name string) bool { return strings.Contains(write, "/"+name) })
+		return strings.HasPrefix(write, "DELETE ") &&
+			slices.ContainsFunc(deleted, func(name string) bool { return strings.Contains(write, "/"+name) })
 	})
 	if len(rest) != 2 || !strings.HasPrefix(rest[0], "POST ") || !strings.HasPrefix(rest[1], "POST ") {
 		t.Errorf("want only a Service and a slice created, and %q deleted; got:\n%s", deleted, strings.Join(writes, "\n"))

@@ -22,7 +22,8 @@ func TestImportBecomesAServiceWithNoSelectorUntilItIsUnlabelled(t *testing.T) {
 		t.Errorf("want a ClusterIP with no selector, got %v", service.Spec)
 	}
 	for _, labels := range []map[string]string{service.Labels, s.slicesOf("postgres")[0].Labels} {
-		if labels["postern.dev/gateway"] != "postern" || labels["postern.dev/gateway-namespace"] != s.Name || labels["app.kubernetes.io/instance"] != "" {
+		if labels["postern.dev/gateway"] != "postern" || labels["postern.dev/gateway-namespace"] != s.Name ||
+			labels["app.kubernetes.io/instance"] != "" {
 			t.Errorf("want the gateway's labels and none of the ConfigMap's, got %v", labels)
 		}
 	}

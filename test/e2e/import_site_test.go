@@ -96,7 +96,8 @@ func (s *importSite) importWrites() []string { return s.log.Writes("services", "
 // mayImportInto applies manifests/import-rights to a namespace, for this site's gateway.
 func (s *importSite) mayImportInto(other importNamespace) {
 	s.t.Helper()
-	testbed.MustRun(s.t, s.Cluster.Admin.Kubectl(s.t, "apply", "--namespace", other.Name, "--kustomize", testbed.RepoPath("manifests", "import-rights")))
+	testbed.MustRun(s.t, s.Cluster.Admin.Kubectl(s.t, "apply", "--namespace", other.Name, "--kustomize",
+		testbed.RepoPath("manifests", "import-rights")))
 	bindings := s.Cluster.Client.RbacV1().RoleBindings(other.Name)
 	binding, err := bindings.Get(s.t.Context(), "postern-imports", metav1.GetOptions{})
 	must(s.t, err)
@@ -216,7 +217,9 @@ func (n importNamespace) waitImported(name string, want ...string) *corev1.Servi
 // waitGone waits for a Service and its slices to be deleted. This cluster collects no garbage.
 func (n importNamespace) waitGone(name string) {
 	n.t.Helper()
-	testbed.Eventually(n.t, "Service "+name+" and its slices are gone", func() bool { return n.service(name) == nil && len(n.slicesOf(name)) == 0 })
+	testbed.Eventually(n.t, "Service "+name+" and its slices are gone", func() bool {
+		return n.service(name) == nil && len(n.slicesOf(name)) == 0
+	})
 }
 
 // assertUntouched fails the test if the Service was written since was was read, or has other routes.

@@ -88,7 +88,8 @@ func TestAListenerPastTheLimitIsRefusedUntilAnotherIsCancelled(t *testing.T) {
 
 	for _, addr := range []string{further, "127.0.0.1:0"} {
 		assertCannotListen(t, second, addr)
-		assertMentions(t, s.Stdout.WaitFor(`"event":"denial"`, addr), "alice is at the limit of open listeners, which is 1", "--max-listeners-per-user")
+		assertMentions(t, s.Stdout.WaitFor(`"event":"denial"`, addr), "alice is at the limit of open listeners, which is 1",
+			"--max-listeners-per-user")
 	}
 	s.assertLimited("listeners", 2)
 	_, err = s.loginBystander().Listen("tcp", bobs)
@@ -172,7 +173,8 @@ func TestAClientThatSendsTooMuchBeforeALoginIsClosed(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "--verbose", "--handshake-timeout", "1h")
 	conn := testbed.Dial(t, s.SSHAddr)
-	ignore := []byte{0, 0, 0, 12, 6, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}                                      // SSH_MSG_IGNORE, which may come at any time
+	// This is SSH_MSG_IGNORE, which may come at any time.
+	ignore := []byte{0, 0, 0, 12, 6, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 	_, _ = conn.Write(append([]byte("SSH-2.0-talkative\r\n"), bytes.Repeat(ignore, 1<<20/len(ignore))...)) // it is cut short
 	conn.WaitClosed()
 	s.WaitLog("more than 262144 bytes came before a login")

@@ -85,7 +85,8 @@ func TestExportToABusyPortOfSSHDSaysWhyAndServesOnceItIsFree(t *testing.T) {
 
 func TestHopsThatRunACommandAreRefused(t *testing.T) {
 	t.Parallel()
-	near, trace, addr := startPeer(t, "--ferry-compat", "--label-key", testbed.LabelKey), filepath.Join(t.TempDir(), "ran"), testbed.FreeAddr(t)
+	near := startPeer(t, "--ferry-compat", "--label-key", testbed.LabelKey)
+	trace, addr := filepath.Join(t.TempDir(), "ran"), testbed.FreeAddr(t)
 	for _, scheme := range []string{"cmd", "nc"} {
 		hop := scheme + ":touch " + trace
 		near.apply(
@@ -137,7 +138,8 @@ func TestPasswordsNeverReachTheLogs(t *testing.T) {
 	near.Kill() // so that the logs are whole
 	for line := range strings.Lines(near.Stdout.String() + near.Stderr.String() + metrics) {
 		for _, password := range []string{right, wrong} {
-			if strings.Contains(strings.ToUpper(line), password) || strings.Contains(line, base64.StdEncoding.EncodeToString([]byte("west:"+password))) {
+			if strings.Contains(strings.ToUpper(line), password) ||
+				strings.Contains(line, base64.StdEncoding.EncodeToString([]byte("west:"+password))) {
 				t.Errorf("a password shows in: %s", line)
 			}
 		}

@@ -22,7 +22,9 @@ type twoWayLink struct {
 
 func startTwoWayLink(t *testing.T, kind *linkKind) twoWayLink {
 	t.Helper()
-	l := twoWayLink{near: kind.startPeer("--drain-timeout", "1s"), far: kind.startPeer(), imported: testbed.FreeAddr(t), exported: testbed.FreeAddr(t)}
+	l := twoWayLink{
+		near: kind.startPeer("--drain-timeout", "1s"), far: kind.startPeer(), imported: testbed.FreeAddr(t), exported: testbed.FreeAddr(t),
+	}
 	l.grant()
 	var hop string
 	hop, l.network = l.far.hopOverRelay("west")
@@ -166,7 +168,8 @@ func TestPeersNameIsResolvedAgainAtEachReconnect(t *testing.T) {
 	before := testbed.RelayFrom(t, testbed.Listen(t, "127.0.0.2:"+port), far.SSHAddr)
 	after := testbed.RelayFrom(t, testbed.Listen(t, "127.0.0.3:"+port), far.SSHAddr)
 	hosts := testbed.TempFile(t, "hosts", "127.0.0.2 east.test\n")
-	dir := testbed.NewDir(t, testbed.Rules("tunnel", "%s", importRule(addr, far.backend.Addr, sshHop("west", "east.test:"+port, far.identity))))
+	dir := testbed.NewDir(t, testbed.Rules("tunnel", "%s",
+		importRule(addr, far.backend.Addr, sshHop("west", "east.test:"+port, far.identity))))
 	testbed.Start(t, resolvingBy(t, hosts, testbed.GatewayCommand(t, "--dir", dir.Path, "--identity", identity.Path)))
 	echoing(t, addr)
 

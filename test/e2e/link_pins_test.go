@@ -49,7 +49,8 @@ func TestRuleKeepsItsStreamsWhenItsPinsBecomeThoseOfARuleOnAnotherLink(t *testin
 	first, imported, exported := testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)
 	old, both := far.hop("west"), sshHop("west", far.SSHAddr, far.identity, next)
 	pin := func(hop string) {
-		near.setRules(importRule(first, far.backend.Addr, both), importRule(imported, far.backend.Addr, hop), exportRule(exported, near.backend.Addr, hop))
+		near.setRules(importRule(first, far.backend.Addr, both), importRule(imported, far.backend.Addr, hop),
+			exportRule(exported, near.backend.Addr, hop))
 	}
 	pin(old) // before the peer lets it in, so that neither set of pins finds a link to share
 	far.admit("west", near.identity, "dial: [%q], listen: [%q]", far.backend.Addr, exported)
@@ -109,6 +110,7 @@ func TestHopWithNoPinIsInvalidUnlessAnyHostKeyIsAccepted(t *testing.T) {
 	reckless.apply(unpinned)
 	echoing(t, addr)
 
-	reckless.apply(testbed.Rules("mispinned", "%s", importRule(testbed.FreeAddr(t), far.backend.Addr, sshHop("west", far.SSHAddr, testbed.NewKey(t)))))
+	reckless.apply(testbed.Rules("mispinned", "%s",
+		importRule(testbed.FreeAddr(t), far.backend.Addr, sshHop("west", far.SSHAddr, testbed.NewKey(t)))))
 	reckless.WaitLog("host key mismatch")
 }

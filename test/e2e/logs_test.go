@@ -39,7 +39,9 @@ func TestABlockedStandardErrorDelaysNeitherACutNorShutdown(t *testing.T) {
 	s.dir.Delete("alice-db")
 	stream.WaitClosed()
 	client.AssertRefused(s.backend.Addr)
-	testbed.Eventually(t, "dropped lines are counted", func() bool { return s.Metric(`postern_log_dropped_lines_total{log="diagnostic"}`) > 0 })
+	testbed.Eventually(t, "dropped lines are counted", func() bool {
+		return s.Metric(`postern_log_dropped_lines_total{log="diagnostic"}`) > 0
+	})
 	s.Stderr.Unblock()
 	s.WaitLog("log lines were dropped")
 

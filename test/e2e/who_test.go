@@ -118,7 +118,9 @@ func TestWhoAsksAReplicaInAPodThroughExec(t *testing.T) {
 		return testbed.Run(t, cmd)
 	}
 	admin := s.ns.Cluster.Admin
-	testbed.Eventually(t, "who names the replica that it cannot ask", func() bool { return who(admin).Stderr.Contains("cannot ask replica " + pod.Name) })
+	testbed.Eventually(t, "who names the replica that it cannot ask", func() bool {
+		return who(admin).Stderr.Contains("cannot ask replica " + pod.Name)
+	})
 
 	s.installation.ServeExec(t, pod, "postern")
 	assertMatches(t, who(admin).Stdout.String(), `^bob +stream .* bob-web +`+pod.Name+`$`)

@@ -76,7 +76,8 @@ func TestTheImageIsBuiltFromEveryFolderThatTheCommandNeeds(t *testing.T) {
 
 // Executing a template makes the linker keep every exported method, which each gateway pays for in memory.
 func TestTheCommandUsesNoTemplates(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"cmd/postern").Output()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`,
+		module+"cmd/postern").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

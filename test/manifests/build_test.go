@@ -32,7 +32,8 @@ func TestEveryComponentIsAdmittedAsRestricted(t *testing.T) {
 
 func TestEveryOverlayAndExampleIsAdmittedAsRestricted(t *testing.T) {
 	t.Parallel()
-	for _, dir := range append(kustomizations(t, testbed.RepoPath("manifests", "overlays")), kustomizations(t, testbed.RepoPath("examples"))...) {
+	for _, dir := range append(kustomizations(t, testbed.RepoPath("manifests", "overlays")),
+		kustomizations(t, testbed.RepoPath("examples"))...) {
 		t.Run(strings.TrimPrefix(dir, testbed.RepoPath()+"/"), func(t *testing.T) {
 			t.Parallel()
 			ns := restrictedNamespace(t)

@@ -148,7 +148,9 @@ func TestSeriesDoNotGrowWithUsersOrConfigMaps(t *testing.T) {
 		user, key, backend := fmt.Sprint("user", i), testbed.NewKey(t), testbed.StartBackend(t)
 		ns.Apply(t, testbed.Authorized(user, user, key.Line),
 			testbed.Allows(user+"-grant", "%s: {dial: [%q]}", user, backend.Addr), testbed.Allows(user+"-bad", "%s: {dial: [no-port]}", user))
-		testbed.Eventually(t, "the grants are read", func() bool { return gateway.Metric(`postern_invalid_configmaps{kind="allows"}`) == float64(i+1) })
+		testbed.Eventually(t, "the grants are read", func() bool {
+			return gateway.Metric(`postern_invalid_configmaps{kind="allows"}`) == float64(i+1)
+		})
 		client := testbed.Retry(t, "the user logs in", func() (*testbed.Client, error) { return gateway.TryLogin(user, key) })
 		client.Open(backend.Addr).AssertAlive()
 		client.AssertRefused(testbed.StartBackend(t).Addr)

@@ -95,8 +95,11 @@ func TestTheJudgeUnderstandsRangesOfPorts(t *testing.T) {
 	meta, server := metav1.ObjectMeta{Namespace: "shop", Name: "shop"}, pod{namespace: "shop"}
 	policy := networkingv1.NetworkPolicy{ObjectMeta: meta, Spec: networkingv1.NetworkPolicySpec{
 		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
-		Ingress:     []networkingv1.NetworkPolicyIngressRule{{Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromInt32(10)), EndPort: new(int32(20))}}}},
+		Ingress: []networkingv1.NetworkPolicyIngressRule{
+			{Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromInt32(10)), EndPort: new(int32(20))}}},
+		},
 	}}
 	must(t, judge([]networkingv1.NetworkPolicy{policy}, []corev1.Namespace{{ObjectMeta: meta}},
-		deny(world, server.port(9)), allow(world, server.port(10)), allow(world, server.port(15)), allow(world, server.port(20)), deny(world, server.port(21))))
+		deny(world, server.port(9)), allow(world, server.port(10)), allow(world, server.port(15)),
+		allow(world, server.port(20)), deny(world, server.port(21))))
 }

@@ -57,7 +57,9 @@ func TestALaggingWatchDeletesNoPolicy(t *testing.T) {
 	s := newSite(t, "network-policies")
 	log := testbed.StartWriteLog(t, s.Cluster.Admin)
 	client := lagging{log.Account.Client(t), make(chan string, 2)}
-	behind := controllers.NewNetworkPolicyController(&controllers.NetworkPolicyControllerConfig{Namespace: s.Name, Clientset: client, Logger: logr.Discard()})
+	behind := controllers.NewNetworkPolicyController(&controllers.NetworkPolicyControllerConfig{
+		Namespace: s.Name, Clientset: client, Logger: logr.Discard(),
+	})
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() {
@@ -69,7 +71,9 @@ func TestALaggingWatchDeletesNoPolicy(t *testing.T) {
 
 	s.guard("db", nil)
 	s.start()
-	testbed.Eventually(t, "it has thought twice about the new policy", func() bool { return len(client.asked) == 2 || len(log.Writes("networkpolicies")) > 1 })
+	testbed.Eventually(t, "it has thought twice about the new policy", func() bool {
+		return len(client.asked) == 2 || len(log.Writes("networkpolicies")) > 1
+	})
 	if writes := log.Writes("networkpolicies"); len(writes) > 1 {
 		t.Errorf("want only the gateway's policy written, got %q", writes)
 	}

@@ -97,7 +97,8 @@ func TestAReusedPortNeverAdmitsThePreviousImportsClients(t *testing.T) {
 	for handedOver := false; !handedOver; {
 		version := []networkingv1.NetworkPolicy{*(<-versions.ResultChan()).Object.(*networkingv1.NetworkPolicy)}
 		handedOver = judge(version, namespaces, allow(s.client("new"), reused)) == nil
-		must(t, judge(version, namespaces, verdict{s.client("old"), reused, !handedOver}, deny(world, reused), allow(world, s.gateway().port(2222))))
+		must(t, judge(version, namespaces, verdict{s.client("old"), reused, !handedOver}, deny(world, reused),
+			allow(world, s.gateway().port(2222))))
 	}
 
 	s.Delete(t, "old")
@@ -142,7 +143,8 @@ func TestAFurtherNamespaceNeedsOnlyItsOwnRights(t *testing.T) {
 	shop.guard("db", nil)
 	shop.guard("slip", annotations{"alias": "Not a name"})
 	shop.denyEgress()
-	s.start("--network-policy-namespaces", forbidden.Name+","+shop.Name, "--default-deny-namespaces", shop.Name, "--ingress-controller", "edge/app=nginx")
+	s.start("--network-policy-namespaces", forbidden.Name+","+shop.Name, "--default-deny-namespaces", shop.Name, "--ingress-controller",
+		"edge/app=nginx")
 	db := shop.server("db").port(8000)
 	waitFor(t, allow(shop.client("db"), db), allow(s.gateway(), db), deny(world, db))
 	shop.waitEvent("slip", "postern.dev/alias")

@@ -60,8 +60,10 @@ func (n namespace) guard(name string, further annotations, ports ...corev1.Servi
 		ports = []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(8000)}}
 	}
 	_, err := n.Cluster.Client.CoreV1().Services(n.Name).Create(n.t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: labels.Merge(annotations{"network-policy": "true"}.prefixed(), further.prefixed())},
-		Spec:       corev1.ServiceSpec{Selector: n.server(name).labels, Ports: ports},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Annotations: labels.Merge(annotations{"network-policy": "true"}.prefixed(), further.prefixed()),
+		},
+		Spec: corev1.ServiceSpec{Selector: n.server(name).labels, Ports: ports},
 	}, metav1.CreateOptions{})
 	must(n.t, err)
 }
@@ -84,7 +86,8 @@ func (n namespace) deleteService(name string) {
 // patch merges JSON into the Namespace's metadata.
 func (n namespace) patch(metadata string) {
 	n.t.Helper()
-	_, err := n.Cluster.Client.CoreV1().Namespaces().Patch(n.t.Context(), n.Name, types.MergePatchType, []byte(`{"metadata": `+metadata+`}`), metav1.PatchOptions{})
+	_, err := n.Cluster.Client.CoreV1().Namespaces().Patch(n.t.Context(), n.Name, types.MergePatchType,
+		[]byte(`{"metadata": `+metadata+`}`), metav1.PatchOptions{})
 	must(n.t, err)
 }
 
@@ -125,7 +128,9 @@ func (n namespace) policiesNamed(prefix string) []networkingv1.NetworkPolicy {
 func (n namespace) waitEvent(about, text string) {
 	n.t.Helper()
 	testbed.Eventually(n.t, "an Event on "+about+" says "+text, func() bool {
-		list, err := n.Cluster.Client.CoreV1().Events(metav1.NamespaceAll).List(n.t.Context(), metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.name=" + about})
+		list, err := n.Cluster.Client.CoreV1().Events(metav1.NamespaceAll).List(n.t.Context(), metav1.ListOptions{
+			FieldSelector: "type=Warning,involvedObject.name=" + about,
+		})
 		must(n.t, err)
 		return slices.ContainsFunc(list.Items, func(e corev1.Event) bool {
 			return (e.Namespace == n.Name || about == n.Name) && strings.Contains(e.Message, text)
@@ -156,7 +161,9 @@ func (s *site) waitRights(in namespace) {
 	s.t.Helper()
 	account := s.ServiceAccount(s.t, "postern")
 	testbed.Eventually(s.t, "the rights hold", func() bool {
-		return account.Can(s.t, authorizationv1.ResourceAttributes{Namespace: in.Name, Group: networkingv1.GroupName, Resource: "networkpolicies", Verb: "create"})
+		return account.Can(s.t, authorizationv1.ResourceAttributes{
+			Namespace: in.Name, Group: networkingv1.GroupName, Resource: "networkpolicies", Verb: "create",
+		})
 	})
 }
 

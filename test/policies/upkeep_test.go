@@ -81,14 +81,17 @@ func TestIrrelevantUpdatesAndRestartsWriteNothing(t *testing.T) {
 	s := newSite(t, "network-policies")
 	shop := s.furtherNamespace()
 	// These hold all that the API server might default or drop.
-	s.guard("db", annotations{"client-namespaces": `[{}, "!legacy", "a in (y, x)", {matchLabels: {a: 1}, matchExpressions: []}]`, "world-ports": "53"},
-		corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP}, corev1.ServicePort{Name: "http", Port: 80, TargetPort: intstr.FromString("app")})
+	s.guard("db",
+		annotations{"client-namespaces": `[{}, "!legacy", "a in (y, x)", {matchLabels: {a: 1}, matchExpressions: []}]`, "world-ports": "53"},
+		corev1.ServicePort{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP},
+		corev1.ServicePort{Name: "http", Port: 80, TargetPort: intstr.FromString("app")})
 	shop.guard("db", nil)
 	s.importPort("orders", 10001)
 	args := []string{"--network-policy-namespaces", shop.Name, "--default-deny-namespaces", s.Name, "--ingress-controller", "edge/app=nginx"}
 	s.start(args...)
 	s.annotate("orders", annotations{"alias": "remote"})
-	waitFor(t, allow(s.client("remote"), s.gateway().port(10001)), deny(s.client("remote"), world.port(443)), deny(world, shop.server("db").port(8000)))
+	waitFor(t, allow(s.client("remote"), s.gateway().port(10001)), deny(s.client("remote"), world.port(443)),
+		deny(world, shop.server("db").port(8000)))
 	s.stop()
 
 	before := len(s.log.Writes("networkpolicies"))
@@ -117,7 +120,10 @@ func TestAMalformedEditKeepsThePoliciesAndRaisesAnEvent(t *testing.T) {
 	s.start()
 	s.annotate("orders", annotations{"alias": "stores"})
 	db, orders := s.server("db").port(8000), s.gateway().port(10001)
-	verdicts := []verdict{allow(s.client("stores"), db), deny(world, db), allow(s.client("stores"), orders), deny(world, orders), deny(world, s.gateway().port(10002))}
+	verdicts := []verdict{
+		allow(s.client("stores"), db), deny(world, db), allow(s.client("stores"), orders), deny(world, orders),
+		deny(world, s.gateway().port(10002)),
+	}
 	waitFor(t, verdicts...)
 
 	s.assertNoWrites(func() {

@@ -46,7 +46,10 @@ func TestTheArchiveHoldsAWorkingGatewayItsPluginAndItsLicences(t *testing.T) {
 
 func TestGoInstallFromAGitURLGivesAWorkingGateway(t *testing.T) {
 	home, repository := t.TempDir(), t.TempDir()
-	env := []string{"HOME=" + home, "XDG_CONFIG_HOME=" + home, "GIT_CONFIG_GLOBAL=" + home + "/.gitconfig", "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file"}
+	env := []string{
+		"HOME=" + home, "XDG_CONFIG_HOME=" + home, "GIT_CONFIG_GLOBAL=" + home + "/.gitconfig", "GIT_CONFIG_NOSYSTEM=1",
+		"GIT_ALLOW_PROTOCOL=file",
+	}
 	git := func(args ...string) { run(t, repository, env, "git", args...) }
 	git("config", "--global", "user.name", "Test")
 	git("config", "--global", "user.email", "test@example.com")

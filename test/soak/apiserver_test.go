@@ -66,7 +66,8 @@ func restoreEtcd(s *site, _ chance) {
 
 // grantVisitor writes what the backup has too.
 func (s *site) grantVisitor() {
-	s.ns.Apply(s.t, testbed.Authorized("visitor-key", "visitor", s.key.Line), testbed.Allows(visitorGrant, "visitor: {dial: [%q]}", s.echo.Addr))
+	s.ns.Apply(s.t, testbed.Authorized("visitor-key", "visitor", s.key.Line),
+		testbed.Allows(visitorGrant, "visitor: {dial: [%q]}", s.echo.Addr))
 }
 
 // admitVisitor returns a stream at each replica.

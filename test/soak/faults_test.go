@@ -51,7 +51,8 @@ var faults = []fault{
 		s.peer.Signal(syscall.SIGSTOP)
 		defer s.peer.Signal(syscall.SIGCONT)
 		testbed.Eventually(s.t, "the peer stays silent", func() bool {
-			response, err := (&http.Client{Timeout: c.length, Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + s.peer.AdminAddr + "/healthz")
+			client := &http.Client{Timeout: c.length, Transport: &http.Transport{DisableKeepAlives: true}}
+			response, err := client.Get("http://" + s.peer.AdminAddr + "/healthz")
 			if err == nil {
 				response.Body.Close()
 			}

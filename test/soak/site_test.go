@@ -57,7 +57,9 @@ func startSite(t *testing.T) *site {
 	var rules strings.Builder
 	for _, kind := range []string{"fast", "plain"} {
 		pod, imported, exported := installation.NewPod(t), testbed.FreeAddr(t), testbed.FreeAddr(t)
-		r := &replica{pod: pod.Name, sshAddr: testbed.FreeAddr(t), api: testbed.StartRelay(t, cluster.Admin.Addr), forbiddenImport: testbed.FreeAddr(t)}
+		r := &replica{
+			pod: pod.Name, sshAddr: testbed.FreeAddr(t), api: testbed.StartRelay(t, cluster.Admin.Addr), forbiddenImport: testbed.FreeAddr(t),
+		}
 		s.ns.Apply(t, testbed.Allows("export-"+kind, "peer: {listen: [%q]}", exported))
 		installation.Account = s.account.Via(r.api)
 		flags := []string{"--fast-links=true", smallBuffer}

@@ -53,9 +53,13 @@ func (n *Namespace) InstallGatewayAPI(t testing.TB) *GatewayAPI {
 	MustRun(t, admin.Kubectl(t, "apply", "--kustomize", n.Overlay(t, dir, "gateway-api")))
 	deployment, err := n.Cluster.Client.AppsV1().Deployments(n.Name).Get(t.Context(), "postern-gateway-api", metav1.GetOptions{})
 	must(t, err)
-	g.Installation = &Installation{Namespace: n, Deployment: deployment, Account: n.ServiceAccount(t, deployment.Spec.Template.Spec.ServiceAccountName)}
-	g.Apply(t, "RoleBinding", "secrets", "roleRef: {kind: Role, name: %[1]s-secrets}, subjects: [{kind: ServiceAccount, name: %[1]s}]", g.Deployment.Name)
-	g.Apply(t, "GatewayClass", n.Name, `spec: {controllerName: postern.dev/%[1]s, parametersRef: {group: "", kind: ConfigMap, name: class, namespace: %[1]s}}`, n.Name)
+	g.Installation = &Installation{
+		Namespace: n, Deployment: deployment, Account: n.ServiceAccount(t, deployment.Spec.Template.Spec.ServiceAccountName),
+	}
+	g.Apply(t, "RoleBinding", "secrets", "roleRef: {kind: Role, name: %[1]s-secrets}, subjects: [{kind: ServiceAccount, name: %[1]s}]",
+		g.Deployment.Name)
+	g.Apply(t, "GatewayClass", n.Name,
+		`spec: {controllerName: postern.dev/%[1]s, parametersRef: {group: "", kind: ConfigMap, name: class, namespace: %[1]s}}`, n.Name)
 	Eventually(t, "Secrets may be read", func() bool {
 		return g.Account.Can(t, authorizationv1.ResourceAttributes{Namespace: n.Name, Resource: "secrets", Verb: "list"})
 	})
@@ -69,7 +73,9 @@ func (g *GatewayAPI) installCRDs(t testing.TB, cluster *Cluster) {
 	for _, resource := range []string{"gatewayclasses", "gateways", "httproutes", "tcproutes", "referencegrants"} {
 		crd := ReadFile(t, filepath.Join(dir, "gateway.networking.k8s.io_"+resource+".yaml"))
 		must(t, cluster.apply(t.Context(), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"+resource+".gateway.networking.k8s.io", crd))
-		Eventually(t, resource+" are served", func() bool { return g.Client.RESTClient().Get().Resource(resource).Do(t.Context()).Error() == nil })
+		Eventually(t, resource+" are served", func() bool {
+			return g.Client.RESTClient().Get().Resource(resource).Do(t.Context()).Error() == nil
+		})
 	}
 }
 
@@ -87,7 +93,8 @@ func (g *GatewayAPI) Apply(t testing.TB, kind, name, format string, args ...any)
 
 // TryApply is Apply for other goroutines than the test's.
 func (g *GatewayAPI) TryApply(ctx context.Context, kind, name, format string, args ...any) error {
-	root, version, scope, resource, labels := "/apis", "gateway.networking.k8s.io/v1", "namespaces/"+g.Namespace.Name, strings.ToLower(kind)+"s", ""
+	root, version := "/apis", "gateway.networking.k8s.io/v1"
+	scope, resource, labels := "namespaces/"+g.Namespace.Name, strings.ToLower(kind)+"s", ""
 	switch kind {
 	case "Service", "Secret", "ConfigMap":
 		root, version = "/api", "v1"
@@ -99,7 +106,8 @@ func (g *GatewayAPI) TryApply(ctx context.Context, kind, name, format string, ar
 		scope, resource = "", "gatewayclasses"
 	}
 	return g.Namespace.Cluster.apply(ctx, path.Join(root, version, scope, resource, name),
-		fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s, labels: {%s}}, %s}", version, kind, name, labels, fmt.Sprintf(format, args...)))
+		fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s, labels: {%s}}, %s}", version, kind, name, labels,
+			fmt.Sprintf(format, args...)))
 }
 
 // SetListeners applies the Gateway "main".
@@ -148,7 +156,8 @@ func (g *GatewayAPI) PodCommand(t testing.TB, account Account, args ...string) *
 	t.Helper()
 	installation := *g.Installation
 	installation.Account = account
-	return installation.Command(t, installation.NewPod(t), append([]string{"--controller-name", "postern.dev/" + g.Namespace.Name, "--run-dir", SocketDir(t)}, args...)...)
+	args = append([]string{"--controller-name", "postern.dev/" + g.Namespace.Name, "--run-dir", SocketDir(t)}, args...)
+	return installation.Command(t, installation.NewPod(t), args...)
 }
 
 // StartOn runs a replica on an island, and waits until it is ready.

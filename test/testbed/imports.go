@@ -36,7 +36,9 @@ func (n *Namespace) Publish(t testing.TB, service string, ips ...string) {
 		}
 		for _, ip := range ips {
 			if netip.MustParseAddr(ip).Is4() == (family == discoveryv1.AddressTypeIPv4) {
-				slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{ip}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}})
+				slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
+					Addresses: []string{ip}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)},
+				})
 			}
 		}
 		client := n.Cluster.Client.DiscoveryV1().EndpointSlices(n.Name)

@@ -37,13 +37,17 @@ func (i *Installation) ServeExec(t testing.TB, pod *corev1.Pod, container string
 	node, err := core.Nodes().Create(t.Context(), &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "node-"},
 		Status: corev1.NodeStatus{
-			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}},
-			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(server.Listener.Addr().(*net.TCPAddr).Port)}},
+			Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}},
+			DaemonEndpoints: corev1.NodeDaemonEndpoints{
+				KubeletEndpoint: corev1.DaemonEndpoint{Port: int32(server.Listener.Addr().(*net.TCPAddr).Port)},
+			},
 		},
 	}, metav1.CreateOptions{})
 	must(t, err)
 	must(t, core.Pods(pod.Namespace).Bind(t.Context(),
-		&corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: node.Name}}, metav1.CreateOptions{}))
+		&corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Kind: "Node", Name: node.Name},
+		}, metav1.CreateOptions{}))
 }
 
 // serveExec expects a client that wants standard output and standard error, and gives no input.
@@ -87,7 +91,10 @@ func serveExec(w http.ResponseWriter, request *http.Request, cmd *exec.Cmd) {
 func outcomeOf(err error) metav1.Status {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		cause := metav1.StatusCause{Type: remotecommand.ExitCodeCauseType, Message: strconv.Itoa(exit.ExitCode())}
-		return metav1.Status{Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason, Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{cause}}}
+		return metav1.Status{
+			Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason,
+			Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{cause}},
+		}
 	} else if err != nil {
 		return metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 )
@@ -87,17 +85,12 @@ func (c *CertificateChecker) try(ctx context.Context, pems []string) (reason str
 		files[name] = pem
 		files[checkedList] += name + " !*\n"
 	}
-	for name, text := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-			return "", err
-		}
+	if err := writeAll(dir, files); err != nil {
+		return "", err
 	}
-
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	check := exec.CommandContext(ctx, programName, "-c", "-f", configFile)
-	check.Dir = dir
-	output, err := check.CombinedOutput()
+	output, err := checkConfig(ctx, dir)
 	if err == nil {
 		return "", nil
 	}

@@ -1,11 +1,13 @@
 package haproxy
 
 import (
+	"context"
 	_ "embed"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -56,8 +58,19 @@ func writeFiles(dir string, m *Model, s *state) error {
 	for _, key := range keys {
 		err = errors.Join(err, os.Remove(key))
 	}
+	return errors.Join(err, writeAll(dir, files))
+}
+
+func writeAll(dir string, files map[string]string) (err error) {
 	for name, text := range files {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	return err
+}
+
+// checkConfig has HAProxy validate the configuration in dir, and returns its output.
+func checkConfig(ctx context.Context, dir string) ([]byte, error) {
+	check := exec.CommandContext(ctx, programName, "-c", "-f", configFile)
+	check.Dir = dir
+	return check.CombinedOutput()
 }

@@ -37,8 +37,7 @@ type Config struct {
 
 // A Proxy is a supervised HAProxy. Use it from one goroutine.
 type Proxy struct {
-	conf    Config
-	program string
+	conf Config
 
 	master *exec.Cmd
 	exited chan struct{}
@@ -53,7 +52,7 @@ func New(ctx context.Context, conf Config) (*Proxy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("HAProxy 2.6 or newer must be on PATH: %w", err)
 	}
-	about, err := exec.CommandContext(ctx, program, "-vv").Output()
+	about, err := exec.CommandContext(ctx, programName, "-vv").Output()
 	version := versionLine.FindSubmatch(about)
 	if err != nil || version == nil {
 		return nil, errors.Join(fmt.Errorf("%s -vv tells no version", program), err)
@@ -63,7 +62,7 @@ func New(ctx context.Context, conf Config) (*Proxy, error) {
 	if major*100+minor < 206 || !regexp.MustCompile(`\+LUA\b`).Match(about) {
 		return nil, fmt.Errorf("%s has %s, but 2.6 or newer is needed, built with Lua", program, version[0])
 	}
-	return &Proxy{conf: conf, program: program}, os.MkdirAll(conf.Dir, 0o700)
+	return &Proxy{conf: conf}, os.MkdirAll(conf.Dir, 0o700)
 }
 
 func (p *Proxy) api() *runtimeAPI { return &runtimeAPI{socket: filepath.Join(p.conf.Dir, socketFile)} }
@@ -95,9 +94,7 @@ func (p *Proxy) Apply(ctx context.Context, m *Model) error {
 	if err := writeFiles(p.conf.Dir, m, next); err != nil {
 		return err
 	}
-	check := exec.CommandContext(ctx, p.program, "-c", "-f", configFile)
-	check.Dir = p.conf.Dir
-	if output, err := check.CombinedOutput(); err != nil {
+	if output, err := checkConfig(ctx, p.conf.Dir); err != nil {
 		return fmt.Errorf("HAProxy rejects the configuration, and goes on with the last: %w: %.1000q", err, output)
 	}
 	if err := p.load(ctx); err != nil {
@@ -177,7 +174,8 @@ func (p *Proxy) masterListens() bool {
 }
 
 func (p *Proxy) start() error {
-	master := exec.Command(p.program, "-W", "-db", "-S", "unix@./"+masterSocketFile+",mode,600", "-f", configFile) //nolint:noctx // Stop ends it
+	//nolint:noctx // Stop ends HAProxy, after its connections have drained
+	master := exec.Command(programName, "-W", "-db", "-S", "unix@./"+masterSocketFile+",mode,600", "-f", configFile)
 	exited := make(chan struct{})
 	output, input, err := os.Pipe()
 	if err != nil {

@@ -111,7 +111,9 @@ func (t *translator) parentStatus(r *route, parent gatewayv1.ParentReference, ta
 	if !taken {
 		refusal = refusals[got]
 	}
-	conditions := []metav1.Condition{condition(gatewayv1.RouteConditionAccepted, r, refusal), condition(gatewayv1.RouteConditionResolvedRefs, r, r.unresolved)}
+	conditions := []metav1.Condition{
+		condition(gatewayv1.RouteConditionAccepted, r, refusal), condition(gatewayv1.RouteConditionResolvedRefs, r, r.unresolved),
+	}
 	if refusal == nil && r.partly != nil {
 		partly := condition(gatewayv1.RouteConditionPartiallyInvalid, r, r.partly)
 		partly.Status, partly.Message = metav1.ConditionTrue, "Dropped Rule: "+partly.Message

@@ -46,7 +46,8 @@ func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference, con
 		return p.Port == valueOr(ref.Port, 0) && cmp.Or(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP
 	})
 	if i < 0 || service.Spec.Type == corev1.ServiceTypeExternalName {
-		return "", faultf(gatewayv1.RouteReasonBackendNotFound, "the Service %s has no TCP port %d, or is an ExternalName", name, valueOr(ref.Port, 0))
+		return "", faultf(gatewayv1.RouteReasonBackendNotFound, "the Service %s has no TCP port %d, or is an ExternalName", name,
+			valueOr(ref.Port, 0))
 	}
 	port, protocol := service.Spec.Ports[i], valueOr(service.Spec.Ports[i].AppProtocol, "")
 	if r.kind == httpRoute && (protocol == "https" || protocol == "kubernetes.io/wss") {

@@ -82,7 +82,9 @@ func (t *translator) readParameters(ref *gatewayv1.ParametersReference) (paramet
 	return p, nil
 }
 
-var parameterKeys = []string{"service_type", "service_annotations", "client_timeout", "server_timeout", "tunnel_timeout", "max_connections", "tls_min_version"}
+var parameterKeys = []string{
+	"service_type", "service_annotations", "client_timeout", "server_timeout", "tunnel_timeout", "max_connections", "tls_min_version",
+}
 
 func (p *parameters) set(key, value string) (err error) {
 	switch text := strings.TrimSpace(value); key {

@@ -34,9 +34,11 @@ func (t *translator) readGateway(object *gatewayv1.Gateway) {
 	case !usable:
 		g.rejected = faultf(gatewayv1.GatewayReasonInvalidParameters, "the parameters of its class are invalid")
 	case spec.Infrastructure != nil && spec.Infrastructure.ParametersRef != nil:
-		g.rejected = faultf(gatewayv1.GatewayReasonInvalidParameters, "infrastructure.parametersRef is not supported: set parameters on the class")
+		g.rejected = faultf(gatewayv1.GatewayReasonInvalidParameters,
+			"infrastructure.parametersRef is not supported: set parameters on the class")
 	case len(spec.Addresses) > 0:
-		g.rejected = faultf(gatewayv1.GatewayReasonUnsupportedAddress, "addresses are not supported: ask for one with an annotation of the Service")
+		g.rejected = faultf(gatewayv1.GatewayReasonUnsupportedAddress,
+			"addresses are not supported: ask for one with an annotation of the Service")
 	case spec.TLS != nil:
 		g.rejected = faultf(gatewayv1.GatewayReasonInvalid, "tls, for client certificates, is not supported")
 	case spec.AllowedListeners != nil && spec.AllowedListeners.Namespaces != nil &&
@@ -156,7 +158,8 @@ func byPrecedence(a, b *haproxy.Match) int {
 	if a.Exact != b.Exact {
 		return map[bool]int{true: -1, false: 1}[a.Exact]
 	}
-	return cmp.Or(len(b.Path)-len(a.Path), min(len(b.Method), 1)-min(len(a.Method), 1), len(b.Headers)-len(a.Headers), len(b.Query)-len(a.Query))
+	return cmp.Or(len(b.Path)-len(a.Path), min(len(b.Method), 1)-min(len(a.Method), 1),
+		len(b.Headers)-len(a.Headers), len(b.Query)-len(a.Query))
 }
 
 // covering yields a host name and each wildcard that covers it, ever wider, down to "".

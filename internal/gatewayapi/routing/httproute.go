@@ -150,8 +150,11 @@ func readFilter(filter gatewayv1.HTTPRouteFilter, a *haproxy.Action) error {
 	switch redirect, rewrite := filter.RequestRedirect, filter.URLRewrite; {
 	case redirect != nil:
 		hostname, path = redirect.Hostname, redirect.Path
-		a.Redirect = &haproxy.Redirect{Status: valueOr(redirect.StatusCode, 302), Scheme: valueOr(redirect.Scheme, ""), Port: uint16(valueOr(redirect.Port, 0))}
-		if !slices.Contains([]string{"", "http", "https"}, a.Redirect.Scheme) || !slices.Contains([]int{301, 302, 303, 307, 308}, a.Redirect.Status) {
+		a.Redirect = &haproxy.Redirect{
+			Status: valueOr(redirect.StatusCode, 302), Scheme: valueOr(redirect.Scheme, ""), Port: uint16(valueOr(redirect.Port, 0)),
+		}
+		if !slices.Contains([]string{"", "http", "https"}, a.Redirect.Scheme) ||
+			!slices.Contains([]int{301, 302, 303, 307, 308}, a.Redirect.Status) {
 			return errors.New("the redirect's scheme or statusCode is not supported")
 		}
 	case rewrite != nil:
@@ -192,7 +195,8 @@ func readEdits(filter gatewayv1.HTTPRouteFilter, into *haproxy.Edits) error {
 	}
 	for _, edit := range *edits {
 		// The two that frame a message could be used to smuggle another.
-		if !httpguts.ValidHeaderFieldName(edit.Name) || !httpguts.ValidHeaderFieldValue(edit.Value) || edit.Name == "content-length" || edit.Name == "transfer-encoding" {
+		isFraming := edit.Name == "content-length" || edit.Name == "transfer-encoding"
+		if isFraming || !httpguts.ValidHeaderFieldName(edit.Name) || !httpguts.ValidHeaderFieldValue(edit.Value) {
 			return fmt.Errorf("the header %.80q cannot be changed like that", edit.Name)
 		}
 		if edit.Verb != haproxy.Remove && len(edit.Name) > haproxy.MaxHeaderName {

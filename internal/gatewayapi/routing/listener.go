@@ -136,19 +136,20 @@ func (l *listener) status(g *gatewayv1.Gateway, notProgrammed *fault) gatewayv1.
 	if l.conflict != nil {
 		conflicted.Status = metav1.ConditionTrue
 	}
-	status := gatewayv1.ListenerStatus{Name: l.Name, AttachedRoutes: l.attached, SupportedKinds: []gatewayv1.RouteGroupKind{}, Conditions: []metav1.Condition{
+	conditions := []metav1.Condition{
 		condition(gatewayv1.ListenerConditionAccepted, g, l.accepted()),
 		condition(gatewayv1.ListenerConditionResolvedRefs, g, cmp.Or(l.badKinds, l.badCertificate)),
 		condition(gatewayv1.ListenerConditionProgrammed, g, notProgrammed),
 		conflicted,
-	}}
+	}
 	if overlap := l.overlap(g); overlap != nil { // the API forbids this condition to be false
 		overlapping := condition(gatewayv1.ListenerConditionOverlappingTLSConfig, g, overlap)
 		overlapping.Status = metav1.ConditionTrue
-		status.Conditions = append(status.Conditions, overlapping)
+		conditions = append(conditions, overlapping)
 	}
+	kinds := []gatewayv1.RouteGroupKind{}
 	if l.kind != "" {
-		status.SupportedKinds = append(status.SupportedKinds, gatewayv1.RouteGroupKind{Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: l.kind})
+		kinds = append(kinds, gatewayv1.RouteGroupKind{Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: l.kind})
 	}
-	return status
+	return gatewayv1.ListenerStatus{Name: l.Name, AttachedRoutes: l.attached, SupportedKinds: kinds, Conditions: conditions}
 }

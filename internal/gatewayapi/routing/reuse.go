@@ -39,7 +39,8 @@ func (t *translator) recall() {
 	was, now := &t.Previous.memory, &t.out.memory
 	*now = memory{input: t.Input, gateways: t.gateways, slices: copyOf(was.slices), readers: copyOf(was.readers), users: copyOf(was.users)}
 	now.input.Previous = nil // or no translation would ever be let go
-	t.out.Model.Backends, t.out.HTTPRoutes, t.out.TCPRoutes = copyOf(t.Previous.Model.Backends), copyOf(t.Previous.HTTPRoutes), copyOf(t.Previous.TCPRoutes)
+	t.out.Model.Backends = copyOf(t.Previous.Model.Backends)
+	t.out.HTTPRoutes, t.out.TCPRoutes = copyOf(t.Previous.HTTPRoutes), copyOf(t.Previous.TCPRoutes)
 	t.sameParents = maps.Equal(t.Grants, was.input.Grants) && maps.Equal(t.Namespaces, was.input.Namespaces) &&
 		maps.EqualFunc(t.gateways, was.gateways, sameSpec)
 
@@ -52,7 +53,9 @@ func (t *translator) recall() {
 	for _, slice := range goneSlices {
 		service := ServiceOf(slice)
 		t.changed[service] = true
-		now.slices[service] = slices.DeleteFunc(slices.Clone(now.slices[service]), func(other *discoveryv1.EndpointSlice) bool { return other == slice })
+		now.slices[service] = slices.DeleteFunc(slices.Clone(now.slices[service]), func(other *discoveryv1.EndpointSlice) bool {
+			return other == slice
+		})
 		if len(now.slices[service]) == 0 {
 			delete(now.slices, service)
 		}

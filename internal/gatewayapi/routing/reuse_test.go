@@ -13,7 +13,8 @@ import (
 func (in *Input) editAtRandom(random *rand.Rand) {
 	oneOf := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	name := oneOf("a", "b", "c")
-	route := fmt.Sprintf(`{metadata: {creationTimestamp: "200%d-01-01T00:00:00Z" %s}, spec: {parentRefs: [{name: %s}], rules: [{backendRefs: [%s, %s]}]}}`,
+	route := fmt.Sprintf(`{metadata: {creationTimestamp: "200%d-01-01T00:00:00Z" %s}, `+
+		`spec: {parentRefs: [{name: %s}], rules: [{backendRefs: [%s, %s]}]}}`,
 		random.IntN(2), oneOf("", "", "", `, deletionTimestamp: "2002-01-01T00:00:00Z"`), oneOf("main", "main", "other", "main, port: 1"),
 		"{port: 80, name: "+oneOf("a", "b", "c")+"}", "{port: 80, name: "+oneOf("a", "far, namespace: other")+"}")
 	edits := []func(){
@@ -33,7 +34,8 @@ func (in *Input) editAtRandom(random *rand.Rand) {
 		},
 		func() { delete(in.Services, edge(name)) },
 		func() {
-			put(&in.Grants, "g", `{metadata: {namespace: other}, spec: {from: [{group: %s, kind: %s, namespace: edge}], to: [{group: "", kind: Service}]}}`,
+			put(&in.Grants, "g", `{metadata: {namespace: other}, spec: {from: [{group: %s, kind: %s, namespace: edge}], `+
+				`to: [{group: "", kind: Service}]}}`,
 				gatewayv1.GroupName, oneOf("HTTPRoute", "TCPRoute"))
 		},
 		func() { clear(in.Grants) },
@@ -72,7 +74,8 @@ func BenchmarkTranslate(b *testing.B) {
 		name := fmt.Sprint("r", i)
 		put(&in.Services, name, "spec: {ports: [{port: 80}]}")
 		in.slice(name, "IPv4", 80)
-		in.route(name, fmt.Sprintf("hostnames: [%[1]s.test], rules: [{filters: [{requestHeaderModifier: {set: [{name: h, value: %[1]s}]}}], backendRefs: [{name: %[1]s, port: 80}]}]", name))
+		in.route(name, fmt.Sprintf("hostnames: [%[1]s.test], rules: [{filters: [{requestHeaderModifier: {set: [{name: h, value: %[1]s}]}}], "+
+			"backendRefs: [{name: %[1]s, port: 80}]}]", name))
 	}
 	in.settle()
 	b.ReportAllocs()

@@ -68,7 +68,8 @@ type Output struct {
 // Reads reports whether a change of a Service, or of its endpoints, could change the translation.
 func (o *Output) Reads(service types.NamespacedName) bool {
 	own := o.memory.input.Own
-	return o.memory.readers[service] > 0 || service == own || service.Namespace == own.Namespace && strings.HasPrefix(service.Name, servicePrefix)
+	return o.memory.readers[service] > 0 || service == own ||
+		service.Namespace == own.Namespace && strings.HasPrefix(service.Name, servicePrefix)
 }
 
 // Certificates returns the PEM of each readable certificate that a listener refers to.
@@ -98,7 +99,8 @@ type translator struct {
 func Translate(in Input) *Output {
 	in.Previous = cmp.Or(in.Previous, &Output{})
 	t := translator{
-		Input: in, gateways: map[string]*gateway{}, grants: map[string][]*gatewayv1.ReferenceGrant{}, ports: map[int32]bool{}, served: map[int32]bool{},
+		Input: in, gateways: map[string]*gateway{}, grants: map[string][]*gatewayv1.ReferenceGrant{},
+		ports: map[int32]bool{}, served: map[int32]bool{},
 		out: &Output{
 			Classes: Objects[gatewayv1.GatewayClassStatus]{}, Gateways: Objects[gatewayv1.GatewayStatus]{}, SecretNamespaces: map[string]bool{},
 			parameters: map[string]parameters{}, certificates: map[*corev1.Secret]certificate{},
@@ -171,7 +173,9 @@ func faultf[R ~string](reason R, format string, args ...any) *fault {
 
 // condition is true, with its type as its reason, unless there is a fault.
 func condition[T ~string](conditionType T, about metav1.Object, f *fault) metav1.Condition {
-	c := metav1.Condition{Type: string(conditionType), Status: metav1.ConditionTrue, Reason: string(conditionType), ObservedGeneration: about.GetGeneration()}
+	c := metav1.Condition{
+		Type: string(conditionType), Status: metav1.ConditionTrue, Reason: string(conditionType), ObservedGeneration: about.GetGeneration(),
+	}
 	if f != nil {
 		c.Status, c.Reason, c.Message = metav1.ConditionFalse, f.reason, f.message
 	}

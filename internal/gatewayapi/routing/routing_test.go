@@ -45,7 +45,8 @@ const web = "{name: web, port: 80, protocol: HTTP}"
 
 func newInput(listeners string) *Input {
 	in := &Input{ControllerName: "test/gateway", Own: edge("own")}
-	put(&in.Classes, "class", `{metadata: {namespace: ""}, spec: {controllerName: test/gateway, parametersRef: {group: "", kind: ConfigMap, name: class}}}`)
+	put(&in.Classes, "class",
+		`{metadata: {namespace: ""}, spec: {controllerName: test/gateway, parametersRef: {group: "", kind: ConfigMap, name: class}}}`)
 	put(&in.ConfigMaps, "class", "{}")
 	put(&in.Services, "own", "spec: {selector: {app: own}}")
 	put(&in.Gateways, "main", "spec: {gatewayClassName: class, listeners: [%s]}", listeners)
@@ -115,7 +116,9 @@ func TestWhatCannotBeServedIsRefusedAndTakesNoBackend(t *testing.T) {
 }
 
 func TestListenersThatShareAPortConflictUnlessTheyShareAProtocol(t *testing.T) {
-	for other, conflicts := range map[string]bool{"port: 80, protocol: TCP": true, "port: 80, protocol: HTTP, hostname: a.test": false, "port: 81, protocol: TCP": false} {
+	for other, conflicts := range map[string]bool{
+		"port: 80, protocol: TCP": true, "port: 80, protocol: HTTP, hostname: a.test": false, "port: 81, protocol: TCP": false,
+	} {
 		for _, l := range newInput(web + ", {name: other, " + other + "}").settle().Gateways[edge("main")].Listeners {
 			if meta.IsStatusConditionTrue(l.Conditions, "Conflicted") != conflicts {
 				t.Errorf("%s: %v", other, l.Conditions)
@@ -175,7 +178,8 @@ func TestTheFiltersOfARuleAndOfOneBackendShareTheLimitOfBytes(t *testing.T) {
 		filters("request", 1): "Accepted", filters("request", 2): "UnsupportedValue", filters("response", 4): "Accepted",
 	} {
 		in := newInput(web)
-		in.route("r", fmt.Sprintf("rules: [{%s, backendRefs: [{name: a, port: 80, %s}, {name: b, port: 80, %[2]s}]}]", filters("request", 3), ofBackend))
+		in.route("r", fmt.Sprintf("rules: [{%s, backendRefs: [{name: a, port: 80, %s}, {name: b, port: 80, %[2]s}]}]",
+			filters("request", 3), ofBackend))
 		if got := in.settle().HTTPRoutes[edge("r")][0].Conditions[0].Reason; got != want {
 			t.Errorf("with %.40s of %d bytes, the route is %s", ofBackend, len(ofBackend), got)
 		}

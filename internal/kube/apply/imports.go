@@ -33,28 +33,20 @@ type ImportsConfig struct {
 
 // Imports manages the Services and EndpointSlices of one gateway's imports.
 type Imports struct {
-	services *Owned[*corev1.Service, *corev1.ServiceList]
-	slices   *Owned[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList]
+	services *Owned[*corev1.Service]
+	slices   *Owned[*discoveryv1.EndpointSlice]
 }
 
 // NewImports returns Imports whose caches are empty until Start is called.
 func NewImports(conf ImportsConfig) *Imports {
-	services := Type[*corev1.Service, *corev1.ServiceList]{
-		Kind: "Service", Resource: "services", Overlay: overlayService,
-		Client: func(namespace string) Client[*corev1.Service, *corev1.ServiceList] {
-			return conf.Clientset.CoreV1().Services(namespace)
-		},
-	}
+	services := Type[*corev1.Service]{Kind: "Service", Resource: "services", Overlay: overlayService}
 	if conf.AdoptFerry {
 		services.Adopt = func(ctx context.Context, have, _ *corev1.Service) (bool, error) {
 			return adoptFromFerry(ctx, conf.Clientset, have)
 		}
 	}
-	endpointSlices := Type[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList]{
+	endpointSlices := Type[*discoveryv1.EndpointSlice]{
 		Kind: "EndpointSlice", Resource: "endpointslices",
-		Client: func(namespace string) Client[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList] {
-			return conf.Clientset.DiscoveryV1().EndpointSlices(namespace)
-		},
 		Overlay: func(slice, want *discoveryv1.EndpointSlice) {
 			slice.Endpoints, slice.Ports = want.Endpoints, want.Ports
 		},
@@ -64,8 +56,9 @@ func NewImports(conf ImportsConfig) *Imports {
 		},
 	}
 	return &Imports{
-		Own(services, discovery.Labels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
-		Own(endpointSlices, discovery.SliceLabels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
+		Own(services, conf.Clientset.CoreV1().Services, discovery.Labels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
+		Own(endpointSlices, conf.Clientset.DiscoveryV1().EndpointSlices, discovery.SliceLabels(conf.Gateway),
+			conf.Namespaces, conf.Log, conf.Changed),
 	}
 }
 

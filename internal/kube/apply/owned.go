@@ -21,14 +21,17 @@ import (
 // A Client is the part of a typed client that is needed to own objects.
 type Client[O listwatch.Object, L runtime.Object] interface {
 	listwatch.Client[L]
+	deleter[O]
+}
+
+type deleter[O listwatch.Object] interface {
 	Writer[O]
 	Delete(context.Context, string, metav1.DeleteOptions) error
 }
 
 // A Type describes how to manage objects of one kind.
-type Type[O listwatch.Object, L runtime.Object] struct {
+type Type[O listwatch.Object] struct {
 	Kind, Resource string // for messages: "Service", "services"
-	Client         func(namespace string) Client[O, L]
 	// Overlay copies the fields that postern manages, other than metadata, from want to object.
 	Overlay func(object, want O)
 	// Adopt, if set, reports whether an existing object that lacks our labels may be taken over.
@@ -36,18 +39,19 @@ type Type[O listwatch.Object, L runtime.Object] struct {
 }
 
 // Owned is the objects of one type that carry a set of labels, in some namespaces.
-type Owned[O listwatch.Object, L runtime.Object] struct {
-	Type[O, L]
+type Owned[O listwatch.Object] struct {
+	Type[O]
 	Watched[O]
+	client func(namespace string) deleter[O]
 	labels labels.Set
 }
 
 // Own returns an Owned whose caches are empty until Start is called.
-func Own[O listwatch.Object, L runtime.Object](
-	t Type[O, L], ownLabels labels.Set, namespaces []string, log logr.Logger, changed func(),
-) *Owned[O, L] {
-	client := func(namespace string) listwatch.Client[L] { return t.Client(namespace) }
-	return &Owned[O, L]{t, Watch[O](t.Resource, client, ownLabels.AsSelector(), namespaces, log, changed), ownLabels}
+func Own[O listwatch.Object, L runtime.Object, C Client[O, L]](
+	t Type[O], client func(namespace string) C, ownLabels labels.Set, namespaces []string, log logr.Logger, changed func(),
+) *Owned[O] {
+	watched := Watch[O, L](t.Resource, client, ownLabels.AsSelector(), namespaces, log, changed)
+	return &Owned[O]{t, watched, func(namespace string) deleter[O] { return client(namespace) }, ownLabels}
 }
 
 // A ForeignError means that an object of the wanted name exists and belongs to someone else.
@@ -76,7 +80,7 @@ func (e alteredError) Error() string {
 func wasWritten(err error) bool { return err == nil || errors.As(err, new(alteredError)) }
 
 // repair keeps the labels and annotations that others have added.
-func (o *Owned[O, L]) repair(object, want O) {
+func (o *Owned[O]) repair(object, want O) {
 	object.SetLabels(labels.Merge(object.GetLabels(), want.GetLabels()))
 	object.SetAnnotations(labels.Merge(object.GetAnnotations(), want.GetAnnotations()))
 	if owners := want.GetOwnerReferences(); owners != nil {
@@ -86,12 +90,12 @@ func (o *Owned[O, L]) repair(object, want O) {
 }
 
 // UpToDate reports whether Ensure would have nothing to write.
-func (o *Owned[O, L]) UpToDate(view View[O], want O) bool {
+func (o *Owned[O]) UpToDate(view View[O], want O) bool {
 	have, ok := view.Objects[listwatch.NameOf(want)]
 	return ok && o.matches(have, want)
 }
 
-func (o *Owned[O, L]) matches(have, want O) bool {
+func (o *Owned[O]) matches(have, want O) bool {
 	repaired := have.DeepCopyObject().(O)
 	o.repair(repaired, want)
 	return equality.Semantic.DeepEqual(have, repaired)
@@ -99,8 +103,8 @@ func (o *Owned[O, L]) matches(have, want O) bool {
 
 // Ensure creates or repairs an object. Set isRetry after an error: Ensure then reads before it tries to create, so that waiting
 // for a name to become free causes no writes.
-func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, isRetry bool) (written O, err error) {
-	client := o.Client(want.GetNamespace())
+func (o *Owned[O]) Ensure(ctx context.Context, view View[O], want O, isRetry bool) (written O, err error) {
+	client := o.client(want.GetNamespace())
 	edit := func(object O, exists bool) error {
 		if !exists {
 			return nil
@@ -129,7 +133,15 @@ func (o *Owned[O, L]) Ensure(ctx context.Context, view View[O], want O, isRetry 
 	return written, nil
 }
 
-func (o *Owned[O, L]) claim(ctx context.Context, have, want O) error {
+// EnsureJob returns a Job that calls Ensure.
+func (o *Owned[O]) EnsureJob(view View[O], want O) Job {
+	return func(ctx context.Context, isRetry bool) error {
+		_, err := o.Ensure(ctx, view, want, isRetry)
+		return err
+	}
+}
+
+func (o *Owned[O]) claim(ctx context.Context, have, want O) error {
 	if o.labels.AsSelector().Matches(labels.Set(have.GetLabels())) {
 		return nil
 	}
@@ -142,12 +154,12 @@ func (o *Owned[O, L]) claim(ctx context.Context, have, want O) error {
 }
 
 // Delete deletes an object from a View, unless it has changed since the View was taken: it may now belong to someone else.
-func (o *Owned[O, L]) Delete(ctx context.Context, have O) error {
+func (o *Owned[O]) Delete(ctx context.Context, have O) error {
 	if have.GetDeletionTimestamp() != nil {
 		return nil
 	}
 	unchanged := &metav1.Preconditions{UID: new(have.GetUID()), ResourceVersion: new(have.GetResourceVersion())}
-	err := o.Client(have.GetNamespace()).Delete(ctx, have.GetName(), metav1.DeleteOptions{Preconditions: unchanged})
+	err := o.client(have.GetNamespace()).Delete(ctx, have.GetName(), metav1.DeleteOptions{Preconditions: unchanged})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}

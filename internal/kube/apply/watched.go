@@ -21,12 +21,12 @@ type Watched[O listwatch.Object] struct {
 }
 
 // Watch uses one cache for each namespace, so that missing permissions in one namespace do not affect the others.
-func Watch[O listwatch.Object, L runtime.Object](resource string, client func(namespace string) listwatch.Client[L],
+func Watch[O listwatch.Object, L runtime.Object, C listwatch.Client[L]](resource string, client func(namespace string) C,
 	selector labels.Selector, namespaces []string, log logr.Logger, changed func(),
 ) Watched[O] {
 	w := Watched[O]{map[string]*listwatch.Cache[O]{}}
 	for _, namespace := range namespaces {
-		w.caches[namespace] = listwatch.NewCache[O](resource, client(namespace), selector, log.WithValues("namespace", namespace), changed)
+		w.caches[namespace] = listwatch.NewCache[O, L](resource, client(namespace), selector, log.WithValues("namespace", namespace), changed)
 	}
 	return w
 }

@@ -23,6 +23,8 @@ var ErrNotListed = errors.New("not listed yet")
 type Cache[O Object] struct {
 	// Matters, if set before Run, reports whether an update of an object should trigger the changed callback.
 	Matters func(was, now O) bool
+	// Fields, if set before Run, is a field selector that the objects must match too.
+	Fields string
 
 	follow  func(context.Context)
 	changed func()
@@ -42,7 +44,8 @@ func NewCache[O Object, L runtime.Object](
 	c := &Cache[O]{changed: changed, objects: map[types.NamespacedName]O{}, err: ErrNotListed, outage: OutageLog{Log: log}}
 	trim := func(object O) O { object.SetManagedFields(nil); return object }
 	c.follow = func(ctx context.Context) {
-		Watcher[O, L, O]{Resource: resource, Client: client, Selector: selector, Convert: trim, Log: log}.Run(ctx, (*cacheHandler[O])(c))
+		watcher := Watcher[O, L, O]{Resource: resource, Client: client, Selector: selector, Fields: c.Fields, Convert: trim, Log: log}
+		watcher.Run(ctx, (*cacheHandler[O])(c))
 	}
 	return c
 }

@@ -1,6 +1,7 @@
 package listwatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -116,7 +117,7 @@ func (f *follower[O, L, V]) list(ctx context.Context) (entries []entry[V], versi
 
 // page sets no resourceVersion, so that the response never comes from a stale cache.
 func (f *follower[O, L, V]) page(ctx context.Context, options metav1.ListOptions) (L, metav1.ListInterface, error) {
-	options.LabelSelector = f.Selector.String()
+	options.LabelSelector, options.FieldSelector = f.Selector.String(), cmp.Or(f.Fields, options.FieldSelector)
 	list := func(ctx context.Context) (L, error) { return f.Client.List(ctx, options) }
 	page, release, err := request(ctx, pageTimeout, errPageTimeout, list)
 	release()

@@ -62,6 +62,7 @@ type Watcher[O Object, L runtime.Object, V any] struct {
 	Resource string // for messages: "configmaps"
 	Client   Client[L]
 	Selector labels.Selector
+	Fields   string // an optional field selector
 	// Convert extracts what the handler needs, so that whole objects do not accumulate in memory during a list.
 	Convert func(O) V
 	// Relist, if set, requests a fresh list: each value received leads to Listing and then Replace.

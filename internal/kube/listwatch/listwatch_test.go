@@ -57,7 +57,8 @@ func (s *server) endWatches() {
 
 func (s *server) List(ctx context.Context, options metav1.ListOptions) (*corev1.ConfigMapList, error) {
 	s.mu.Lock()
-	list, refusal, delay := &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: fmt.Sprint(len(s.history))}}, s.refusal, s.listDelay
+	list := &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: fmt.Sprint(len(s.history))}}
+	refusal, delay := s.refusal, s.listDelay
 	if options.FieldSelector == "" {
 		s.lists++
 		for _, event := range s.history {

@@ -51,6 +51,7 @@ func (f *follower[O, L, V]) open(ctx context.Context, version string, lifetime t
 	w, release, err := request(lasting, watchGrace, ErrSilent, func(ctx context.Context) (watch.Interface, error) {
 		return f.Client.Watch(ctx, metav1.ListOptions{
 			LabelSelector:       f.Selector.String(),
+			FieldSelector:       f.Fields,
 			ResourceVersion:     version,
 			AllowWatchBookmarks: true,
 			TimeoutSeconds:      new(int64(lifetime / time.Second)),

@@ -25,7 +25,8 @@ func (l muteLock) Update(ctx context.Context, record resourcelock.LeaderElection
 
 func TestAnUnansweredWriteDoesNotEndTheCampaign(t *testing.T) {
 	lock := boundedLock{muteLock{}}
-	for verb, write := range map[string]func(context.Context, resourcelock.LeaderElectionRecord) error{"create": lock.Create, "update": lock.Update} {
+	writes := map[string]func(context.Context, resourcelock.LeaderElectionRecord) error{"create": lock.Create, "update": lock.Update}
+	for verb, write := range writes {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()

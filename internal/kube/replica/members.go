@@ -8,6 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/reload"
@@ -18,7 +19,7 @@ import (
 type observation struct {
 	version string
 	at      time.Time
-	member  Member
+	member  discovery.Replica
 }
 
 func (r *Replica) followMembers(ctx context.Context) {
@@ -36,14 +37,15 @@ func (r *Replica) followMembers(ctx context.Context) {
 			seen = nil
 			return
 		}
-		before, members := seen, []Member{}
+		before, members := seen, []discovery.Replica{}
 		seen = map[string]observation{}
 		for _, name := range listwatch.SortedNames(leases) {
 			lease := leases[name]
 			s := before[lease.Name]
 			if s.at.IsZero() || s.version != lease.ResourceVersion {
 				rep, _ := report.Decode(lease.Annotations[report.Annotation]) // an unreadable report lists no ports
-				s = observation{lease.ResourceVersion, time.Now(), Member{IPs: rep.IPs, Ports: rep.Ports, LeavingPorts: rep.LeavingPorts}}
+				member := discovery.Replica{IPs: rep.IPs, Ports: rep.Ports, LeavingPorts: rep.LeavingPorts}
+				s = observation{lease.ResourceVersion, time.Now(), member}
 			}
 			seen[lease.Name] = s
 			if time.Since(s.at) < report.Lifetime {

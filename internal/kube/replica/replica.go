@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/latest"
@@ -60,7 +61,7 @@ type Replica struct {
 
 	mu      sync.Mutex // guards the fields below, and orders the changes of the Team
 	leading bool
-	members []Member // nil until the reports were read
+	members []discovery.Replica // nil until the reports were read
 }
 
 // New returns a Replica, and marks it as a follower until it leads.

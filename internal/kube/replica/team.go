@@ -1,9 +1,7 @@
 package replica
 
 import (
-	"net/netip"
-
-	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/discovery"
 )
 
 // A Team is what a replica knows about all replicas. The zero Team describes a gateway that takes part in no election, and so
@@ -13,11 +11,5 @@ type Team struct {
 	Follower bool
 	// ByReports means that an address serves only the ports that Members lists for it.
 	ByReports bool
-	Members   []Member
-}
-
-// A Member is a replica whose report has not expired.
-type Member struct {
-	IPs                 []netip.Addr
-	Ports, LeavingPorts report.Ports
+	Members   []discovery.Replica // those whose report has not expired
 }

@@ -23,12 +23,15 @@ func TestVersion1IsWrittenAndReadAsStored(t *testing.T) {
 		Version: 1, Pod: "postern-0", IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")},
 		Build: "v1", Leader: true, Enforced: map[configmap.Kind]string{configmap.Allows: "7"},
 		Serving: report.Serving{
-			Ports: report.Ports{1, 10001, 10002, 10003, 65535}, LeavingPorts: report.Ports{80}, HostKeys: []string{"host"}, ClientKeys: []string{"client"},
-			Links:    []report.Link{{Peer: "ssh://u@a:22", Up: true, HostKey: "SHA256:x"}, {Peer: "ssh://u@b:22", Error: "refused"}},
-			Failures: []configmap.Problem{{ConfigMap: "a", Cause: "busy"}},
+			Ports: report.Ports{1, 10001, 10002, 10003, 65535}, LeavingPorts: report.Ports{80}, HostKeys: []string{"host"},
+			ClientKeys: []string{"client"},
+			Links:      []report.Link{{Peer: "ssh://u@a:22", Up: true, HostKey: "SHA256:x"}, {Peer: "ssh://u@b:22", Error: "refused"}},
+			Failures:   []configmap.Problem{{ConfigMap: "a", Cause: "busy"}},
 		},
-		Problems: []configmap.Problem{{ConfigMap: "b", Place: configmap.Place{Key: "allows", Line: 2, Path: "alice"}, Cause: "odd", Warning: true}},
-		Omitted:  3,
+		Problems: []configmap.Problem{
+			{ConfigMap: "b", Place: configmap.Place{Key: "allows", Line: 2, Path: "alice"}, Cause: "odd", Warning: true},
+		},
+		Omitted: 3,
 	}
 	if got := want.Encode(); got != storedV1 {
 		t.Errorf("got  %s\nwant %s", got, storedV1)
@@ -58,7 +61,9 @@ func TestReportOfManyErrorsFitsAnAnnotationAndCountsWhatItOmits(t *testing.T) {
 	const each, annotationLimit = 2000, 256 << 10
 	var r report.Report
 	for i := range each {
-		problem := configmap.Problem{ConfigMap: fmt.Sprintf("%0253d", i/10), Place: configmap.Place{Path: strings.Repeat("p", 5000)}, Cause: strings.Repeat("c", 5000)}
+		problem := configmap.Problem{
+			ConfigMap: fmt.Sprintf("%0253d", i/10), Place: configmap.Place{Path: strings.Repeat("p", 5000)}, Cause: strings.Repeat("c", 5000),
+		}
 		r.Problems, r.Failures = append(r.Problems, problem), append(r.Failures, problem)
 		r.Links = append(r.Links, report.Link{Peer: fmt.Sprint("ssh://u@peer", i), Error: strings.Repeat("t", 400)})
 		r.Ports = append(r.Ports, uint16(10000+2*i))

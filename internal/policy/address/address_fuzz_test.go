@@ -3,7 +3,10 @@ package address
 import "testing"
 
 func FuzzAnAddressReadsBackAsItself(f *testing.F) {
-	for _, seed := range []string{"Postgres.DB.:5432", "tcp://10.0.0.1:80", "[::ffff:10.0.0.1]:22", "*:9000", "[::]:1", "localhost:1", "UNIX:///run/a", "unix:///a/../b", "0x7f.1:80", "5432"} {
+	for _, seed := range []string{
+		"Postgres.DB.:5432", "tcp://10.0.0.1:80", "[::ffff:10.0.0.1]:22", "*:9000", "[::]:1", "localhost:1", "UNIX:///run/a",
+		"unix:///a/../b", "0x7f.1:80", "5432",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -13,14 +13,18 @@ func FuzzAnImportIsAValidServiceInAnAllowedNamespace(f *testing.F) {
 	f.Add(`"web"`, "shop", "- {name: a, port: 80, targetPort: 1}\n- {name: b, port: '81', targetPort: 2}")
 	f.Add("Web", "kube-system", "{port: 65536, protocol: UDP}")
 	f.Fuzz(func(t *testing.T, name, namespace, ports string) {
-		doc := configmap.Document{Name: "fuzzed", Values: []configmap.Value{{Key: NameKey, Text: name}, {Key: NamespaceKey, Text: namespace}, {Key: PortsKey, Text: ports}}}
+		doc := configmap.Document{
+			Name:   "fuzzed",
+			Values: []configmap.Value{{Key: NameKey, Text: name}, {Key: NamespaceKey, Text: namespace}, {Key: PortsKey, Text: ports}},
+		}
 		imported, problems := Parse(doc, Options{Namespace: "own", Namespaces: []string{"shop"}})
 		if (imported == nil) != configmap.Invalid(problems) {
 			t.Fatalf("got %v with the problems %v", imported, problems)
 		} else if imported == nil {
 			return
 		}
-		if s := imported.Service; validation.IsDNS1035Label(s.Name) != nil || s.Namespace != "own" && s.Namespace != "shop" || len(imported.Ports) == 0 {
+		if s := imported.Service; validation.IsDNS1035Label(s.Name) != nil || s.Namespace != "own" && s.Namespace != "shop" ||
+			len(imported.Ports) == 0 {
 			t.Fatalf("accepted %+v", imported)
 		}
 		for i, port := range imported.Ports {

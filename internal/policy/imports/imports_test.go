@@ -27,7 +27,10 @@ func parse(key, text string, namespaces ...string) string {
 func TestImportIsReadAsPeopleWriteIt(t *testing.T) {
 	for _, c := range []struct{ key, text, want string }{
 		{"ports", `[{"name": "pg", "port": 5432, "protocol": "TCP", "targetPort": 10001}]`, "gate/db [{pg 5432 10001}]"},
-		{"ports", "\ufeff- name: a\r\n  port: '1'\r\n  targetPort: 2\r\n- {name: no, port: 3, targetPort: 2, protocol: tcp}\r\n", "gate/db [{a 1 2} {no 3 2}]"},
+		{
+			"ports", "\ufeff- name: a\r\n  port: '1'\r\n  targetPort: 2\r\n- {name: no, port: 3, targetPort: 2, protocol: tcp}\r\n",
+			"gate/db [{a 1 2} {no 3 2}]",
+		},
 		{"ports", "{name: null, protocol: '', port: 3, targetPort: 4}", "gate/db [{ 3 4}]"},
 		{"import_service_name", " \"web\"\n", "gate/web [{ 1 2}]"},
 		{"import_service_namespace", "shop\n", "shop/db [{ 1 2}]"},

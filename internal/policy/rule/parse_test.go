@@ -41,7 +41,10 @@ func TestRuleIsReadAsPeopleWriteIt(t *testing.T) {
 		{`{bind: ":1", proxy: [["a:2 | b:2", "a:2"]]}`, ":1 -> a:2|b:2"},
 		{`{bind: ["unix:///anywhere", "SSH://u@a?PIN"], proxy: "db:2"}`, "unix:///anywhere via ssh://u@a:22 -> db:2"},
 		{`{bind: "ssh://:22?authenticate=false", proxy: "-"}`, ":22 -> SSH"},
-		{over("ssh://u@[fd00::1]:2222/?PIN", "socks5://u:secret@b", "http://c"), ":1 -> db:2 via ssh://u@[fd00::1]:2222 via socks5://u@b:1080 via http://c:80"},
+		{
+			over("ssh://u@[fd00::1]:2222/?PIN", "socks5://u:secret@b", "http://c"),
+			":1 -> db:2 via ssh://u@[fd00::1]:2222 via socks5://u@b:1080 via http://c:80",
+		},
 		{over("http://a|http://b", "http://c"), ":1 -> db:2 via http://a:80 via http://c:80 | http://b:80 via http://c:80"},
 		{`{bind: [":1", "ssh://u@a?PIN|ssh://u@A:22?PIN"], proxy: "db:2"}`, ":1 via ssh://u@a:22 -> db:2"},
 	} {

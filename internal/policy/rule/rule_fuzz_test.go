@@ -26,7 +26,8 @@ func FuzzARuleIsPinnedAndReadsBackFromItsFragment(f *testing.F) {
 		for _, fragment := range fragments {
 			r := fragment.Rule
 			for _, route := range r.Routes() {
-				if len(route) > (configmap.Limits{}).OrDefaults().Hops || slices.ContainsFunc(route, func(h Hop) bool { return h.Scheme == SSH && h.Trusts("SHA256:other") }) {
+				if len(route) > (configmap.Limits{}).OrDefaults().Hops ||
+					slices.ContainsFunc(route, func(h Hop) bool { return h.Scheme == SSH && h.Trusts("SHA256:other") }) {
 					t.Fatalf("%s is too long, or not pinned", route)
 				}
 			}
@@ -43,7 +44,10 @@ func FuzzARuleIsPinnedAndReadsBackFromItsFragment(f *testing.F) {
 }
 
 func FuzzAHopReadsBackFromItsNameAndPins(f *testing.F) {
-	for _, seed := range []string{"SSH://a%40b@[fd00::1]?host_key=" + fuzzedPin + "%3D&target_hub=east", "socks5://user:secret@proxy", "http://Proxy.:8080/", "ssh://u@h?identity_file=/x", "nc:h"} {
+	for _, seed := range []string{
+		"SSH://a%40b@[fd00::1]?host_key=" + fuzzedPin + "%3D&target_hub=east", "socks5://user:secret@proxy", "http://Proxy.:8080/",
+		"ssh://u@h?identity_file=/x", "nc:h",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -11,7 +11,8 @@ func TestAShortWordIsSuggestedMoreReadilyThanItIsAssumed(t *testing.T) {
 	for _, c := range []struct{ word, nearest, misspelt string }{
 		{"Deny", "deny", "deny"}, {"dney", "deny", "deny"}, {"lokced", "locked", "locked"}, {"env", "deny", ""}, {"note", "", ""},
 	} {
-		if nearest, misspelt := spelling.Nearest(c.word, known), spelling.Misspelt(c.word, known); nearest != c.nearest || misspelt != c.misspelt {
+		nearest, misspelt := spelling.Nearest(c.word, known), spelling.Misspelt(c.word, known)
+		if nearest != c.nearest || misspelt != c.misspelt {
 			t.Errorf("%s: got %q and %q, want %q and %q", c.word, nearest, misspelt, c.nearest, c.misspelt)
 		}
 	}

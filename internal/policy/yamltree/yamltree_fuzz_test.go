@@ -12,7 +12,10 @@ import (
 
 func FuzzATreeIsBoundedAndGivesValidJSON(f *testing.F) {
 	limits := configmap.Limits{Values: 50} // within the reach of a short input
-	for _, seed := range []string{"a: [no, 007, 1.5, True, ~]", "a: &x {b: c}\nd: *x", "&a [*a]", "a: ! x\n---\nb: !t y", "a: 1\na: 2", "? [a]\n: b", "\ufeffa: |\r\n  b\r\n", "a:\n\tb"} {
+	for _, seed := range []string{
+		"a: [no, 007, 1.5, True, ~]", "a: &x {b: c}\nd: *x", "&a [*a]", "a: ! x\n---\nb: !t y", "a: 1\na: 2", "? [a]\n: b",
+		"\ufeffa: |\r\n  b\r\n", "a:\n\tb",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

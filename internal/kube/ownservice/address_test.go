@@ -1,4 +1,4 @@
-package controllers
+package ownservice
 
 import (
 	"fmt"
@@ -9,8 +9,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func TestAServiceGivesItsPublicAddressAndAllThatLeadsToIt(t *testing.T) {
-	balancers := hostAddresses{"lb.example": {netip.MustParseAddr("::ffff:192.0.2.8"), netip.MustParseAddr("192.0.2.7")}}
+func TestAServiceGivesItsPublicAddressAndEveryAddressThatLeadsToIt(t *testing.T) {
+	balancers := Hosts{"lb.example": {netip.MustParseAddr("::ffff:192.0.2.8"), netip.MustParseAddr("192.0.2.7")}}
 	for _, c := range []struct{ service, public, addresses string }{
 		{`{}`, "", "{[] [] []}"},
 		{`{spec: {clusterIPs: [None], ports: [{port: 2222}]}}`, "", "{[] [] []}"},
@@ -29,7 +29,7 @@ func TestAServiceGivesItsPublicAddressAndAllThatLeadsToIt(t *testing.T) {
 		if err := yaml.UnmarshalStrict([]byte(c.service), &service); err != nil {
 			t.Fatal(err)
 		}
-		public, addresses := publicAddressOf(&service, "fd00::1"), fmt.Sprint(serviceAddresses(&service, balancers))
+		public, addresses := PublicAddress(&service, "fd00::1"), fmt.Sprint(Addresses(&service, balancers))
 		if public != c.public || addresses != c.addresses {
 			t.Errorf("%s: got %q and %s, want %q and %s", c.service, public, addresses, c.public, c.addresses)
 		}

@@ -27,7 +27,8 @@ func TestGatewayAPIPodsAreAdmittedOnlyToTheirBackendsAndOnlyFromTheirNamespace(t
 		for _, rule := range policy.Spec.Ingress {
 			if len(rule.From) > 0 && rule.From[0].PodSelector.MatchLabels["app"] == "haproxy" {
 				for _, port := range rule.Ports {
-					admitted = append(admitted, fmt.Sprint(rule.From[0].NamespaceSelector.MatchLabels, " to ", policy.Spec.PodSelector.MatchLabels["app"], ":", port.Port))
+					admitted = append(admitted,
+						fmt.Sprint(rule.From[0].NamespaceSelector.MatchLabels, " to ", policy.Spec.PodSelector.MatchLabels["app"], ":", port.Port))
 				}
 			}
 		}
