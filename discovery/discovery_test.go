@@ -134,8 +134,8 @@ func TestStoredNamesLabelsAndAnnotationsStayAsTheyAre(t *testing.T) {
 		importOf("pg", "db", port("sql", 5432, 10001)),
 	})
 	const marks = `"postern.dev/gateway":"postern","postern.dev/gateway-namespace":"gate"`
-	const sliceRest = `"namespace":"shop","labels":{"endpointslice.kubernetes.io/managed-by":"postern.dev","kubernetes.io/service-name":"db",` +
-		marks + `}}`
+	const sliceRest = `"namespace":"shop","labels":{"endpointslice.kubernetes.io/managed-by":"postern.dev",` +
+		`"kubernetes.io/service-name":"db",` + marks + `}}`
 	o := objects[0]
 	for want, meta := range map[string]any{
 		`{"name":"db","namespace":"shop","labels":{` + marks +

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -23,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/kube/ownservice"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
@@ -202,24 +202,14 @@ func (g *Installation) Address(ctx context.Context, replicas []Replica) string {
 		return public
 	}
 	service, err := g.Clientset.CoreV1().Services(g.Namespace).Get(ctx, g.ServiceName, metav1.GetOptions{})
-	if err != nil || len(service.Spec.Ports) == 0 {
+	if err != nil {
 		return ""
 	}
-	port := service.Spec.Ports[0]
-	for _, other := range service.Spec.Ports {
-		if other.Name == "ssh" {
-			port = other
-		}
-	}
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		return net.JoinHostPort(cmp.Or(ingress.Hostname, ingress.IP), strconv.Itoa(int(port.Port)))
-	}
+	node := ""
 	if service.Spec.Type == corev1.ServiceTypeNodePort {
-		if node := g.nodeAddress(ctx); node != "" {
-			return net.JoinHostPort(node, strconv.Itoa(int(port.NodePort)))
-		}
+		node = g.nodeAddress(ctx)
 	}
-	return ""
+	return ownservice.PublicAddress(service, node)
 }
 
 func (g *Installation) nodeAddress(ctx context.Context) string {
