@@ -123,7 +123,7 @@ type Status struct {
 	Peer     string
 	Up, Fast bool
 	HostKey  string
-	Trouble  string // why it is down
+	Error    string // why it is down
 }
 
 // Status returns that of each peer.
