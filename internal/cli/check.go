@@ -30,7 +30,7 @@ func (o Check) Run(con Console, paths []string) error {
 	if err != nil {
 		return err
 	}
-	files, err := readManifests(paths, con.In, o.Settings.LabelKey)
+	files, err := manifest.Reader{LabelKey: o.Settings.LabelKey}.Read(paths, con.In)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (o Check) Run(con Console, paths []string) error {
 	}
 	result.add(lint.Across(c, defaults.At)...)
 	for _, path := range o.Assertions {
-		text, err := con.readText(path)
+		text, err := manifest.ReadText(path, con.In)
 		if err != nil {
 			return fmt.Errorf("--assert: %w", err)
 		}
@@ -65,7 +65,7 @@ type filedProblem struct {
 }
 
 func (p filedProblem) String() string {
-	if p.File == "" || p.File == standardInput || strings.Contains(p.Cause, p.File) {
+	if p.File == "" || p.File == manifest.StandardInput || strings.Contains(p.Cause, p.File) {
 		return p.Problem.String()
 	}
 	return fmt.Sprintf("%s [%s]", p.Problem, printable.String(p.File))

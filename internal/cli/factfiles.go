@@ -22,7 +22,7 @@ func supposeFacts(con Console, c *catalog.Catalog, files []string) error {
 			path = argument
 			name = strings.TrimPrefix(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), configmap.FactsPrefix)
 		}
-		text, err := con.readText(path)
+		text, err := manifest.ReadText(path, con.In)
 		if err == nil {
 			err = supposeText(c, name, text)
 		}
@@ -34,7 +34,8 @@ func supposeFacts(con Console, c *catalog.Catalog, files []string) error {
 }
 
 func supposeText(c *catalog.Catalog, name, text string) error {
-	if file := manifest.Parse(name, []byte(text), c.Settings.LabelKey); file.Err == nil && file.ConfigMaps != nil {
+	file := manifest.Reader{LabelKey: c.Settings.LabelKey}.Parse(name, []byte(text))
+	if file.Err == nil && file.ConfigMaps != nil {
 		for _, doc := range file.ConfigMaps {
 			doc.Limits = c.Settings.Limits
 			fact, problems := access.ParseFacts(doc, c.Settings.FactsLifetime, time.Now())

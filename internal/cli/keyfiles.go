@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
@@ -15,7 +16,7 @@ func readKeys(con Console, paths []string) (all []string, err error) {
 		} else if strings.Contains(path, "\n") { // never quoted: it may be a private key
 			return nil, errors.New("--key takes the name of a file, not its content")
 		}
-		text, err := con.readText(path)
+		text, err := manifest.ReadText(path, con.In)
 		if err != nil {
 			return nil, fmt.Errorf("--key: %w", err)
 		}

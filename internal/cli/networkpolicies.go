@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/netpol"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
@@ -30,11 +31,17 @@ type NetworkPolicies struct {
 
 // Run reads files, folders and, for "-", standard input.
 func (o NetworkPolicies) Run(con Console, paths []string) error {
-	objects, err := readObjects(paths, con.In, o.Gateway.Namespace)
+	wanted := []manifest.Type{manifest.Service, manifest.Ingress, manifest.Namespace}
+	files, err := manifest.Reader{LabelKey: o.LabelKey, Types: wanted, Namespace: o.Gateway.Namespace}.Read(paths, con.In)
 	if err != nil {
 		return err
 	}
-	in, failures := o.input(con, objects)
+	for _, file := range files {
+		if file.Err != nil {
+			return fmt.Errorf("%s: %w", file.Name, file.Err)
+		}
+	}
+	in, failures := o.input(con, files)
 	policies, faults, err := netpol.Build(in)
 	if err != nil {
 		return err
@@ -49,12 +56,15 @@ func (o NetworkPolicies) Run(con Console, paths []string) error {
 	return errors.Join(printPolicies(con, o.Output, policies), failures)
 }
 
-func (o NetworkPolicies) input(con Console, objects objects) (in netpol.Input, failures error) {
+func (o NetworkPolicies) input(con Console, files []manifest.File) (in netpol.Input, failures error) {
 	gateway := o.Gateway
 	in = netpol.Input{
 		Gateway: gateway, OpenPorts: o.OpenPorts, DefaultDeny: o.DefaultDeny, GatewayAPINamespace: o.GatewayAPINamespace,
-		IngressController: o.IngressController,
-		Services:          objects.services, Ingresses: objects.ingresses, Namespaces: objects.namespaces,
+		IngressController: o.IngressController, Services: map[types.NamespacedName]*corev1.Service{},
+		Ingresses: manifest.Objects[*networkingv1.Ingress](files), Namespaces: manifest.Objects[*corev1.Namespace](files),
+	}
+	for _, service := range manifest.Objects[*corev1.Service](files) {
+		in.Services[listwatch.NameOf(service)] = service
 	}
 	for _, name := range o.DefaultDeny {
 		if !slices.ContainsFunc(in.Namespaces, func(namespace *corev1.Namespace) bool { return namespace.Name == name }) {
@@ -68,9 +78,8 @@ func (o NetworkPolicies) input(con Console, objects objects) (in netpol.Input, f
 			Spec:       corev1.ServiceSpec{Selector: map[string]string{"app.kubernetes.io/name": "postern"}},
 		}
 	}
-	own := slices.DeleteFunc(objects.configMaps, func(cm *corev1.ConfigMap) bool { return cm.Namespace != gateway.Namespace })
 	settings := configmap.Settings{LabelKey: o.LabelKey, Namespace: gateway.Namespace, ImportNamespaces: []string{imports.AnyNamespace}}
-	for _, item := range catalog.FromConfigMaps(own, settings).Items {
+	for _, item := range catalog.Read(manifest.Combine(files), settings).Items {
 		if item.Import != nil {
 			in.Imports = append(in.Imports, *item.Import)
 		} else if item.Kind == configmap.Service {

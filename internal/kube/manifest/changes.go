@@ -3,40 +3,30 @@ package manifest
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A Change is what a Scan found: the ConfigMaps that its files held before, and hold now.
-// Many may be in both.
+// A Change is the result of a Scan: the ConfigMaps that the changed files held before, and those that they hold now. A ConfigMap may
+// be in both.
 type Change struct {
 	Before, After []configmap.Document
 }
 
-// ConfigMaps returns all those of the last Scan.
-func (s *Scanner) ConfigMaps() []configmap.Document {
-	return s.combine(maps.Keys(s.files), func(string) bool { return true })
-}
-
-// named returns the ConfigMaps with any of the names, from whichever files hold them.
+// named returns the ConfigMaps with any of the names, from all files.
 func (s *Scanner) named(names map[string]bool) []configmap.Document {
+	if s.gone {
+		return s.reader.unreadable(s.dir, "", errors.New("the folder is gone, and counts as empty")).ConfigMaps
+	}
 	paths := map[string]bool{}
 	for name := range names {
 		maps.Copy(paths, s.holders[name])
 	}
-	return s.combine(maps.Keys(paths), func(name string) bool { return names[name] })
-}
-
-func (s *Scanner) combine(paths iter.Seq[string], wanted func(name string) bool) []configmap.Document {
-	if s.gone {
-		return Unreadable(s.dir, "", s.labelKey, errors.New("the folder is gone, and counts as empty")).ConfigMaps
-	}
 	var files []File
-	for _, path := range slices.Sorted(paths) {
-		docs := slices.DeleteFunc(s.files[path].documents(), func(doc configmap.Document) bool { return !wanted(doc.Name) })
+	for _, path := range slices.Sorted(maps.Keys(paths)) {
+		docs := slices.DeleteFunc(s.files[path].documents(), func(doc configmap.Document) bool { return !names[doc.Name] })
 		files = append(files, File{Name: path, ConfigMaps: docs})
 	}
 	return Combine(files)
@@ -54,7 +44,7 @@ func (f scanned) documents() []configmap.Document {
 	return docs
 }
 
-// replace gives each of the paths the file that files has for it, or none.
+// replace stores the entry in files for each of the paths, and forgets the paths that have none.
 func (s *Scanner) replace(paths map[string]bool, files map[string]scanned, gone bool) Change {
 	names := map[string]bool{}
 	for path := range paths {

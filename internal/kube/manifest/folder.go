@@ -10,87 +10,86 @@ import (
 	"syscall"
 )
 
-// A Listing is the manifests in a folder and below it.
-type Listing struct {
-	Files   []Entry // by path
-	folders []Entry // that were read
-	// byResolved has the path of each folder, by that path with its links resolved.
+// A listing has the manifest files in a folder and its subfolders.
+type listing struct {
+	files   []dirEntry // sorted by path
+	folders []dirEntry // that were read
+	// byResolved maps the path of each folder with its symlinks resolved to its path as listed.
 	byResolved map[string]string
 }
 
-// An Entry is a file that may hold manifests, or something that cannot be
-// looked at and so may be such a file, or a folder of them.
-type Entry struct {
-	Path string
-	Info fs.FileInfo // nil if Err is set
-	Err  error
+// A dirEntry is a file that may hold manifests, or a path that cannot be inspected and so may be such a file or a folder of them.
+type dirEntry struct {
+	path string
+	info fs.FileInfo // nil if err is set
+	err  error
 	link bool
 }
 
-// List finds the .yaml, .yml and .json files under dir. It follows links, and
+// list finds the .yaml, .yml and .json files under dir. It follows links, and
 // skips hidden names: editors' scratch files, .git, and the kubelet's ..data.
 // It fails only if dir itself cannot be read.
-func List(dir string) (Listing, error) {
-	l := Listing{byResolved: map[string]string{}}
-	err := l.walk(look(dir))
+func list(dir string) (listing, error) {
+	l := listing{byResolved: map[string]string{}}
+	err := l.walk(lookUp(dir))
 	return l, err
 }
 
-// look returns the entry for a path. It has neither Info nor Err if nothing is there.
-func look(path string) Entry {
-	entry := Entry{Path: path}
-	entry.Info, entry.Err = os.Lstat(path)
-	if errors.Is(entry.Err, fs.ErrNotExist) {
-		return Entry{Path: path}
+// lookUp returns the entry for a path. It has neither info nor err if the path does not exist.
+func lookUp(path string) dirEntry {
+	entry := dirEntry{path: path}
+	entry.info, entry.err = os.Lstat(path)
+	if errors.Is(entry.err, fs.ErrNotExist) {
+		return dirEntry{path: path}
 	}
-	if entry.Err == nil && entry.Info.Mode()&fs.ModeSymlink != 0 {
+	if entry.err == nil && entry.info.Mode()&fs.ModeSymlink != 0 {
 		entry.link = true
-		entry.Info, entry.Err = os.Stat(path)
+		entry.info, entry.err = os.Stat(path)
 	}
 	return entry
 }
 
-func (e Entry) isFolder() bool { return e.Info != nil && e.Info.IsDir() }
+func (e dirEntry) isFolder() bool { return e.info != nil && e.info.IsDir() }
 
-func (e Entry) mayHoldManifests() bool {
-	extension := strings.ToLower(filepath.Ext(e.Path))
-	return e.Err != nil || e.Info != nil && e.Info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
+func (e dirEntry) mayHoldManifests() bool {
+	extension := strings.ToLower(filepath.Ext(e.path))
+	return e.err != nil || e.info != nil && e.info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
 }
 
-func (l *Listing) walk(folder Entry) error {
-	resolved, err := filepath.EvalSymlinks(folder.Path)
+func (l *listing) walk(folder dirEntry) error {
+	resolved, err := filepath.EvalSymlinks(folder.path)
 	if err == nil {
 		resolved, err = filepath.Abs(resolved)
 	}
 	if _, seen := l.byResolved[resolved]; err != nil || seen {
 		return err
 	}
-	children, err := os.ReadDir(folder.Path)
+	children, err := os.ReadDir(folder.path)
 	if err != nil {
 		return err
 	}
-	l.byResolved[resolved] = folder.Path
+	l.byResolved[resolved] = folder.path
 	l.folders = append(l.folders, folder)
 	for _, child := range children {
 		if isHidden(child.Name()) {
 			continue
 		}
-		entry := look(filepath.Join(folder.Path, child.Name()))
+		entry := lookUp(filepath.Join(folder.path, child.Name()))
 		if entry.isFolder() {
 			err := l.walk(entry)
 			deletedMeanwhile := errors.Is(err, fs.ErrNotExist) && !entry.link
 			if err == nil || deletedMeanwhile {
 				continue
 			}
-			entry.Info, entry.Err = nil, err
+			entry.info, entry.err = nil, err
 		}
 		if entry.mayHoldManifests() {
-			l.Files = append(l.Files, entry)
+			l.files = append(l.files, entry)
 		}
 	}
 	return nil
 }
 
-func lacksDescriptor(err error) bool {
+func outOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }

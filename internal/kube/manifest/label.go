@@ -11,12 +11,11 @@ import (
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
-// freeText lists the fields whose text may name the label without meaning to set
-// it: a script in data, or kubectl's copy of an older version in an annotation.
+// freeText lists the fields whose text may mention the label without setting it: a script in data, or kubectl's copy of an older
+// version in an annotation.
 var freeText = []string{"data", "binaryData", "annotations"}
 
-// findLabel returns the line on which an object sets the label or tries to, in
-// whatever place and shape, or 0.
+// findLabel returns the line on which an object sets the label, even in the wrong place or with the wrong syntax, or 0.
 func findLabel(node *yamltree.Node, labelKey string) (line int) {
 	if assigns(node.Text, labelKey) {
 		return node.Line
@@ -40,20 +39,13 @@ func findLabel(node *yamltree.Node, labelKey string) (line int) {
 	return 0
 }
 
-// warnOfMisspeltLabels looks at an object that lacks the label. Renaming the key is
-// also a way to unlabel, and another gateway may use a like one, so it is no error.
-func (f *File) warnOfMisspeltLabels(object *yamltree.Node, labelKey string) {
-	for _, item := range object.Get("items").Elements() {
-		f.warnOfMisspeltLabels(item, labelKey)
-	}
-	if object.Get("kind").Text != "ConfigMap" {
-		return
-	}
-	metadata := object.Get("metadata")
+// warnOfMisspeltLabels checks a ConfigMap that lacks the label. A similar key is only a warning, because renaming the key is a way
+// to unlabel a ConfigMap, and another gateway may use that key.
+func (p *parser) warnOfMisspeltLabels(metadata *yamltree.Node) {
 	for _, label := range metadata.Get("labels").Fields {
-		near := firstWord(label.Key) == firstWord(labelKey) || spelling.Nearest(label.Key, []string{labelKey}) != ""
-		if near && configmap.KindOf(label.Value.Text) != configmap.Unknown {
-			f.warn(metadata.Get("name").Text, fmt.Sprintf("it is ignored, as its label is %s (did you mean %s?)", label.Key, labelKey))
+		similar := firstWord(label.Key) == firstWord(p.LabelKey) || spelling.Nearest(label.Key, []string{p.LabelKey}) != ""
+		if similar && configmap.KindOf(label.Value.Text) != configmap.Unknown {
+			p.warn(metadata.Get("name").Text, fmt.Sprintf("it is ignored, as its label is %s (did you mean %s?)", label.Key, p.LabelKey))
 		}
 	}
 }

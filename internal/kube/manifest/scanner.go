@@ -15,25 +15,25 @@ import (
 )
 
 const (
-	// Editors save in steps: truncate or move away, then write. A file counts
-	// only once it has not changed for this long.
+	// Editors save in steps: they truncate or rename, and then write. A file is read once it has not changed for this long.
 	settleTime = 15 * time.Millisecond
-	// A folder that never stops changing is taken as it is after so many looks.
-	mostLooks = 10
+	// A folder that never stops changing is accepted as it is after this many passes.
+	maxPasses = 10
 )
 
-// A Scanner follows a folder. An edit costs it only the files that changed.
+// A Scanner follows a folder. After an edit it reads only the files that changed.
 type Scanner struct {
-	dir, labelKey string
-	readFile      func(string) ([]byte, error)
+	dir      string
+	reader   Reader
+	readFile func(string) ([]byte, error)
 
 	started    bool
 	gone       bool                       // the folder does not exist
 	files      map[string]scanned         // by path
 	holders    map[string]map[string]bool // the paths of the files that hold each ConfigMap
 	folders    map[string]fs.FileInfo     // by path
-	byResolved map[string]string          // as in Listing
-	indirect   map[string]bool            // links, and what could not be read: no event tells of their changes
+	byResolved map[string]string          // as in listing
+	indirect   map[string]bool            // symlinks and unreadable paths, whose changes cause no event
 	unswept    []string
 }
 
@@ -42,54 +42,54 @@ type scanned struct {
 	info     fs.FileInfo
 	link     bool
 	lastGood []configmap.Document
-	readErr  error // why its content is out of reach; info is then nil
-	// standsForFolder marks a folder that cannot be read, and the files that were known in it.
-	standsForFolder bool
+	readErr  error // why it cannot be read; info is then nil
+	// inUnreadableFolder marks a folder that cannot be read, and the files that were known in it.
+	inUnreadableFolder bool
 }
 
 // NewScanner returns a Scanner that has seen nothing yet.
 func NewScanner(dir, labelKey string) *Scanner {
 	return &Scanner{
-		dir: filepath.Clean(dir), labelKey: labelKey, readFile: os.ReadFile,
+		dir: filepath.Clean(dir), reader: Reader{LabelKey: labelKey}, readFile: os.ReadFile,
 		files: map[string]scanned{}, holders: map[string]map[string]bool{}, indirect: map[string]bool{},
 	}
 }
 
-// ReadFolder returns the ConfigMaps in a folder, as a gateway that starts on it would have them.
+// ReadFolder returns the ConfigMaps that a gateway would have after starting on a folder.
 func ReadFolder(ctx context.Context, dir, labelKey string) ([]configmap.Document, error) {
 	change, err := NewScanner(dir, labelKey).Scan(ctx, func() []string { return nil }, func(string) {})
 	return change.After, err
 }
 
-// Scan reads the paths that touched returns, until they have stopped changing. It asks again
-// before each look, so that edits which are made together count as one. The first Scan reads
-// the whole folder, and so does one that involves a subfolder. Those tell visit of each folder.
+// Scan reads the paths that touched returns, until they have stopped changing. It calls touched before each pass, so that edits
+// which are made together count as one. The first Scan reads the whole folder, and so does one that involves a subfolder. Such a
+// Scan calls visit for each folder.
 //
-// Only the first can fail: it knows nothing of the restrictions in what it cannot read.
-// Later, such an error shows as a Fault among the ConfigMaps.
+// Only the first Scan can fail, because it does not know the restrictions in a file that it cannot read. Later, such an error
+// appears as the Fault of a ConfigMap.
 func (s *Scanner) Scan(ctx context.Context, touched func() []string, visit func(folder string)) (Change, error) {
 	scope := scope{whole: !s.started, paths: map[string]bool{}, changed: map[string]bool{}, files: map[string]scanned{}}
-	for look := 1; ; look++ {
-		listing, unsettled, err := s.look(&scope, touched(), visit)
+	for pass := 1; ; pass++ {
+		found, unsettled, err := s.readScope(&scope, touched(), visit)
 		gone := errors.Is(err, fs.ErrNotExist)
 		if err != nil && !s.started {
 			return Change{}, err
 		}
-		if look == mostLooks {
-			// A file caught empty or missing is more likely in mid-save than gone.
+		if pass == maxPasses {
+			// A file that is empty or missing now is more likely being saved than deleted.
 			for _, path := range unsettled {
 				if known, ok := s.files[path]; ok && scope.files[path].size() == 0 && !gone {
 					scope.files[path] = known
 				}
 			}
 		}
-		// A folder that has just vanished gets every look: it may be between two renames.
-		if len(unsettled) == 0 && (!gone || s.gone) || look == mostLooks {
+		// A folder that has just disappeared gets every pass, because it may be between two renames.
+		if len(unsettled) == 0 && (!gone || s.gone) || pass == maxPasses {
 			if err := firstReadErr(scope.files); err != nil && !s.started {
-				return Change{}, fmt.Errorf("%w (it may hold restrictions: mend it or remove it)", err)
+				return Change{}, fmt.Errorf("%w (it may hold restrictions: fix it or remove it)", err)
 			}
 			if scope.whole {
-				defer s.noteFolders(listing)
+				defer s.recordFolders(found)
 			}
 			s.started = true
 			if len(scope.changed) == 0 && gone == s.gone {
@@ -105,39 +105,38 @@ func (s *Scanner) Scan(ctx context.Context, touched func() []string, visit func(
 	}
 }
 
-// A scope is what one Scan is about.
+// A scope is the set of paths that one Scan reads.
 type scope struct {
 	whole   bool
 	paths   map[string]bool    // unless it is the whole folder
-	changed map[string]bool    // in any look
-	files   map[string]scanned // what the last look found at those
+	changed map[string]bool    // in any pass
+	files   map[string]scanned // what the last pass found at the changed paths
 }
 
-// look reads the scope once, and returns the paths that differ from the look before.
-// The error is that of listing the folder itself.
-func (s *Scanner) look(scope *scope, touched []string, visit func(string)) (listing Listing, unsettled []string, err error) {
+// readScope makes one pass, and returns the paths that differ from the previous pass. The error comes from listing the folder itself.
+func (s *Scanner) readScope(scope *scope, touched []string, visit func(string)) (found listing, unsettled []string, err error) {
 	for _, path := range touched {
 		scope.paths[path] = true
 	}
 	before := map[string]scanned{}
 	for path := range scope.paths {
-		entry := look(path)
+		entry := lookUp(path)
 		_, wasFolder := s.folders[path]
 		scope.whole = scope.whole || wasFolder || entry.isFolder() || path == s.dir
 		if entry.mayHoldManifests() {
-			listing.Files = append(listing.Files, entry)
+			found.files = append(found.files, entry)
 		}
 		if known, ok := s.files[path]; ok {
 			before[path] = known
-			scope.whole = scope.whole || known.standsForFolder
+			scope.whole = scope.whole || known.inUnreadableFolder
 		}
 	}
 	if scope.whole {
 		before = maps.Clone(s.files)
-		if listing, err = List(s.dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			listing.Files = []Entry{{Path: s.dir, Err: err}}
+		if found, err = list(s.dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			found.files = []dirEntry{{path: s.dir, err: err}}
 		}
-		for folder := range listing.byResolved {
+		for folder := range found.byResolved {
 			visit(folder)
 		}
 	}
@@ -148,28 +147,28 @@ func (s *Scanner) look(scope *scope, touched []string, visit func(string)) (list
 		}
 	}
 
-	scope.files, unsettled = s.read(listing, before)
+	scope.files, unsettled = s.read(found, before)
 	for _, path := range unsettled {
 		scope.changed[path] = true
 	}
-	// What cannot be read for want of a descriptor may be a revocation of anything.
-	if !scope.whole && slices.ContainsFunc(unsettled, func(path string) bool { return lacksDescriptor(scope.files[path].readErr) }) {
+	// A file that cannot be read for lack of a file descriptor could revoke anything.
+	if !scope.whole && slices.ContainsFunc(unsettled, func(path string) bool { return outOfDescriptors(scope.files[path].readErr) }) {
 		scope.whole = true
 	}
-	return listing, unsettled, err
+	return found, unsettled, err
 }
 
-func (s *Scanner) noteFolders(listing Listing) {
+func (s *Scanner) recordFolders(found listing) {
 	for path := range s.folders {
 		if _, isFileNow := s.files[path]; !isFileNow {
 			delete(s.indirect, path)
 		}
 	}
-	s.folders, s.byResolved, s.unswept = map[string]fs.FileInfo{}, listing.byResolved, nil
-	for _, folder := range listing.folders {
-		s.folders[folder.Path] = folder.Info
+	s.folders, s.byResolved, s.unswept = map[string]fs.FileInfo{}, found.byResolved, nil
+	for _, folder := range found.folders {
+		s.folders[folder.path] = folder.info
 		if folder.link {
-			s.indirect[folder.Path] = true
+			s.indirect[folder.path] = true
 		}
 	}
 }
@@ -192,35 +191,36 @@ func (f scanned) size() int64 {
 }
 
 // read returns the files of a listing, and the paths that differ from before.
-func (s *Scanner) read(listing Listing, before map[string]scanned) (files map[string]scanned, changed []string) {
-	files = make(map[string]scanned, len(listing.Files))
-	for _, entry := range listing.Files {
-		if was := before[entry.Path]; sameContent(was.info, entry.Info) {
-			files[entry.Path] = was
+func (s *Scanner) read(found listing, before map[string]scanned) (files map[string]scanned, changed []string) {
+	files = make(map[string]scanned, len(found.files))
+	for _, entry := range found.files {
+		if was := before[entry.path]; sameContent(was.info, entry.info) {
+			files[entry.path] = was
 			continue
 		}
 		var content []byte
-		err := entry.Err
+		err := entry.err
 		if err == nil {
-			if content, err = s.readFile(entry.Path); errors.Is(err, fs.ErrNotExist) {
-				changed = append(changed, entry.Path)
+			if content, err = s.readFile(entry.path); errors.Is(err, fs.ErrNotExist) {
+				changed = append(changed, entry.path)
 				continue
 			}
 		}
 		if err != nil {
-			for _, path := range s.loseSightOf(entry.Path, err, files) {
+			for _, path := range s.markUnreadable(entry.path, err, files) {
 				if fmt.Sprint(before[path].readErr) != err.Error() {
 					changed = append(changed, path)
 				}
 			}
 			continue
 		}
-		changed = append(changed, entry.Path)
-		now := scanned{File: Parse(entry.Path, content, s.labelKey), info: entry.Info, link: entry.link}
-		if now.lastGood = now.ConfigMaps; now.Err != nil {
-			now.lastGood = s.files[entry.Path].lastGood
+		changed = append(changed, entry.path)
+		now := scanned{File: s.reader.Parse(entry.path, content), info: entry.info, link: entry.link}
+		now.lastGood = now.ConfigMaps
+		if now.Err != nil {
+			now.lastGood = s.files[entry.path].lastGood
 		}
-		files[entry.Path] = now
+		files[entry.path] = now
 	}
 	for path := range before {
 		if _, ok := files[path]; !ok {
@@ -230,22 +230,22 @@ func (s *Scanner) read(listing Listing, before map[string]scanned) (files map[st
 	return files, changed
 }
 
-// loseSightOf records in files that a path cannot be read, as an invalid edit of
+// markUnreadable records in files that a path cannot be read, as an invalid edit of
 // every file known at or below it. It returns the paths that it recorded.
-func (s *Scanner) loseSightOf(lost string, err error, files map[string]scanned) (paths []string) {
-	_, isFolder := s.folders[lost]
-	isFolder = isFolder || s.files[lost].standsForFolder
-	paths = []string{lost}
+func (s *Scanner) markUnreadable(unreadable string, err error, files map[string]scanned) (paths []string) {
+	_, isFolder := s.folders[unreadable]
+	isFolder = isFolder || s.files[unreadable].inUnreadableFolder
+	paths = []string{unreadable}
 	if isFolder {
 		for path := range s.files {
-			if below, relErr := filepath.Rel(lost, path); relErr == nil && filepath.IsLocal(below) && path != lost {
+			if below, relErr := filepath.Rel(unreadable, path); relErr == nil && filepath.IsLocal(below) && path != unreadable {
 				paths = append(paths, path)
 			}
 		}
 	}
 	for _, path := range paths {
 		known := s.files[path]
-		now := scanned{File: Unreadable(path, "", s.labelKey, err), lastGood: known.lastGood, readErr: err, standsForFolder: isFolder}
+		now := scanned{File: s.reader.unreadable(path, "", err), lastGood: known.lastGood, readErr: err, inUnreadableFolder: isFolder}
 		if known.Err != nil { // keep what was salvaged
 			now.ConfigMaps = slices.Clone(known.ConfigMaps)
 			for i := range now.ConfigMaps {

@@ -57,18 +57,26 @@ func (f folder) scan() (changed bool) {
 	return len(change.Before)+len(change.After) > 0
 }
 
-// sweep scans as a gateway does that gets no events.
+func (f folder) configMaps() []configmap.Document {
+	names := map[string]bool{}
+	for name := range f.holders {
+		names[name] = true
+	}
+	return f.named(names)
+}
+
+// sweep scans like a gateway that gets no events.
 func (f folder) sweep() (Change, error) {
 	return f.Scan(f.t.Context(), func() []string { return f.Sweep(100) }, func(string) {})
 }
 
-// expect scans, and wants these ConfigMaps valid and a fault that holds the text, or none.
+// expect scans, and checks that exactly these ConfigMaps are valid and that a Fault contains the text. Empty text means no Fault.
 func (f folder) expect(fault string, valid ...string) {
 	f.t.Helper()
 	f.scan()
 	var names []string
 	var faults string
-	for _, doc := range f.ConfigMaps() {
+	for _, doc := range f.configMaps() {
 		if faults += doc.Fault; doc.Fault == "" {
 			names = append(names, doc.Name)
 		}
@@ -81,8 +89,8 @@ func (f folder) expect(fault string, valid ...string) {
 	}
 }
 
-// Ways to lose sight of team/limits.yaml. Permissions would not stop root.
-var mishaps = map[string]func(folder){
+// breakages make team/limits.yaml unreadable. File permissions would not stop root.
+var breakages = map[string]func(folder){
 	"dangling file":   func(f folder) { f.link("team/limits.yaml", "nowhere") },
 	"looping file":    func(f folder) { f.link("team/limits.yaml", "limits.yaml") },
 	"dangling folder": func(f folder) { f.link("team", "nowhere") },
@@ -99,18 +107,18 @@ var mishaps = map[string]func(folder){
 }
 
 func TestAnUnreadableEntryIsAnInvalidEditOfWhatItHeld(t *testing.T) {
-	for name, mishap := range mishaps {
+	for name, breakage := range breakages {
 		for state, text := range map[string]string{"valid": limits, "broken": "data: [\n" + limits} {
 			t.Run(name+", was "+state, func(t *testing.T) {
 				f := newFolder(t)
 				f.write("team/limits.yaml", text)
 				f.scan()
 
-				mishap(f)
+				breakage(f)
 				f.expect("team", "grant")
 				f.remove("grant.yaml")
 				f.expect("team")
-				if !restrictsAlice(f.ConfigMaps()) {
+				if !restrictsAlice(f.configMaps()) {
 					t.Error("the restriction is lifted")
 				}
 
@@ -122,9 +130,9 @@ func TestAnUnreadableEntryIsAnInvalidEditOfWhatItHeld(t *testing.T) {
 }
 
 func TestAnUnreadableEntryFailsTheFirstScan(t *testing.T) {
-	for name, mishap := range mishaps {
+	for name, breakage := range breakages {
 		f := newFolder(t)
-		mishap(f)
+		breakage(f)
 		if _, err := f.sweep(); err == nil || !strings.Contains(err.Error(), "team") {
 			t.Errorf("%s: got %v, want an error that names the entry", name, err)
 		}
@@ -134,7 +142,7 @@ func TestAnUnreadableEntryFailsTheFirstScan(t *testing.T) {
 func TestAFailedReadIsTriedAgainThoughTheFileIsUnchanged(t *testing.T) {
 	f := newFolder(t)
 	f.scan()
-	mishaps["permission denied"](f)
+	breakages["permission denied"](f)
 	f.expect("permission denied", "grant")
 	f.readFile = os.ReadFile
 	f.expect("", "grant", "limits")
@@ -145,8 +153,8 @@ func TestAFolderThatIsGoneCountsAsEmpty(t *testing.T) {
 	f.scan()
 	f.remove("")
 	f.expect("counts as empty")
-	if slices.ContainsFunc(f.ConfigMaps(), func(doc configmap.Document) bool { return len(doc.Values) > 0 }) {
-		t.Errorf("got %+v", f.ConfigMaps())
+	if slices.ContainsFunc(f.configMaps(), func(doc configmap.Document) bool { return len(doc.Values) > 0 }) {
+		t.Errorf("got %+v", f.configMaps())
 	}
 	f.fill()
 	f.expect("", "grant", "limits")
@@ -163,7 +171,7 @@ func TestAFolderThatIsReplacedInTwoStepsIsNeverEmpty(t *testing.T) {
 	})
 }
 
-func TestHiddenNamesAndLinksBackUpAreSkipped(t *testing.T) {
+func TestHiddenNamesAndLinksToAParentAreSkipped(t *testing.T) {
 	f := newFolder(t)
 	f.link(".#grant.yaml", "editor@host.123")
 	f.link("team/up", "..")
@@ -182,14 +190,14 @@ func TestAnEditInPlaceIsSeenThoughSizeAndModificationTimeStay(t *testing.T) {
 	f.expect("", "grant", "bounds")
 }
 
-func TestAnEditCostsOnlyTheFilesThatChanged(t *testing.T) {
+func TestAnEditRereadsOnlyTheFilesThatChanged(t *testing.T) {
 	f := newFolder(t)
 	f.write("copy.yaml", limits)
 	f.scan()
 	resolved, err := filepath.EvalSymlinks(f.dir)
 	f.must(err)
 
-	f.remove("grant.yaml") // no event tells of this
+	f.remove("grant.yaml") // this causes no event
 	f.write("copy.yaml", strings.Replace(limits, "alice", "bob", 1))
 	change, err := f.Scan(t.Context(), func() []string { return f.Notified(filepath.Join(resolved, "copy.yaml")) },
 		func(folder string) { t.Errorf("%s was listed again", folder) })

@@ -34,7 +34,7 @@ func TestOutOfDescriptorsOnlyAnEditMakesTheFolderUnreadable(t *testing.T) {
 func TestOutOfDescriptorsADanglingLinkIsNoEdit(t *testing.T) {
 	f := newFolder(t)
 	f.scan()
-	mishaps["dangling file"](f)
+	breakages["dangling file"](f)
 	f.scan()
 	f.withoutDescriptors(func() { f.expect("team", "grant") })
 }

@@ -1,6 +1,6 @@
 package manifest
 
-// This file finds the paths that a Scan must look at, without looking at all of them.
+// This file finds the paths that a Scan must read, without checking every path.
 
 import (
 	"maps"
@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Notified returns the paths to scan for file system events in visited folders.
-// It also checks every link, since any event may have changed what one leads to.
+// Notified returns the paths to scan for file system events in visited folders. It also checks every symlink, because any event may
+// have changed its target.
 func (s *Scanner) Notified(names ...string) (paths []string) {
 	if len(names) == 0 {
 		return nil
@@ -21,17 +21,17 @@ func (s *Scanner) Notified(names ...string) (paths []string) {
 			paths = append(paths, filepath.Join(folder, filepath.Base(name)))
 		}
 	}
-	return append(paths, s.suspects()...)
+	return append(paths, s.staleIndirect()...)
 }
 
-// Sweep returns the paths that have changed among the next so many, in rotation. It finds
-// what no event tells of, such as an edit on NFS.
-func (s *Scanner) Sweep(most int) []string {
+// Sweep checks up to limit paths, in rotation, and returns those that have changed. It finds changes that cause no event, such as an
+// edit on NFS.
+func (s *Scanner) Sweep(limit int) []string {
 	if len(s.unswept) == 0 {
 		s.unswept = slices.AppendSeq(slices.Collect(maps.Keys(s.folders)), maps.Keys(s.files))
 	}
-	count := min(most, len(s.unswept))
-	paths := s.suspects()
+	count := min(limit, len(s.unswept))
+	paths := s.staleIndirect()
 	for _, path := range s.unswept[:count] {
 		if _, isFolder := s.folders[path]; isFolder {
 			paths = append(paths, s.newIn(path)...)
@@ -43,8 +43,8 @@ func (s *Scanner) Sweep(most int) []string {
 	return paths
 }
 
-// suspects returns the links that lead elsewhere or to changed content, and all that could not be read.
-func (s *Scanner) suspects() (paths []string) {
+// staleIndirect returns the symlinks whose target or content has changed, and all paths that could not be read.
+func (s *Scanner) staleIndirect() (paths []string) {
 	if root, known := s.folders[s.dir]; !known || !os.SameFile(root, statOrNil(s.dir)) {
 		return []string{s.dir}
 	}
@@ -57,7 +57,7 @@ func (s *Scanner) suspects() (paths []string) {
 	return paths
 }
 
-// newIn returns what a folder has gained since it was last listed.
+// newIn returns the paths that were added to a folder since it was last listed.
 func (s *Scanner) newIn(folder string) (paths []string) {
 	info := statOrNil(folder)
 	if sameContent(s.folders[folder], info) {

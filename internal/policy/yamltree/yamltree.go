@@ -107,15 +107,6 @@ func ParseOne(text string, limits configmap.Limits) (*Node, *SyntaxError) {
 	return append(documents, &Node{})[0], err
 }
 
-// CheckAliases is for text that another YAML library will read. It fails only if aliases make the text too large.
-func CheckAliases(text string) error {
-	_, err := ParseWithin(text, configmap.Limits{Values: len(text) + configmap.Limits{}.OrDefaults().Values, Depth: 1000})
-	if err != nil && strings.Contains(err.Cause, "aliases") {
-		return err
-	}
-	return nil
-}
-
 var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 
 // maxAliasBytes limits the text that aliases may add, because callers copy each repetition.
