@@ -21,7 +21,9 @@ func run(ctx context.Context, f *runFlags) error {
 	if err != nil {
 		return err
 	}
-	store := reload.NewStore(reload.StoreConfig{SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness, Limits: reload.Limits(f.textLimits)})
+	store := reload.NewStore(reload.StoreConfig{
+		SocketDir: f.rules.SocketDir, MaxStaleness: f.maxStaleness, Limits: reload.Limits(f.textLimits),
+	})
 	var (
 		serving        latest.Value[report.Serving]      // written by the runtime
 		importFailures latest.Value[[]configmap.Problem] // written by discovery
@@ -50,7 +52,7 @@ func run(ctx context.Context, f *runFlags) error {
 	return runAround(ctx, runtime.Run, parts)
 }
 
-// runAround runs all under one errgroup. When ctx ends or a part fails, the
+// runAround runs the runtime and the other parts under one errgroup. When ctx ends or a part fails, the
 // runtime drains. The other parts outlive it, so that revocation works until the end.
 func runAround(ctx context.Context, runtime part, parts []part) error {
 	lasting, end := context.WithCancel(context.WithoutCancel(ctx))

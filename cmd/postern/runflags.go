@@ -74,31 +74,39 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.StringVar(&f.adminListen, "admin-listen", defaultAdminListen, "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
 	flags.StringVar(&f.nodeAddress, "node-address", "", "the `host` of this replica's node, which a plain ssh shows with a node port")
-	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from", "`ranges` of load balancers, whose connections must start with a PROXY header")
-	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false keeps to plain SSH")
+	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from",
+		"`ranges` of load balancers, whose connections must start with a PROXY header")
+	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false uses plain SSH")
 	f.linkBuffer = fastlink.DefaultBudget
-	flags.Var(&f.linkBuffer, "link-buffer", "what a fast link, and each user, may have waiting for readers that lag; past it, the stream that has stalled the longest is reset")
+	flags.Var(&f.linkBuffer, "link-buffer",
+		"bytes that a fast link, and each user, may buffer for slow readers; past it, the stream that has stalled the longest is reset")
 	f.limits = quota.DefaultLimits
 	flags.DurationVar(&f.limits.HandshakeTimeout, "handshake-timeout", f.limits.HandshakeTimeout, "how long a client has to log in")
-	flags.Var((*count)(&f.limits.Unauthenticated), "max-unauthenticated", "connections that may be logging in at once; past it, the busiest source loses its oldest")
+	flags.Var((*count)(&f.limits.Unauthenticated), "max-unauthenticated",
+		"connections that may be logging in at once; past it, the oldest of the busiest source is closed")
 	flags.Var((*count)(&f.limits.Logins), "max-logins-per-user", "logins that a user may have open")
 	flags.Var((*count)(&f.limits.Streams), "max-streams-per-user", "streams that a user may have open")
 	flags.Var((*count)(&f.limits.Listeners), "max-listeners-per-user", "reverse listeners that a user may have open")
-	flags.Var((*count)(&f.limits.Lookups), "max-lookups-per-user", "DNS lookups that a user may have running; further dials wait their turn")
+	flags.Var((*count)(&f.limits.Lookups), "max-lookups-per-user", "DNS lookups that a user may have running; further dials wait")
 	flags.Var((*count)(&f.limits.RuleStreams), "max-streams-per-rule", "streams that a rule may have open")
 	flags.DurationVar(&f.limits.ClientTimeout, "client-timeout", f.limits.ClientTimeout,
 		"how long a client may leave keepalives unanswered, unless it is a link or holds a reverse listener")
-	flags.Var((*byteSize)(&f.limits.Memory), "max-memory", "memory in use past which the user who holds the most is put out (default: 3/4 of GOMEMLIMIT)")
+	flags.Var((*byteSize)(&f.limits.Memory), "max-memory",
+		"memory use past which the user who is using the most is disconnected (default: 3/4 of GOMEMLIMIT)")
 	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
 	flags.StringVar(&f.podUID, "pod-uid", "", "this replica's pod's `UID`, so that its Lease goes with the pod")
-	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip", "this replica's `addresses`, so that an import is ready only where it is served")
+	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip",
+		"this replica's `addresses`, so that an import is ready only where it is served")
 	flags.Var(&listFlag[string]{&f.importNamespaces, parseNamespace}, "import-namespaces", "further `namespaces` that imports may be in, or *")
 	flags.BoolVar(&f.networkPolicies, "network-policies", false, "keep NetworkPolicies that guard annotated Services and all imports")
-	flags.Var(&listFlag[string]{&f.policyNamespaces, parseNamespace}, "network-policy-namespaces", "further `namespaces` to keep them in, or *")
+	flags.Var(&listFlag[string]{&f.policyNamespaces, parseNamespace}, "network-policy-namespaces",
+		"further `namespaces` to keep NetworkPolicies in, or *")
 	f.policyFlags.register(flags)
-	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "after SIGTERM, the SSH port and rules go on accepting until no stream has begun for this long")
-	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may go on after that")
-	flags.DurationVar(&f.maxStaleness, "max-staleness", 0, "refuse new connections once the API server has been away this long (default: never)")
+	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0,
+		"after SIGTERM, the SSH port and rules keep accepting until no stream has begun for this long")
+	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may continue after --shutdown-delay")
+	flags.DurationVar(&f.maxStaleness, "max-staleness", 0,
+		"refuse new connections once the API server has been unreachable this long (default: never)")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "also log connections that do not log in")
 	return cmd
@@ -138,11 +146,11 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	if f.podName, err = podNameOr(f.podName); err != nil {
 		return err
 	}
-	if faults := validation.IsDNS1035Label(f.serviceName); faults != nil {
-		return fmt.Errorf("--service-name %q: %s", f.serviceName, faults[0])
+	if errs := validation.IsDNS1035Label(f.serviceName); errs != nil {
+		return fmt.Errorf("--service-name %q: %s", f.serviceName, errs[0])
 	}
-	if faults := validation.IsDNS1123Subdomain(f.podName); faults != nil && f.dir == "" {
-		return fmt.Errorf("--pod-name %q: %s", f.podName, faults[0])
+	if errs := validation.IsDNS1123Subdomain(f.podName); errs != nil && f.dir == "" {
+		return fmt.Errorf("--pod-name %q: %s", f.podName, errs[0])
 	}
 	return f.formatFlags.complete(flags, &f.labelKey)
 }

@@ -28,7 +28,7 @@ import (
 type wiring struct {
 	*runFlags
 	log      logr.Logger
-	instance string // tells this process from an earlier one of the same pod
+	instance string // distinguishes this process from an earlier one of the same pod
 
 	// ConfigMaps come from the directory if there is one, and else from the cluster.
 	cluster   *cluster.Installation
@@ -139,7 +139,9 @@ func (w *wiring) healthServer(store *reload.Store, ready func() error, serving *
 	importFailures *latest.Value[[]configmap.Problem], team *latest.Value[replica.Team],
 ) part {
 	state := stateOf(store)
-	mux := health.Gateway{Build: buildVersion(), State: state, Ready: ready, Serving: serving, ImportFailures: importFailures, Team: team}.Handler()
+	mux := health.Gateway{
+		Build: buildVersion(), State: state, Ready: ready, Serving: serving, ImportFailures: importFailures, Team: team,
+	}.Handler()
 	if w.ferryCompat {
 		health.ServeFerry(mux, ready, func(port uint16) bool {
 			own := state.GatewayAddrs()

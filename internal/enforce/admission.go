@@ -11,7 +11,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
-// A Cut tells why something that was admitted no longer is.
+// A Cut is the reason why an admitted login, listener or stream lost access.
 type Cut struct {
 	Reason string // the new verdict's
 	Change string // the ConfigMaps whose edit led to it, or CauseExpiry
@@ -19,11 +19,11 @@ type Cut struct {
 
 func (c Cut) Error() string { return "revoked: " + c.Reason }
 
-// CauseExpiry is the Change of a Cut that the clock made.
+// CauseExpiry is the Change of a Cut that is due to the passing of time.
 const CauseExpiry = "expiry"
 
-// Timers do not see the wall clock jump, as it does when a laptop wakes.
-const longestTimer = 10 * time.Second
+// maxTimer bounds each timer, because timers do not follow jumps of the wall clock, as when a laptop wakes.
+const maxTimer = 10 * time.Second
 
 // An Admission is a login, a listener or a stream that lasts for as long as
 // the request that admitted it would be allowed again.
@@ -39,7 +39,7 @@ type Admission struct {
 	mu        sync.Mutex // guards the fields below
 	ended     bool
 	timer     *time.Timer
-	condition string // under which the State's clock has it, or ""
+	condition string // its key in State.clock, or ""
 }
 
 // Admit decides and registers a request, so that no edit can fall in between. If
@@ -96,7 +96,7 @@ func (a *Admission) recheck(cause string) {
 	}
 }
 
-// schedule plans the next recheck by the clock, unless a later table has been asked meanwhile.
+// schedule plans the next recheck by the clock, unless it has been decided on a later table meanwhile.
 func (a *Admission) schedule(on *snapshot, verdict access.Verdict) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -113,7 +113,7 @@ func (a *Admission) setTimers(verdict access.Verdict) {
 		a.timer = nil
 	}
 	if until := verdict.Again(); !until.IsZero() {
-		a.timer = time.AfterFunc(min(time.Until(until), longestTimer), func() { a.recheck(CauseExpiry) })
+		a.timer = time.AfterFunc(min(time.Until(until), maxTimer), func() { a.recheck(CauseExpiry) })
 	}
 	condition := ""
 	if verdict.ReadsClock {
@@ -152,7 +152,7 @@ func (r *admissions) remove(a *Admission) {
 	}
 }
 
-// recheck decides again all that the touched users have open. Those who have the least
+// recheck decides the admissions of the touched users again. Users with the fewest
 // come first, so that they never wait for a user with thousands of streams.
 func (r *admissions) recheck(touched causes) {
 	open := r.of(touched)

@@ -15,7 +15,7 @@ const (
 )
 
 // clockRechecks decides again, at each full second, the admissions whose condition reads the
-// clock. What does not fit the budget goes on in the next second. The conditions take turns,
+// clock. Work that exceeds the budget continues in the next second. The conditions take turns,
 // so a costly one delays only its own rechecks. Expiries have timers of their own.
 type clockRechecks struct {
 	mu          sync.Mutex

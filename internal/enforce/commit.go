@@ -9,9 +9,9 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// Progress is how far a batch of edits brings a feed.
+// Progress describes the position of a feed after a batch of edits.
 type Progress struct {
-	Version string // "" if it is no further
+	Version string // "" if it has not advanced
 	Listed  bool   // the batch holds a whole list
 	Epoch   uint64 // what Listing returned before that list
 	// OutOfOrder means that edits which came before the batch are still to be committed.
@@ -20,9 +20,9 @@ type Progress struct {
 
 // An Update is one feed's part of a change.
 type Update struct {
-	// Edit, if set, changes the table. It must be quick, and do nothing else. blame
+	// Edit, if set, changes the table. It must be quick, and do nothing else. touchedBy
 	// returns what to pass to the table's setter for a ConfigMap.
-	Edit func(table *access.Table, blame func(configMap string) access.Touched)
+	Edit func(table *access.Table, touchedBy func(configMap string) access.Touched)
 	// Problems replace those of each ConfigMap in the batch.
 	Problems map[string][]configmap.Problem
 
@@ -56,7 +56,7 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 	next.table = replaced.Clone()
 	for _, u := range updates {
 		if u.Edit != nil {
-			u.Edit(next.table, touched.blame)
+			u.Edit(next.table, touched.touchedBy)
 		}
 		u.feed.advance(u)
 	}
@@ -97,19 +97,19 @@ func (u *Update) finish() {
 	}
 }
 
-// causes maps each user whom a change touches to the ConfigMaps that did.
+// causes maps each user whom a change touches to the ConfigMaps that touched them.
 type causes map[string][]string
 
-func (c causes) blame(configMap string) access.Touched {
-	const most = 8
+func (c causes) touchedBy(configMap string) access.Touched {
+	const maxCauses = 8
 	return func(user string) {
-		if len(c[user]) < most && !slices.Contains(c[user], configMap) {
+		if len(c[user]) < maxCauses && !slices.Contains(c[user], configMap) {
 			c[user] = append(c[user], configMap)
 		}
 	}
 }
 
-// of is the Change of a user's cuts.
+// of returns the Change of a user's cuts.
 func (c causes) of(user string) string {
 	names := slices.Concat(c[user], c[access.AnyUser])
 	slices.Sort(names)

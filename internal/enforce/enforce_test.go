@@ -44,10 +44,11 @@ func newSite(t *testing.T) *site {
 const grant = `alice: {dial: [10.0.0.1:80]}`
 
 func (s *site) keysUpdate(p Progress, text string) *Update {
-	authorized, _ := access.ParseAuthorized(configmap.Document{Name: "keys", Values: []configmap.Value{{Key: "user", Text: "alice"}, {Key: "authorized_keys", Text: text}}})
+	authorized, _ := access.ParseAuthorized(configmap.Document{Name: "keys",
+		Values: []configmap.Value{{Key: "user", Text: "alice"}, {Key: "authorized_keys", Text: text}}})
 	update := s.keys.Begin(p)
-	update.Edit = func(table *access.Table, blame func(string) access.Touched) {
-		table.SetAuthorized("keys", authorized, blame("keys"))
+	update.Edit = func(table *access.Table, touchedBy func(string) access.Touched) {
+		table.SetAuthorized("keys", authorized, touchedBy("keys"))
 	}
 	return update
 }
@@ -55,8 +56,8 @@ func (s *site) keysUpdate(p Progress, text string) *Update {
 func (s *site) allowsUpdate(p Progress, name, text string) *Update {
 	entries, _ := access.ParseAllows(configmap.Document{Name: name, Values: []configmap.Value{{Key: "allows", Text: text}}}, "")
 	update := s.allows.Begin(p)
-	update.Edit = func(table *access.Table, blame func(string) access.Touched) {
-		table.SetAllows(name, entries, blame(name))
+	update.Edit = func(table *access.Table, touchedBy func(string) access.Touched) {
+		table.SetAllows(name, entries, touchedBy(name))
 	}
 	return update
 }

@@ -16,8 +16,8 @@ func (s *site) setRoster(users string) {
 		{Key: "facts", Text: users}, {Key: "valid_until", Text: time.Now().Add(time.Minute).Format(time.RFC3339)},
 	}}, time.Hour, time.Now())
 	update := s.keys.Begin(Progress{}) // any feed will do
-	update.Edit = func(table *access.Table, blame func(string) access.Touched) {
-		table.SetFacts("facts-oncall", fact, blame("facts-oncall"))
+	update.Edit = func(table *access.Table, touchedBy func(string) access.Touched) {
+		table.SetFacts("facts-oncall", fact, touchedBy("facts-oncall"))
 	}
 	s.Commit(update)()
 }

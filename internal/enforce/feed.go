@@ -11,7 +11,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A Feed is how the controller of one kind tells the State how far it has got.
+// A Feed reports the progress of one controller to the State.
 type Feed struct {
 	// Relist asks the controller for a fresh list.
 	Relist chan struct{}
@@ -19,12 +19,12 @@ type Feed struct {
 	state    *State
 	status   FeedStatus
 	problems map[string][]configmap.Problem // by ConfigMap; only those that have any
-	lostAt   time.Time                      // while there is Trouble: when the source was last known to be there
+	lastSeen time.Time                      // while the watch is broken: when the source was last known to be reachable
 
-	// A feed is behind if its last list began before the last break of any feed: whatever
-	// broke one watch may have silenced the others, unnoticed so far. These count State.breaks.
+	// A feed is behind if its last list began before the last break of any feed, because whatever broke one watch may have stalled
+	// the others too. These are the values of State.breaks when its last list began, and when its last committed list began.
 	listing, listed uint64
-	broken          bool // and has not committed a list since
+	broken          bool // the watch broke, and no list has been committed since
 	outOfOrder      bool
 
 	lastUpdate      <-chan struct{}
@@ -32,7 +32,7 @@ type Feed struct {
 	finishedVersion string
 }
 
-// FeedStatus tells how well the State knows one kind.
+// FeedStatus describes the state of one feed.
 type FeedStatus struct {
 	Kind        configmap.Kind
 	Synced      bool
@@ -42,14 +42,15 @@ type FeedStatus struct {
 	Problems    []configmap.Problem
 }
 
-// Feed announces a controller. Nothing is admitted until each has had its
-// first list, so announce them all before running any.
+// Feed registers a controller. Nothing is admitted until each has had its
+// first list, so register them all before running any.
 func (s *State) Feed(kind configmap.Kind) *Feed {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := &Feed{Relist: make(chan struct{}, 1), state: s, status: FeedStatus{Kind: kind, LastContact: time.Now()}, problems: map[string][]configmap.Problem{}}
+	f := &Feed{Relist: make(chan struct{}, 1), state: s, problems: map[string][]configmap.Problem{}}
+	f.status = FeedStatus{Kind: kind, LastContact: time.Now()}
 	if s.feeds[kind] != nil && kind.DecidesAccess() { // the first would no longer be waited for
-		s.fedTwice = fmt.Errorf("two controllers of %s share a store, which admits nobody (give each a store of its own)", kind)
+		s.duplicateFeed = fmt.Errorf("two controllers of %s share a store, which admits nobody (give each a store of its own)", kind)
 	}
 	s.feeds[kind] = f
 	s.publish(*s.current.Load())
@@ -63,10 +64,10 @@ func (s *State) publish(next snapshot) {
 	if !s.anyBehind() {
 		next.hold = nil
 	}
-	next.outOfTouchSince = time.Time{}
+	next.disconnectedSince = time.Time{}
 	for _, f := range s.feeds {
-		if f.status.Trouble != nil && (next.outOfTouchSince.IsZero() || f.lostAt.Before(next.outOfTouchSince)) {
-			next.outOfTouchSince = f.lostAt
+		if f.status.Trouble != nil && (next.disconnectedSince.IsZero() || f.lastSeen.Before(next.disconnectedSince)) {
+			next.disconnectedSince = f.lastSeen
 		}
 	}
 	s.current.Store(&next)
@@ -87,7 +88,7 @@ func (s *State) anyBehind() bool {
 	return false
 }
 
-// requestRelists asks the feeds that are behind for a list, once the broken ones are back.
+// requestRelists asks the feeds that are behind for a list, once the broken ones have recovered.
 func (s *State) requestRelists() {
 	var behind []*Feed
 	for kind, f := range s.feeds {
@@ -106,10 +107,10 @@ func (s *State) requestRelists() {
 	}
 }
 
-// unsynced says what keeps the State closed.
+// unsynced returns the reason why the State admits nothing yet.
 func (s *State) unsynced() error {
-	if s.fedTwice != nil {
-		return s.fedTwice
+	if s.duplicateFeed != nil {
+		return s.duplicateFeed
 	}
 	var waiting error
 	gated := false
@@ -150,8 +151,7 @@ func (s *State) WaitSynced(ctx context.Context) error {
 	}
 }
 
-// Healthy fails when an edit that was heard of is not getting enforced, which a
-// restart may cure. An API server that is away is no such case.
+// Healthy fails when a received edit is not being enforced, which a restart may fix. An unreachable API server does not make it fail.
 func (s *State) Healthy() error {
 	const stuckAfter = time.Minute
 	s.mu.Lock()
@@ -201,27 +201,27 @@ func (f *Feed) Contact() {
 	}
 }
 
-// Broken records that edits may be going unseen: from now or, if the watch fell
-// silent, since it was last heard. What is known stays in force.
-func (f *Feed) Broken(trouble error, silent bool) {
+// Broken records that edits may be missed: from now or, if the watch went silent, since its last response. The known state stays
+// in force.
+func (f *Feed) Broken(cause error, silent bool) {
 	f.state.mu.Lock()
 	if f.status.Trouble == nil {
-		f.lostAt = time.Now()
+		f.lastSeen = time.Now()
 		if silent {
-			f.lostAt = f.status.LastContact
+			f.lastSeen = f.status.LastContact
 		}
 		if f.status.Kind.DecidesAccess() {
 			f.broken = true
 			f.state.breaks++
 		}
 	}
-	f.status.Trouble = trouble
+	f.status.Trouble = cause
 	f.state.publish(*f.state.current.Load())
 	f.state.mu.Unlock()
 	f.state.notify()
 }
 
-// Status returns that of every feed, by kind.
+// Status returns the status of every feed, by kind.
 func (s *State) Status() []FeedStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -11,8 +11,8 @@ import (
 
 // A hold makes edits only narrow access while any input is behind.
 //
-// Each kind has its own watch, so one may miss an edit while another goes on: a leaked key
-// is removed unseen, and then meets a new grant. While the hold is on, a new request must
+// Each kind has its own watch, so one may miss an edit while another continues: the removal of a leaked
+// key is missed, and the key then gets a new grant. While the hold is on, a new request must
 // therefore also pass every table that an edit of its user has replaced. What is open already
 // is judged by the current table alone, so that a key or a grant that merely moved cuts nothing.
 //
@@ -20,8 +20,8 @@ import (
 // while no input is behind, and is never changed in place.
 type hold map[string][]*access.Table
 
-// mostHeld bounds the tables that are kept for one user. Past it, the user is refused.
-const mostHeld = 16
+// maxHeldTables bounds the tables that are kept for one user. Past it, the user is refused.
+const maxHeldTables = 16
 
 const catchingUp = "the gateway is catching up with its ConfigMaps, and admits nothing that it did not admit before"
 
@@ -30,7 +30,7 @@ func (h hold) with(replaced *access.Table, touched causes) hold {
 	next := hold{}
 	maps.Copy(next, h)
 	for user := range touched {
-		if len(next[user]) <= mostHeld {
+		if len(next[user]) <= maxHeldTables {
 			next[user] = append(slices.Clip(next[user]), replaced)
 		}
 	}
@@ -43,7 +43,7 @@ func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict 
 		return verdict
 	}
 	refusal := access.Verdict{Reason: catchingUp}
-	if len(h[req.User]) > mostHeld || len(h[access.AnyUser]) > mostHeld {
+	if len(h[req.User]) > maxHeldTables || len(h[access.AnyUser]) > maxHeldTables {
 		return refusal
 	}
 	for _, table := range slices.Concat(h[req.User], h[access.AnyUser]) {

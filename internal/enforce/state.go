@@ -22,7 +22,7 @@ import (
 type State struct {
 	// SocketDir is the folder that unix sockets must lie under. It never changes.
 	SocketDir string
-	// MaxStaleness, if set, is how long the source may be away before nothing new is
+	// MaxStaleness, if set, is how long the source may be unreachable before nothing new is
 	// admitted. It never changes.
 	MaxStaleness time.Duration
 	// Limits are those that ConfigMaps are read within. They never change.
@@ -30,12 +30,12 @@ type State struct {
 
 	current atomic.Pointer[snapshot] // replaced under mu
 
-	mu       sync.Mutex // guards the fields below, and those of every Feed
-	feeds    map[configmap.Kind]*Feed
-	fedTwice error
-	synced   chan struct{} // closed while every feed has had its first list
-	breaks   uint64        // how often a feed that decides access has broken
-	loops    []latest.Loop
+	mu            sync.Mutex // guards the fields below, and those of every Feed
+	feeds         map[configmap.Kind]*Feed
+	duplicateFeed error
+	synced        chan struct{} // closed while every feed has had its first list
+	breaks        uint64        // how often a feed that decides access has broken
+	loops         []latest.Loop
 
 	admissions admissions
 	clock      clockRechecks
@@ -47,8 +47,8 @@ type snapshot struct {
 	table  *access.Table
 	synced bool
 	hold   hold
-	// outOfTouchSince is when the oldest of the current breaks began, or zero.
-	outOfTouchSince time.Time
+	// disconnectedSince is when the oldest of the current breaks began, or zero.
+	disconnectedSince time.Time
 }
 
 // New returns a State that admits nobody.
@@ -70,7 +70,7 @@ func (s *State) decideNew(now *snapshot, req access.Request) access.Verdict {
 	return verdict
 }
 
-// decide judges by the table alone, as is right for what is open already.
+// decide uses the table alone, which is the rule for connections that are already open.
 func (now *snapshot) decide(req access.Request) access.Verdict {
 	if !now.synced {
 		return access.Verdict{Outcome: access.UnknownKey, Reason: "the gateway has not read its ConfigMaps yet"}
@@ -92,7 +92,7 @@ func (s *State) Overview(login access.Login) access.Overview {
 func (s *State) TooStale() error { return s.tooStale(s.current.Load()) }
 
 func (s *State) tooStale(now *snapshot) error {
-	if s.MaxStaleness == 0 || now.outOfTouchSince.IsZero() || time.Since(now.outOfTouchSince) <= s.MaxStaleness {
+	if s.MaxStaleness == 0 || now.disconnectedSince.IsZero() || time.Since(now.disconnectedSince) <= s.MaxStaleness {
 		return nil
 	}
 	return fmt.Errorf("the gateway has been out of touch with its API server for more than %s, and admits nothing new (--max-staleness)",
@@ -118,7 +118,7 @@ func (s *State) SetGatewayAddrs(cause string, edit func(*access.GatewayAddrs)) (
 	return func() { s.admissions.recheck(causes{access.AnyUser: {cause}}) }
 }
 
-// Wake has the loops woken whenever Status may have changed.
+// Wake registers loops to wake whenever Status may have changed.
 func (s *State) Wake(loops ...latest.Loop) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -134,11 +134,11 @@ func (s *State) notify() {
 	}
 }
 
-// A Handle is a State whose fields a public type defined over it does not expose.
+// A Handle wraps a State, so that a public type that is defined as a Handle exposes none of its fields.
 type Handle struct{ state *State }
 
-// Handle returns one for s.
+// Handle wraps s.
 func (s *State) Handle() *Handle { return &Handle{s} }
 
-// State returns what h was made for.
+// State unwraps h.
 func (h *Handle) State() *State { return h.state }

@@ -26,7 +26,8 @@ func FuzzAllowsGrantsOnlyWhatItListsAndLiftsNoRestriction(f *testing.F) {
 		if table.ask("alice", key("bob"), "login").Allowed() {
 			t.Fatal("it admits a key")
 		}
-		if table.SetAllows("fuzzed", nil, func(string) {}); !table.ask("alice", key("alice"), "login").Allowed() || table.ask("alice", key("alice"), "web:80").Allowed() {
+		if table.SetAllows("fuzzed", nil, func(string) {}); !table.ask("alice", key("alice"), "login").Allowed() ||
+			table.ask("alice", key("alice"), "web:80").Allowed() {
 			t.Fatal("something of it outlasts it")
 		}
 

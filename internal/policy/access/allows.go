@@ -32,10 +32,10 @@ type Entry struct {
 	// Restrictions. They hold at all times, in an invalid entry too.
 	Deny   []Pattern
 	Locked bool
-	// Unreadable marks a lock that stands in for a restriction that could not be read.
+	// Unreadable marks a lock that replaces a restriction that could not be read.
 	Unreadable bool
 
-	dataKey                           string // that Line counts in
+	dataKey                           string // the data key that Line refers to
 	dialIndex, listenIndex, denyIndex patternIndex
 }
 
@@ -75,7 +75,7 @@ func isEntryField(key string) bool {
 	return isChannel || slices.Contains(entryFields, key)
 }
 
-// shapedLikeEntry tells the entry of a user named "deny" from a deny out of place.
+// shapedLikeEntry distinguishes the entry of a user named "deny" from a misplaced deny.
 func shapedLikeEntry(node *yamltree.Node) bool {
 	return node.Kind == yamltree.Map && !slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return !isEntryField(f.Key) })
 }
@@ -105,7 +105,7 @@ type allowsParser struct {
 	key       string // the data key being read
 	entries   []*Entry
 
-	// inNotes is set while reading a data key that may as well be prose.
+	// inNotes is set while reading a data key that may be notes rather than entries.
 	inNotes bool
 	// lockedNames are the subjects that have been locked for being named somewhere.
 	lockedNames map[Subject]bool
@@ -152,7 +152,7 @@ func (p *allowsParser) parseSubjects(fields []yamltree.Field) {
 		if namesRestriction(field.Key) && !hasEntryField(field.Value) { // as in "locked: [alice]"
 			p.lockSubjectsIn(field.Value)
 		}
-		// An expiry or a deny that slipped to the left must not free the entry above it.
+		// An expiry or a deny that is not indented enough must not leave the entry above it unrestricted.
 		key := strings.ToLower(field.Key)
 		if previous != nil && !shapedLikeEntry(field.Value) && (isEntryField(key) || key == "blocks") {
 			p.Errorf(p.at(field.Line, field.Key), "stands where a user should (indent it under %s)", previous.Subject)
@@ -226,7 +226,8 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 		p.parseDeny(entry, path, field.Value, "")
 	case "locked":
 		locked, ok := field.Value.Bool()
-		if entry.Locked = entry.Locked || locked; !ok {
+		entry.Locked = entry.Locked || locked
+		if !ok {
 			p.Errorf(at, "expected true or false")
 			entry.lockUnreadable()
 		}
@@ -333,10 +334,10 @@ func ParseTime(text string) (time.Time, error) {
 // DenyByNameBeside finds a deny by name, and a grant under which the same
 // host could be reached by another name or by its address.
 func DenyByNameBeside(denies, grants []Pattern) (deny, grant Pattern, found bool) {
-	const mostCompared = 1000 // it is only for a warning, and must not make parsing quadratic
+	const maxCompared = 1000 // it is only for a warning, and must not make parsing quadratic
 	wide := slices.DeleteFunc(slices.Clone(grants), func(grant Pattern) bool { return grant.path != "" || grant.oneHost() })
 	for _, deny := range denies {
-		for _, grant := range wide[:min(len(wide), mostCompared)] {
+		for _, grant := range wide[:min(len(wide), maxCompared)] {
 			if deny.name != "" && grant.low <= deny.high && deny.low <= grant.high {
 				return deny, grant, true
 			}
@@ -345,7 +346,8 @@ func DenyByNameBeside(denies, grants []Pattern) (deny, grant Pattern, found bool
 	return Pattern{}, Pattern{}, false
 }
 
-// AliasWarning explains a find of DenyByNameBeside.
+// AliasWarning explains a result of DenyByNameBeside.
 func AliasWarning(deny, grant Pattern) string {
-	return fmt.Sprintf("%q stops only that name; %q may reach the same host by an alias or its address (deny the address too)", deny.Text, grant.Text)
+	return fmt.Sprintf("%q stops only that name; %q may reach the same host by an alias or its address (deny the address too)",
+		deny.Text, grant.Text)
 }

@@ -31,7 +31,7 @@ type Authorized struct {
 	Locked  []Party  // whose restrictions could not be read
 }
 
-// A Party is whom a restriction binds. Exactly one field is set.
+// A Party is the user, group or key that a restriction applies to. Exactly one field is set.
 type Party struct {
 	User, Group string
 	// Key is the fingerprint of a key or a CA, and stands for every login through it.
@@ -84,13 +84,13 @@ func ParseAuthorized(doc configmap.Document) (*Authorized, []configmap.Problem) 
 
 type authorizedParser struct {
 	configmap.Report
-	parties []Party // whom the ConfigMap's restrictions bind
+	parties []Party // those to whom the ConfigMap's restrictions apply
 	out     *Authorized
 
 	partiesLocked bool
 }
 
-// parseGroups reads names set apart by commas or white space, or as a YAML list.
+// parseGroups reads names separated by commas or white space, or as a YAML list.
 func (p *authorizedParser) parseGroups(text string) []string {
 	text = comment.ReplaceAllString(text, "")
 	p.bind(text)
@@ -110,9 +110,9 @@ var comment = regexp.MustCompile(`(?m)(^|\s)#.*$`)
 
 // bind puts the parties under the restrictions of every group named in text.
 func (p *authorizedParser) bind(text string) {
-	const mostMembers = 100_000 // an invalid ConfigMap may name thousands of both users and groups
+	const maxMembers = 100_000 // an invalid ConfigMap may name thousands of both users and groups
 	groups := groupInText.FindAllString(text, -1)
-	if len(p.parties) > 1 && len(p.out.Members)+len(groups)*len(p.parties) > mostMembers {
+	if len(p.parties) > 1 && len(p.out.Members)+len(groups)*len(p.parties) > maxMembers {
 		p.Errorf(configmap.Place{Key: GroupsKey}, "names too many users and groups%s", p.lock())
 		return
 	}

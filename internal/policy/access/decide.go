@@ -10,22 +10,22 @@ import (
 	"github.com/postern-dev/postern/internal/policy/address"
 )
 
-// Decide is the one function behind every admission, and every later check of it.
+// Decide answers a request. Every admission, and every later check of one, goes through it.
 func (t *Table) Decide(req Request, now time.Time) Verdict {
-	s, verdict := t.standingOf(req.Login, now)
+	s, verdict := t.loginStateOf(req.Login, now)
 	if !verdict.Allowed() || req.Action == LogIn {
 		return verdict
 	}
 	return s.decide(req)
 }
 
-// A standing is all that the table says about one login at one time.
-type standing struct {
+// A loginState is everything that the table says about one login at one time.
+type loginState struct {
 	*Table
 	now          time.Time
 	login        Login
 	lines        []admittingLine
-	parties      []Party // that the login is or belongs to
+	parties      []Party // the user, the key and the groups of the login
 	restrictions []*Entry
 	// viaSearchList means that the target's addresses may be those of a longer name,
 	// which a grant of an absolute name does not cover.
@@ -37,17 +37,17 @@ type admittingLine struct {
 	until time.Time
 }
 
-func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
+func (t *Table) loginStateOf(login Login, now time.Time) (loginState, Verdict) {
 	lines, authority := t.keys.get(keyID{login.User, login.Fingerprint, false}), ""
 	if login.cert != nil {
 		authority = login.cert.authority
 		lines = slices.Concat(t.keys.get(keyID{login.User, authority, true}), t.keys.get(keyID{AnyUser, authority, true}))
 	}
 	if len(lines) == 0 {
-		return standing{}, Verdict{Outcome: UnknownKey, Reason: "the key is not authorized for " + login.User}
+		return loginState{}, Verdict{Outcome: UnknownKey, Reason: "the key is not authorized for " + login.User}
 	}
 
-	s := t.newStanding(login, authority, now)
+	s := t.newLoginState(login, authority, now)
 	var verdict Verdict
 	for _, line := range lines {
 		until, err := line.value.admits(login, now)
@@ -57,17 +57,17 @@ func (t *Table) standingOf(login Login, now time.Time) (standing, Verdict) {
 			verdict = refuse(line.configMap, "", "%v", err)
 		}
 	}
-	if barred, ok := s.barred(login.Fingerprint, authority); ok {
-		verdict = barred
+	if lockedOut, ok := s.lockedOut(login.Fingerprint, authority); ok {
+		verdict = lockedOut
 	} else if len(s.lines) > 0 {
 		verdict = Verdict{Outcome: Allowed, ConfigMap: s.lines[0].ConfigMap, Until: s.lines[0].until}
 	}
 	return s, verdict
 }
 
-// newStanding gathers the restrictions that bind a login, whichever line admits it.
-func (t *Table) newStanding(login Login, authority string, now time.Time) standing {
-	s := standing{Table: t, now: now, login: login}
+// newLoginState collects the restrictions that apply to a login, whichever line admits it.
+func (t *Table) newLoginState(login Login, authority string, now time.Time) loginState {
+	s := loginState{Table: t, now: now, login: login}
 	s.restrict(Subject{Name: login.User})
 	for _, party := range []Party{{User: login.User}, {Key: login.Fingerprint}, {Key: authority}} {
 		s.parties = append(s.parties, party)
@@ -79,7 +79,7 @@ func (t *Table) newStanding(login Login, authority string, now time.Time) standi
 	return s
 }
 
-func (s *standing) restrict(subject Subject) {
+func (s *loginState) restrict(subject Subject) {
 	for _, entry := range s.entries.get(subject) {
 		if entry.value.Restricts() {
 			s.restrictions = append(s.restrictions, entry.value)
@@ -87,8 +87,8 @@ func (s *standing) restrict(subject Subject) {
 	}
 }
 
-// barred finds what stops the login whatever admits it.
-func (s *standing) barred(fingerprints ...string) (Verdict, bool) {
+// lockedOut returns the lock or the revocation that refuses the login, whichever line admits it.
+func (s *loginState) lockedOut(fingerprints ...string) (Verdict, bool) {
 	for _, fingerprint := range fingerprints {
 		if by := s.revoked.get(fingerprint); by != nil {
 			return refuse(by[0].configMap, "", "the key %s is revoked by %s", fingerprint, by[0].configMap), true
@@ -111,7 +111,7 @@ func (s *standing) barred(fingerprints ...string) (Verdict, bool) {
 	return Verdict{}, false
 }
 
-func (s *standing) decide(req Request) Verdict {
+func (s *loginState) decide(req Request) Verdict {
 	ip, isIP := req.Target.IP()
 	switch {
 	case req.Action == Listen:
@@ -131,9 +131,9 @@ func (s *standing) decide(req Request) Verdict {
 	}
 }
 
-// decideByName refuses what no address could save, so that nobody can make the
-// gateway look up names that are none of their business.
-func (s *standing) decideByName(target address.Address) Verdict {
+// decideByName refuses a name that would be refused whatever it resolves to, so that a user cannot make the gateway look up
+// names that they have no grant for.
+func (s *loginState) decideByName(target address.Address) Verdict {
 	byName := dialing(target, netip.Addr{})
 	if verdict, denied := s.denied(byName); denied {
 		return verdict
@@ -180,7 +180,7 @@ func (m match) and(also func(Pattern) bool) match {
 
 // decideDial judges a target by name (named has no Host if there is none) and
 // by each of its addresses.
-func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, dialled netip.Addr) Verdict {
+func (s *loginState) decideDial(target, named address.Address, ips []netip.Addr, dialled netip.Addr) Verdict {
 	// One denied address denies the name: the others are likely the same machine.
 	for _, ip := range ips {
 		if verdict, denied := s.denied(dialing(named, ip.Unmap().WithZone(""))); denied {
@@ -198,7 +198,8 @@ func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, d
 		verdict := s.granted(Dial, target, covering.and(func(p Pattern) bool { return guard == "" || p.oneHost() }))
 		if !verdict.Allowed() && guard != "" {
 			if wide := s.granted(Dial, target, covering); wide.Allowed() {
-				verdict = refuse(wide.ConfigMap, wide.Pattern, "%s is %s, which only a grant of that exact host reaches, and %q is not one", ip, guard, wide.Pattern)
+				verdict = refuse(wide.ConfigMap, wide.Pattern,
+					"%s is %s, which only a grant of that exact host reaches, and %q is not one", ip, guard, wide.Pattern)
 			}
 		}
 		if !result.Allowed() && (verdict.Allowed() || result.Reason == "") {
@@ -211,8 +212,8 @@ func (s *standing) decideDial(target, named address.Address, ips []netip.Addr, d
 	return result
 }
 
-// guard says why an address is out of reach of wildcards and ranges, or "".
-func (s *standing) guard(ip netip.Addr, port uint16) string {
+// guard says why wildcards and ranges do not cover an address, or returns "".
+func (s *loginState) guard(ip netip.Addr, port uint16) string {
 	switch {
 	case ip.IsLoopback():
 		return "a loopback address"
@@ -226,9 +227,9 @@ func (s *standing) guard(ip netip.Addr, port uint16) string {
 	return s.Service.guard(ip, port)
 }
 
-func (s *standing) decideListen(target address.Address, ip netip.Addr) Verdict {
+func (s *loginState) decideListen(target address.Address, ip netip.Addr) Verdict {
 	interfaces := []netip.Addr{ip}
-	if target.Host == "" { // listening on all is listening on each
+	if target.Host == "" { // a listener on all interfaces must not be denied on any of them
 		interfaces = append(interfaces, netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback())
 		interfaces = append(interfaces, s.Own...)
 	}
@@ -243,25 +244,27 @@ func (s *standing) decideListen(target address.Address, ip netip.Addr) Verdict {
 	case s.ImportPorts[target.Port]:
 		exact := s.granted(Listen, target, listening(target, ip).and(func(p Pattern) bool { return p.low == p.high }))
 		if !exact.Allowed() {
-			return refuse(verdict.ConfigMap, verdict.Pattern, "an import leads to that port, so it takes a grant of exactly that port, and %q is not one", verdict.Pattern)
+			return refuse(verdict.ConfigMap, verdict.Pattern,
+				"an import leads to that port, so it takes a grant of exactly that port, and %q is not one", verdict.Pattern)
 		}
 		return exact
 	}
 	return verdict
 }
 
-func (s *standing) denied(m match) (Verdict, bool) {
+func (s *loginState) denied(m match) (Verdict, bool) {
 	for _, entry := range s.restrictions {
 		if i := entry.denyIndex.first(entry.Deny, m); i >= 0 {
-			return refuse(entry.ConfigMap, entry.Deny[i].Text, "denied by %s (deny %q for %s)", entry.ConfigMap, entry.Deny[i].Text, entry.Subject), true
+			pattern := entry.Deny[i].Text
+			return refuse(entry.ConfigMap, pattern, "denied by %s (deny %q for %s)", entry.ConfigMap, pattern, entry.Subject), true
 		}
 	}
 	return Verdict{}, false
 }
 
 // granted looks for one line and one entry that together allow the request.
-// Failing that, it tells of the first that came close.
-func (s *standing) granted(action Action, target address.Address, m match) Verdict {
+// If there is none, the refusal describes the first entry that matched the target.
+func (s *loginState) granted(action Action, target address.Address, m match) Verdict {
 	var nearMiss Verdict
 	for line, entry := range s.grantingEntries {
 		i := entry.firstGrant(action, m)
@@ -272,7 +275,8 @@ func (s *standing) granted(action Action, target address.Address, m match) Verdi
 		obstacle := s.obstacle(line, entry, action, target)
 		verdict := Verdict{Reason: obstacle, ConfigMap: entry.ConfigMap, Subject: entry.Subject, Pattern: pattern, Condition: entry.Condition()}
 		if obstacle == "" {
-			if verdict.Recheck, verdict.ConditionErr = s.holds(line, entry, action, target); verdict.ConditionErr == nil {
+			verdict.Recheck, verdict.ConditionErr = s.holds(line, entry, action, target)
+			if verdict.ConditionErr == nil {
 				verdict.Outcome, verdict.Until = Allowed, earlier(line.until, entry.Expires)
 				verdict.ReadsClock = entry.When != nil && entry.When.ReadsClock
 				return verdict
@@ -290,7 +294,7 @@ func (s *standing) granted(action Action, target address.Address, m match) Verdi
 }
 
 // grantingEntries yields each admitting line with each entry that it brings.
-func (s *standing) grantingEntries(yield func(admittingLine, *Entry) bool) {
+func (s *loginState) grantingEntries(yield func(admittingLine, *Entry) bool) {
 	for _, line := range s.lines {
 		subjects := []Subject{{Name: s.login.User}}
 		for _, group := range line.Groups {
@@ -307,18 +311,18 @@ func (s *standing) grantingEntries(yield func(admittingLine, *Entry) bool) {
 }
 
 // obstacle says what keeps a line from using an entry's grant, or "".
-func (s *standing) obstacle(line admittingLine, entry *Entry, action Action, target address.Address) string {
+func (s *loginState) obstacle(line admittingLine, entry *Entry, action Action, target address.Address) string {
 	if option, ok := line.permits(action, target); !ok {
 		return fmt.Sprintf("the key's %s option in %s forbids it", option, line.ConfigMap)
 	}
 	if s.login.cert != nil && !s.login.cert.mayForward {
 		return "the certificate lacks permit-port-forwarding"
 	}
-	return entry.outOfTime(s.now)
+	return entry.inactiveReason(s.now)
 }
 
-// outOfTime says why the entry's grants do not hold at a time, or "".
-func (e *Entry) outOfTime(now time.Time) string {
+// inactiveReason says why the entry's grants do not hold at a time, or "".
+func (e *Entry) inactiveReason(now time.Time) string {
 	switch {
 	case now.Before(e.NotBefore):
 		return fmt.Sprintf("the grant in %s starts at %s", e.ConfigMap, e.NotBefore.Format(time.RFC3339))

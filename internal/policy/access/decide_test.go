@@ -202,7 +202,8 @@ func TestCertificatesAdmitOnlyAsSshdWould(t *testing.T) {
 		"any user, other name": {"*", `,principals="ops"`, certify(t, nil, "ops"), "not a principal"},
 		"host certificate":     {"*", "", certify(t, func(c *ssh.Certificate) { c.CertType = ssh.HostCert }, "alice"), "not a user"},
 		"expired":              {"*", "", certify(t, func(c *ssh.Certificate) { c.ValidBefore = uint64(noon.Unix()) }, "alice"), "expired"},
-		"not yet valid":        {"*", "", certify(t, func(c *ssh.Certificate) { c.ValidAfter = uint64(noon.Unix()) + 1 }, "alice"), "not valid before"},
+		"not yet valid": {"*", "", certify(t, func(c *ssh.Certificate) { c.ValidAfter = uint64(noon.Unix()) + 1 }, "alice"),
+			"not valid before"},
 		"no forwarding":        {"*", "", certify(t, func(c *ssh.Certificate) { c.Extensions = nil }, "alice"), "permit-port-forwarding"},
 		"right source":         {"*", "", certify(t, critical("source-address", "192.0.2.0/24"), "alice"), allowed},
 		"wrong source":         {"*", "", certify(t, critical("source-address", "10.0.0.0/8"), "alice"), "source-address"},
@@ -228,7 +229,8 @@ func TestAForgedCertificateIsRefused(t *testing.T) {
 }
 
 func TestRevokedKeysWinInsideCertificates(t *testing.T) {
-	for _, revoked := range []string{ssh.FingerprintSHA256(key("holder")), line("holder"), "256 " + ssh.FingerprintSHA256(key("ca")) + " ca (ED25519)"} {
+	for _, revoked := range []string{ssh.FingerprintSHA256(key("holder")), line("holder"),
+		"256 " + ssh.FingerprintSHA256(key("ca")) + " ca (ED25519)"} {
 		f := withUsers().authorize("ca", UserKey, "*", AuthorizedKeysKey, "cert-authority "+line("ca")).authorize("lost", RevokedKeysKey, revoked)
 		f.expectProblem(t, "")
 		expect(t, f.ask("alice", certify(t, nil, "alice"), "login"), "revoked by lost")

@@ -69,8 +69,8 @@ func ParseFactsText(r *configmap.Report, text string, limits configmap.Limits) *
 	case len(documents) > 1:
 		r.Errorf(configmap.Place{Key: FactsKey, Line: documents[1].Line}, "a second YAML document (remove the --- above it)")
 	default:
-		if line, fault := documents[0].FirstError(); fault != "" {
-			r.Errorf(configmap.Place{Key: FactsKey, Line: line}, "%s", fault)
+		if line, cause := documents[0].FirstError(); cause != "" {
+			r.Errorf(configmap.Place{Key: FactsKey, Line: line}, "%s", cause)
 		}
 		return documents[0]
 	}
@@ -100,13 +100,13 @@ func (e *Entry) factsRead() []string {
 	return e.When.Facts
 }
 
-// holds asks an entry's condition about a request that it would otherwise grant.
-func (s *standing) holds(line admittingLine, entry *Entry, action Action, target address.Address) (again time.Time, err error) {
+// holds evaluates an entry's condition for a request that the entry otherwise grants.
+func (s *loginState) holds(line admittingLine, entry *Entry, action Action, target address.Address) (again time.Time, err error) {
 	if entry.When == nil {
 		return again, nil
 	}
 	host := target.Host
-	if ip, isIP := target.IP(); isIP { // one spelling, or a negation could be sidestepped
+	if ip, isIP := target.IP(); isIP { // one spelling, or another spelling could bypass a negation
 		host = ip.Unmap().WithZone("").String()
 	} else if target.Path != "" {
 		host = target.String()

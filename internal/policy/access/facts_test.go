@@ -37,7 +37,8 @@ func TestFactsCountOnlyIfTheyAreWholeAndFresh(t *testing.T) {
 }
 
 func TestAConditionNarrowsOnlyItsOwnGrants(t *testing.T) {
-	f := withUsers("alice").allow("never", `alice: {dial: [web:80, postgres:1], deny: [web:22], when: "false"}`).allow("always", `alice: {dial: ["web:*"]}`)
+	f := withUsers("alice").allow("never", `alice: {dial: [web:80, postgres:1], deny: [web:22], when: "false"}`).allow("always",
+		`alice: {dial: ["web:*"]}`)
 	expect(t, f.ask("alice", key("alice"), "login"), allowed)
 	expect(t, f.ask("alice", key("alice"), "web:80"), allowed)
 	expect(t, f.ask("alice", key("alice"), "web:22"), "denied by never")
@@ -45,7 +46,8 @@ func TestAConditionNarrowsOnlyItsOwnGrants(t *testing.T) {
 }
 
 func TestAConditionSeesTheRequestInItsPlainSpelling(t *testing.T) {
-	f := withUsers("alice").allow("grant", `alice: {dial: ["*:80"], listen: [":90"], when: 'action == "dial" && !(target.host in ["web", "10.2.0.7"]) || target.port == 90'}`)
+	f := withUsers("alice").allow("grant",
+		`alice: {dial: ["*:80"], listen: [":90"], when: 'action == "dial" && !(target.host in ["web", "10.2.0.7"]) || target.port == 90'}`)
 	expect(t, f.ask("alice", key("alice"), "postgres:80"), allowed)
 	expect(t, f.ask("alice", key("alice"), "listen :90"), allowed)
 	for _, target := range []string{"WEB.:80", "[::ffff:10.2.0.7]:80"} {
@@ -54,7 +56,8 @@ func TestAConditionSeesTheRequestInItsPlainSpelling(t *testing.T) {
 }
 
 func TestABrokenConditionIsTheCauseThatIsTold(t *testing.T) {
-	f := withUsers("alice").allow("a", `alice: {dial: [web:80], when: "false"}`).allow("b", `alice: {dial: [web:80, 10.1.0.0/16:5432], when: facts.x.ok}`)
+	f := withUsers("alice").allow("a", `alice: {dial: [web:80], when: "false"}`).allow("b",
+		`alice: {dial: [web:80, 10.1.0.0/16:5432], when: facts.x.ok}`)
 	expect(t, f.ask("alice", key("alice"), "web:80"), "needs facts.x")
 	expect(t, f.ask("alice", key("alice"), "postgres:5432"), "needs facts.x")
 }

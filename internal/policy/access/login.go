@@ -11,17 +11,17 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// A Login is someone who holds a key and gives a name.
+// A Login is a user name and the key that the client has proven.
 type Login struct {
 	User        string
 	Fingerprint string // of the key; for a certificate, of the key inside it
 	Source      netip.Addr
 
 	cert      *certificate
-	anySource bool // only in a supposed login
+	anySource bool // set only by Key.Holder
 }
 
-// certificate is what remains to be checked of one whose signature is good.
+// A certificate holds what remains to be checked once its signature is verified.
 type certificate struct {
 	authority          string // fingerprint
 	principals         []string
@@ -109,8 +109,8 @@ func (k *Key) admits(login Login, now time.Time) (until time.Time, err error) {
 	case !listed && k.principals != nil:
 		err = errors.New("the certificate has none of the principals that the CA's line lists")
 	case cert.waivesTouch && !k.noTouch:
-		// sshd wants both to agree. The ssh package takes the certificate's word, and
-		// does not tell whether the key was touched after all.
+		// sshd wants both to agree. The ssh package trusts the certificate alone, and
+		// does not report whether the key was touched.
 		err = errors.New("the certificate has no-touch-required, and the CA's line does not")
 	case now.Before(cert.notBefore):
 		err = fmt.Errorf("the certificate is not valid before %s", cert.notBefore.Format(time.RFC3339))

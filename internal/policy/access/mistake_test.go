@@ -86,17 +86,18 @@ func TestNoMistakeInAuthorizedLiftsARestriction(t *testing.T) {
 		data    []string
 		refusal string
 	}{
-		"username":               {[]string{"username", "alice", GroupsKey, "temp"}, "denied"},
-		"login":                  {[]string{"login", "alice\n", GroupsKey, "temp"}, "denied"},
-		"users beside user":      {[]string{UserKey, "carol", "users", "dave, alice", GroupsKey, "temp"}, "denied"},
-		"no user":                {[]string{GroupsKey, "temp", AuthorizedKeysKey, line("alice")}, "denied"},
-		"username, bad revoked":  {[]string{"username", "alice", RevokedKeysKey, "SHA256:cutshort"}, "cannot be read"},
-		"second key cut short":   {[]string{UserKey, "alice", RevokedKeysKey, line("old") + " " + line("alice")[:40]}, "cannot be read"},
-		"deny for a user":        {[]string{AllowsKey, "alice: {deny: [web:80]}"}, "cannot be read"},
-		"deny for a group":       {[]string{AllowsKey, "group:dba: {deny: [web:80]}"}, "group:dba is locked"},
-		"locked as a data key":   {[]string{UserKey, "alice", "locked", "true"}, "cannot be read"},
-		"groups among the keys":  {[]string{UserKey, "alice", AuthorizedKeysKey, line("alice") + "\ngroups: temp"}, "denied"},
-		"revoked among the keys": {[]string{UserKey, "alice", AuthorizedKeysKey, line("new") + "\nrevoked_keys: |\n  " + line("alice")}, "revoked"},
+		"username":              {[]string{"username", "alice", GroupsKey, "temp"}, "denied"},
+		"login":                 {[]string{"login", "alice\n", GroupsKey, "temp"}, "denied"},
+		"users beside user":     {[]string{UserKey, "carol", "users", "dave, alice", GroupsKey, "temp"}, "denied"},
+		"no user":               {[]string{GroupsKey, "temp", AuthorizedKeysKey, line("alice")}, "denied"},
+		"username, bad revoked": {[]string{"username", "alice", RevokedKeysKey, "SHA256:cutshort"}, "cannot be read"},
+		"second key cut short":  {[]string{UserKey, "alice", RevokedKeysKey, line("old") + " " + line("alice")[:40]}, "cannot be read"},
+		"deny for a user":       {[]string{AllowsKey, "alice: {deny: [web:80]}"}, "cannot be read"},
+		"deny for a group":      {[]string{AllowsKey, "group:dba: {deny: [web:80]}"}, "group:dba is locked"},
+		"locked as a data key":  {[]string{UserKey, "alice", "locked", "true"}, "cannot be read"},
+		"groups among the keys": {[]string{UserKey, "alice", AuthorizedKeysKey, line("alice") + "\ngroups: temp"}, "denied"},
+		"revoked among the keys": {[]string{UserKey, "alice", AuthorizedKeysKey, line("new") + "\nrevoked_keys: |\n  " + line("alice")},
+			"revoked"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := withWideGrants().allow("limits", "group:temp: {deny: [web:80]}").authorize("bad", c.data...)
@@ -118,7 +119,8 @@ func TestRestrictionsForAnyUserFollowTheAuthority(t *testing.T) {
 		"misspelt keys":    {[]string{UserKey, "*", GroupsKey, "temp", "authorised_keys", ca}, "denied"},
 		"misspelt user":    {[]string{"username", "*", GroupsKey, "temp", AuthorizedKeysKey, ca}, "denied"},
 		"bad revoked line": {[]string{UserKey, "*", AuthorizedKeysKey, ca, RevokedKeysKey, "SHA256:cutshort"}, "cannot be read"},
-		"another CA":       {[]string{UserKey, "*", GroupsKey, "temp", AuthorizedKeysKey, "# " + ca + "\ncert-authority " + line("other")}, allowed},
+		"another CA": {[]string{UserKey, "*", GroupsKey, "temp", AuthorizedKeysKey, "# " + ca + "\ncert-authority " + line("other")},
+			allowed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := withWideGrants().allow("limits", "group:temp: {deny: [web:80]}").

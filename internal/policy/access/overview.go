@@ -24,13 +24,13 @@ type Grant struct {
 // refused are left out.
 func (t *Table) Overview(login Login, now time.Time) Overview {
 	var o Overview
-	s, verdict := t.standingOf(login, now)
+	s, verdict := t.loginStateOf(login, now)
 	if !verdict.Allowed() {
 		return o
 	}
 	listed := map[Grant]bool{}
 	for line, entry := range s.grantingEntries {
-		if entry.outOfTime(now) != "" || line.noForwarding || login.cert != nil && !login.cert.mayForward {
+		if entry.inactiveReason(now) != "" || line.noForwarding || login.cert != nil && !login.cert.mayForward {
 			continue
 		}
 		for _, action := range []Action{Dial, Listen} {
@@ -53,7 +53,7 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 	return o
 }
 
-func (s *standing) refuses(grant Grant) bool {
+func (s *loginState) refuses(grant Grant) bool {
 	target, exact := grant.Pattern.Exact()
 	if !exact || grant.Action == Dial && grant.Pattern.everyHost() {
 		return false
@@ -69,11 +69,11 @@ func (s *standing) refuses(grant Grant) bool {
 // gateway: from each grant, a run that starts at random, above the privileged
 // ports where it can. Each must still be decided, so their number is bounded.
 func (o Overview) ListenPorts() []uint16 {
-	const perGrant, inAll, firstUnprivileged = 256, 4096, 1024
+	const perGrant, total, firstUnprivileged = 256, 4096, 1024
 	var ports []uint16
 	for _, grant := range o.Grants {
 		low, high := int(grant.Pattern.low), int(grant.Pattern.high)
-		if grant.Action != Listen || low == 0 || len(ports) >= inAll {
+		if grant.Action != Listen || low == 0 || len(ports) >= total {
 			continue
 		}
 		if high >= firstUnprivileged {
@@ -85,5 +85,5 @@ func (o Overview) ListenPorts() []uint16 {
 			ports = append(ports, uint16(low+(start+i)%count))
 		}
 	}
-	return ports[:min(len(ports), inAll)]
+	return ports[:min(len(ports), total)]
 }

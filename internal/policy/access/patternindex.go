@@ -46,7 +46,7 @@ type match struct {
 	target address.Address
 	ips    []netip.Addr
 	covers func(Pattern) bool
-	// everyAddress lifts that condition, at the cost of a search of the whole list.
+	// everyAddress removes that requirement, at the cost of searching the whole list.
 	everyAddress bool
 }
 

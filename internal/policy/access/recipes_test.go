@@ -13,7 +13,8 @@ func TestTheDocumentedRecipesCompileAndGrant(t *testing.T) {
 	}
 	f := withUsers().allow("recipes", string(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1]))
 	f.authorize("alice", UserKey, "alice", GroupsKey, "sre finance contractors dev support", AuthorizedKeysKey, line("alice"))
-	for name, facts := range map[string]string{"oncall": "users: [alice]", "release": "frozen: true", "tickets": "hosts: {alice: [shop.prod.svc]}"} {
+	for name, facts := range map[string]string{"oncall": "users: [alice]", "release": "frozen: true",
+		"tickets": "hosts: {alice: [shop.prod.svc]}"} {
 		f.know("facts-"+name, FactsKey, facts, ValidUntilKey, "2027-01-16T00:00:00Z")
 	}
 	f.expectProblem(t, "")

@@ -1,6 +1,6 @@
 package access
 
-// This file serves those who ask about access with no connection at hand.
+// This file is for the commands, which ask about access without a connection.
 
 import (
 	"net/netip"
@@ -10,7 +10,7 @@ import (
 
 // Holder returns the login of someone who has the line's key or, from a CA, a
 // certificate that is valid, may forward, and names the user and the principals.
-// With no source, it comes from wherever a from= option demands.
+// With no source, it passes any from= option.
 func (k *Key) Holder(user string, source netip.Addr, principals ...string) Login {
 	login := Login{User: user, Fingerprint: k.Fingerprint, Source: source.Unmap(), anySource: !source.IsValid()}
 	if k.Authority {
@@ -28,7 +28,7 @@ func (k *Key) LimitsSource() bool { return k.from != nil }
 
 // ByAddress returns the patterns on which an unresolved dial depends.
 func (t *Table) ByAddress(req Request, now time.Time) (grants, denies []string) {
-	s, _ := t.standingOf(req.Login, now)
+	s, _ := t.loginStateOf(req.Login, now)
 	if s.Table == nil {
 		return nil, nil
 	}
@@ -84,5 +84,5 @@ func (p Pattern) OnlyPort() uint16 {
 	return p.low
 }
 
-// OnLoopback reports whether a pattern for listening is out of reach of other machines.
+// OnLoopback reports whether a pattern for listening cannot be reached from other machines.
 func (p Pattern) OnLoopback() bool { return p.name == "localhost" || p.prefix.Addr().IsLoopback() }

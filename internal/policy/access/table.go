@@ -28,7 +28,7 @@ type Table struct {
 	revoked  index[string, struct{}] // by fingerprint
 	locked   index[Party, struct{}]  // by authorized ConfigMaps
 	entries  index[Subject, *Entry]
-	readers  index[string, Subject] // by the fact that their conditions name
+	readers  index[string, Subject] // the subjects whose conditions read each fact
 	facts    *condition.Facts
 
 	*GatewayAddrs
@@ -70,11 +70,11 @@ func (t *Table) Clone() *Table {
 // Generation is higher for each later clone.
 func (t *Table) Generation() uint64 { return uint64(t.generation) }
 
-// Touched calls on a user whose decisions an edit may have changed. AnyUser
-// stands for everyone.
+// Touched is called for each user whose decisions an edit may have changed. AnyUser stands for everyone.
 type Touched func(user string)
 
-// SetAuthorized replaces what one ConfigMap says. nil removes it.
+// SetAuthorized replaces the keys and groups that come from one source, and nil removes them. The table treats the source's name as
+// an opaque key, so the source need not be a ConfigMap.
 func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched) {
 	by := t.generation
 	for _, held := range t.authorized.get(configMap) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/postern-dev/postern/internal/policy/address"
 )
 
@@ -40,14 +42,16 @@ func TestLongListsOfPatternsGiveTheSameVerdictsAsASearchOfEach(t *testing.T) {
 	interfaces := []string{"", "localhost", "127.0.0.1", "[::1]", "0.0.0.0", "10.9.0.1", "10.9.0.0/16"}
 	granted := 0
 	for range 30 {
-		text := fmt.Sprintf("alice: {dial: [%s], listen: [%s], deny: [%s]}", patterns(40, hosts...), patterns(20, interfaces...), patterns(17, hosts...))
+		text := fmt.Sprintf("alice: {dial: [%s], listen: [%s], deny: [%s]}", patterns(40, hosts...), patterns(20, interfaces...),
+			patterns(17, hosts...))
 		indexed, searched := withUsers("alice").allow("grant", text), withUsers("alice").allow("grant", text)
 		entry := searched.entries.get(Subject{Name: "alice"})[0].value
 		if entry.dialIndex == nil || entry.listenIndex == nil || entry.denyIndex == nil {
 			t.Fatalf("the lists are not indexed: %q", searched.problems)
 		}
 		entry.dialIndex, entry.listenIndex, entry.denyIndex = nil, nil, nil
-		for _, host := range []string{"web", "dual", "db-alias", "a.b.staging.svc", "10.2.0.7", "localhost", "listen ", "listen localhost", "listen 10.9.0.1"} {
+		for _, host := range []string{"web", "dual", "db-alias", "a.b.staging.svc", "10.2.0.7", "localhost", "listen ", "listen localhost",
+			"listen 10.9.0.1"} {
 			for port := range 8 {
 				request := fmt.Sprint(host, ":", port+1)
 				got, want := indexed.ask("alice", key("alice"), request), searched.ask("alice", key("alice"), request)
@@ -89,4 +93,17 @@ func TestAnAbsoluteNameIsLookedUpAsOne(t *testing.T) {
 			t.Errorf("addresses of %s: got %+v", request.LookedUp, got)
 		}
 	}
+}
+
+func TestAPrincipalNeedNotComeFromAnAuthorizedConfigMap(t *testing.T) {
+	f := withUsers().allow("grants", `"group:dev": {dial: [web:80, postgres:5432], deny: ["postgres:*"]}`)
+	f.SetAuthorized("elsewhere/1", &Authorized{
+		Keys:    []*Key{{User: "ann", Groups: []string{"dev"}, Fingerprint: ssh.FingerprintSHA256(key("ann"))}},
+		Members: []Member{{Who: Party{User: "ann"}, Group: "dev"}},
+	}, func(string) {})
+	expect(t, f.ask("ann", key("ann"), "web:80"), allowed)
+	expect(t, f.ask("ann", key("ann"), "postgres:5432"), "denied by grants")
+
+	f.SetAuthorized("elsewhere/1", nil, func(string) {})
+	expect(t, f.ask("ann", key("ann"), "web:80"), "not authorized")
 }

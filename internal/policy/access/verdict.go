@@ -19,7 +19,7 @@ const (
 	Dial   Action = "dial"
 	Listen Action = "listen"
 
-	anyAction Action = "" // what a deny is about
+	anyAction Action = "" // a deny applies to both Dial and Listen
 )
 
 // A Request is a question for the table.
@@ -28,7 +28,7 @@ type Request struct {
 	Action Action
 	Target address.Address // for Listen, in the form of Address.ForListening
 
-	// Resolved is what the target's name stands for. Leave it empty at first: the
+	// Resolved holds the addresses of the target's name. Leave it empty at first: the
 	// verdict says whether it is needed.
 	Resolved []netip.Addr
 	// LookedUp is the Verdict.Lookup that Resolved came from, if it came from one.
@@ -80,7 +80,7 @@ type Verdict struct {
 // Allowed reports whether the request may go ahead.
 func (v Verdict) Allowed() bool { return v.Outcome == Allowed }
 
-// Refused reports whether it may not, whatever its target resolves to.
+// Refused reports whether the request is refused, whatever its target resolves to.
 func (v Verdict) Refused() bool { return v.Outcome == Refused || v.Outcome == UnknownKey }
 
 // Unresolved reports whether the answer depends on Request.Resolved.
@@ -89,7 +89,7 @@ func (v Verdict) Unresolved() bool { return v.Outcome == AllowedByName || v.Outc
 // Again returns when an allowed request must be decided again at the latest, or zero.
 func (v Verdict) Again() time.Time { return earlier(v.Until, v.Recheck) }
 
-// urgency ranks refusals: what the asker can supply, then what an author must fix, then the rest.
+// urgency ranks refusals: first a missing source address, then a condition that its author must fix, then the rest.
 func (v Verdict) urgency() int {
 	switch {
 	case errors.Is(v.ConditionErr, condition.ErrNoSource):

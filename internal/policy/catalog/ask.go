@@ -50,7 +50,7 @@ func ParseIP(text string) (netip.Addr, error) {
 	return ip, nil
 }
 
-// An Answer is the gateway's, for the key that gets furthest.
+// An Answer is the gateway's verdict for the key with the most access.
 type Answer struct {
 	User    string `json:"user"`
 	Allowed bool   `json:"allowed"`
@@ -66,7 +66,7 @@ type Answer struct {
 
 	// Principals is set if the answer holds only for a certificate that has one of them.
 	Principals []string `json:"principals,omitempty"`
-	// Depends tells of what cannot be seen from here and could change the answer.
+	// Depends lists what the commands cannot see and could change the answer.
 	Depends []string `json:"depends,omitempty"`
 }
 
@@ -149,7 +149,7 @@ func (c *Catalog) askWithEachPrincipal(key *access.Key, q Question) (answers []A
 	return answers
 }
 
-// rank orders answers by how far they get, and by how little they assume.
+// rank orders answers: higher ones allow more, or assume less.
 func (a Answer) rank() int {
 	switch {
 	case a.Allowed && a.Depends == nil:

@@ -59,7 +59,8 @@ func TestAnAnswerTellsWhatItCannotSee(t *testing.T) {
 			q.Resolved = []netip.Addr{netip.MustParseAddr(c.resolved)}
 		}
 		a := withAlice(c.options, c.entry).Ask(q)
-		if depends := strings.Join(a.Depends, "; "); a.Allowed != c.allowed || !strings.Contains(depends, c.depends) || (depends == "") != (c.depends == "") {
+		if depends := strings.Join(a.Depends, "; "); a.Allowed != c.allowed || !strings.Contains(depends, c.depends) ||
+			(depends == "") != (c.depends == "") {
 			t.Errorf("%+v: got %+v", c, a)
 		}
 	}

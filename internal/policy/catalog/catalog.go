@@ -19,13 +19,13 @@ import (
 // A Catalog is the ConfigMaps that carry the label and are not empty.
 type Catalog struct {
 	Items []Item // by name
-	// Table is what the gateway would hold, but for its own addresses.
+	// Table is what the gateway would hold, except for its own addresses.
 	Table *access.Table
 	// Settings are those that it was read with, with the default FactsLifetime filled in.
 	Settings configmap.Settings
 
 	keys    map[string][]*access.Key // by user
-	groups  map[string]bool          // that a key brings
+	groups  map[string]bool          // the groups that have a member
 	entries map[access.Subject][]*access.Entry
 }
 
@@ -41,9 +41,13 @@ func FromConfigMaps(configMaps []*corev1.ConfigMap, settings configmap.Settings)
 // Read parses the documents as a gateway with these settings would.
 func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	settings.FactsLifetime = cmp.Or(settings.FactsLifetime, access.DefaultFactsLifetime)
-	c := &Catalog{Settings: settings, Table: access.NewTable(), keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{}}
+	c := &Catalog{
+		Settings: settings, Table: access.NewTable(),
+		keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{},
+	}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
-	for _, doc := range slices.SortedStableFunc(slices.Values(docs), func(a, b configmap.Document) int { return cmp.Compare(a.Name, b.Name) }) {
+	byName := func(a, b configmap.Document) int { return cmp.Compare(a.Name, b.Name) }
+	for _, doc := range slices.SortedStableFunc(slices.Values(docs), byName) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
 			c.add(Parser{Settings: settings}.Parse(configmap.KindOf(doc.Labels[settings.LabelKey]), doc))
 		}
@@ -75,7 +79,7 @@ func (c *Catalog) add(item Item) {
 	}
 }
 
-// Suppose has decisions take a fact for what a facts ConfigMap says.
+// Suppose makes decisions use a fact in place of the content of a facts ConfigMap.
 func (c *Catalog) Suppose(configMap string, fact *condition.Fact) {
 	c.Table.SetFacts(configMap, fact, func(string) {})
 }
@@ -93,7 +97,7 @@ func (c *Catalog) KeysOf(user string) []*access.Key {
 	return slices.Concat(c.keys[user], c.keys[access.AnyUser])
 }
 
-// EntriesOf returns what is said of a user or a group.
+// EntriesOf returns the entries that name a user or a group.
 func (c *Catalog) EntriesOf(subject access.Subject) []*access.Entry { return c.entries[subject] }
 
 // EntriesFor returns a subject's entries and, for a user, those of the groups that
@@ -115,7 +119,7 @@ func (c *Catalog) EntriesFor(subject access.Subject) []*access.Entry {
 // HasMembers reports whether any key brings a group.
 func (c *Catalog) HasMembers(group string) bool { return c.groups[group] }
 
-// SuggestUser returns " (did you mean NAME?)" if another user's name is near, or "".
+// SuggestUser returns " (did you mean NAME?)" if another user's name is similar, or "".
 func (c *Catalog) SuggestUser(name string) string { return suggest(name, c.Users(), "") }
 
 // SuggestGroup is SuggestUser for the groups that have members.
@@ -124,7 +128,7 @@ func (c *Catalog) SuggestGroup(name string) string {
 }
 
 func suggest(name string, known []string, prefix string) string {
-	const shortest = 3 // any two shorter names are near
+	const shortest = 3 // any two shorter names would count as similar
 	others := slices.DeleteFunc(known, func(other string) bool { return other == name || len(other) < shortest })
 	if near := spelling.Nearest(name, others); near != "" {
 		return " (did you mean " + prefix + near + "?)"
@@ -133,7 +137,7 @@ func suggest(name string, known []string, prefix string) string {
 }
 
 // Unknown returns a sentence if no ConfigMap gives the subject a key or a grant, or "". A lock
-// does not count, as it may hold the same slip. where names the place of the ConfigMaps, if it is set.
+// does not count, as it may contain the same typo. where names the place of the ConfigMaps, if it is set.
 func (c *Catalog) Unknown(subject access.Subject, where string) string {
 	if where != "" {
 		where = " in " + where

@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// A variableSet has a bit for each variable that tells requests apart.
+// A variableSet has a bit for each variable that differs between requests.
 type variableSet uint16
 
 const (
@@ -53,7 +53,7 @@ func ifRead[T any](read variableSet, value T) (zero T) {
 	return value
 }
 
-// answers are those of the current second. With them, many streams of one user cost one
+// answers caches the results of the current second. With it, many streams of one user cost one
 // evaluation, and so does a client that keeps retrying.
 type answers struct {
 	mu         sync.Mutex
@@ -67,11 +67,11 @@ type answer struct {
 }
 
 func (a *answers) get(q question, evaluate func() error) error {
-	const mostKept = 1024
+	const maxCached = 1024
 	a.mu.Lock()
 	found := a.byQuestion[q]
 	if found == nil {
-		if a.byQuestion == nil || q.second != a.second || len(a.byQuestion) == mostKept {
+		if a.byQuestion == nil || q.second != a.second || len(a.byQuestion) == maxCached {
 			a.second, a.byQuestion = q.second, map[question]*answer{}
 		}
 		found = &answer{}

@@ -41,7 +41,7 @@ var conditionEnv = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable("facts", cel.MapType(cel.StringType, cel.DynType)))
 })
 
-// compiled spares time and memory where many entries say the same.
+// compiled saves time and memory when many entries have the same condition.
 var compiled = struct {
 	sync.Mutex
 	byText map[string]*Condition
@@ -49,7 +49,7 @@ var compiled = struct {
 
 // Compile checks that text is a condition.
 func Compile(text string) (*Condition, error) {
-	const mostKept = 1024
+	const maxCached = 1024
 	compiled.Lock()
 	c := compiled.byText[text]
 	compiled.Unlock()
@@ -62,7 +62,7 @@ func Compile(text string) (*Condition, error) {
 	}
 	compiled.Lock()
 	defer compiled.Unlock()
-	if len(compiled.byText) == mostKept {
+	if len(compiled.byText) == maxCached {
 		clear(compiled.byText)
 	}
 	compiled.byText[text] = c
@@ -81,7 +81,7 @@ func compile(text string) (*Condition, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The type of a fact shows only when it is read.
+	// The type of a fact is known only at evaluation.
 	if result := checked.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
 		return nil, errorAt(1, 0, "the condition gives %s, not true or false", result)
 	}
@@ -96,7 +96,7 @@ func compile(text string) (*Condition, error) {
 // inspect finds what the condition depends on.
 func (c *Condition) inspect(checked *ast.AST) error {
 	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked), ast.KindMatcher(ast.IdentKind)) {
-		// A leading dot reaches a variable past a loop's own of the same name.
+		// A leading dot names the global variable, even if a loop variable has the same name.
 		variable := strings.TrimPrefix(e.AsIdent(), ".")
 		c.variables |= variablesByName[variable]
 		switch variable {
@@ -154,7 +154,7 @@ var (
 
 // Holds returns when its facts go stale (zero for never), or why the condition does not hold.
 func (c *Condition) Holds(in Input) (again time.Time, err error) {
-	// Not even run without its facts: a negation must not turn their absence into access.
+	// The condition is not evaluated without its facts, because a negation must not turn their absence into access.
 	for _, name := range c.Facts {
 		until, err := in.Facts.freshUntil(name, in.Now)
 		if err != nil {

@@ -8,7 +8,8 @@ import (
 func FuzzAConditionNeverOutlastsItsFacts(f *testing.F) {
 	for _, seed := range []string{
 		`user in facts.x.users`, `!has(facts.x.frozen) || true`, `facts["x"].?n.orValue(0) < target.port`, `[1].all(facts, .facts.x.n == facts)`,
-		`cidr("192.0.2.0/24").containsIP(source.ip) && now.getHours("Asia/Tokyo") > 9`, `groups.exists(g, g.matches("^d"))`, `size(facts) > 0`, `1 +`,
+		`cidr("192.0.2.0/24").containsIP(source.ip) && now.getHours("Asia/Tokyo") > 9`, `groups.exists(g, g.matches("^d"))`, `size(facts) > 0`,
+		`1 +`,
 	} {
 		f.Add(seed)
 	}

@@ -50,7 +50,8 @@ func expect(t *testing.T, in Input, want string, texts ...string) {
 }
 
 func TestAConditionSeesEveryVariableAndFunction(t *testing.T) {
-	expect(t, withFacts(t, `{users: [bob, alice], ports: [5432], nets: [192.0.2.0/24], zone: Asia/Tokyo, lead: null, by: {alice: 1.0}, none: []}`), "",
+	expect(t, withFacts(t,
+		`{users: [bob, alice], ports: [5432], nets: [192.0.2.0/24], zone: Asia/Tokyo, lead: null, by: {alice: 1.0}, none: []}`), "",
 		`user == "alice" && groups == ["dba"] && key.fingerprint == "SHA256:abc" && action == "dial"`,
 		`target.host.endsWith(".prod.svc") && target.port == 5432 && now == timestamp("2027-01-15T12:00:00Z")`,
 		`source.ip == "192.0.2.10" && ip(source.ip).family() == 4`,
@@ -93,7 +94,8 @@ func TestAMistakeIsToldWithItsColumn(t *testing.T) {
 
 func TestAMissingOrStaleFactDeniesWhateverSurroundsIt(t *testing.T) {
 	in := withFacts(t, `{banned: []}`)
-	expect(t, in, "facts.y, which is missing", `facts.y.ok`, `!(user in facts.y.banned)`, `!has(facts.y)`, `true || facts.y.ok`, `!has(.facts.y)`)
+	expect(t, in, "facts.y, which is missing", `facts.y.ok`, `!(user in facts.y.banned)`, `!has(facts.y)`, `true || facts.y.ok`,
+		`!has(.facts.y)`)
 	expect(t, in, "fact", `[{"a": 1}].all(facts, facts.a == 1 && !has(.facts.y))`, `[{"x": 1}].all(facts, !has(.facts.y))`)
 	expect(t, in, "no such key: frozen", `!facts.x.frozen`)
 	in.Now = noon.Add(time.Hour)
@@ -101,7 +103,8 @@ func TestAMissingOrStaleFactDeniesWhateverSurroundsIt(t *testing.T) {
 }
 
 func TestAWrongTypeDeniesUnderANegationToo(t *testing.T) {
-	in := withFacts(t, `{frozen: "true", word: yes, none: null, names: [alice], people: [{name: alice}], ports: ["5432"], byPort: {5432: 1}, zone: Local}`)
+	in := withFacts(t,
+		`{frozen: "true", word: yes, none: null, names: [alice], people: [{name: alice}], ports: ["5432"], byPort: {5432: 1}, zone: Local}`)
 	expect(t, in, "wrong type",
 		`!facts.x.frozen`, `facts.x.frozen != true`, `facts.x.word != true`, `facts.x.none != true`, `user != facts.x.names`,
 		`!(user in facts.x.frozen)`, `!(user in facts.x.people)`, `!(target.port in facts.x.ports)`, `!(target.port in facts.x.byPort)`,
@@ -133,7 +136,8 @@ func TestNoExpressionEscapesTheCostLimit(t *testing.T) {
 }
 
 func TestALongRosterIsNotCostly(t *testing.T) {
-	expect(t, withFacts(t, `{users: [`+strings.Repeat("bob,", 2*costLimit)+`alice]}`), "", `user in facts.x.users`, `!("eve" in facts.x.users)`)
+	expect(t, withFacts(t, `{users: [`+strings.Repeat("bob,", 2*costLimit)+`alice]}`), "", `user in facts.x.users`,
+		`!("eve" in facts.x.users)`)
 }
 
 func TestOneLoginsCostIsNotHeldAgainstAnother(t *testing.T) {
@@ -221,7 +225,8 @@ func TestFactsKeepNamesThatYAMLWouldConvert(t *testing.T) {
 }
 
 func TestFactsMayBeAnyJSON(t *testing.T) {
-	expect(t, withFacts(t, "{\n\t\"net\": \"10.0.0.0\\/8\",\n\t\"path\": \"a\\\\/b\", \"face\": \"\\ud83d\\ude00\", \"odd\": \"\x7f\u0085\"\n}"), "",
+	expect(t, withFacts(t,
+		"{\n\t\"net\": \"10.0.0.0\\/8\",\n\t\"path\": \"a\\\\/b\", \"face\": \"\\ud83d\\ude00\", \"odd\": \"\x7f\u0085\"\n}"), "",
 		`facts.x.net == "10.0.0.0/8" && facts.x.path == "a\\/b" && facts.x.face == "\U0001F600" && facts.x.odd == "\u007f\u0085"`)
 }
 

@@ -16,7 +16,7 @@ const DefaultLabelKey = "postern.dev/config"
 const DefaultServiceName = "postern"
 
 // BackendsAnnotation lists, on the Service of a Gateway, the NAMESPACE/NAME:PORT that its
-// routes lead to, apart by commas. NetworkPolicies admit its pods to them.
+// routes lead to, separated by commas. NetworkPolicies admit its pods to them.
 const BackendsAnnotation = "postern.dev/backends"
 
 // DefaultSocketDir is the folder that unix sockets must lie under.
@@ -40,7 +40,7 @@ const (
 // Kinds lists the label values that mean something.
 var Kinds = []Kind{Authorized, Allows, Rules, Service, Facts}
 
-// DecidesAccess reports whether the kind is one that decisions are made of.
+// DecidesAccess reports whether the kind is an input to decisions.
 func (k Kind) DecidesAccess() bool { return k == Authorized || k == Allows || k == Facts }
 
 // KindOf returns the kind that a label value names.
@@ -88,7 +88,7 @@ type Value struct {
 	Binary bool
 }
 
-// Empty reports whether the document says nothing, and so counts as gone.
+// Empty reports whether the document has no content, and so counts as deleted.
 func (d Document) Empty() bool {
 	return d.Fault == "" && !slices.ContainsFunc(d.Values, func(v Value) bool {
 		return strings.TrimSpace(v.Text) != ""
@@ -99,7 +99,7 @@ func (d Document) Empty() bool {
 const FactsPrefix = "facts-"
 
 // IsFacts reports whether the name is reserved for facts. Such a ConfigMap is
-// never read as another kind, so the right to write one opens no door.
+// never read as another kind, so the right to write one grants no access.
 func (d Document) IsFacts() bool { return !d.StandIn && strings.HasPrefix(d.Name, FactsPrefix) }
 
 // Text returns the value of a data key, or "" if there is none.

@@ -9,7 +9,7 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// A Place is a spot inside a ConfigMap. Any field may be zero.
+// A Place is a position inside a ConfigMap. Any field may be zero.
 type Place struct {
 	Key  string `json:"key,omitempty"`  // the data key
 	Line int    `json:"line,omitempty"` // counted from the start of that key's value

@@ -2,7 +2,7 @@ package configmap
 
 import "time"
 
-// Settings are the gateway's flags that bear on what its ConfigMaps mean. Replicas
+// Settings are the gateway's flags that affect what its ConfigMaps mean. Replicas
 // report them, so that the command line reads ConfigMaps as the gateway does.
 type Settings struct {
 	LabelKey         string              `json:"labelKey"`
