@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,8 +59,8 @@ func certify(t *testing.T, edit func(*ssh.Certificate), principals ...string) ss
 
 func document(name string, keysAndTexts ...string) configmap.Document {
 	doc := configmap.Document{Name: name}
-	for i := 0; i < len(keysAndTexts); i += 2 {
-		doc.Values = append(doc.Values, configmap.Value{Key: keysAndTexts[i], Text: keysAndTexts[i+1]})
+	for pair := range slices.Chunk(keysAndTexts, 2) {
+		doc.Values = append(doc.Values, configmap.Value{Key: pair[0], Text: pair[1]})
 	}
 	return doc
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// AnyUser, as the user of an authorized ConfigMap, lets a certificate
+// AnyUser is the user of an authorized ConfigMap that lets a certificate
 // authority name the users.
 const AnyUser = "*"
 

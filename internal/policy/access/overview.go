@@ -80,7 +80,7 @@ func (o Overview) ListenPorts() []uint16 {
 			low = max(low, firstUnprivileged)
 		}
 		count := high - low + 1
-		start := rand.IntN(count)
+		start := rand.IntN(count) //nolint:gosec // it only spreads the ports, which are no secret
 		for i := range min(count, perGrant) {
 			ports = append(ports, uint16(low+(start+i)%count))
 		}
