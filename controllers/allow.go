@@ -20,8 +20,7 @@ type AllowControllerConfig struct {
 	Directory *Directory
 }
 
-// An AllowController tells the Store what each user may reach, from ConfigMaps of
-// the allows kind.
+// An AllowController loads what each user may reach into the Store, from ConfigMaps of the kind allows.
 type AllowController struct{ accessController }
 
 // NewAllowController returns a controller, and makes the Store wait for it.

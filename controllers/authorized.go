@@ -20,8 +20,7 @@ type AuthorizedControllerConfig struct {
 	Directory *Directory
 }
 
-// An AuthorizedController tells the Store who may log in, from ConfigMaps of the
-// authorized kind.
+// An AuthorizedController loads who may log in into the Store, from ConfigMaps of the kind authorized.
 type AuthorizedController struct{ accessController }
 
 // NewAuthorizedController returns a controller, and makes the Store wait for it.

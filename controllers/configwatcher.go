@@ -23,20 +23,19 @@ type ConfigWatcherConfig struct {
 	Namespace     string
 	LabelSelector string
 
-	// ReloadFunc gets the fragments of all ConfigMaps, as from [reload.Merge]. It
-	// is called serially: after the first sync, whenever the fragments change, and
-	// on Reload.
+	// ReloadFunc receives the fragments of all ConfigMaps, merged by [reload.Merge]. It is called after the first sync, whenever the
+	// fragments change, and on Reload. Calls do not overlap.
 	ReloadFunc func(d []json.RawMessage)
 
 	Store     *reload.Store
 	Directory *Directory
 }
 
-// A ConfigWatcher gathers the fragments in ConfigMaps of the rules kind. A
-// ConfigMap that turns unreadable keeps its last good ones.
+// A ConfigWatcher collects the fragments in ConfigMaps of the kind rules. A ConfigMap that becomes invalid keeps its last valid
+// fragments.
 type ConfigWatcher struct {
 	follower *feed.Follower
-	again    *reload.Loop
+	reloads  *reload.Loop
 	deliver  func(byConfigMap map[string][]rule.Fragment, forced bool)
 
 	mu        sync.Mutex // guards fragments, and is held during deliver
@@ -64,7 +63,7 @@ func NewConfigWatcher(conf *ConfigWatcherConfig) *ConfigWatcher {
 }
 
 func newConfigWatcher(conf *ConfigWatcherConfig, options *rule.Options, deliver func(map[string][]rule.Fragment, bool)) *ConfigWatcher {
-	c := &ConfigWatcher{again: reload.NewLoop(), deliver: deliver, fragments: feed.NewLastGood[[]rule.Fragment]()}
+	c := &ConfigWatcher{reloads: reload.NewLoop(), deliver: deliver, fragments: feed.NewLastGood[[]rule.Fragment]()}
 	parser := catalog.Parser{RawRules: options == nil}
 	if options != nil {
 		parser.IdentityFiles, parser.HubPins, parser.AcceptAnyHostKey = options.IdentityFiles, options.HubPins, options.AcceptAnyHostKey
@@ -85,9 +84,9 @@ func (c *ConfigWatcher) enforce(batch feed.Batch) feed.Problems {
 	return problems
 }
 
-// Reload has ReloadFunc called again soon, though nothing changed. It never
-// blocks, and is safe from any goroutine, ReloadFunc's included.
-func (c *ConfigWatcher) Reload() { c.again.Kick() }
+// Reload schedules another call of ReloadFunc, even if nothing changed. It never blocks, and is safe to call from any goroutine,
+// including from ReloadFunc.
+func (c *ConfigWatcher) Reload() { c.reloads.Kick() }
 
 // Run follows the ConfigMaps until ctx ends.
 func (c *ConfigWatcher) Run(ctx context.Context) error {
@@ -96,7 +95,7 @@ func (c *ConfigWatcher) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	wg.Go(func() {
-		c.again.Run(ctx, func() {
+		c.reloads.Run(ctx, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			if c.synced {

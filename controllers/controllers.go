@@ -1,10 +1,8 @@
 // Package controllers turns labelled ConfigMaps into a running gateway.
 //
-// Each controller follows one kind of ConfigMap and runs on its own. They meet
-// in a [reload.Store]: make them all with the same Store, then run them under
-// one errgroup. Run returns nil when its context ends, and fails only if the
-// controller cannot start; an API server that is away or a bad ConfigMap is
-// logged and outlived.
+// Each controller follows one kind of ConfigMap and runs independently. They share a [reload.Store]: create them all with the same
+// Store, then run them under one errgroup. Run returns nil when its context ends, and fails only if the controller cannot start. If
+// the API server is unreachable or a ConfigMap is invalid, the controller logs that and keeps running.
 //
 // In every config, an empty LabelSelector selects the controller's kind under
 // the label postern.dev/config, and a nil Store gives the controller a private
@@ -28,15 +26,15 @@ import (
 	"github.com/postern-dev/postern/reload"
 )
 
-// A Directory offers the ConfigMap manifests in a folder to any number of
-// controllers, in place of an API server. Their namespaces are ignored.
+// A Directory provides the ConfigMap manifests in a folder to any number of controllers, in place of an API server. The manifests'
+// namespaces are ignored.
 type Directory feed.Directory
 
 // DirectoryConfig configures a Directory.
 type DirectoryConfig struct {
 	Path string
-	// LabelKey is the label that the controllers select by. It lets a file that
-	// does not parse keep up its restrictions. The default is postern.dev/config.
+	// LabelKey is the label that the controllers select by. It is needed to keep enforcing the restrictions in a file that does not
+	// parse. The default is postern.dev/config.
 	LabelKey string
 }
 

@@ -39,22 +39,22 @@ type DiscoveryControllerConfig struct {
 	// guarded, but nothing is written.
 	Directory *Directory
 
-	// ServiceName is that of the gateway's own Service, and tells its objects from
-	// those of another gateway. The default is postern.
+	// ServiceName is the name of the gateway's own Service. It distinguishes this gateway's objects from those of another. The
+	// default is postern.
 	ServiceName string
-	// ImportNamespaces may get Services besides Namespace. "*" stands for all.
+	// ImportNamespaces may get Services in addition to Namespace. "*" means all namespaces.
 	ImportNamespaces []string
 	// AdoptFerry takes over the Services that ferry's tunnel made.
 	AdoptFerry bool
 
-	// Team says which replica writes, and Failures gets the imports that could not be written.
-	// They are for postern run. Other programs leave them nil, and always write.
+	// Team says which replica writes, and Failures receives the imports that could not be written. Only postern run sets them. If
+	// Team is nil, the controller always writes.
 	Team     *latest.Value[replica.Team]
 	Failures *latest.Value[[]configmap.Problem]
 }
 
-// A DiscoveryController makes a Service, with slices that lead to the gateway, for
-// ConfigMaps of the service kind. It writes no slice before the first UpdateIPs.
+// A DiscoveryController creates a Service for ConfigMaps of the kind service, with EndpointSlices that point to the gateway. It
+// writes no EndpointSlice before the first call of UpdateIPs.
 type DiscoveryController struct {
 	follower    *feed.Follower
 	state       *enforce.State
@@ -67,16 +67,16 @@ type DiscoveryController struct {
 	teamChanged *reload.Loop
 	failures    *latest.Value[[]configmap.Problem]
 
-	mu       sync.Mutex // guards the fields below, and orders what is told to state
+	mu       sync.Mutex // guards the fields below, and orders the updates of state
 	imports  *feed.LastGood[*discovery.Import]
-	standIns []discovery.Import // for ConfigMaps that have been unreadable since the start
+	recorded []discovery.Import // recorded on Services, for ConfigMaps that have been invalid since the start
 	synced   bool
 	ips      []netip.Addr // nil before the first UpdateIPs
 }
 
 type importsInForce struct {
 	imports []discovery.Import
-	// incomplete is set if the stand-in for an unreadable ConfigMap may be out of sight.
+	// incomplete is set if a Service that records the imports of an invalid ConfigMap may be missing from the cache.
 	incomplete bool
 }
 
@@ -103,7 +103,7 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 	return s
 }
 
-// Run follows the ConfigMaps, and keeps their objects as they should be, until ctx ends.
+// Run follows the ConfigMaps, and reconciles their objects, until ctx ends.
 func (s *DiscoveryController) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -118,15 +118,15 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 	return s.follower.Run(ctx)
 }
 
-// Add imports a ConfigMap, whatever its labels, until Del or until the source has
-// one of that name. It is safe from any goroutine, also before Run.
+// Add imports a ConfigMap, whatever its labels, until Del is called or the source delivers one of that name. It is safe to call from
+// any goroutine, even before Run.
 func (s *DiscoveryController) Add(cm *corev1.ConfigMap) { s.follower.Add(catalog.DocumentOf(cm)) }
 
 // Del undoes Add.
 func (s *DiscoveryController) Del(cm *corev1.ConfigMap) { s.follower.Del(cm.Name) }
 
-// UpdateIPs gives the addresses of the gateway's replicas that are ready, which may
-// be none. It is safe from any goroutine, also before Run.
+// UpdateIPs sets the addresses of the gateway's ready replicas, which may be none. It is safe to call from any goroutine, even
+// before Run.
 func (s *DiscoveryController) UpdateIPs(ips []string) {
 	parsed := []netip.Addr{}
 	for _, text := range ips {
@@ -147,7 +147,7 @@ func (s *DiscoveryController) enforce(batch feed.Batch) (problems feed.Problems)
 	return problems
 }
 
-// change applies an edit to decisions at once, and to the objects soon.
+// change applies an edit to access decisions at once, and schedules a reconciliation of the objects.
 func (s *DiscoveryController) change(edit func()) {
 	s.mu.Lock()
 	edit()
@@ -157,7 +157,7 @@ func (s *DiscoveryController) change(edit func()) {
 	s.loop.Kick()
 }
 
-// guard tells decisions the imports' ports and the replicas' addresses. The caller holds s.mu.
+// guard passes the imports' ports and the replicas' addresses to access decisions. The caller holds s.mu.
 func (s *DiscoveryController) guard() (finish func()) {
 	ports, replicas := map[uint16]bool{}, slices.Clone(s.ips)
 	for _, imported := range s.inForce() {
@@ -180,7 +180,7 @@ func (s *DiscoveryController) unreadable(configMap string) bool {
 }
 
 func (s *DiscoveryController) inForce() []discovery.Import {
-	all := slices.DeleteFunc(slices.Clone(s.standIns), func(i discovery.Import) bool { return !s.unreadable(i.ConfigMap) })
+	all := slices.DeleteFunc(slices.Clone(s.recorded), func(i discovery.Import) bool { return !s.unreadable(i.ConfigMap) })
 	for _, imported := range s.imports.InForce {
 		if imported != nil {
 			all = append(all, *imported)
@@ -196,9 +196,9 @@ func (s *DiscoveryController) wanted(view apply.ImportsView) (_ []discovery.Impo
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	someUnreadable := slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), nil)
-	s.standIns = nil
+	s.recorded = nil
 	if someUnreadable {
-		s.standIns = view.Recorded()
+		s.recorded = view.Recorded()
 		finish = s.guard()
 	}
 	wanted := s.inForce()
@@ -225,7 +225,7 @@ func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue)
 	s.report(objects, conflicts, failed)
 }
 
-// report logs each failure once, and keeps them for the replica's report.
+// report logs each failure once, and publishes the failures for the replica's report.
 func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []discovery.Conflict, failed map[types.NamespacedName]error) {
 	var failures []configmap.Problem
 	for _, conflict := range conflicts {

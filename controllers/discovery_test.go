@@ -42,7 +42,7 @@ func newImporter(t *testing.T, objects ...runtime.Object) importer {
 	return i
 }
 
-// expect waits for rest, and compares the Services, and each endpoint as "SERVICE IP".
+// expect waits until the controller is idle, and compares the Services, and each endpoint as "SERVICE IP".
 func (i importer) expect(want ...string) {
 	i.t.Helper()
 	synctest.Wait()
@@ -75,7 +75,7 @@ func (i importer) expectLogged(text string) {
 	i.t.Errorf("the log does not say %q", text)
 }
 
-// writesWithin lets so much of synctest's time pass.
+// writesWithin counts the writes while the given amount of synctest's time passes.
 func (i importer) writesWithin(period time.Duration) int {
 	i.clientset.ClearActions()
 	<-time.After(period)
@@ -145,7 +145,7 @@ func sliceLabels(service, manager string) map[string]string {
 	}
 }
 
-func TestDiscoveryLeavesItsSlicesStandingUntilItKnowsTheAddresses(t *testing.T) {
+func TestDiscoveryKeepsItsSlicesUntilItKnowsTheAddresses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		i := newImporter(t, importOf("web"), sliceOf("web-postern-80-ipv4", sliceLabels("web", "postern.dev"), "192.0.2.1"))
 		start(t, i.Run)

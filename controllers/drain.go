@@ -2,7 +2,7 @@ package controllers
 
 import "time"
 
-// drain goes on accepting through the shutdown delay, as a load balancer takes time to notice that the gateway is not ready.
+// drain keeps accepting during the shutdown delay, because a load balancer takes time to notice that the gateway is not ready.
 func (r *RuntimeController) drain(closeSSH func()) {
 	r.leaving.Store(true)
 	r.changed.Kick()
@@ -11,7 +11,7 @@ func (r *RuntimeController) drain(closeSSH func()) {
 	end := time.Now().Add(r.conf.DrainTimeout)
 	if r.state.Synced() == nil {
 		end = end.Add(r.conf.ShutdownDelay)
-		awaitLull(r.open.LastStream, r.conf.ShutdownDelay, end.Add(-r.conf.DrainTimeout/2))
+		awaitIdle(r.open.LastStream, r.conf.ShutdownDelay, end.Add(-r.conf.DrainTimeout/2))
 	}
 	closeSSH()
 	r.broker.StopAccepting()
@@ -28,10 +28,10 @@ func (r *RuntimeController) drain(closeSSH func()) {
 	}
 }
 
-// awaitLull returns once nothing has arrived for so long, or at the latest. Peers, the leader
-// and kube-proxy each take their time to turn traffic away, and only its end shows that all have.
-func awaitLull(lastArrival func() time.Time, lull time.Duration, latest time.Time) {
-	for left := lull; left > 0; left = min(lull-time.Since(lastArrival()), time.Until(latest)) {
+// awaitIdle returns once no stream has arrived for the idle period, or at the deadline. Peers, the leader and kube-proxy each take
+// time to move traffic away, and only the end of that traffic shows that all of them have.
+func awaitIdle(lastArrival func() time.Time, idlePeriod time.Duration, deadline time.Time) {
+	for left := idlePeriod; left > 0; left = min(idlePeriod-time.Since(lastArrival()), time.Until(deadline)) {
 		time.Sleep(left)
 	}
 }

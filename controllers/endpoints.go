@@ -21,8 +21,8 @@ type EndpointWatcherConfig struct {
 	Namespace string
 	Clientset kubernetes.Interface
 
-	// SyncFunc gets the ready addresses, IPv4 and IPv6, sorted. It is called serially:
-	// after the first sync and at each change, also if there are none.
+	// SyncFunc receives the sorted ready addresses, IPv4 and IPv6. It is called after the first sync and after each change, even if
+	// there are no addresses. Calls do not overlap.
 	SyncFunc func(ips []string)
 
 	Logger logr.Logger

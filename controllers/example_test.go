@@ -24,7 +24,7 @@ func Example() {
 		return metav1.ObjectMeta{Name: name, Namespace: "postern", Labels: map[string]string{"postern.dev/config": kind}}
 	}
 	grant := &corev1.ConfigMap{ObjectMeta: meta("alice-db", "allows"), Data: map[string]string{"allows": "alice: {dial: [10.0.0.5:5432]}"}}
-	clientset := fake.NewClientset(grant, &corev1.ConfigMap{ // in earnest, kubernetes.NewForConfig
+	clientset := fake.NewClientset(grant, &corev1.ConfigMap{ // a real program uses kubernetes.NewForConfig
 		ObjectMeta: meta("alice", "authorized"),
 		Data:       map[string]string{"user": "alice", "authorized_keys": string(ssh.MarshalAuthorizedKey(key.PublicKey()))},
 	})

@@ -27,8 +27,7 @@ type FactsControllerConfig struct {
 	MaxLifetime time.Duration
 }
 
-// A FactsController tells the Store the data that conditions read, from ConfigMaps of
-// the facts kind.
+// A FactsController loads the data that conditions read into the Store, from ConfigMaps of the kind facts.
 type FactsController struct{ follower *feed.Follower }
 
 // NewFactsController returns a controller, and makes the Store wait for it.

@@ -161,7 +161,7 @@ func (c *NetworkPolicyController) input(view policyView) (netpol.Input, bool) {
 		Gateway: c.gateway(), OpenPorts: c.conf.OpenPorts, DefaultDeny: c.conf.DefaultDenyNamespaces,
 		Services: view.services.Objects, Existing: view.policies.Objects, GatewayAPINamespace: c.conf.GatewayAPINamespace,
 		Ingresses: slices.Collect(maps.Values(view.ingresses.Objects)), Namespaces: slices.Collect(maps.Values(view.namespaces.Objects)),
-		OutOfSight: func(namespace string) bool { return view.services.Err(namespace) != nil },
+		Stale: func(namespace string) bool { return view.services.Err(namespace) != nil },
 	}
 	if c.conf.IngressControllerNamespace != "" {
 		in.IngressController = &netpol.Pods{Namespace: c.conf.IngressControllerNamespace, Selector: c.conf.IngressControllerPods}

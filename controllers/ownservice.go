@@ -20,13 +20,13 @@ import (
 )
 
 const (
-	// A load balancer that has a host name changes its addresses with no event to tell of it.
+	// A load balancer that has a host name can change its addresses without any event.
 	balancerLookupInterval = 30 * time.Second
 	balancerLookupTimeout  = 5 * time.Second
 )
 
-// followOwnService keeps wildcard grants away from the gateway's Service, and learns from it
-// where clients reach the gateway. While the watch is broken, the last known Service holds.
+// followOwnService excludes the gateway's Service from wildcard grants, and derives the public address from it. While the watch is
+// broken, the last known Service is used.
 func (r *RuntimeController) followOwnService(ctx context.Context) {
 	if r.conf.Clientset == nil || r.conf.ServiceName == "" {
 		return
@@ -55,12 +55,12 @@ func (r *RuntimeController) noteOwnService(service *corev1.Service, balancers ow
 	r.serviceAddress.Set(ownservice.PublicAddress(service, r.conf.NodeAddress))
 }
 
-// publicAddress returns where clients reach the gateway, or "" if nothing tells.
+// publicAddress returns where clients reach the gateway, or "" if that is unknown.
 func (r *RuntimeController) publicAddress() string {
 	return cmp.Or(r.conf.PublicAddress, r.serviceAddress.Get())
 }
 
-// lookUpBalancers resolves the load balancer's host names. One that fails keeps its last addresses.
+// lookUpBalancers resolves the load balancer's host names. A name that fails keeps its previous addresses.
 func (r *RuntimeController) lookUpBalancers(ctx context.Context, service *corev1.Service, last ownservice.Hosts) ownservice.Hosts {
 	ctx, cancel := context.WithTimeout(ctx, balancerLookupTimeout)
 	defer cancel()

@@ -48,11 +48,9 @@ type RuntimeControllerConfig struct {
 
 	// SSHListen is the gateway's address. If empty, only rules listen.
 	SSHListen string
-	// HostKeys are needed by every SSH listener; give one of each type. ClientKeys
-	// log in to peers.
+	// HostKeys are needed by every SSH listener. Give one of each type. ClientKeys are used to log in to peers.
 	HostKeys, ClientKeys []ssh.Signer
-	// LoadKeys, if set, is asked for both when Run starts. The gateway stays closed
-	// until it returns.
+	// LoadKeys, if set, is called for both when Run starts. The gateway accepts no connections until it returns.
 	LoadKeys func(context.Context) (hostKeys, clientKeys []ssh.Signer, err error)
 	// PublicAddress is the host:port in the command that a plain ssh shows.
 	// By default it comes from the Service named ServiceName.
@@ -69,41 +67,40 @@ type RuntimeControllerConfig struct {
 	HubPins map[string][]string
 	// IdentityFiles are what a hop's identity_file may name.
 	IdentityFiles []string
-	// InsecureAcceptAnyHostKey lets a hop go without a pin.
+	// InsecureAcceptAnyHostKey allows hops that have no pin.
 	InsecureAcceptAnyHostKey bool
 
-	// Limits bound what clients can make the gateway hold.
+	// Limits bound the resources that clients can use.
 	Limits Limits
-	// PlainSSH keeps links to other posterns from being fast ones.
+	// PlainSSH disables fast links to other gateways.
 	PlainSSH bool
-	// LinkBuffer is how many bytes a fast link, and a user's streams, hold for readers that
-	// lag. Past it, the stream that has stalled the longest is reset. The default is 128 MiB.
+	// LinkBuffer is how many bytes a fast link, or one user's streams, may buffer for slow readers. Above that, the stream that has
+	// been stalled the longest is reset. The default is 128 MiB.
 	LinkBuffer int64
 
-	// After Run's context ends, all listeners go on accepting until no stream
-	// has begun for ShutdownDelay, as traffic moves to another replica.
+	// After Run's context ends, all listeners keep accepting until no stream has started for ShutdownDelay, while traffic moves to
+	// another replica.
 	ShutdownDelay time.Duration
-	// DrainTimeout is how long open streams may go on after ShutdownDelay. Accepting takes
-	// at most half of it.
+	// DrainTimeout is how long open streams may continue after ShutdownDelay. Listeners accept during at most its first half.
 	DrainTimeout time.Duration
 	// Audit, if set, gets a JSON line for each login, denial, stream and cut. While writing to it
 	// fails or blocks, new logins, listeners and streams are refused.
 	Audit io.Writer
 
-	// Serving gets the ports and links that are served. It is for postern run; other programs leave it nil.
+	// Serving receives the ports and links that are served. Only postern run sets it.
 	Serving *latest.Value[report.Serving]
 }
 
-// Limits bound what clients can make the gateway hold. A zero field has its default.
+// Limits bound the resources that clients can use. A zero field has its default.
 type Limits struct {
 	// HandshakeTimeout is the time to log in.
 	HandshakeTimeout time.Duration
 	// Unauthenticated is how many connections may be logging in at once.
 	Unauthenticated int
-	// These are for each user, over all their logins.
+	// These apply to each user, summed over all their logins.
 	Logins, Streams, Listeners int
-	// Memory is how many bytes the process may use before the user who holds the most is
-	// put out. The default is three quarters of GOMEMLIMIT.
+	// Memory is how many bytes the process may use before it disconnects the user who is using the most. The default is three
+	// quarters of GOMEMLIMIT.
 	Memory int64
 	// ClientTimeout is how long a client may leave keepalives unanswered. Links, and logins that hold a
 	// reverse listener, always have 15 s.
@@ -120,11 +117,11 @@ type RuntimeController struct {
 	audit   *audit.Log
 	open    *sessions.List
 	watcher *ConfigWatcher
-	changed *reload.Loop // what is served
+	changed *reload.Loop // kicked when the ports or links that are served change
 
 	serviceAddress latest.Value[string] // the public address that the gateway's Service gives
 
-	broker  *broker.Broker // these three are made once the keys are there
+	broker  *broker.Broker // these three are created once the keys are loaded
 	server  *sshserver.Server
 	tunnels *tunnel.Runner
 
@@ -184,7 +181,7 @@ func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ b
 			fragment.Rule.Claim(ports, sockets)
 		}
 	}
-	// First, so that a reverse listener on a rule's port is cut and the rule can bind.
+	// This comes first, so that a reverse listener on a rule's port is closed and the rule can bind.
 	r.state.SetGatewayAddrs("rules", func(s *access.GatewayAddrs) { s.RulePorts, s.RuleSockets = ports, sockets })()
 	r.tunnels.Set(wanted)
 }
@@ -201,12 +198,10 @@ func (r *RuntimeController) Ready() error {
 	return cmp.Or(r.state.Synced(), errors.New("not accepting connections"))
 }
 
-// Run serves from the first sync of every controller on the Store. When ctx ends
-// it tells peers to move, stops accepting once they have, and returns once the
-// streams have ended or DrainTimeout has passed.
+// Run starts serving once every controller on the Store has synced. When ctx ends, it tells peers to move to another replica, and
+// stops accepting once they have. It returns when the streams have ended or DrainTimeout has passed.
 //
-// Keep the other controllers running until then, so that revocation
-// reaches the streams that drain.
+// Keep the other controllers running until then, so that revocations still apply to the streams that are draining.
 func (r *RuntimeController) Run(ctx context.Context) error {
 	if err := r.build(ctx); ctx.Err() != nil {
 		return nil //nolint:nilerr // being stopped while waiting for the keys is no failure

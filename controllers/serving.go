@@ -14,7 +14,7 @@ import (
 
 // followServing publishes what the gateway serves, for the replica's report.
 func (r *RuntimeController) followServing(ctx context.Context) {
-	// A link that stays down stops counting as usable with no event to tell of it.
+	// A link that stays down stops counting as usable without any event.
 	r.changed.RunEvery(ctx, time.Second, func() {
 		began := time.Now()
 		r.conf.Serving.Set(r.nowServing())

@@ -21,7 +21,7 @@ type Import struct {
 	Ports     []Port
 }
 
-// A Port leads from a TCP port of a Service to one of the gateway's.
+// A Port maps a TCP port of a Service to a port of the gateway.
 type Port struct {
 	Name       string `json:"name,omitempty"`
 	Port       uint16 `json:"port"`
@@ -41,9 +41,9 @@ func (p Port) Clash(other Port) string {
 	return ""
 }
 
-// A Gateway is what imports lead to.
+// A Gateway is the gateway that imported Services point to.
 type Gateway struct {
-	// Service is the gateway's own. Its name marks all that is built.
+	// Service is the gateway's own Service. Its name is in the labels of every generated object.
 	Service types.NamespacedName
 	// IPs are the addresses of the replicas that are ready.
 	IPs []netip.Addr
@@ -52,19 +52,19 @@ type Gateway struct {
 	Replicas  []Replica
 }
 
-// A Replica tells which ports it serves. Both lists are sorted.
+// A Replica lists the ports that one replica serves. Both lists are sorted.
 type Replica struct {
 	IPs   []netip.Addr
 	Ports []uint16
-	// LeavingPorts are served, but not for long.
+	// LeavingPorts are still served, but will close soon.
 	LeavingPorts []uint16
 }
 
-// Objects are those of one Service.
+// Objects are a Service and its EndpointSlices.
 type Objects struct {
 	Service    *corev1.Service
 	Slices     []*discoveryv1.EndpointSlice
-	ConfigMaps []string // that feed it
+	ConfigMaps []string // that contribute to the Service
 }
 
 // A Conflict is a port that was left out.
@@ -88,7 +88,8 @@ func Build(gateway Gateway, imports []Import) ([]Objects, []Conflict) {
 			n++
 		}
 		m := merge(imports[:n])
-		if conflicts = append(conflicts, m.conflicts...); len(m.ports) > 0 {
+		conflicts = append(conflicts, m.conflicts...)
+		if len(m.ports) > 0 {
 			all = append(all, gateway.objects(imports[0].Service, m))
 		}
 		imports = imports[n:]
@@ -145,7 +146,7 @@ func (g Gateway) readiness(port uint16) map[netip.Addr]bool {
 			}
 		}
 	}
-	// A tunnel on a replica that is draining serves until its peer has moved.
+	// A tunnel on a draining replica keeps serving until its peer has moved to another replica.
 	for _, ip := range lastResort {
 		if !served {
 			ready[ip] = true

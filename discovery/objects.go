@@ -24,19 +24,19 @@ const (
 	importsAnnotation = "postern.dev/imports"
 )
 
-// Labels returns those that mark what was built for a gateway, given its Service.
+// Labels returns the labels of the objects that are generated for a gateway, given the gateway's Service.
 func Labels(gateway types.NamespacedName) labels.Set {
 	return labels.Set{gatewayLabel: gateway.Name, gatewayNamespaceLabel: gateway.Namespace}
 }
 
-// SliceLabels mark its slices. Labels alone would not do: Kubernetes copies those of
-// a Service to the slices that it makes itself.
+// SliceLabels returns the labels of a gateway's EndpointSlices. Labels is not enough to recognize them, because Kubernetes copies a
+// Service's labels to the EndpointSlices that it creates itself.
 func SliceLabels(gateway types.NamespacedName) labels.Set {
 	return labels.Merge(Labels(gateway), labels.Set{discoveryv1.LabelManagedBy: "postern.dev"})
 }
 
 func (g Gateway) objects(name types.NamespacedName, m merged) Objects {
-	record, _ := json.Marshal(m.byConfigMap) // it holds nothing that can fail
+	record, _ := json.Marshal(m.byConfigMap) // no field can fail to marshal
 	o := Objects{ConfigMaps: slices.Sorted(maps.Keys(m.byConfigMap)), Service: &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name.Name, Namespace: name.Namespace,
@@ -52,7 +52,7 @@ func (g Gateway) objects(name types.NamespacedName, m merged) Objects {
 	return o
 }
 
-// slices makes one for each port and family, as readiness differs from port to port.
+// slices returns an EndpointSlice for each address family. Each port has its own, because readiness differs between ports.
 func (g Gateway) slices(service types.NamespacedName, port Port) (all []*discoveryv1.EndpointSlice) {
 	ready := g.readiness(port.TargetPort)
 	ips := slices.SortedFunc(maps.Keys(ready), netip.Addr.Compare)
@@ -81,8 +81,7 @@ func (g Gateway) slices(service types.NamespacedName, port Port) (all []*discove
 	return all
 }
 
-// Recorded returns the imports that a Service was built from. They stand in for a
-// ConfigMap that has turned unreadable.
+// Recorded returns the imports that a Service was built from. They are used in place of a ConfigMap that has become invalid.
 func Recorded(service *corev1.Service) []Import {
 	var byConfigMap map[string][]Port
 	if json.Unmarshal([]byte(service.Annotations[importsAnnotation]), &byConfigMap) != nil {

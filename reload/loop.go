@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A Loop applies a change at once, and all that arrive meanwhile in one further
-// run. Nothing waits on a timer.
+// A Loop applies a change at once, and coalesces the changes that arrive in the meantime into one further run. It has no debounce
+// timer.
 type Loop struct {
 	kicked chan struct{}
 }
@@ -23,7 +23,7 @@ func (l *Loop) Kick() {
 	}
 }
 
-// RunEvery is Run that also applies at once, and then at least once in each period.
+// RunEvery is like Run, but also calls apply at the start, and at least once per period.
 func (l *Loop) RunEvery(ctx context.Context, period time.Duration, apply func()) {
 	tick := time.NewTicker(period)
 	defer tick.Stop()

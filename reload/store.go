@@ -1,6 +1,5 @@
-// Package reload is where controllers meet: the Store that they feed and the
-// gateway asks, the merge of rule fragments, and the loop that applies changes.
-// It imports no Kubernetes client.
+// Package reload has what the controllers share: the Store that they update and the gateway queries, the merge of rule fragments,
+// and the loop that applies changes. It must not import a Kubernetes client.
 package reload
 
 import (
@@ -17,9 +16,8 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A Store holds the access that is in force. Give the same one to every
-// controller, one of each kind, and make them all before running any: it admits
-// nobody until each has synced. It is safe for use from any goroutine.
+// A Store holds the access that is in force. Give the same Store to one controller of each kind, and create all of them before
+// running any. It admits nobody until each has synced. It is safe for use from any goroutine.
 type Store enforce.Handle
 
 // StoreConfig configures a Store. The zero value is valid.
@@ -27,17 +25,17 @@ type StoreConfig struct {
 	// SocketDir is the folder that unix sockets in grants and rules must lie
 	// under. The default is /run/postern/sockets.
 	SocketDir string
-	// MaxStaleness, if set, refuses new connections once the API server has been
-	// away for so long. Those that are open go on.
+	// MaxStaleness, if set, refuses new connections once the API server has been unreachable for this long. Open connections
+	// continue.
 	MaxStaleness time.Duration
 	Limits       Limits
 }
 
 // Limits bound one ConfigMap. A zero field has its default.
 type Limits struct {
-	// Values and Depth are those of one YAML text, with its aliases expanded.
+	// Values and Depth limit one YAML text, with its aliases expanded.
 	Values, Depth int
-	// Hops are those at one end of a rule.
+	// Hops limits the hops at one end of a rule.
 	Hops int
 }
 
@@ -65,7 +63,7 @@ type Request struct {
 // A Decision is the answer to a Request.
 type Decision struct {
 	Allowed bool
-	Reason  string // why not
+	Reason  string // why the request is refused
 
 	ConfigMap string // that decided, if one did
 	Pattern   string // in that ConfigMap
@@ -76,8 +74,7 @@ type Decision struct {
 	Unresolved bool
 }
 
-// Decide gives the answer that the gateway would. It waits for the first sync,
-// and fails only if ctx ends before that.
+// Decide returns the decision that the gateway would make. It waits for the first sync, and fails only if ctx ends before that.
 func (s *Store) Decide(ctx context.Context, req Request) (Decision, error) {
 	state := (*enforce.Handle)(s).State()
 	if err := state.WaitSynced(ctx); err != nil {

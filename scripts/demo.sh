@@ -106,7 +106,8 @@ show_three_ticks() {
   done
 }
 
-# show_ticks_until_cut goes by the clock, as bash 3.2 reports a timeout and an end of input alike.
+# show_ticks_until_cut checks the elapsed time, because bash 3.2 reports a timeout and an end of input in the same
+# way.
 show_ticks_until_cut() {
   local line deadline=$((SECONDS + patience))
   while ((SECONDS < deadline)) && read -r -t "$patience" line <&3 2>/dev/null; do echo "$line" | show; done

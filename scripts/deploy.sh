@@ -8,7 +8,7 @@ image=${1:?$usage}
 namespace=${2:?$usage}
 shift 2
 
-# The overlay lies in the checkout, as kustomize takes only relative paths.
+# The overlay is in the checkout, because kustomize accepts only relative paths.
 mkdir -p bin
 overlay=$(mktemp -d bin/deploy.XXXXXX)
 trap 'rm -r "$overlay"' EXIT

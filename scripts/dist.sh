@@ -21,7 +21,7 @@ cd "$(dirname "$0")/.."
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 
-# The licences of what is linked in ask to travel with the binary.
+# The licences of the linked modules must be distributed with the binary.
 third_party_licences() {
   local module folder file
   echo "Go and its standard library are under the licence of golang.org/x/crypto, below."
@@ -54,7 +54,7 @@ for platform in "$@"; do
   cp LICENSE "$staging/$name"
   third_party_licences >"$staging/$name/THIRD_PARTY_LICENSES"
   for prefix in kubectl- kubectl_complete-; do
-    if [[ $GOOS == windows ]]; then # where a symbolic link takes a privilege
+    if [[ $GOOS == windows ]]; then # creating a symbolic link needs a privilege there
       ln "$staging/$name/$binary" "$staging/$name/$prefix$binary"
     else
       ln -s "$binary" "$staging/$name/$prefix$binary"

@@ -1,11 +1,9 @@
-// Package extension builds programs that publish facts, which conditions on grants
-// then read. An extension talks only to the API server, so its facts reach every
-// replica and outlast restarts.
+// Package extension builds programs that publish facts, which the conditions of grants read. An extension talks only to the API
+// server, so its facts reach every replica and survive restarts.
 //
-// It reconciles policies: the ConfigMaps that its selector matches. The policy NAME
-// has the ConfigMap facts-NAME, which is facts.NAME in CEL, and which also holds the
-// policy's Accepted and Enforced conditions. There are no finalizers: if the extension
-// dies, its facts go stale, and access that rests on them closes.
+// It reconciles policies, which are the ConfigMaps that its selector matches. The facts of the policy NAME go into the ConfigMap
+// facts-NAME, which is facts.NAME in CEL, and which also holds the policy's Accepted and Enforced conditions. There are no
+// finalizers: if the extension stops, its facts go stale, and the access that depends on them ends.
 package extension
 
 import (
@@ -32,25 +30,23 @@ type Config struct {
 	LabelKey string
 }
 
-// A Reconciler works out the facts of one policy. If it returns nil, what it added
-// replaces the policy's facts, in one write. If it fails, they stay as they were until
-// they go stale, and it is run again, with backoff; but see [Invalid].
+// A Reconciler computes the facts of one policy. If it returns nil, the data that it added replaces the policy's facts in one write.
+// If it fails, the facts stay until they go stale, and it is retried with backoff, unless the error is [Invalid].
 //
 // It never runs twice at once for one policy.
 type Reconciler func(ctx context.Context, r *Request) (Result, error)
 
-// A Result says what is to follow a reconciliation.
+// A Result says what happens after a reconciliation.
 type Result struct {
-	// RequeueAfter, if set, has the Reconciler run again after so long, and only its
-	// runs renew the facts. If not, they are renewed for as long as the extension is in
-	// touch with the API server and with all that it Watches.
+	// RequeueAfter, if set, runs the Reconciler again after this delay, and then only its runs renew the facts. Otherwise the facts
+	// are renewed as long as all of the extension's watches work.
 	RequeueAfter time.Duration
-	// ValidFor is how long the facts hold unless renewed: two seconds or more. The
-	// default is five minutes, or three times RequeueAfter if that is longer.
+	// ValidFor is how long the facts are valid unless renewed, and is at least two seconds. The default is five minutes, or three
+	// times RequeueAfter if that is longer.
 	ValidFor time.Duration
 }
 
-// withDefaults also keeps times that are too short from making a hot loop.
+// withDefaults also raises durations that are so short that they would cause a busy loop.
 func (r Result) withDefaults() Result {
 	const defaultValidFor, shortestValidFor = 5 * time.Minute, 2 * time.Second // valid_until is in whole seconds
 	r.RequeueAfter = max(r.RequeueAfter, 0)
@@ -58,7 +54,7 @@ func (r Result) withDefaults() Result {
 	return r
 }
 
-// A Builder gathers what an extension is made of.
+// A Builder collects the parts of an extension.
 type Builder struct {
 	name       string
 	conf       Config
@@ -80,13 +76,13 @@ func (b *Builder) For(labelSelector string) *Builder {
 	return b
 }
 
-// Watches has every policy reconciled when one of the objects changes.
+// Watches reconciles every policy when one of the objects changes.
 func (b *Builder) Watches(objects Source) *Builder {
 	b.watched = append(b.watched, objects)
 	return b
 }
 
-// Owns has a policy reconciled when an object that [ReconcileObject] made for it changes.
+// Owns reconciles a policy when an object that [ReconcileObject] created for it changes.
 func (b *Builder) Owns(objects Source) *Builder {
 	b.owned = append(b.owned, objects)
 	return b
@@ -98,16 +94,16 @@ func (b *Builder) WithReconciler(reconciler Reconciler) *Builder {
 	return b
 }
 
-// Build checks what was gathered.
+// Build validates the configuration and returns the Controller.
 func (b *Builder) Build() (*Controller, error) {
 	selector, err := labels.Parse(b.selector)
 	switch {
 	case b.name == "" || validation.IsValidLabelValue(b.name) != nil:
-		return nil, fmt.Errorf("%q cannot name an extension, as it is no label value", b.name)
+		return nil, fmt.Errorf("%q cannot name an extension, because it is not a valid label value", b.name)
 	case b.conf.Clientset == nil || b.conf.Namespace == "":
 		return nil, errors.New("an extension needs a Clientset and a Namespace")
 	case validation.IsQualifiedName(b.conf.LabelKey) != nil:
-		return nil, fmt.Errorf("%q is no label key", b.conf.LabelKey)
+		return nil, fmt.Errorf("%q is not a valid label key", b.conf.LabelKey)
 	case err != nil:
 		return nil, fmt.Errorf("the selector of policies: %w", err)
 	case selector.Empty():

@@ -24,9 +24,9 @@ import (
 )
 
 const (
-	workers                   = 4
-	watchLag                  = time.Second // before which a write that the watch lacks is not taken for wiped
-	firstBackoff, longBackoff = 250 * time.Millisecond, 30 * time.Second
+	workers                  = 4
+	watchLag                 = time.Second // how long a write may be missing from the watch before it counts as deleted
+	firstBackoff, maxBackoff = 250 * time.Millisecond, 30 * time.Second
 )
 
 // A Controller runs an extension. Run one process of each.
@@ -38,41 +38,40 @@ type Controller struct {
 
 	policies   *listwatch.Cache[*corev1.ConfigMap]
 	configMaps *listwatch.Cache[*corev1.ConfigMap] // the gateway's
-	world      world
-	watching   []atomic.Bool // for each watched Source: whether it is in touch
+	resolver   resolver
+	watching   []atomic.Bool // for each watched Source: whether its watch works
 
 	mu     sync.Mutex // guards states and their fields
 	states map[string]*policyState
 }
 
 type policyState struct {
-	policy        *corev1.ConfigMap // nil once it is gone
+	policy        *corev1.ConfigMap // nil once it is deleted
 	due           time.Time         // of the next run; zero for none
 	subscriptions []subscription
-	renewable     *outcome  // to write again, with no run
-	wroteFactsAt  time.Time // zero unless the last run did
+	renewable     *outcome  // the outcome to write again without a run
+	wroteFactsAt  time.Time // zero unless the last run wrote facts
 	logLimit      retry.LogLimiter
-	abandon       context.CancelFunc // ends the work that is under way, if any
+	cancel        context.CancelFunc // cancels the run in progress, if any
 }
 
 func newController(b Builder, selector labels.Selector) *Controller {
 	c := &Controller{
 		builder: b, changed: reload.NewLoop(), states: map[string]*policyState{}, watching: make([]atomic.Bool, len(b.watched)),
-		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstBackoff, longBackoff),
+		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstBackoff, maxBackoff),
 	}
 	client := b.conf.Clientset.CoreV1().ConfigMaps(b.conf.Namespace)
 	labelled, _ := labels.Parse(b.conf.LabelKey) // Build has checked it
 	c.policies = listwatch.NewCache[*corev1.ConfigMap]("configmaps", client, selector, b.conf.Logger, c.changed.Kick)
 	c.configMaps = listwatch.NewCache[*corev1.ConfigMap]("configmaps", client, labelled, b.conf.Logger, func() {
-		c.world.outdate()
+		c.resolver.outdate()
 		c.changed.Kick()
 	})
-	c.world.source, c.world.labelKey = c.configMaps, b.conf.LabelKey
+	c.resolver.source, c.resolver.labelKey = c.configMaps, b.conf.LabelKey
 	return c
 }
 
-// Start runs the extension until ctx ends. Call it once. An API server that is away
-// is logged and outlived.
+// Start runs the extension until ctx ends. Call it once. If the API server is unreachable, it logs that and keeps running.
 func (c *Controller) Start(ctx context.Context) error {
 	c.queue = workqueue.NewTypedDelayingQueue[string]()
 	var wg sync.WaitGroup
@@ -96,12 +95,12 @@ func (c *Controller) Start(ctx context.Context) error {
 			}
 		})
 	}
-	c.changed.RunEvery(ctx, time.Second, c.survey) // facts go stale with no event
+	c.changed.RunEvery(ctx, time.Second, c.enqueueChanged) // facts go stale without any event
 	return nil
 }
 
-// inTouch returns the caches, or why they may be out of date.
-func (c *Controller) inTouch() (policies, configMaps map[types.NamespacedName]*corev1.ConfigMap, err error) {
+// cached returns the cached objects, and an error if they may be out of date.
+func (c *Controller) cached() (policies, configMaps map[types.NamespacedName]*corev1.ConfigMap, err error) {
 	policies, policiesErr := c.policies.Objects()
 	configMaps, configMapsErr := c.configMaps.Objects()
 	return policies, configMaps, cmp.Or(policiesErr, configMapsErr)
@@ -116,23 +115,23 @@ func (c *Controller) watchesWork() bool {
 	return true
 }
 
-// survey finds the policies that must run: new, changed or gone, with a subscription
-// whose value is another now, or whose facts someone has wiped.
-func (c *Controller) survey() {
-	policies, configMaps, err := c.inTouch()
+// enqueueChanged queues the policies that were created, changed or deleted, that have a subscription whose value changed, or whose
+// facts someone has deleted.
+func (c *Controller) enqueueChanged() {
+	policies, configMaps, err := c.cached()
 	if err != nil {
 		return
 	}
 	now := map[string]*corev1.ConfigMap{}
 	published := map[string]bool{}
-	for _, cm := range configMaps { // also of a policy that went while the extension was down
+	for _, cm := range configMaps { // includes the facts of policies that were deleted while the extension was down
 		name, isFacts := strings.CutPrefix(cm.Name, configmap.FactsPrefix)
 		if isFacts && cm.Labels[ownerLabel] == c.builder.name && len(cm.Data)+len(cm.Annotations[configmap.ConditionsAnnotation]) > 0 {
 			now[name], published[name] = nil, len(cm.Data) > 0
 		}
 	}
 	for _, policy := range policies {
-		// The right to write facts must not become the right to write a policy.
+		// Permission to write facts must not give permission to write a policy.
 		if policy.DeletionTimestamp == nil && !strings.HasPrefix(policy.Name, configmap.FactsPrefix) {
 			now[policy.Name] = policy
 		}
@@ -142,16 +141,16 @@ func (c *Controller) survey() {
 	defer c.mu.Unlock()
 	for name := range now {
 		if c.states[name] == nil {
-			c.states[name] = &policyState{abandon: func() {}}
+			c.states[name] = &policyState{cancel: func() {}}
 			c.runNow(name)
 		}
 	}
 	for name, state := range c.states {
 		edited := !samePolicy(state.policy, now[name])
 		if edited {
-			state.abandon()
+			state.cancel()
 		}
-		if edited || c.world.changedFor(state.subscriptions) {
+		if edited || c.resolver.changedFor(state.subscriptions) {
 			state.policy, state.subscriptions = now[name], nil
 			c.runNow(name)
 		} else if !state.wroteFactsAt.IsZero() && !published[name] && time.Since(state.wroteFactsAt) > watchLag {
@@ -194,32 +193,32 @@ func (c *Controller) work(ctx context.Context, name string) {
 		return
 	}
 	policy, renewable, due := state.policy, state.renewable, state.due
-	running, abandon := context.WithCancel(ctx)
-	defer abandon()
-	state.abandon = abandon
+	running, cancel := context.WithCancel(ctx)
+	defer cancel()
+	state.cancel = cancel
 	if !due.IsZero() && !time.Now().Before(due) {
 		state.due = time.Time{}
 	}
 	c.mu.Unlock()
 
-	switch _, _, err := c.inTouch(); {
+	switch _, _, err := c.cached(); {
 	case due.IsZero() && renewable == nil:
 	case err != nil || due.IsZero() && !c.watchesWork(): // facts must not be renewed from a view that may be old
-		c.after(name, time.Second, !due.IsZero())
+		c.requeue(name, time.Second, !due.IsZero())
 	case due.IsZero():
 		c.finish(ctx, name, state, renewable, c.publish(ctx, name, renewable))
 	case time.Now().Before(due):
 		c.queue.AddAfter(name, time.Until(due))
 	default:
-		// If it was abandoned, the edit has queued another run.
+		// If the run was cancelled, the edit that cancelled it has queued another.
 		if o := c.reconcile(running, policy, state); running.Err() == nil {
 			c.finish(ctx, name, state, o, c.publish(ctx, name, o))
 		}
 	}
 }
 
-// after has the policy looked at again: run, or else only renewed.
-func (c *Controller) after(name string, wait time.Duration, run bool) {
+// requeue queues a policy again after a delay. Unless run is set, its facts are then only renewed.
+func (c *Controller) requeue(name string, wait time.Duration, run bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if state := c.states[name]; run && state != nil && state.due.IsZero() {
@@ -246,31 +245,33 @@ func (c *Controller) reconcile(ctx context.Context, policy *corev1.ConfigMap, st
 }
 
 func (c *Controller) finish(ctx context.Context, name string, state *policyState, o *outcome, writeErr error) {
-	failure := cmp.Or(writeErr, o.err)
+	err := cmp.Or(writeErr, o.err)
 	c.mu.Lock()
 	state.renewable, state.wroteFactsAt = nil, time.Time{}
-	if failure == nil && o.facts != "" {
-		if state.wroteFactsAt = time.Now(); o.RequeueAfter == 0 {
+	if err == nil && o.facts != "" {
+		state.wroteFactsAt = time.Now()
+		if o.RequeueAfter == 0 {
 			state.renewable = o
 		}
 	}
-	if failure == nil {
+	if err == nil {
 		state.logLimit = retry.LogLimiter{}
-	} else if ctx.Err() == nil && state.logLimit.Allow(failure) {
-		c.builder.conf.Logger.Error(errors.New(printable.String(failure.Error())), "the policy's facts are not renewed", "policy", name)
+	} else if ctx.Err() == nil && state.logLimit.Allow(err) {
+		c.builder.conf.Logger.Error(errors.New(printable.String(err.Error())), "the policy's facts are not renewed", "policy", name)
 	}
-	if o.gone && failure == nil && state.policy == nil && state.due.IsZero() {
+	if o.gone && err == nil && state.policy == nil && state.due.IsZero() {
 		delete(c.states, name)
 	}
 	c.mu.Unlock()
 
 	if writeErr != nil || o.err != nil && !isInvalid(o.err) {
-		c.after(name, min(c.backoff.When(name), cmp.Or(o.RequeueAfter, longBackoff)), true)
+		c.requeue(name, min(c.backoff.When(name), cmp.Or(o.RequeueAfter, maxBackoff)), true)
 		return
 	}
-	if c.backoff.Forget(name); o.RequeueAfter > 0 {
-		c.after(name, o.RequeueAfter, true)
+	c.backoff.Forget(name)
+	if o.RequeueAfter > 0 {
+		c.requeue(name, o.RequeueAfter, true)
 	} else if o.facts != "" {
-		c.after(name, o.ValidFor/3, false)
+		c.requeue(name, o.ValidFor/3, false)
 	}
 }

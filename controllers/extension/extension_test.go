@@ -184,7 +184,7 @@ func TestFactsAreNotRenewedWhileAWatchIsBroken(t *testing.T) {
 	s.waitRenewed("p")
 }
 
-func TestAnOwnedObjectIsRepairedAndAStrangersIsLeftAlone(t *testing.T) {
+func TestAnOwnedObjectIsRepairedAndAForeignOneIsNotChanged(t *testing.T) {
 	s := newSite(t)
 	s.Apply(t, policy("q", "second"), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "q-copy"}})
 	s.start(s.builder().Owns(extension.Objects(s.ConfigMaps(), labels.Everything())), extension.Result{}, func(r *extension.Request) error {
@@ -269,7 +269,7 @@ func TestWipedFactsAreWrittenAgain(t *testing.T) {
 	s.waitFor("p", "first")
 }
 
-func TestADeletedPolicyLosesItsFactsAlsoIfItWentUnseen(t *testing.T) {
+func TestAPolicyThatIsDeletedDuringDowntimeAlsoLosesItsFacts(t *testing.T) {
 	s := newSite(t)
 	s.Apply(t, policy("q", "second"))
 	stop := s.start(s.builder(), extension.Result{}, publishWord)

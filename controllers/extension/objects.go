@@ -32,19 +32,19 @@ type Client[O Object, L runtime.Object] interface {
 	Update(context.Context, O, metav1.UpdateOptions) (O, error)
 }
 
-// A Source is objects to watch. [Objects] makes one.
+// A Source is a set of objects to watch. [Objects] creates one.
 type Source struct {
-	// follow tells of each change, with the policies that own what changed.
-	follow func(ctx context.Context, log logr.Logger, inTouch *atomic.Bool, changed func(owners []string))
+	// follow reports each change, with the names of the policies that own the changed objects.
+	follow func(ctx context.Context, log logr.Logger, healthy *atomic.Bool, changed func(owners []string))
 }
 
 // Objects returns those of a client's objects that match a selector.
 func Objects[O Object, L runtime.Object](client Client[O, L], selector labels.Selector) Source {
-	return Source{func(ctx context.Context, log logr.Logger, inTouch *atomic.Bool, changed func([]string)) {
-		listwatch.Watcher[O, L, sighting]{
+	return Source{func(ctx context.Context, log logr.Logger, healthy *atomic.Bool, changed func([]string)) {
+		listwatch.Watcher[O, L, ownedObject]{
 			Resource: fmt.Sprintf("%T", *new(O)), Client: client, Selector: selector, Log: log,
-			Convert: func(object O) sighting { return sighting{listwatch.NameOf(object).String(), ownerOf(object)} },
-		}.Run(ctx, &ownerHandler{inTouch: inTouch, changed: changed, owners: map[string]string{}, trouble: listwatch.OutageLog{Log: log}})
+			Convert: func(object O) ownedObject { return ownedObject{listwatch.NameOf(object).String(), ownerOf(object)} },
+		}.Run(ctx, &ownerHandler{healthy: healthy, changed: changed, owners: map[string]string{}, outage: listwatch.OutageLog{Log: log}})
 	}}
 }
 
@@ -55,47 +55,47 @@ func ownerOf(object metav1.Object) string {
 	return ""
 }
 
-type sighting struct{ name, owner string }
+type ownedObject struct{ name, owner string }
 
 type ownerHandler struct {
-	inTouch *atomic.Bool
+	healthy *atomic.Bool
 	changed func(owners []string)
 	owners  map[string]string // by object, so that one which loses its owner is noticed
-	trouble listwatch.OutageLog
+	outage  listwatch.OutageLog
 }
 
 func (h *ownerHandler) Listing()        {}
 func (h *ownerHandler) Progress(string) {}
 
 func (h *ownerHandler) Broken(err error) {
-	h.inTouch.Store(false)
-	h.trouble.Broken(err)
+	h.healthy.Store(false)
+	h.outage.Broken(err)
 }
 
-func (h *ownerHandler) Replace(all []sighting, _ string) {
-	h.trouble.Recovered()
+func (h *ownerHandler) Replace(all []ownedObject, _ string) {
+	h.outage.Recovered()
 	owners := slices.Collect(maps.Values(h.owners))
 	clear(h.owners)
 	for _, s := range all {
 		h.owners[s.name], owners = s.owner, append(owners, s.owner)
 	}
 	h.changed(owners)
-	h.inTouch.Store(true)
+	h.healthy.Store(true)
 }
 
-func (h *ownerHandler) Update(s sighting, _ string) {
+func (h *ownerHandler) Update(s ownedObject, _ string) {
 	h.changed([]string{h.owners[s.name], s.owner})
 	h.owners[s.name] = s.owner
 }
 
-func (h *ownerHandler) Delete(s sighting, _ string) {
+func (h *ownerHandler) Delete(s ownedObject, _ string) {
 	h.changed([]string{s.owner})
 	delete(h.owners, s.name)
 }
 
-// ReconcileObject creates desired, owned by the policy, so that Kubernetes deletes it
-// with that. If it exists, mutate is to bring it in line, and it is written only if
-// that changes it. One that the policy does not own is an error, and is left alone.
+// ReconcileObject creates desired with the policy as its owner, so that Kubernetes deletes it with the policy. If the object exists,
+// mutate must change it to the wanted state, and it is written only if that makes a difference. An existing object that the policy
+// does not own is an error, and is not changed.
 func ReconcileObject[O Object, L runtime.Object](
 	ctx context.Context, r *Request, client Client[O, L], desired O, mutate func(existing O),
 ) (O, error) {

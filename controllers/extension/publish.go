@@ -20,26 +20,26 @@ import (
 // ownerLabel names the extension that writes a facts ConfigMap. It is stored.
 const ownerLabel = "postern.dev/facts-of"
 
-// An outcome is what a run leaves to be written.
+// An outcome is the result of a run, to be written to the facts ConfigMap.
 type outcome struct {
 	Result
 	facts   string // "" for none
 	cleared bool
-	gone    bool // the policy is
+	gone    bool // the policy was deleted
 	err     error
 }
 
-// encode refuses what the API server or the gateway would, so that the policy's conditions can say so.
+// encode rejects facts that the API server or the gateway would reject, so that the policy's conditions can report the cause.
 func encode(facts map[string]json.RawMessage) (string, error) {
-	const mostBytes = 1_000_000 // a ConfigMap holds 1 MiB
+	const maxBytes = 1_000_000 // a ConfigMap holds 1 MiB
 	text, err := json.MarshalIndent(facts, "", " ")
-	if len(text) > mostBytes {
+	if len(text) > maxBytes {
 		text, err = json.Marshal(facts)
 	}
 	if err != nil {
 		return "", err
-	} else if len(text) > mostBytes {
-		return "", fmt.Errorf("the facts are too large: %d bytes, of at most %d", len(text), mostBytes)
+	} else if len(text) > maxBytes {
+		return "", fmt.Errorf("the facts are too large: %d bytes, of at most %d", len(text), maxBytes)
 	}
 	var r configmap.Report
 	if access.ParseFactsText(&r, string(text), configmap.Limits{}); r.Errors() > 0 {
@@ -48,7 +48,7 @@ func encode(facts map[string]json.RawMessage) (string, error) {
 	return string(text), nil
 }
 
-// publish never deletes: a Role can name the ConfigMap for update, but not for create.
+// publish never deletes the ConfigMap, because it may be unable to create it again: a Role cannot restrict create to one name.
 func (c *Controller) publish(ctx context.Context, policy string, o *outcome) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()

@@ -22,7 +22,7 @@ type Request struct {
 	subscriptions []subscription
 }
 
-// AddDataTo makes a value, as encoding/json writes it, facts.POLICY.BINDING.
+// AddDataTo publishes a value, encoded by encoding/json, as facts.POLICY.BINDING.
 func AddDataTo[T any](r *Request, binding string, value T) error {
 	encoded, err := json.Marshal(value)
 	if err != nil {
@@ -35,21 +35,21 @@ func AddDataTo[T any](r *Request, binding string, value T) error {
 	return nil
 }
 
-// ClearPolicy withdraws the policy's facts when the Reconciler returns, even if it
-// fails. This happens by itself when a policy is deleted.
+// ClearPolicy withdraws the policy's facts when the Reconciler returns, even if it fails. The facts of a deleted policy are
+// withdrawn automatically.
 func ClearPolicy(r *Request) { r.facts, r.cleared = nil, true }
 
 // Resolve evaluates a CEL expression over the namespace's users, grants, rules, imports
 // and facts, and decodes the result as encoding/json would. With subscribe, the
 // Reconciler runs again when the result changes.
 func Resolve[T any](r *Request, expression string, subscribe bool) (value T, err error) {
-	query, err := condition.NewQuery(expression, worldVariables...)
+	query, err := condition.NewQuery(expression, resolverVariables...)
 	if err != nil {
 		return value, Invalid(err)
 	}
-	result, reading, err := r.controller.world.resolve(query)
+	result, generation, err := r.controller.resolver.resolve(query)
 	if subscribe {
-		r.subscriptions = append(r.subscriptions, subscription{query, result, reading})
+		r.subscriptions = append(r.subscriptions, subscription{query, result, generation})
 	}
 	if err == nil {
 		err = json.Unmarshal(result, &value)
@@ -86,8 +86,8 @@ func (p Picker[T]) Pick(from json.RawMessage) (value T, err error) {
 	return value, err
 }
 
-// Invalid marks an error as the policy's own fault. Returned by a Reconciler, it
-// withdraws the facts, makes the policy not Accepted, and is not retried.
+// Invalid marks an error as a mistake in the policy. If a Reconciler returns it, the facts are withdrawn, the policy is not
+// Accepted, and the run is not retried.
 func Invalid(err error) error {
 	if err == nil {
 		return nil

@@ -1,4 +1,4 @@
-# Who may log in. Logging in alone reaches nothing: see alice-web.yaml.
+# Who may log in. A login alone gives no access: see alice-web.yaml.
 apiVersion: v1
 kind: ConfigMap
 metadata:

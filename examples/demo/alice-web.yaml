@@ -1,4 +1,4 @@
-# What alice may reach. Take the label off and her open connections are cut.
+# What alice may reach. Removing the label closes her open connections.
 apiVersion: v1
 kind: ConfigMap
 metadata:

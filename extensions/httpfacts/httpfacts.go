@@ -25,7 +25,7 @@ const name = "http-facts"
 // DefaultMaxBytes bounds a response.
 const DefaultMaxBytes = 1 << 20
 
-// Options are what a policy must not be able to choose.
+// Options are the settings that a policy must not be able to choose.
 type Options struct {
 	// TokenFile holds a bearer token, and is read at each poll. The token goes only to
 	// TokenOrigin, such as https://api.example.com.
@@ -36,7 +36,7 @@ type Options struct {
 // New returns the extension.
 func New(conf extension.Config, options Options) (*extension.Controller, error) {
 	if (options.TokenFile == "") != (options.TokenOrigin == "") {
-		return nil, errors.New("a token file and the origin that the token is for go together")
+		return nil, errors.New("a token file and the origin that the token is for must be given together")
 	}
 	p := poller{Options: options, client: &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

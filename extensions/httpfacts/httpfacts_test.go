@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestOfPosternItImportsOnlyTheExtensionPackage(t *testing.T) {
+func TestTheExtensionPackageIsItsOnlyImportFromPostern(t *testing.T) {
 	const module = "github.com/postern-dev/postern/"
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{join .Imports " "}}`).Output()
 	if err != nil {

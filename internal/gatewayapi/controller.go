@@ -1,5 +1,5 @@
-// Package gatewayapi serves the Gateway API: it follows the objects, has package routing
-// translate them and HAProxy serve the result, and, while it leads, writes Services and statuses.
+// Package gatewayapi serves the Gateway API. It watches the objects, translates them with package routing, and applies the result to
+// HAProxy. The leader also writes Services and statuses. It must not import the data plane.
 package gatewayapi
 
 import (
@@ -23,7 +23,7 @@ import (
 	"github.com/postern-dev/postern/reload"
 )
 
-// DefaultControllerName is the one that a GatewayClass names.
+// DefaultControllerName is the default controllerName of the GatewayClasses that postern serves.
 const DefaultControllerName = "postern.dev/gateway"
 
 // Config configures a Controller.
@@ -36,12 +36,11 @@ type Config struct {
 	RunDir string
 	Log    logr.Logger
 
-	// After Run's context ends, HAProxy accepts for ShutdownDelay, and its connections
-	// then have DrainTimeout.
+	// After Run's context ends, HAProxy keeps accepting for ShutdownDelay. Open connections then have DrainTimeout to finish.
 	ShutdownDelay, DrainTimeout time.Duration
 }
 
-// A Controller is one replica. All serve alike.
+// A Controller is one replica. All replicas serve the same routes.
 type Controller struct {
 	conf    Config
 	sources *sources
@@ -51,7 +50,7 @@ type Controller struct {
 
 	last     atomic.Pointer[translation]
 	notReady atomic.Pointer[error]
-	passed   atomic.Pointer[time.Time] // when the loop that serves last went round
+	lastPass atomic.Pointer[time.Time] // when the serve loop last ran
 	leading  atomic.Bool
 	draining atomic.Bool
 }
@@ -70,7 +69,7 @@ func New(conf Config) *Controller {
 	return c
 }
 
-// Lead tells whether this replica is the one to write.
+// Lead sets whether this replica is the leader, which writes Services and statuses.
 func (c *Controller) Lead(leading bool) {
 	c.leading.Store(leading)
 	c.writer.loop.Kick()
@@ -84,11 +83,11 @@ func (c *Controller) Ready() error {
 	return *c.notReady.Load()
 }
 
-// Healthy fails when changes no longer get to HAProxy, which a restart may cure.
+// Healthy fails if changes no longer reach HAProxy, which a restart may fix.
 func (c *Controller) Healthy() error {
 	const stuckAfter = 2 * time.Minute
-	if last := c.passed.Load(); last != nil && time.Since(*last) > stuckAfter {
-		return fmt.Errorf("no change has been looked at since %s", last.Format(time.RFC3339))
+	if last := c.lastPass.Load(); last != nil && time.Since(*last) > stuckAfter {
+		return fmt.Errorf("no change has been processed since %s", last.Format(time.RFC3339))
 	}
 	return nil
 }
@@ -128,7 +127,7 @@ func (c *Controller) serve(ctx context.Context, proxy *haproxy.Proxy, wg *sync.W
 	var logLimit retry.LogLimiter
 	var swept time.Time
 	c.changed.RunEvery(ctx, time.Second, func() {
-		c.passed.Store(new(time.Now()))
+		c.lastPass.Store(new(time.Now()))
 		last := c.last.Load()
 		next := translation{}
 		if last != nil {
@@ -142,14 +141,15 @@ func (c *Controller) serve(ctx context.Context, proxy *haproxy.Proxy, wg *sync.W
 				unsynced = err
 			}
 		}
-		// Changes that never pause must not fill the pool, but they wait for a sweep only when it is overdue.
+		// A sweep normally runs while there is no change to apply. An overdue sweep runs first, so that continuous changes cannot
+		// fill the pool.
 		idle := last != nil && next.Output == last.Output
 		if since := time.Since(swept); last != nil && next.err == nil && (idle && since > time.Second/2 || since > 2*time.Second) {
 			swept, next.err = time.Now(), proxy.Sweep()
 		}
 		if next.Output != nil && (last == nil || next.Output != last.Output || next.err != nil || !proxy.Running()) {
 			if next.err = proxy.Apply(ctx, &next.Model); next.err != nil && ctx.Err() == nil && logLimit.Allow(next.err) {
-				c.conf.Log.Error(next.err, "HAProxy does not serve the present routes")
+				c.conf.Log.Error(next.err, "HAProxy does not serve the current routes")
 			}
 			c.last.Store(&next)
 			c.writer.loop.Kick()
@@ -161,7 +161,7 @@ func (c *Controller) serve(ctx context.Context, proxy *haproxy.Proxy, wg *sync.W
 			notReady = unsynced
 		case !proxy.Running():
 			notReady = errors.Join(errors.New("HAProxy is not running"), next.err)
-			retry.Sleep(ctx, time.Second/4) // its death kicks this loop
+			retry.Sleep(ctx, time.Second/4) // each exit of HAProxy kicks this loop, so limit the rate of restarts
 		}
 		c.notReady.Store(&notReady)
 	})

@@ -38,9 +38,9 @@ type sources struct {
 	secrets    map[string]secretsOf // by namespace; only translate uses it
 
 	checker  haproxy.CertificateChecker
-	refusals map[string]string // the checker's last answer
+	refusals map[string]string // the checker's last result
 
-	// last tells which Services matter. It is nil during a translation, when any may.
+	// last determines which Services are relevant. It is nil during a translation, when any Service may be.
 	last atomic.Pointer[routing.Output]
 }
 
@@ -57,7 +57,7 @@ func follow[O listwatch.Object, L runtime.Object](s *sources, resource string, c
 	return cache
 }
 
-// specChanged passes over what is only a status, most of all our own.
+// specChanged ignores updates that change only the status, most of which postern wrote itself.
 func specChanged[O listwatch.Object](was, now O) bool {
 	return was.GetGeneration() != now.GetGeneration() || was.GetUID() != now.GetUID()
 }
@@ -94,7 +94,7 @@ func (s *sources) reads(service types.NamespacedName) bool {
 	return last == nil || last.Reads(service)
 }
 
-// take goes on with what it knew while the API server is away.
+// take returns the last known objects even while the API server is unreachable. It sets unsynced if they were never listed.
 func take[O listwatch.Object](cache *listwatch.Cache[O], unsynced *error) routing.Objects[O] {
 	objects, err := cache.Objects()
 	if !cache.Listed() && *unsynced == nil {
@@ -114,7 +114,7 @@ func (s *sources) translate(ctx context.Context, wg *sync.WaitGroup, previous *r
 		Services: take(s.services, &unsynced), Slices: take(s.slices, &unsynced), ConfigMaps: take(s.configMaps, &unsynced),
 		Secrets: routing.Objects[*corev1.Secret]{},
 	}
-	if unsynced == nil && !apierrors.IsNotFound(noTCPRoutes) { // older sets of CRDs lack it
+	if unsynced == nil && !apierrors.IsNotFound(noTCPRoutes) { // older CRD bundles have no TCPRoute
 		unsynced = noTCPRoutes
 	}
 	if unsynced != nil {
@@ -122,13 +122,14 @@ func (s *sources) translate(ctx context.Context, wg *sync.WaitGroup, previous *r
 	}
 	for _, cache := range s.secrets {
 		secrets, err := cache.Objects()
-		if maps.Copy(in.Secrets, secrets); errors.Is(err, listwatch.ErrNotListed) {
+		maps.Copy(in.Secrets, secrets)
+		if errors.Is(err, listwatch.ErrNotListed) {
 			return nil, err
 		}
 	}
 	out := s.translateAndCheck(ctx, in)
 	s.last.Store(out)
-	if s.followSecrets(ctx, wg, out.SecretNamespaces) { // or listeners would flap
+	if s.followSecrets(ctx, wg, out.SecretNamespaces) { // wait for the new Secrets, or listeners would fail briefly
 		return nil, listwatch.ErrNotListed
 	}
 	return out, nil
@@ -150,7 +151,7 @@ func (s *sources) translateAndCheck(ctx context.Context, in routing.Input) *rout
 	return routing.Translate(in)
 }
 
-// followSecrets watches only where listeners refer to, and reports whether it began to anywhere.
+// followSecrets watches Secrets only in the namespaces that listeners refer to, and reports whether it started a new watch.
 func (s *sources) followSecrets(ctx context.Context, wg *sync.WaitGroup, namespaces map[string]bool) (began bool) {
 	for namespace, cache := range s.secrets {
 		if !namespaces[namespace] {

@@ -24,8 +24,7 @@ import (
 	"github.com/postern-dev/postern/reload"
 )
 
-// A writer makes Services and statuses what the last translation says, on a goroutine
-// of its own, so that no write ever holds up a route.
+// A writer updates Services and statuses to match the last translation. It has its own goroutine, so that no write delays a route.
 type writer struct {
 	*Controller
 	loop     *reload.Loop
@@ -60,8 +59,8 @@ func overlayService(service, want *corev1.Service) {
 }
 
 func (w *writer) run(ctx context.Context, wg *sync.WaitGroup) {
-	// A pass looks at every object. The pause lets a burst of changes share one, and leaves
-	// the cores to the requests that follow a new route.
+	// Each pass examines every object. The pause lets a burst of changes share one pass, and leaves CPU time for the requests that
+	// follow a new route.
 	const pause, repairPeriod = 50 * time.Millisecond, 5 * time.Second
 	queue := apply.StartQueue(ctx, wg.Go, w.loop.Kick, w.leading.Load)
 	w.services.Start(ctx, wg.Go)
@@ -104,7 +103,7 @@ type statusClient[O any] interface {
 	UpdateStatus(context.Context, O, metav1.UpdateOptions) (O, error)
 }
 
-// planStatus has a job for each object for which update returns a changed copy.
+// planStatus adds a job for each object for which update returns a changed copy.
 func planStatus[O listwatch.Object, C statusClient[O]](
 	todo apply.Jobs, kind string, cache *listwatch.Cache[O], client func(namespace string) C, update func(O) (O, bool),
 ) {
@@ -166,8 +165,8 @@ func routeUpdate[O listwatch.Object](
 	}
 }
 
-// merged keeps the time of each condition whose status stays, and the conditions of others,
-// whose types have a prefix.
+// merged keeps the transition time of each condition whose status is unchanged. It also keeps other controllers' conditions, whose
+// types have a prefix.
 func merged(have, want []metav1.Condition) []metav1.Condition {
 	conditions := slices.DeleteFunc(slices.Clone(have), func(c metav1.Condition) bool {
 		return !strings.Contains(c.Type, "/") && meta.FindStatusCondition(want, c.Type) == nil
@@ -178,7 +177,7 @@ func merged(have, want []metav1.Condition) []metav1.Condition {
 	return conditions
 }
 
-// gatewayStatus says Programmed only of what HAProxy really serves.
+// gatewayStatus reports Programmed only if HAProxy really serves the translation.
 func gatewayStatus(have, want gatewayv1.GatewayStatus, notServed error) gatewayv1.GatewayStatus {
 	update := func(have, want []metav1.Condition) []metav1.Condition {
 		if programmed := meta.FindStatusCondition(want, string(gatewayv1.GatewayConditionProgrammed)); notServed != nil && programmed != nil {
@@ -198,7 +197,7 @@ func gatewayStatus(have, want gatewayv1.GatewayStatus, notServed error) gatewayv
 	return want
 }
 
-// parents leaves alone what other controllers say, and a postern in another namespace.
+// parents returns a route's updated parent statuses. It keeps those of other controllers, and of a postern in another namespace.
 func (w *writer) parents(routeNamespace string, have, wanted parentStatuses) (_ parentStatuses, changed bool) {
 	wanted = slices.Clone(wanted)
 	parents := parentStatuses{}

@@ -30,8 +30,8 @@ const (
 // defaultDenyAnnotation, on a Namespace, says that its pods' egress is denied by default.
 const defaultDenyAnnotation = "postern.dev/default-deny"
 
-// settings are what a Service's annotations say. Policies store them, so that they
-// outlast a malformed edit: fields may be added, but never changed.
+// settings are the parsed annotations of a Service. Policies store them, so that they survive a malformed edit. Fields may be added,
+// but never changed.
 type settings struct {
 	Enabled    *bool                  `json:"enabled,omitempty"`
 	Namespaces []metav1.LabelSelector `json:"namespaces,omitempty"`
@@ -39,12 +39,12 @@ type settings struct {
 	WorldPorts []string               `json:"worldPorts,omitempty"` // of the Service, by name or number
 }
 
-// asksForClients reports whether there is more to them than being on or off.
+// asksForClients reports whether any setting other than Enabled is present.
 func (s settings) asksForClients() bool {
 	return s.Alias != "" || len(s.Namespaces) > 0 || len(s.WorldPorts) > 0
 }
 
-// readSettings returns those that are readable, and the first fault.
+// readSettings returns the valid settings, and the first error.
 func readSettings(service *corev1.Service) (s settings, first error) {
 	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
 		if err := s.read(key, strings.TrimSpace(service.Annotations[key]), service); err != nil && first == nil {
@@ -90,9 +90,9 @@ func readBool(text string) (bool, error) {
 	return value, nil
 }
 
-// readSelectors takes one or a list, each as kubectl's -l or as in a manifest.
+// readSelectors reads one selector or a list. Each has the syntax of kubectl's -l, or that of a manifest.
 func readSelectors(text string) (selectors []metav1.LabelSelector, err error) {
-	if text == "" { // as a template leaves it
+	if text == "" { // a template may leave the annotation empty
 		return nil, nil
 	}
 	documents, syntaxErr := yamltree.Parse(text)
@@ -100,8 +100,8 @@ func readSelectors(text string) (selectors []metav1.LabelSelector, err error) {
 		return nil, syntaxErr
 	} else if len(documents) != 1 {
 		return nil, errors.New(`expected label selectors, such as ["team=shop"]`)
-	} else if _, fault := documents[0].FirstError(); fault != "" {
-		return nil, errors.New(fault)
+	} else if _, cause := documents[0].FirstError(); cause != "" {
+		return nil, errors.New(cause)
 	}
 	for i, item := range documents[0].Elements() {
 		selector, err := readSelector(item)

@@ -32,8 +32,7 @@ func portsByService(imports []discovery.Import) map[types.NamespacedName][]corev
 	return byService
 }
 
-// isImport also holds for the Service of an import that has just gone, and for one that
-// is yet to be adopted.
+// isImport is also true for the Service of an import that was just removed, and for a Service that is not adopted yet.
 func (b *builder) isImport(service *corev1.Service) bool {
 	if isGenerated(service) {
 		return discovery.Labels(b.Gateway).AsSelector().Matches(labels.Set(service.Labels))
@@ -58,7 +57,7 @@ func (b *builder) importTargets() (targets []*target) {
 		switch service := b.Services[name]; {
 		case service != nil && !b.isImport(service):
 			t.nameTaken = true
-		case b.OutOfSight != nil && b.OutOfSight(name.Namespace):
+		case b.Stale != nil && b.Stale(name.Namespace):
 			t.settings = recorded[name.String()]
 		case service != nil:
 			var err error
@@ -71,9 +70,8 @@ func (b *builder) importTargets() (targets []*target) {
 	return targets
 }
 
-// guardImports puts all of the gateway's ports in one policy. It changes in one write, so
-// the baseline is never missing, and a port that changes hands never admits the last
-// import's clients.
+// guardImports puts all of the gateway's ports in one policy. It changes in one write, so the rule for the open ports is never
+// missing, and a port that moves to another import never admits the previous import's clients.
 func (b *builder) guardImports(imports []*target) {
 	guarded, recorded := map[uint16]bool{}, map[string]settings{}
 	if existing := b.Existing[b.gatewayPolicyName()]; b.ImportsIncomplete && existing != nil && len(existing.Spec.Ingress) > 0 {
@@ -82,7 +80,8 @@ func (b *builder) guardImports(imports []*target) {
 	}
 	var rules []networkingv1.NetworkPolicyIngressRule
 	for _, t := range imports {
-		if delete(recorded, t.name.String()); t.Enabled != nil || t.asksForClients() {
+		delete(recorded, t.name.String())
+		if t.Enabled != nil || t.asksForClients() {
 			recorded[t.name.String()] = t.settings
 		}
 		if t.Enabled != nil && !*t.Enabled {
@@ -104,9 +103,9 @@ func (b *builder) guardImports(imports []*target) {
 	record(policy, recorded)
 }
 
-// allPortsBut leaves open whatever may come to listen: rules, and the ports of ssh -R.
+// allPortsBut leaves every other port open, because rules and ssh -R may listen on any of them.
 func allPortsBut(guarded map[uint16]bool) []networkingv1.NetworkPolicyPort {
-	ports := []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolUDP)}} // a sidecar's
+	ports := []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolUDP)}} // for sidecars
 	first := 1
 	for port := 1; port <= math.MaxUint16+1; port++ {
 		if port <= math.MaxUint16 && !guarded[uint16(port)] {

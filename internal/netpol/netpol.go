@@ -18,7 +18,7 @@ import (
 	"github.com/postern-dev/postern/discovery"
 )
 
-// Pods are some of a namespace's.
+// Pods are the pods of one namespace that match a selector.
 type Pods struct {
 	Namespace string
 	Selector  metav1.LabelSelector
@@ -31,7 +31,7 @@ type Input struct {
 	// OpenPorts of the gateway stay open even if an import names them.
 	OpenPorts         []uint16
 	IngressController *Pods
-	// GatewayAPINamespace is that of a postern gateway-api, to admit to its routes' backends.
+	// GatewayAPINamespace is the namespace of a postern gateway-api, whose pods are admitted to its routes' backends.
 	GatewayAPINamespace string
 	// DefaultDeny are namespaces that deny egress, besides those annotated so.
 	DefaultDeny []string
@@ -40,11 +40,11 @@ type Input struct {
 	Ingresses  []*networkingv1.Ingress
 	Namespaces []*corev1.Namespace
 	Imports    []discovery.Import
-	// ImportsIncomplete says that some may be missing, so no port of the gateway is to be opened.
+	// ImportsIncomplete is set if imports may be missing, so that no port of the gateway may be opened.
 	ImportsIncomplete bool
-	// OutOfSight, if set, reports whether the Services of a namespace may be missing or old.
-	OutOfSight func(namespace string) bool
-	// Existing are the policies built before. They stand in for malformed annotations.
+	// Stale, if set, reports whether the Services of a namespace may be missing or out of date.
+	Stale func(namespace string) bool
+	// Existing are the policies that were built before. The settings that they store replace malformed annotations.
 	Existing map[types.NamespacedName]*networkingv1.NetworkPolicy
 }
 
@@ -54,11 +54,10 @@ type Policy struct {
 	Service types.NamespacedName
 }
 
-// ErrNoGateway means that the gateway's pods cannot be named, so nothing can be built.
+// ErrNoGateway means that the gateway's pods cannot be selected, so no policy can be built.
 var ErrNoGateway = errors.New("the gateway's own Service is missing or has no selector")
 
-// Build returns the policies, and what is wrong with each Service that has a fault.
-// A fault of a Namespace is under a name with no namespace.
+// Build returns the policies, and the first error of each Service and Namespace. The key of a Namespace has only a name.
 func Build(in Input) ([]Policy, map[types.NamespacedName]error, error) {
 	own := in.Services[in.Gateway]
 	if own == nil || len(own.Spec.Selector) == 0 {
@@ -66,7 +65,7 @@ func Build(in Input) ([]Policy, map[types.NamespacedName]error, error) {
 	}
 	b := builder{
 		Input: in, gateway: Pods{own.Namespace, metav1.LabelSelector{MatchLabels: own.Spec.Selector}},
-		faults: map[types.NamespacedName]error{}, imported: portsByService(in.Imports), proxies: proxiesOf(in),
+		errs: map[types.NamespacedName]error{}, imported: portsByService(in.Imports), proxies: proxiesOf(in),
 	}
 	b.denying = b.denyingNamespaces()
 
@@ -78,7 +77,7 @@ func Build(in Input) ([]Policy, map[types.NamespacedName]error, error) {
 		policy.Spec.PolicyTypes, policy.Spec.Ingress = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}, b.admit(t)
 		record(policy, map[string]settings{t.name.String(): t.settings})
 	}
-	return b.policies, b.faults, nil
+	return b.policies, b.errs, nil
 }
 
 func compareNames(a, b types.NamespacedName) int {
@@ -93,7 +92,7 @@ type builder struct {
 	imported map[types.NamespacedName][]corev1.ServicePort
 
 	policies []Policy
-	faults   map[types.NamespacedName]error
+	errs     map[types.NamespacedName]error
 }
 
 // A target is the pods and ports behind one Service.
@@ -120,14 +119,14 @@ func (b *builder) serviceTargets() (targets []*target) {
 		}
 		switch selector := service.Spec.Selector; {
 		case s.Enabled == nil && s.asksForClients():
-			b.fault(name, fmt.Errorf(`its annotations have no effect without %s: "true"`, enableAnnotation))
+			b.report(name, fmt.Errorf(`its annotations have no effect without %s: "true"`, enableAnnotation))
 		case s.Enabled == nil || !*s.Enabled:
 		case len(selector) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName:
-			b.fault(name, errors.New("the Service selects no pods, so there are none to guard"))
+			b.report(name, errors.New("the Service selects no pods, so there are none to guard"))
 		case len(service.Spec.Ports) == 0: // a rule with no ports would admit to all
-			b.fault(name, errors.New("the Service has no ports, so there are none to guard"))
+			b.report(name, errors.New("the Service has no ports, so there are none to guard"))
 		case name.Namespace == b.gateway.Namespace && labels.SelectorFromSet(b.gateway.Selector.MatchLabels).Matches(labels.Set(selector)):
-			b.fault(name, errors.New("the Service selects the gateway's pods, on which only imports can be guarded"))
+			b.report(name, errors.New("the Service selects the gateway's pods, on which only imports can be guarded"))
 		default:
 			targets = append(targets, &target{
 				settings: s, name: name, pods: Pods{name.Namespace, metav1.LabelSelector{MatchLabels: selector}}, ports: service.Spec.Ports,
@@ -137,22 +136,22 @@ func (b *builder) serviceTargets() (targets []*target) {
 	return targets
 }
 
-// fault keeps the first of each object.
-func (b *builder) fault(name types.NamespacedName, err error) {
-	b.faults[name] = cmp.Or(b.faults[name], err)
+// report keeps the first error of each object.
+func (b *builder) report(name types.NamespacedName, err error) {
+	b.errs[name] = cmp.Or(b.errs[name], err)
 }
 
-// fallBack prefers the last good settings. With none, those that are readable hold, so
-// that a slip does not leave a new Service open.
+// fallBack returns the last valid settings. If there are none, it returns the readable ones, so that a mistake does not leave a new
+// Service unguarded.
 func (b *builder) fallBack(name types.NamespacedName, err error, readable settings, recorded map[string]settings) settings {
-	b.fault(name, err)
+	b.report(name, err)
 	if lastGood, ok := recorded[name.String()]; ok {
 		return lastGood
 	}
 	return readable
 }
 
-// checkAliases lets a Service's label open another only if that Service agrees.
+// checkAliases allows an alias that is another Service's name only if that Service has the same alias.
 func (b *builder) checkAliases(targets []*target) {
 	private := map[types.NamespacedName]bool{}
 	for _, t := range targets {
@@ -160,13 +159,13 @@ func (b *builder) checkAliases(targets []*target) {
 	}
 	for _, t := range targets {
 		if t.aliasTaken = private[types.NamespacedName{Namespace: t.name.Namespace, Name: t.Alias}]; t.aliasTaken {
-			b.fault(t.name, fmt.Errorf("%s: %s is the name of another Service, so it admits nobody "+
+			b.report(t.name, fmt.Errorf("%s: %s is the name of another Service, so it admits nobody "+
 				"(choose another, or give that Service the same alias)", aliasAnnotation, t.Alias))
 		}
 	}
 }
 
-// denyingNamespaces makes up a Namespace for one that is declared but out of sight.
+// denyingNamespaces returns the namespaces that deny egress. If Namespaces are not watched, it creates placeholders.
 func (b *builder) denyingNamespaces() []*corev1.Namespace {
 	denying := map[string]*corev1.Namespace{}
 	for _, name := range b.DefaultDeny {
@@ -182,8 +181,7 @@ func (b *builder) denyingNamespaces() []*corev1.Namespace {
 	return slices.SortedFunc(maps.Values(denying), func(a, b *corev1.Namespace) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-// declaresDefaultDeny takes a malformed annotation to say what it said before, as our
-// egress policies there show.
+// declaresDefaultDeny keeps the previous value of a malformed annotation, which it infers from our egress policies in the namespace.
 func (b *builder) declaresDefaultDeny(namespace *corev1.Namespace) bool {
 	text, annotated := namespace.Annotations[defaultDenyAnnotation]
 	if !annotated {
@@ -191,7 +189,7 @@ func (b *builder) declaresDefaultDeny(namespace *corev1.Namespace) bool {
 	}
 	denies, err := readBool(text)
 	if err != nil {
-		b.fault(types.NamespacedName{Name: namespace.Name}, fmt.Errorf("%s: %w", defaultDenyAnnotation, err))
+		b.report(types.NamespacedName{Name: namespace.Name}, fmt.Errorf("%s: %w", defaultDenyAnnotation, err))
 		for name, policy := range b.Existing {
 			denies = denies || name.Namespace == namespace.Name && len(policy.Spec.Egress) > 0
 		}

@@ -105,7 +105,7 @@ func TestServicesAndImportsBecomeRules(t *testing.T) {
 		Annotations: map[string]string{settingsAnnotation: `{"shop/db": {"enabled": true, "worldPorts": ["80"]}}`},
 	}}}
 	unseen := newInput().importing("db", 100).after(t, optedOut)
-	unseen.OutOfSight = func(string) bool { return true }
+	unseen.Stale = func(string) bool { return true }
 	incomplete := newInput().after(t, newInput().importing("db", 100))
 	incomplete.ImportsIncomplete = true
 	for name, c := range map[string]struct {
@@ -163,12 +163,12 @@ func TestServicesAndImportsBecomeRules(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			policies, faults, err := Build(c.in)
+			policies, errs, err := Build(c.in)
 			if got := describe(policies); err != nil || got != c.rules {
 				t.Errorf("got  %s (%v)\nwant %s", got, err, c.rules)
 			}
-			if (len(faults) > 0) != (c.fault != "") || !strings.Contains(fmt.Sprint(faults), c.fault) {
-				t.Errorf("got the faults %v, want %q", faults, c.fault)
+			if (len(errs) > 0) != (c.fault != "") || !strings.Contains(fmt.Sprint(errs), c.fault) {
+				t.Errorf("got the faults %v, want %q", errs, c.fault)
 			}
 		})
 	}

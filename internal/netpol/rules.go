@@ -14,9 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// clientsOf selects the pods that carry a Service's label. Users put that label on their
-// pods, so how a long name is shortened must never change. No other name has an
-// underscore, and the hash is too long to find a second name for.
+// clientsOf selects the pods that carry a Service's label. Users put that label on their pods, so the way a long name is shortened
+// must never change. No other name has an underscore, and the hash is too long to find a collision.
 func clientsOf(name string) metav1.LabelSelector {
 	if len(name) > validation.DNS1123LabelMaxLength {
 		name = fmt.Sprintf("%.46s_%.8x", name, sha256.Sum256([]byte(name)))
@@ -35,7 +34,7 @@ func (p Pods) peer() networkingv1.NetworkPolicyPeer {
 func (b *builder) admit(t *target) []networkingv1.NetworkPolicyIngressRule {
 	all := t.policyPorts(func(corev1.ServicePort) bool { return true })
 	from := []networkingv1.NetworkPolicyPeer{b.gateway.peer()}
-	b.letOut(b.gateway, "the gateway", t, all)
+	b.allowEgress(b.gateway, "the gateway", t, all)
 	names := []string{t.name.Name}
 	if t.Alias != "" && t.Alias != t.name.Name && !t.aliasTaken {
 		names = append(names, t.Alias)
@@ -43,14 +42,14 @@ func (b *builder) admit(t *target) []networkingv1.NetworkPolicyIngressRule {
 	for _, name := range names {
 		near, far := Pods{t.name.Namespace, clientsOf(name)}, clientsOf(t.name.Namespace+"."+name)
 		from = append(from, near.peer())
-		b.letOut(near, name, t, all)
-		// The selectors go into the policy as they are, so it follows namespaces with no write.
+		b.allowEgress(near, name, t, all)
+		// The selectors are copied into the policy, so it follows changes of namespaces without being rewritten.
 		for _, selector := range t.Namespaces {
 			from = append(from, networkingv1.NetworkPolicyPeer{NamespaceSelector: &selector, PodSelector: &far})
 		}
 		for _, namespace := range b.denying {
 			if t.admitsFrom(namespace) {
-				b.letOut(Pods{namespace.Name, far}, t.name.Namespace+"."+name, t, all)
+				b.allowEgress(Pods{namespace.Name, far}, t.name.Namespace+"."+name, t, all)
 			}
 		}
 	}
@@ -61,7 +60,7 @@ func (b *builder) admit(t *target) []networkingv1.NetworkPolicyIngressRule {
 	for _, proxy := range b.proxies {
 		if ports := t.portsBehind(proxy.backends[t.name]); ports != nil {
 			rules = append(rules, networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{proxy.pods.peer()}, Ports: ports})
-			b.letOut(proxy.pods, proxy.role, t, ports)
+			b.allowEgress(proxy.pods, proxy.role, t, ports)
 		}
 	}
 	return rules
@@ -74,13 +73,13 @@ func (t *target) admitsFrom(namespace *corev1.Namespace) bool {
 	})
 }
 
-// letOut adds an egress policy only where egress is denied already. Elsewhere it would
-// cut the pods off from everything else, DNS included.
-func (b *builder) letOut(clients Pods, who string, t *target, ports []networkingv1.NetworkPolicyPort) {
+// allowEgress adds an egress policy only where egress is already denied. Elsewhere it would block all other traffic of the pods, DNS
+// included.
+func (b *builder) allowEgress(clients Pods, role string, t *target, ports []networkingv1.NetworkPolicyPort) {
 	if !slices.ContainsFunc(b.denying, func(namespace *corev1.Namespace) bool { return namespace.Name == clients.Namespace }) {
 		return
 	}
-	policy := b.newPolicy(b.policyName(clients.Namespace, "egress-to-"+t.name.Name, t.name.Namespace, who), t.name, clients)
+	policy := b.newPolicy(b.policyName(clients.Namespace, "egress-to-"+t.name.Name, t.name.Namespace, role), t.name, clients)
 	policy.Spec.PolicyTypes = []networkingv1.PolicyType{networkingv1.PolicyTypeEgress}
 	policy.Spec.Egress = []networkingv1.NetworkPolicyEgressRule{{To: []networkingv1.NetworkPolicyPeer{t.pods.peer()}, Ports: ports}}
 }

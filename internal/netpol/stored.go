@@ -19,7 +19,7 @@ const (
 	settingsAnnotation = "postern.dev/settings"
 )
 
-// policyName ends in a hash of all that sets a policy apart from others.
+// policyName ends in a hash of everything that distinguishes a policy from others.
 func (b *builder) policyName(namespace, role string, apart ...string) types.NamespacedName {
 	hash := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", b.Gateway, role, apart))
 	return types.NamespacedName{Namespace: namespace, Name: fmt.Sprintf("%s-%s-%.5x", b.Gateway.Name, role, hash)}
@@ -54,12 +54,11 @@ func ServiceOf(policy *networkingv1.NetworkPolicy) types.NamespacedName {
 }
 
 func record(policy *networkingv1.NetworkPolicy, byService map[string]settings) {
-	encoded, _ := json.Marshal(byService) // it holds nothing that can fail
+	encoded, _ := json.Marshal(byService) // no field can fail to marshal
 	policy.Annotations[settingsAnnotation] = string(encoded)
 }
 
-// recordedOn reads one policy only, so that a policy in one namespace has no say over
-// the Services of another.
+// recordedOn reads only one policy, so that a policy in one namespace cannot affect the Services of another.
 func (b *builder) recordedOn(name types.NamespacedName) (byService map[string]settings) {
 	if policy := b.Existing[name]; policy == nil || json.Unmarshal([]byte(policy.Annotations[settingsAnnotation]), &byService) != nil {
 		return nil

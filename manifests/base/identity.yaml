@@ -1,5 +1,5 @@
-# The first replica fills this with the gateway's keys. Clients and peers pin them, so no sync may
-# prune or reset it. It has no data field, so that applying it again leaves the keys alone.
+# The first replica fills this with the gateway's keys. Clients and peers pin them, so a GitOps sync must not prune
+# or reset it. It has no data field, so that applying it again keeps the keys.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -12,7 +12,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
-  # The right to create cannot be limited to a name, which is why the Secret ships empty.
+  # The permission to create cannot be limited to a name, which is why the Secret ships empty.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [postern-identity]
@@ -28,7 +28,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
-  # OpenShift asks for this before an EndpointSlice may hold a pod's address.
+  # OpenShift requires this before an EndpointSlice may contain a pod's address.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices/restricted]
     verbs: [create]

@@ -99,7 +99,7 @@ func flood(ctx context.Context, conn *net.TCPConn) error {
 	return conn.CloseWrite()
 }
 
-// discard counts what it reads until the end of input. With MSG_TRUNC, Linux spares it the copy.
+// discard counts what it reads until the end of input. With MSG_TRUNC, Linux skips the copy.
 func discard(conn *net.TCPConn, count *atomic.Int64) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {

@@ -40,7 +40,7 @@ func runOnce(b *testing.B, name string, measure func(*testing.B) figures) {
 	})
 }
 
-// contest puts contenders under the same load in turns, so that the machine's drift hits all alike.
+// contest puts contenders under the same load in turns, so that changes in the machine's speed affect all of them equally.
 type contest struct {
 	contenders []contender
 	rtt        time.Duration

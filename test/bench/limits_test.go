@@ -23,8 +23,8 @@ func BenchmarkLimits(b *testing.B) {
 		name  string
 		press func(*testing.B) *testbed.Gateway
 	}{
-		{"idle-crowd", pressWithCrowd}, {"stalled-uploads", pressWithUploads}, {"stalled-downloads", pressWithDownloads},
-		{"unread-data", pressWithUnreadData},
+		{"idle-crowd", loadWithIdleConnections}, {"stalled-uploads", loadWithUploads}, {"stalled-downloads", loadWithDownloads},
+		{"unread-data", loadWithUnreadData},
 	} {
 		runOnce(b, load.name, func(b *testing.B) figures {
 			gateway := load.press(b)
@@ -36,8 +36,8 @@ func BenchmarkLimits(b *testing.B) {
 	}
 }
 
-// pressWithCrowd opens five times the connections that may wait, and each stops after its greeting.
-func pressWithCrowd(b *testing.B) *testbed.Gateway {
+// loadWithIdleConnections opens five times the connections that may wait, and each stops after its greeting.
+func loadWithIdleConnections(b *testing.B) *testbed.Gateway {
 	gateway, key := startDefaultGateway(b, startBackend(b).addr)
 	for range 5120 / *shrink {
 		fmt.Fprint(testbed.Dial(b, gateway.SSHAddr), "SSH-2.0-idle\r\n")
@@ -46,9 +46,9 @@ func pressWithCrowd(b *testing.B) *testbed.Gateway {
 	return gateway
 }
 
-// pressWithUploads stalls only one stream in 24, as each fills megabytes of the kernel's buffers too.
+// loadWithUploads stalls only one stream in 24, as each fills megabytes of the kernel's buffers too.
 // That is still eight times what the user's buffer holds.
-func pressWithUploads(b *testing.B) *testbed.Gateway {
+func loadWithUploads(b *testing.B) *testbed.Gateway {
 	target := serve(b, func(*net.TCPConn) { <-b.Context().Done() })
 	gateway, key := startDefaultGateway(b, target)
 	client := gateway.Login("alice", key)
@@ -62,15 +62,15 @@ func pressWithUploads(b *testing.B) *testbed.Gateway {
 			}
 		})
 	}
-	waitStill(b, func() float64 { return float64(sent.Load()) })
+	waitUntilStable(b, func() float64 { return float64(sent.Load()) })
 	client.Close()
 	writers.Wait()
 	return gateway
 }
 
-// pressWithDownloads has every stream's target send 64 KiB to a client that has stopped reading its
+// loadWithDownloads has every stream's target send 64 KiB to a client that has stopped reading its
 // connection, as a laptop does when its lid is shut.
-func pressWithDownloads(b *testing.B) *testbed.Gateway {
+func loadWithDownloads(b *testing.B) *testbed.Gateway {
 	frozen := make(chan struct{})
 	target := serve(b, func(conn *net.TCPConn) {
 		select {
@@ -88,13 +88,13 @@ func pressWithDownloads(b *testing.B) *testbed.Gateway {
 	}
 	openMany(b, ssh.NewClient(conn, channels, requests), target, defaultStreamLimit / *shrink)
 	close(frozen)
-	waitStill(b, func() float64 { return residentMiB(b, gateway.Process, residentPeak) })
+	waitUntilStable(b, func() float64 { return residentMiB(b, gateway.Process, residentPeak) })
 	return gateway
 }
 
-// pressWithUnreadData has four logins fill the window of 1,000 streams each, 8 GB in all, with a kind of
-// data that no stream reads. Whenever they are put out they come back, five times over.
-func pressWithUnreadData(b *testing.B) *testbed.Gateway {
+// loadWithUnreadData has four logins fill the window of 1,000 streams each, 8 GB in all, with a kind of data that no stream reads.
+// They reconnect whenever they are disconnected, five times.
+func loadWithUnreadData(b *testing.B) *testbed.Gateway {
 	target := startBackend(b).addr
 	gateway, key := startDefaultGateway(b, target)
 	window := make([]byte, 2<<20)
@@ -134,8 +134,8 @@ func (c freezingConn) Read(p []byte) (int, error) {
 	return c.Conn.Read(p)
 }
 
-// waitStill waits until a reading has not changed for much longer than it takes a stream to stall.
-func waitStill(b *testing.B, read func() float64) {
+// waitUntilStable waits until a reading has not changed for much longer than it takes a stream to stall.
+func waitUntilStable(b *testing.B, read func() float64) {
 	last, since := read(), time.Now()
 	waitClosely(b, "nothing moves", func() bool {
 		if now := read(); now != last {

@@ -48,7 +48,7 @@ func BenchmarkScale(b *testing.B) {
 	}
 }
 
-// costSince ends the gateways, so that they do not weigh on the next size. Memory is the largest one's.
+// costSince stops the gateways, so that they do not slow the next size. Memory is that of the largest gateway.
 func costSince(b *testing.B, began time.Time, gateways ...*testbed.Gateway) cost {
 	c := cost{took: time.Since(began)}
 	for _, gateway := range gateways {

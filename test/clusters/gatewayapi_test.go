@@ -18,7 +18,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-func TestAThousandChangesOfRoutesAndEndpointsCostNoRequestAndNoReload(t *testing.T) {
+func TestAThousandChangesOfRoutesAndEndpointsCauseNoFailedRequestAndNoReload(t *testing.T) {
 	e := newEdge(t)
 	must(t, e.AddBackend(t.Context(), "spare", "10.1.0.2"))
 	reloads, assertNoneFailed := e.steadyReloads(), e.load()

@@ -14,7 +14,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// This file plays the kubelet, and the controllers of Deployments and EndpointSlices.
+// This file simulates the kubelet, and the controllers of Deployments and EndpointSlices.
 
 // replica is a pod of the Deployment, and the gateway in it.
 type replica struct {

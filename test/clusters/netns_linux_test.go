@@ -19,7 +19,7 @@ type netns struct{ handle *os.File }
 func newNetns(t *testing.T) netns {
 	t.Helper()
 	var n netns
-	err := awayFromHome(func() (err error) {
+	err := withThreadRestored(func() (err error) {
 		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
 			n.handle, err = os.Open(threadNetns)
 		}
@@ -40,7 +40,7 @@ func (n netns) path() string {
 // inside runs f in the namespace. The sockets that f opens and the processes that it starts stay
 // there; goroutines that it starts are outside.
 func (n netns) inside(f func()) {
-	err := awayFromHome(func() error {
+	err := withThreadRestored(func() error {
 		err := unix.Setns(int(n.handle.Fd()), unix.CLONE_NEWNET)
 		if err == nil {
 			f()
@@ -52,9 +52,9 @@ func (n netns) inside(f func()) {
 	}
 }
 
-// awayFromHome runs f, which may move its thread to another namespace, and brings the thread back.
+// withThreadRestored runs f, which may move its thread to another namespace, and brings the thread back.
 // Letting the thread end instead would kill the processes that it ever started.
-func awayFromHome(f func() error) error {
+func withThreadRestored(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	home, err := os.Open(threadNetns)
@@ -63,7 +63,7 @@ func awayFromHome(f func() error) error {
 	}
 	defer home.Close()
 	goHome := func() error { return unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) }
-	if err := goHome(); err != nil { // without the right to come back, do not leave
+	if err := goHome(); err != nil { // do not switch without permission to switch back
 		return err
 	}
 	defer func() {

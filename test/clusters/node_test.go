@@ -32,8 +32,8 @@ const firewall = `table ip firewall {
 	}
 }`
 
-// closedDoor puts a node behind NAT: nothing from the outside starts a connection.
-const closedDoor = `table ip door {
+// dropInbound puts a node behind NAT: nothing from the outside starts a connection.
+const dropInbound = `table ip door {
 	chain in {
 		type filter hook prerouting priority mangle
 		iifname "wan" ct state new reject
@@ -48,7 +48,7 @@ func newNodes(t *testing.T) (public, hidden *node) {
 	public.configure("link add wan type veth peer name wan netns %s", hidden.path())
 	public.routeTo(hidden)
 	hidden.routeTo(public)
-	hidden.feed(closedDoor, "nft", "-f", "-")
+	hidden.feed(dropInbound, "nft", "-f", "-")
 	return public, hidden
 }
 

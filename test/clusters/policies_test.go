@@ -17,7 +17,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-func TestNetworkPoliciesStopRealPacketsAndSpareTheGatewaysOwnPorts(t *testing.T) {
+func TestNetworkPoliciesBlockRealPacketsButNotTheGatewaysOwnPorts(t *testing.T) {
 	t.Parallel()
 	node, _ := newNodes(t)
 	s := newSide(t, testbed.SharedCluster(t), node, "network-policies")
@@ -67,14 +67,14 @@ func TestNetworkPoliciesStopRealPacketsAndSpareTheGatewaysOwnPorts(t *testing.T)
 	must(t, unlabelled.echo(hostPort(gateway.ip, 9000)))
 }
 
-// enforcePolicies plays the part of a CNI that enforces NetworkPolicies. Register every pod first:
-// without a container runtime, kube-network-policies panics at an address that it does not know.
+// enforcePolicies simulates a CNI that enforces NetworkPolicies. Register every pod first: without a container runtime,
+// kube-network-policies panics at an address that it does not know.
 func (n *node) enforcePolicies(cluster *testbed.Cluster) {
 	n.t.Helper()
 	n.configure("route add blackhole 10.96.0.0/16") // a ClusterIP that kube-proxy has yet to learn is such an address
 	program := filepath.Join(n.t.TempDir(), "enforcer")
 	// A first build takes longer than a Process is given.
-	build := exec.CommandContext(t.Context(), "go", "-C", testbed.RepoPath("test", "policies"), "build", "-o", program, "./enforcer")
+	build := exec.CommandContext(n.t.Context(), "go", "-C", testbed.RepoPath("test", "policies"), "build", "-o", program, "./enforcer")
 	if output, err := build.CombinedOutput(); err != nil {
 		n.t.Fatalf("building the enforcer: %v\n%s", err, output)
 	}

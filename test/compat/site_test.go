@@ -152,7 +152,7 @@ func waitEchoes(t *testing.T, addr string) *testbed.Stream {
 	})
 }
 
-// reach logs in and opens a stream at the first attempt, which shows what --wait is worth.
+// reach logs in and opens a stream at the first attempt, which shows that --wait waited long enough.
 func reach(t *testing.T, r replica, user string, key testbed.Key, target string) *testbed.Stream {
 	t.Helper()
 	client, err := r.TryLogin(user, key)

@@ -75,7 +75,7 @@ func options(t *testing.T, c *cluster) suite.ConformanceOptions {
 	return opts
 }
 
-// shorten makes a failure cheap. The suite's own limits, of up to five minutes, allow for clouds.
+// shorten lowers the timeouts, so that a failing test ends quickly. The suite's own, of up to five minutes, allow for clouds.
 func shorten(c *config.TimeoutConfig) {
 	for _, limit := range []*time.Duration{
 		&c.GatewayMustHaveAddress, &c.GatewayMustHaveCondition, &c.GatewayStatusMustHaveListeners,

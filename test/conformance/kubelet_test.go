@@ -107,7 +107,7 @@ func (k *kubelet) runContainer(ctx context.Context, pod *corev1.Pod) error {
 			k.report(alive, pod, k.setStatus(alive, pod, c.IP, corev1.ConditionTrue))
 		}
 	})
-	_ = cmd.Wait() // no way of ending is a good one
+	_ = cmd.Wait() // any exit is unexpected
 	exited()
 	prober.Wait()
 	return errors.Join(fmt.Errorf("ended with %s: see %s", cmd.ProcessState, c.log), k.setStatus(ctx, pod, c.IP, corev1.ConditionFalse))

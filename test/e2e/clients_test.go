@@ -12,9 +12,9 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// homeless returns a command for a client that finds no settings or agent, and leaves nothing in
+// withoutHome returns a command for a client that finds no settings or agent, and leaves nothing in
 // the user's home.
-func homeless(t *testing.T, program string, args ...string) *exec.Cmd {
+func withoutHome(t *testing.T, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(testbed.Program(t, program), args...)
 	home := t.TempDir()
@@ -26,9 +26,9 @@ func TestPlinkForwardsBesideAShellWithATerminal(t *testing.T) {
 	t.Parallel()
 	s, local, key := startSite(t), testbed.FreeAddr(t), filepath.Join(t.TempDir(), "key.ppk")
 	remote := s.grantedAddr()
-	testbed.MustRun(t, homeless(t, "puttygen", s.key.Path, "-o", key))
+	testbed.MustRun(t, withoutHome(t, "puttygen", s.key.Path, "-o", key))
 
-	plink := testbed.Start(t, homeless(t, "plink", "-batch", "-t", "-no-antispoof", "-i", key,
+	plink := testbed.Start(t, withoutHome(t, "plink", "-batch", "-t", "-no-antispoof", "-i", key,
 		"-hostkey", hostKey(t, s.Gateway, ssh.KeyAlgoED25519), "-P", testbed.Port(s.SSHAddr),
 		"-L", local+":"+s.backend.Addr, "-R", remote+":"+s.backend.Addr, "alice@127.0.0.1"))
 	plink.Stdout.WaitFor(s.backend.Addr)
@@ -43,9 +43,9 @@ func TestDropbearForwards(t *testing.T) {
 	// dropbearconvert rejects keys that lack the comment and padding of ssh-keygen's.
 	original := testbed.Keygen(t, "-t", "ed25519")
 	s.apply(testbed.Authorized("alice-key", "alice", original.Line))
-	testbed.MustRun(t, homeless(t, "dropbearconvert", "openssh", "dropbear", original.Path, key))
+	testbed.MustRun(t, withoutHome(t, "dropbearconvert", "openssh", "dropbear", original.Path, key))
 
-	testbed.Start(t, homeless(t, "dbclient", "-y", "-y", "-N", "-i", key, "-p", testbed.Port(s.SSHAddr),
+	testbed.Start(t, withoutHome(t, "dbclient", "-y", "-y", "-N", "-i", key, "-p", testbed.Port(s.SSHAddr),
 		"-L", local+":"+s.backend.Addr, "-R", remote+":"+s.backend.Addr, "alice@127.0.0.1"))
 	echoing(t, local)
 	echoing(t, remote)
@@ -55,20 +55,20 @@ func TestParamikoForwardsWithAnRSAKey(t *testing.T) {
 	t.Parallel()
 	// Debian's package is for the system's Python, which need not be first on PATH.
 	const python = "/usr/bin/python3"
-	if testbed.Run(t, homeless(t, python, "-c", "import paramiko")).Wait() != 0 {
+	if testbed.Run(t, withoutHome(t, python, "-c", "import paramiko")).Wait() != 0 {
 		testbed.Skip(t, "%s has no paramiko", python)
 	}
 	s, key := startSite(t), testbed.Keygen(t, "-t", "rsa", "-b", "2048")
 	s.apply(testbed.Authorized("alice-key", "alice", key.Line))
 
-	cmd := homeless(t, python, "testdata/forward.py", testbed.Port(s.SSHAddr), key.Path, testbed.Port(s.backend.Addr))
+	cmd := withoutHome(t, python, "testdata/forward.py", testbed.Port(s.SSHAddr), key.Path, testbed.Port(s.backend.Addr))
 	cmd.Stdin = strings.NewReader("there and back")
 	if got := testbed.MustRun(t, cmd); got != "there and back" {
 		t.Fatalf("paramiko got %q", got)
 	}
 }
 
-func TestOldJSchForwardsThoughItKnowsNoEd25519(t *testing.T) {
+func TestOldJSchForwardsWithoutSupportForEd25519(t *testing.T) {
 	t.Parallel()
 	const jar = "/usr/share/java/jsch.jar"
 	if _, err := os.Stat(jar); err != nil {
@@ -78,7 +78,7 @@ func TestOldJSchForwardsThoughItKnowsNoEd25519(t *testing.T) {
 	s, local, key := startSite(t), testbed.FreeAddr(t), testbed.Keygen(t, "-t", "ecdsa", "-m", "PEM")
 	s.apply(testbed.Authorized("alice-key", "alice", key.Line))
 
-	testbed.Start(t, homeless(t, "java", "-XX:TieredStopAtLevel=1", "-cp", jar, "testdata/Forward.java",
+	testbed.Start(t, withoutHome(t, "java", "-XX:TieredStopAtLevel=1", "-cp", jar, "testdata/Forward.java",
 		testbed.Port(s.SSHAddr), key.Path, testbed.Port(local), testbed.Port(s.backend.Addr)))
 	echoing(t, local)
 }

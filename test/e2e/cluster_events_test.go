@@ -33,7 +33,7 @@ func waitEvents(t *testing.T, ns *testbed.Namespace, want ...string) {
 	}
 }
 
-func TestEventsTellWhenAConfigMapTurnsBadAndWhenItRecovers(t *testing.T) {
+func TestEventsReportWhenAConfigMapBecomesInvalidAndWhenItRecovers(t *testing.T) {
 	t.Parallel()
 	s := startImportSite(t)
 	s.Apply(t, brokenAllows("emptied"))

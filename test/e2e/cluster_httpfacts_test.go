@@ -80,7 +80,7 @@ func (s *rosterSite) waitStatus(parts ...string) {
 	})
 }
 
-func TestARosterChangeCutsTheLeaverAndAdmitsTheNewcomer(t *testing.T) {
+func TestARosterChangeCutsTheRemovedUserAndAdmitsTheAddedOne(t *testing.T) {
 	t.Parallel()
 	s := newRosterSite(t)
 	s.startExtension()
@@ -121,7 +121,7 @@ func (s *rosterSite) validUntil() string {
 	return cm.Data["valid_until"]
 }
 
-func TestTheExtensionsRightsOpenNoDoor(t *testing.T) {
+func TestTheExtensionsPermissionsCannotGrantAccess(t *testing.T) {
 	t.Parallel()
 	s, key := newRosterSite(t), testbed.NewKey(t)
 	configMaps := s.extension.Account.Client(t).CoreV1().ConfigMaps(s.ns.Name)

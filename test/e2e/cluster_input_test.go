@@ -11,7 +11,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-func TestABadGrantIsExplainedGrantsNothingAndCanBeMended(t *testing.T) {
+func TestABadGrantIsExplainedGrantsNothingAndCanBeFixed(t *testing.T) {
 	t.Parallel()
 	const carols = "\ncarol: {dial: [WEB]}"
 	for _, bad := range []struct {

@@ -29,7 +29,7 @@ func TestASecondKeyDoesNotEscapeAGroupsRestrictions(t *testing.T) {
 	s.gateway.AssertNoLogin("alice", second)
 }
 
-func TestASecondKeyDoesNotBorrowTheFirstOnesGroups(t *testing.T) {
+func TestASecondKeyDoesNotGetTheFirstKeysGroups(t *testing.T) {
 	t.Parallel()
 	s := newClusterSite(t)
 	second := testbed.NewKey(t)
@@ -108,8 +108,8 @@ func TestAMistakeBesideADenyDoesNotLiftItEvenAfterARestart(t *testing.T) {
 	}
 }
 
-// A lenient YAML reader drops the deny in each of these without a word.
-func TestADenyIsNotLostToAYAMLTrap(t *testing.T) {
+// A lenient YAML reader silently drops the deny in each of these.
+func TestADenyIsNotLostToAmbiguousYAML(t *testing.T) {
 	t.Parallel()
 	for name, allows := range map[string]string{
 		"in a second document":    "carol: {dial: [postgres:5432]}\n---\nalice: {deny: [DB]}",
@@ -151,7 +151,7 @@ func TestNamesThatLookLikeOtherYAMLTypesStayNames(t *testing.T) {
 
 func TestADenyMovedDuringAnOutageNeverLapses(t *testing.T) {
 	t.Parallel()
-	// Lists come sorted by name, so try the new home on either side of the old one.
+	// Lists are sorted by name, so try a new name that sorts before the old one, and one that sorts after it.
 	for _, move := range []struct{ from, to string }{{"a-freeze", "z-freeze"}, {"z-freeze", "a-freeze"}} {
 		t.Run(move.from+" to "+move.to, func(t *testing.T) {
 			t.Parallel()
@@ -189,7 +189,7 @@ func TestADenyMovedDuringAnOutageNeverLapses(t *testing.T) {
 	}
 }
 
-func TestANewKeyDoesNotOvertakeADenyAddedInTheSameOutage(t *testing.T) {
+func TestANewKeyDoesNotApplyBeforeADenyAddedInTheSameOutage(t *testing.T) {
 	t.Parallel()
 	s := newClusterSite(t)
 	gate := s.behindGate()
@@ -215,7 +215,7 @@ func TestANewKeyDoesNotOvertakeADenyAddedInTheSameOutage(t *testing.T) {
 	s.assertReaches(login, s.web)
 }
 
-func TestANewGrantDoesNotReachAKeyThatWasRemovedUnseen(t *testing.T) {
+func TestANewGrantDoesNotApplyToAKeyWhoseRemovalHasNotArrived(t *testing.T) {
 	t.Parallel()
 	s := newClusterSite(t)
 	gate := s.behindGate()

@@ -205,7 +205,7 @@ func (s *clusterSite) keepEditing() {
 	})
 }
 
-func TestRevokingOneTargetSparesTheUsersOtherStreams(t *testing.T) {
+func TestRevokingOneTargetKeepsTheUsersOtherStreamsOpen(t *testing.T) {
 	t.Parallel()
 	s := newClusterSite(t)
 	s.start(s.aliceKeys(), s.aliceDBAndWeb())
@@ -218,7 +218,7 @@ func TestRevokingOneTargetSparesTheUsersOtherStreams(t *testing.T) {
 	toWeb.AssertAlive()
 }
 
-func TestAStreamLivesUntilItsLastGrantGoes(t *testing.T) {
+func TestAStreamStaysOpenUntilItsLastGrantIsRemoved(t *testing.T) {
 	t.Parallel()
 	s := newClusterSite(t)
 	twin := s.aliceDB()

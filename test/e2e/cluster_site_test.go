@@ -9,8 +9,8 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// clusterSite is the setting of the tests against a real API server: a namespace, its gateway, and two
-// users. A test does things to alice and her way to db. It must not disturb bob, the bystander.
+// clusterSite is the fixture of the tests against a real API server: a namespace, its gateway, and two users. A test changes alice's
+// access to db. That must not affect bob, the bystander.
 type clusterSite struct {
 	t  *testing.T
 	ns *testbed.Namespace
@@ -65,14 +65,14 @@ func (s *clusterSite) denyDB(name string) *corev1.ConfigMap {
 	return testbed.Allows(name, "alice: {deny: [%s]}", s.db.Addr)
 }
 
-// behindRelay routes the gateway's way to the API server through a relay. Call it before start.
+// behindRelay connects the gateway to the API server through a relay. Call it before start.
 func (s *clusterSite) behindRelay() *testbed.Relay {
 	relay := testbed.StartRelay(s.t, s.installation.Account.Addr)
 	s.installation.Account = s.installation.Account.Via(relay)
 	return relay
 }
 
-// behindGate routes the gateway's way to the API server through a gate. Call it before start.
+// behindGate connects the gateway to the API server through a WatchGate. Call it before start.
 func (s *clusterSite) behindGate() *testbed.WatchGate {
 	gate := testbed.StartWatchGate(s.t, s.installation.Account)
 	s.installation.Account = gate.Account

@@ -39,7 +39,7 @@ func (s *clusterSite) aliceDBWhen(condition string) *corev1.ConfigMap {
 func TestAConditionOnTheTimeCutsALiveStream(t *testing.T) {
 	t.Parallel()
 	s := newClusterSite(t)
-	// Shifts of two seconds come round, however slow the machine is.
+	// The condition alternates every two seconds, so the test sees both values however slow the machine is.
 	s.start(s.aliceKeys(), s.aliceDBWhen(`now.getSeconds("Asia/Tokyo") % 4 < 2 && cidr("127.0.0.0/8").containsIP(source.ip)`))
 	alice := s.gateway.Login("alice", s.aliceKey)
 	alice.Open(s.db.Addr).WaitClosed()

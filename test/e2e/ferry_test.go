@@ -26,7 +26,7 @@ func TestFerryCompatServesWhatFerrysControlPlaneCalls(t *testing.T) {
 		}
 	}
 
-	// The kernel alone would repeat itself within so many.
+	// The kernel's own choice of ports would repeat within this many requests.
 	handedOut := map[uint64]bool{}
 	for range 500 {
 		_, body := gateway.Get("/ports/unused")

@@ -61,7 +61,7 @@ func TestRSAKeyLogsInWithSHA2ButNotWithSHA1(t *testing.T) {
 	}
 }
 
-func TestClientsThatNeverSpeakDoNotKeepOthersOut(t *testing.T) {
+func TestSilentClientsDoNotBlockLogins(t *testing.T) {
 	t.Parallel()
 	s := startSite(t)
 	var silent *testbed.Stream

@@ -22,10 +22,10 @@ func TestAWriteThatHangsHoldsUpNoOtherImport(t *testing.T) {
 		return r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, "/services/stuck")
 	})
 	s.Apply(t, testbed.Import("stuck", "stuck", testbed.ImportPort("", 2, 10002)))
-	testbed.Eventually(t, "the write hangs", func() bool { return gate.TurnedAway() == 1 })
+	testbed.Eventually(t, "the write hangs", func() bool { return gate.Rejected() == 1 })
 	s.Publish(t, "postern", "192.0.2.2")
 	s.waitImported("postgres", "pg:5432 -> 192.0.2.2:10001")
-	if s.gateway.Stderr.Contains("stuck", "deadline") || gate.TurnedAway() > 1 {
+	if s.gateway.Stderr.Contains("stuck", "deadline") || gate.Rejected() > 1 {
 		t.Error("the other import's slice moved only after the write had timed out")
 	}
 }

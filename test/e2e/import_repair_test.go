@@ -40,7 +40,7 @@ func TestDriftOfAnImportIsRepaired(t *testing.T) {
 	s.waitImported("postgres", postgresRoute)
 }
 
-func TestServiceOfAnotherTypeIsTurnedBackAndThenLeftInPeace(t *testing.T) {
+func TestAChangedServiceTypeIsRestoredAndThenNotWrittenAgain(t *testing.T) {
 	t.Parallel()
 	s := startImportSite(t)
 	for name, edit := range map[string]func(*corev1.Service){
@@ -124,7 +124,7 @@ func assertOnlyWrote(t *testing.T, writes []string, deleted ...string) {
 	}
 }
 
-func TestUnreadableEditLeavesTheServiceStandingAcrossARestart(t *testing.T) {
+func TestAnInvalidEditKeepsTheServiceAcrossARestart(t *testing.T) {
 	t.Parallel()
 	s := startImportSite(t)
 	service := s.service("postgres")
@@ -141,7 +141,7 @@ func TestUnreadableEditLeavesTheServiceStandingAcrossARestart(t *testing.T) {
 	s.settle()
 	s.assertUntouched(service, postgresRoute)
 
-	// The new pod has a new address, so a Service that merely stood still would be of no use.
+	// The new pod has a new address, so the gateway must update the EndpointSlices, not just keep them.
 	s.Publish(t, "postern", "192.0.2.2")
 	s.waitImported("postgres", "pg:5432 -> 192.0.2.2:10001")
 

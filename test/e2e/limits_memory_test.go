@@ -15,14 +15,14 @@ func discard(conn net.Conn) error {
 	return err
 }
 
-// pourOn sends without a pause until conn ends.
-func pourOn(conn net.Conn) *pourer {
-	p := new(pourer)
+// writeContinuously sends without a pause until conn ends.
+func writeContinuously(conn net.Conn) *floodWriter {
+	p := new(floodWriter)
 	go func() { _ = p.pour(conn) }() // ends with conn, which the test closes
 	return p
 }
 
-func TestShortOfMemoryTheUserWhoHoldsTheMostIsPutOutAndNotTheBusiest(t *testing.T) {
+func TestTheMemoryLimitDisconnectsTheUserWhoUsesTheMostAndNotTheBusiest(t *testing.T) {
 	t.Parallel()
 	// Each makes the SSH library hold a stream's window.
 	for name, hold := range map[string]func(ssh.Channel) io.Writer{
@@ -31,22 +31,22 @@ func TestShortOfMemoryTheUserWhoHoldsTheMostIsPutOutAndNotTheBusiest(t *testing.
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := startSite(t, "--max-memory", "32Mi", "--link-buffer", "16Gi")
-			deaf, sink, bobsPort := startDeafTarget(t), testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), discard), testbed.FreeAddr(t)
-			s.apply(testbed.Allows("more", "alice: {dial: [%q]}\nbob: {dial: [%q], listen: [%q]}", deaf.addr, sink.Addr, bobsPort))
+			stalled, sink, bobsPort := startStalledTarget(t), testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), discard), testbed.FreeAddr(t)
+			s.apply(testbed.Allows("more", "alice: {dial: [%q]}\nbob: {dial: [%q], listen: [%q]}", stalled.addr, sink.Addr, bobsPort))
 			bob, idle := s.loginBystander(), s.login()
 			listener, err := bob.Listen("tcp", bobsPort)
 			must(t, err)
-			testbed.Serve(t, listener, new(pourer).pour)
+			testbed.Serve(t, listener, new(floodWriter).pour)
 			reverse := testbed.Dial(t, bobsPort)
 			go func() { _ = discard(reverse) }()
-			upload := pourOn(bob.Open(sink.Addr))
+			upload := writeContinuously(bob.Open(sink.Addr))
 
 			alice, window := s.login(), make([]byte, 2<<20)
 			for streams := 0; ; streams++ {
 				if streams == 100 {
 					t.Fatal("the gateway holds 200 MiB for alice")
 				}
-				conn, err := alice.Dial("tcp", deaf.addr)
+				conn, err := alice.Dial("tcp", stalled.addr)
 				if err != nil {
 					break
 				}

@@ -9,13 +9,13 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// A pourer writes to a stream that nobody reads, until the stream is reset.
-type pourer struct {
+// A floodWriter writes to a stream that nobody reads, until the stream is reset.
+type floodWriter struct {
 	lastWrite atomic.Pointer[time.Time]
 	reset     atomic.Bool
 }
 
-func (p *pourer) pour(conn net.Conn) error {
+func (p *floodWriter) pour(conn net.Conn) error {
 	defer p.reset.Store(true)
 	for chunk := make([]byte, 64<<10); ; p.lastWrite.Store(new(time.Now())) {
 		if _, err := conn.Write(chunk); err != nil {
@@ -25,7 +25,7 @@ func (p *pourer) pour(conn net.Conn) error {
 }
 
 // waitStalled waits for longer than the gateway takes to call a stream stalled.
-func (p *pourer) waitStalled(t *testing.T) *pourer {
+func (p *floodWriter) waitStalled(t *testing.T) *floodWriter {
 	t.Helper()
 	testbed.Eventually(t, "the stream stands still", func() bool {
 		last := p.lastWrite.Load()
@@ -37,23 +37,23 @@ func (p *pourer) waitStalled(t *testing.T) *pourer {
 // A stallTarget is a server, and the way to stall a connection that leads to it.
 type stallTarget struct {
 	addr  string
-	stall func(connect func() net.Conn) *pourer
+	stall func(connect func() net.Conn) *floodWriter
 }
 
-func startDeafTarget(t *testing.T) stallTarget {
-	deaf := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(net.Conn) error { <-t.Context().Done(); return nil })
-	return stallTarget{deaf.Addr, func(connect func() net.Conn) *pourer {
-		p, conn := new(pourer), connect()
+func startStalledTarget(t *testing.T) stallTarget {
+	stalled := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(net.Conn) error { <-t.Context().Done(); return nil })
+	return stallTarget{stalled.Addr, func(connect func() net.Conn) *floodWriter {
+		p, conn := new(floodWriter), connect()
 		go func() { _ = p.pour(conn) }() // ends with conn, which the test closes
 		return p.waitStalled(t)
 	}}
 }
 
 func startFloodingTarget(t *testing.T) stallTarget {
-	var next atomic.Pointer[pourer]
+	var next atomic.Pointer[floodWriter]
 	flood := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(conn net.Conn) error { return next.Load().pour(conn) })
-	return stallTarget{flood.Addr, func(connect func() net.Conn) *pourer {
-		next.Store(new(pourer))
+	return stallTarget{flood.Addr, func(connect func() net.Conn) *floodWriter {
+		next.Store(new(floodWriter))
 		connect()
 		return next.Load().waitStalled(t)
 	}}
@@ -67,9 +67,9 @@ func TestAUsersStalledStreamsOverSeveralLoginsAreResetLongestFirst(t *testing.T)
 		buffer      string
 		startTarget func(*testing.T) stallTarget
 	}{
-		"plain upload":   {false, "7Mi", startDeafTarget},
+		"plain upload":   {false, "7Mi", startStalledTarget},
 		"plain download": {false, "1Mi", startFloodingTarget},
-		"fast upload":    {true, "2Mi", startDeafTarget},
+		"fast upload":    {true, "2Mi", startStalledTarget},
 		"fast download":  {true, "1Mi", startFloodingTarget},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -87,7 +87,7 @@ func TestAUsersStalledStreamsOverSeveralLoginsAreResetLongestFirst(t *testing.T)
 				}
 				bystander := alices.stall(func() net.Conn { return far.login().Open(alices.addr) })
 
-				var stalled []*pourer
+				var stalled []*floodWriter
 				for !far.Stdout.Contains(`"event":"close"`, "the user's buffer was full") {
 					if len(stalled) == 20 {
 						t.Fatal("no stream was reset")

@@ -125,7 +125,7 @@ func idleFrom(t *testing.T, source, addr string) *testbed.Stream {
 	return idle
 }
 
-func TestAnIdleCrowdLosesItsOldestAndLocksNobodyOut(t *testing.T) {
+func TestIdleUnauthenticatedConnectionsAreClosedOldestFirstAndCannotBlockLogins(t *testing.T) {
 	t.Parallel()
 	needLoopbackRange(t)
 	const room, crowd = 4, 20

@@ -6,7 +6,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-func TestAlternativeTargetsShareTheStreamsAndTheDeadAreSkipped(t *testing.T) {
+func TestAlternativeTargetsShareTheStreamsAndFailingOnesAreSkipped(t *testing.T) {
 	t.Parallel()
 	near, listener := startPeer(t), testbed.Listen(t, testbed.FreeAddr(t))
 	mortal, addr := testbed.Serve(t, listener, testbed.Echo), testbed.FreeAddr(t)

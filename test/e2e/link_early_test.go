@@ -162,7 +162,7 @@ func TestFirstBytesArriveOnceAfterADrainingReplicaRefusesThem(t *testing.T) {
 	})
 }
 
-func TestFirstBytesAreNotSentAgainWhenTheLinkDiesUnderTheOpen(t *testing.T) {
+func TestFirstBytesAreNotSentAgainWhenTheLinkFailsDuringTheOpen(t *testing.T) {
 	onFastLink(t, func(t *testing.T, kind *linkKind) {
 		l := startHeldLink(t, kind)
 		releaseAnswer := l.toNear.hold(t)

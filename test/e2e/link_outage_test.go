@@ -36,8 +36,7 @@ func (l twoWayLink) grant() {
 	l.far.admit("west", l.near.identity, "dial: [%q], listen: [%q]", l.far.backend.Addr, l.exported)
 }
 
-// assertResetsAllEnds opens a stream each way, and checks that after the event no end takes its
-// stream for complete.
+// assertResetsAllEnds opens a stream in each direction, and checks that after the event no end sees a normal end of stream.
 func (l twoWayLink) assertResetsAllEnds(t *testing.T, event func()) {
 	t.Helper()
 	clients := []*testbed.Stream{echoing(t, l.imported), echoing(t, l.exported)}
@@ -98,7 +97,7 @@ func TestStreamsThatTheFarSideCutsAreResetAndTheRulesComeBackWithTheirGrant(t *t
 	}
 }
 
-func TestTargetsLastWordsAndResetReachTheClientOverALink(t *testing.T) {
+func TestATargetsLastBytesAndItsResetReachTheClientOverALink(t *testing.T) {
 	onBothKinds(t, func(t *testing.T, kind *linkKind) {
 		near := kind.startPeer()
 		crashing := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(conn net.Conn) error {
@@ -117,7 +116,7 @@ func TestTargetsLastWordsAndResetReachTheClientOverALink(t *testing.T) {
 	})
 }
 
-func TestPeerThatNeverSpeaksIsGivenUpOnAndTriedAgain(t *testing.T) {
+func TestASilentPeerTimesOutAndIsRetried(t *testing.T) {
 	t.Parallel()
 	near, far := startPair(t)
 	hop, network := far.hopOverRelay("west")
@@ -130,7 +129,7 @@ func TestPeerThatNeverSpeaksIsGivenUpOnAndTriedAgain(t *testing.T) {
 	waitEchoing(t, addr)
 }
 
-func TestStuckLinkHoldsUpNeitherRemovalNorShutdown(t *testing.T) {
+func TestAStuckLinkDelaysNeitherRemovalNorShutdown(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]func(*peer){
 		"removal":  func(near *peer) { near.setRules() },

@@ -47,7 +47,7 @@ func (p *peer) hopOverRelay(user string) (string, *testbed.Relay) {
 	return sshHop(user, network.Addr, p.identity), network
 }
 
-// setRules replaces the ConfigMap tunnel, and waits until that is enforced by adding a rule that shows.
+// setRules replaces the ConfigMap tunnel, and waits until that is enforced, by adding a rule whose effect it can observe.
 func (p *peer) setRules(rules ...string) {
 	p.t.Helper()
 	marker := testbed.FreeAddr(p.t)
@@ -55,7 +55,7 @@ func (p *peer) setRules(rules ...string) {
 	testbed.Dial(p.t, marker).Close()
 }
 
-// imports makes it p's only rule to lead a new port to target, and returns where to connect.
+// imports gives p a single rule, which forwards a new port to target, and returns the address to connect to.
 func (p *peer) imports(target string, hops ...string) string {
 	p.t.Helper()
 	addr := testbed.FreeAddr(p.t)
@@ -104,7 +104,7 @@ func ruleEnd(addr string, hops ...string) []byte {
 	return list
 }
 
-// waitEchoing is echoing for a way that may fail streams until a link or a grant is there.
+// waitEchoing is like echoing, but retries until the link or the grant is in place.
 func waitEchoing(t *testing.T, addr string) *testbed.Stream {
 	t.Helper()
 	return testbed.Retry(t, addr+" leads to a backend", func() (*testbed.Stream, error) {

@@ -116,7 +116,7 @@ func TestPROXYHeaderCountsOnlyFromTheBalancerWhichMustSendIt(t *testing.T) {
 	}
 }
 
-func TestACrowdBehindTheBalancerPushesOutOnlyItsOwn(t *testing.T) {
+func TestIdleConnectionsBehindTheBalancerEvictOnlyThoseOfTheSameClient(t *testing.T) {
 	t.Parallel()
 	const room, crowd = 4, 10
 	s := startBalancedSite(t, "--max-unauthenticated", fmt.Sprint(room))

@@ -28,7 +28,7 @@ func TestReverseForwardingNeedsAListenGrant(t *testing.T) {
 func TestRefusedListenTellsAnOpenSessionTheTargetAndTheReason(t *testing.T) {
 	t.Parallel()
 	s, addr := startSite(t), testbed.FreeAddr(t)
-	// SSH's refusal of a listen request has no room for words.
+	// SSH's refusal of a listen request cannot carry a message.
 	client := s.ssh("-o", "ExitOnForwardFailure=no", "-R", addr+":"+s.backend.Addr)
 	testbed.Eventually(t, "ssh shows the refusal", func() bool {
 		return client.Stdout.Contains(addr, "no grant") || client.Stderr.Contains(addr, "no grant")

@@ -39,8 +39,8 @@ func (s *site) apply(configMaps ...*corev1.ConfigMap) {
 	s.settle()
 }
 
-// settle waits until the gateway has read every edit so far, by making one more that shows. It
-// lets a test check that an edit did not do something.
+// settle waits until the gateway has read every edit so far, by making one more whose effect it can observe. It lets a test check
+// that an edit did not do something.
 func (s *site) settle() {
 	s.t.Helper()
 	key := testbed.NewKey(s.t)

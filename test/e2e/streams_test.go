@@ -28,7 +28,7 @@ func TestStreamWhoseLoginDiesIsResetAtTheBackend(t *testing.T) {
 	}
 }
 
-func TestReverseStreamWhoseLoginDiesIsResetAtTheVisitor(t *testing.T) {
+func TestReverseStreamWhoseLoginDiesIsResetAtTheConnectingClient(t *testing.T) {
 	t.Parallel()
 	s := startSite(t)
 	addr := s.grantedAddr()
@@ -144,7 +144,7 @@ func TestIdleStreamIsKeptAliveAndNeverTimedOut(t *testing.T) {
 	stream, err := ssh.NewClient(conn, channels, counted).Dial("tcp", s.backend.Addr)
 	must(t, err)
 
-	// Four pings take longer than the 15 s for which the gateway bears silence.
+	// Four pings take longer than the 15 s of silence that the gateway allows.
 	testbed.Eventually(t, "the gateway has pinged four times", func() bool { return pings.Load() >= 4 })
 	testbed.NewStream(t, stream).AssertAlive()
 }

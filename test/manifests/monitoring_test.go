@@ -103,7 +103,7 @@ func TestTheMetricsThatAreNamedAreThoseExposed(t *testing.T) {
 	}
 }
 
-func TestGaugesFollowTroubleAndRecovery(t *testing.T) {
+func TestGaugesFollowFailuresAndRecovery(t *testing.T) {
 	t.Parallel()
 	ns := restrictedNamespace(t)
 	installation := ns.Install(t)

@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	if nodeDir == "" {
 		log.Fatal("these tests run only inside scripts/node.sh: use make test-node")
 	}
-	// These tests mostly wait, so one for each core is too few. The command line still wins.
+	// These tests mostly wait, so run more in parallel than there are cores. A -parallel flag overrides this.
 	if err := flag.Set("test.parallel", "4"); err != nil {
 		log.Fatal(err)
 	}

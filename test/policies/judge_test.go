@@ -16,7 +16,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// A pod exists only for the judge. The zero pod is outside the cluster.
+// A pod exists only for the evaluator. The zero pod is outside the cluster.
 type pod struct {
 	namespace string
 	labels    labels.Set
@@ -34,7 +34,7 @@ type port struct {
 
 func (p pod) port(number int) port { return port{pod: p, number: number} }
 
-// A verdict is what one connection should meet.
+// A verdict is the expected result of one connection.
 type verdict struct {
 	from    pod
 	to      port
@@ -90,7 +90,7 @@ func waitFor(t *testing.T, verdicts ...verdict) {
 	testbed.Retry(t, "the verdicts hold", func() (any, error) { return nil, judgeCluster(t, verdicts...) })
 }
 
-func TestTheJudgeUnderstandsRangesOfPorts(t *testing.T) {
+func TestTheEvaluatorSupportsPortRanges(t *testing.T) {
 	t.Parallel()
 	meta, server := metav1.ObjectMeta{Namespace: "shop", Name: "shop"}, pod{namespace: "shop"}
 	policy := networkingv1.NetworkPolicy{ObjectMeta: meta, Spec: networkingv1.NetworkPolicySpec{

@@ -16,7 +16,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// lagging is a clientset whose watch of Services tells nothing, and does not fail either.
+// lagging is a clientset whose watch of Services delivers no events, and does not fail either.
 type lagging struct {
 	kubernetes.Interface
 	asked chan string // the Services that were fetched by name

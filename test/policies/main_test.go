@@ -11,7 +11,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so one for each core is too few. The command line still wins.
+	// These tests mostly wait, so run more in parallel than there are cores. A -parallel flag overrides this.
 	if err := flag.Set("test.parallel", "4"); err != nil {
 		panic(err)
 	}

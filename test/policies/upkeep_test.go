@@ -37,7 +37,7 @@ func TestDriftIsRepaired(t *testing.T) {
 	waitFor(t, guarded...)
 }
 
-func TestWhatLostItsCauseDuringDowntimeGoesAndForeignPoliciesStay(t *testing.T) {
+func TestPoliciesThatBecameObsoleteDuringDowntimeAreDeletedAndForeignOnesStay(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "network-policies")
 	for _, name := range []string{"deleted", "disabled", "kept", "taken"} {
@@ -143,7 +143,7 @@ func TestAMalformedEditKeepsThePoliciesAndRaisesAnEvent(t *testing.T) {
 	waitFor(t, deny(s.client("stores"), db), allow(s.client("another"), db))
 }
 
-func TestATerminatingNamespaceKeepsItsGuardAndCausesNoErrors(t *testing.T) {
+func TestATerminatingNamespaceKeepsItsPoliciesAndCausesNoErrors(t *testing.T) {
 	s := newSite(t, anywhere)
 	guarded, late := newNamespace(t), newNamespace(t)
 	guarded.guard("db", nil)

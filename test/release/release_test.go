@@ -1,5 +1,4 @@
-// Package release_test installs postern as a stranger would, and uses it outside the checkout.
-// It builds for this machine only.
+// Package release_test installs postern as a new user would, and uses it outside the checkout. It builds for this machine only.
 package release_test
 
 import (

@@ -93,7 +93,7 @@ func (a *abuser) exceed(name string, open func() (io.Closer, error)) {
 func (a *abuser) stallUploads(count int) {
 	client := a.logIn()
 	for range count {
-		conn, err := client.Dial("tcp", a.deaf.addr)
+		conn, err := client.Dial("tcp", a.stalled.addr)
 		if err != nil {
 			return // she has been disconnected already
 		}
@@ -110,20 +110,20 @@ func (a *abuser) leave() {
 		opened.Close()
 	}
 	a.writers.Wait()
-	a.deaf.hangUp()
+	a.stalled.hangUp()
 }
 
-// A deafTarget accepts connections and reads nothing.
-type deafTarget struct {
+// A stalledTarget accepts connections and reads nothing.
+type stalledTarget struct {
 	addr string
 
 	mu    sync.Mutex
 	conns []net.Conn
 }
 
-func startDeafTarget(t *testing.T) *deafTarget {
+func startStalledTarget(t *testing.T) *stalledTarget {
 	listener := testbed.Listen(t, "127.0.0.1:0")
-	d := &deafTarget{addr: listener.Addr().String()}
+	d := &stalledTarget{addr: listener.Addr().String()}
 	var acceptor sync.WaitGroup
 	acceptor.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -140,7 +140,7 @@ func startDeafTarget(t *testing.T) *deafTarget {
 	return d
 }
 
-func (d *deafTarget) hangUp() {
+func (d *stalledTarget) hangUp() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, conn := range d.conns {

@@ -18,7 +18,7 @@ const watchRenewal = 25 * time.Second
 
 const visitorGrant = "visitor-grant"
 
-// throttleAPIServer expects a revocation to arrive by the watches that stand, while new requests get 429.
+// throttleAPIServer expects a revocation to arrive through the open watches, while new requests get 429.
 func throttleAPIServer(s *site, c chance) {
 	streams, logOut := s.admitVisitor()
 	defer logOut()

@@ -23,8 +23,7 @@ import (
 // The ConfigMaps that the editor rewrites.
 const guestKeys, guestGrant = "guest-keys", "guest-grant"
 
-// An editor lets one guest in after another, and revokes each. No name comes twice, so a
-// revocation holds for good.
+// An editor grants access to one guest after another, and revokes each. No name is reused, so a revocation is permanent.
 type editor struct {
 	*site
 
@@ -91,7 +90,7 @@ func (e *editor) grantAndRevoke(ctx context.Context, n int) {
 	e.checkRevoked(ctx)
 }
 
-// write outlasts the API server's absence, and returns the version that it made.
+// write retries while the API server is unreachable, and returns the resulting resourceVersion.
 func (e *editor) write(ctx context.Context, configMap *corev1.ConfigMap) uint64 {
 	for {
 		written, err := e.ns.ConfigMaps().Update(ctx, configMap, metav1.UpdateOptions{})
@@ -129,7 +128,7 @@ func echoes(conn net.Conn) bool {
 	return err == nil
 }
 
-// checkRevoked holds each replica to its report: what that calls enforced must be over.
+// checkRevoked checks each replica against its report: a revocation that it reports as enforced must have taken effect.
 func (e *editor) checkRevoked(ctx context.Context) {
 	enforced := e.readReports(ctx)
 	e.revoked = slices.DeleteFunc(e.revoked, func(v visit) bool {
@@ -168,7 +167,7 @@ func (s *site) readReports(ctx context.Context) map[string]map[string]string {
 	return enforced
 }
 
-// askForWhatWasNeverGranted leaves it to the forbidden backend to tell of a dial that got through.
+// askForWhatWasNeverGranted relies on the forbidden backend to detect a dial that got through.
 func (e *editor) askForWhatWasNeverGranted(r *replica) {
 	stranger, loginErr := ssh.Dial("tcp", r.sshAddr, testbed.ClientConfig("stranger", e.key))
 	if loginErr == nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-// A fault breaks something, mends it, and returns only with proof that it was felt.
+// A fault breaks something, repairs it, and returns only after it has verified that the fault took effect.
 type fault struct {
 	name    string
 	inflict func(*site, chance)

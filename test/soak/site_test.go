@@ -22,7 +22,7 @@ type site struct {
 
 	echo      *testbed.Backend // the guests' target
 	forbidden *testbed.Backend // nobody's
-	deaf      *deafTarget      // mallory's
+	stalled   *stalledTarget   // mallory's
 }
 
 type replica struct {
@@ -45,13 +45,13 @@ func startSite(t *testing.T) *site {
 	cluster, hostKey := testbed.StartCluster(t), testbed.NewKey(t)
 	s := &site{t: t, ns: cluster.NewNamespace(t), key: testbed.NewKey(t), echo: testbed.StartBackend(t), forbidden: testbed.StartBackend(t)}
 	installation := s.ns.Install(t)
-	s.account, s.editor, s.deaf = installation.Account, &editor{site: s}, startDeafTarget(t)
+	s.account, s.editor, s.stalled = installation.Account, &editor{site: s}, startStalledTarget(t)
 	checker := startChecker(t)
 	s.ns.Apply(t, testbed.Authorized("alice-key", "alice", s.key.Line), testbed.Authorized("peer-key", "peer", s.key.Line),
 		testbed.Allows("dials", "alice: {dial: [%q]}\npeer: {dial: [%[1]q]}", checker),
 		testbed.Authorized(guestKeys, "nobody", s.key.Line), testbed.Allows(guestGrant, "{}"),
 		testbed.Authorized("mallory-key", "mallory", s.key.Line),
-		testbed.Allows("mallory-grant", `mallory: {dial: [%q, %q], listen: ["127.0.0.1:*"]}`, s.echo.Addr, s.deaf.addr))
+		testbed.Allows("mallory-grant", `mallory: {dial: [%q, %q], listen: ["127.0.0.1:*"]}`, s.echo.Addr, s.stalled.addr))
 	s.grantVisitor()
 
 	var rules strings.Builder

@@ -23,7 +23,7 @@ const recoveryPatience = 3 * time.Minute
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func TestPromisesHoldUnderFaultsAndNothingLeaks(t *testing.T) {
+func TestGuaranteesHoldUnderFaultsAndNothingLeaks(t *testing.T) {
 	t.Logf("seed %d", *seed)
 	s := startSite(t)
 	base := s.measureBase()
@@ -42,7 +42,7 @@ func TestPromisesHoldUnderFaultsAndNothingLeaks(t *testing.T) {
 	for round := 0; round == 0 || time.Since(began) < *duration; round++ {
 		plan := slices.Clone(faults)
 		random.Shuffle(len(plan), func(i, j int) { plan[i], plan[j] = plan[j], plan[i] })
-		// A kill wipes out what has leaked, so it comes first in a round, and not in the second half.
+		// A kill would hide leaks, so it comes first in a round, and never in the second half of the run.
 		if round == 0 || time.Since(began) < *duration/2 {
 			plan = slices.Insert(plan, 0, killReplica)
 		}

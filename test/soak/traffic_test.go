@@ -90,7 +90,7 @@ func reset(conn net.Conn) {
 // A route is one way to the checker.
 type route struct {
 	name string
-	// open also returns what ends the stream without passing for its clean end.
+	// open also returns a function that aborts the stream, so that the far end does not see a normal end.
 	open func() (conn net.Conn, abort func(), err error)
 	// tellsResets is false for the Go SSH client, to which every end looks clean.
 	tellsResets bool

@@ -18,9 +18,9 @@ type daemon struct {
 	exited   chan struct{}
 }
 
-// onLifeline runs its arguments, and kills its process group when standard input ends. The kernel
+// killOnEOF runs its arguments, and kills its process group when standard input ends. The kernel
 // closes that pipe however the test binary dies, on any Unix.
-const onLifeline = `exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@"`
+const killOnEOF = `exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@"`
 
 // startDaemon runs a program, appending its output to a file in dir.
 func startDaemon(t testing.TB, dir, program string, args ...string) *daemon {
@@ -30,7 +30,7 @@ func startDaemon(t testing.TB, dir, program string, args ...string) *daemon {
 	must(t, err)
 	defer log.Close()
 
-	cmd := exec.Command("sh", append([]string{"-c", onLifeline, "sh", program}, args...)...)
+	cmd := exec.Command("sh", append([]string{"-c", killOnEOF, "sh", program}, args...)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	d.lifeline, err = cmd.StdinPipe()

@@ -18,8 +18,8 @@ import (
 	gatewayclient "sigs.k8s.io/gateway-api/pkg/client/clientset/versioned/typed/apis/v1"
 )
 
-// GatewayAPI is the component gateway-api, with leave to read Secrets. Its class is named as its
-// namespace is, and takes its parameters from the ConfigMap "class".
+// GatewayAPI is the component gateway-api, with permission to read Secrets. Its class has the name of its namespace, and takes its
+// parameters from the ConfigMap "class".
 type GatewayAPI struct {
 	*Installation
 	// Client acts as the admin.

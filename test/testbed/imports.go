@@ -22,8 +22,8 @@ func ImportPort(name string, port, targetPort int) string {
 	return fmt.Sprintf(`{"name": %q, "port": %d, "targetPort": %d}`, name, port, targetPort)
 }
 
-// Publish plays the EndpointSlice controller: it makes ips the ready endpoints of a Service, in one
-// slice for each address family.
+// Publish simulates the EndpointSlice controller: it makes ips the ready endpoints of a Service, in one slice for each address
+// family.
 func (n *Namespace) Publish(t testing.TB, service string, ips ...string) {
 	t.Helper()
 	for _, family := range []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6} {

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Installation is the shipped manifests, applied to a namespace. Nothing runs until the test, which
-// plays the kubelet, starts a pod.
+// Installation is the shipped manifests, applied to a namespace. Nothing runs until the test, which simulates the kubelet, starts a
+// pod.
 type Installation struct {
 	Namespace  *Namespace
 	Deployment *appsv1.Deployment

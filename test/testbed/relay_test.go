@@ -1,6 +1,8 @@
 package testbed
 
-import "testing"
+import (
+	"testing"
+)
 
 func TestACutRelayClosesBothSidesUntilRestored(t *testing.T) {
 	backend := StartBackend(t)
@@ -10,7 +12,7 @@ func TestACutRelayClosesBothSidesUntilRestored(t *testing.T) {
 
 	relay.Cut()
 	stream.WaitClosed()
-	_ = backend.Last().WaitEnded() // a reset or a clean end, as the race falls
+	_ = backend.Last().WaitEnded() // a reset or a clean end, depending on timing
 	if Dial(t, relay.Addr).Echo() == nil {
 		t.Error("a new connection passed through the cut")
 	}

@@ -25,9 +25,18 @@ func Skip(t testing.TB, format string, args ...any) {
 	t.Skip(reason)
 }
 
-// Program returns the path of a program, or skips the test if it is not installed.
+// skipIfShort keeps tests that need an outside program out of go test -short.
+func skipIfShort(t testing.TB, program string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("-short runs no outside program, and this test needs %s", program)
+	}
+}
+
+// Program returns the path of a program. It skips the test if that is not installed, and with -short.
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	skipIfShort(t, name)
 	// Servers live in sbin, which is rarely on a user's PATH.
 	for _, candidate := range []string{name, "/usr/sbin/" + name} {
 		if path, err := exec.LookPath(candidate); err == nil {

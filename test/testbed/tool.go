@@ -11,6 +11,7 @@ import (
 // KUBEBUILDER_ASSETS, in .tools/bin and on PATH, in that order.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
+	skipIfShort(t, name)
 	candidates := []string{RepoPath(".tools", "bin", name), name}
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
 		candidates = append([]string{filepath.Join(assets, name)}, candidates...)

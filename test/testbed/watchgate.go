@@ -98,8 +98,8 @@ func (g *WatchGate) Hang(matches func(*http.Request) bool) {
 	g.hung = matches
 }
 
-// TurnedAway counts the requests that were throttled or left hanging.
-func (g *WatchGate) TurnedAway() int {
+// Rejected counts the requests that were throttled or left hanging.
+func (g *WatchGate) Rejected() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.turnedAway
@@ -116,8 +116,8 @@ func (g *WatchGate) EndWatches() {
 	}
 }
 
-// turnAway throttles or hangs a request if it should be, and reports whether it did.
-func (g *WatchGate) turnAway(w http.ResponseWriter, request *http.Request) bool {
+// reject throttles or hangs a request if it should be, and reports whether it did.
+func (g *WatchGate) reject(w http.ResponseWriter, request *http.Request) bool {
 	g.mu.Lock()
 	throttle, retryAfter := g.throttled != "" && strings.Contains(request.URL.Path, g.throttled), g.retryAfter
 	hang := g.hung != nil && g.hung(request)
@@ -136,7 +136,7 @@ func (g *WatchGate) turnAway(w http.ResponseWriter, request *http.Request) bool 
 }
 
 func (g *WatchGate) serve(w http.ResponseWriter, request *http.Request) {
-	if g.turnAway(w, request) {
+	if g.reject(w, request) {
 		return
 	}
 	ctx, cancel := context.WithCancel(request.Context())

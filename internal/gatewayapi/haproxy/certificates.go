@@ -37,8 +37,8 @@ func (f Frontend) certificateList() string {
 	return list.String()
 }
 
-// serverNames returns the listener's hostname, and those of the certificate's names that belong
-// to the listener. It leaves out the names that make no difference, since a change costs a reload.
+// serverNames returns the listener's hostname, and the certificate's names that belong to the listener. It omits redundant names,
+// because changing the list requires a reload.
 func (f Frontend) serverNames(c Certificate) (names []string) {
 	if c.Hostname != "" {
 		names = append(names, c.Hostname)
@@ -60,8 +60,8 @@ func (f Frontend) belongsTo(name, hostname string) bool {
 	})
 }
 
-// exclusions takes other listeners' hostnames out of a line's wildcards. HAProxy would otherwise
-// prefer a wildcard with an ECDSA key to an exact name with an RSA key.
+// exclusions excludes other listeners' hostnames from a line's wildcards. HAProxy would otherwise prefer a wildcard with an ECDSA
+// key to an exact name with an RSA key.
 func (f Frontend) exclusions(line []string) (filters []string) {
 	for _, other := range f.Certificates {
 		wildcard := wildcardFor(other.Hostname)
@@ -81,7 +81,7 @@ func wildcardFor(name string) string {
 	return "*." + parent
 }
 
-// Covers reports whether every name that fits name also fits pattern. Both are as in Host.
+// Covers reports whether every host that matches name also matches pattern. Both have the form of Host.Name.
 func Covers(pattern, name string) bool {
 	suffix, wild := strings.CutPrefix(pattern, "*")
 	return pattern == "" || pattern == name || wild && strings.HasSuffix(name, suffix)

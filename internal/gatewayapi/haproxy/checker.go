@@ -16,11 +16,11 @@ type CertificateChecker struct {
 	// Dir is as in Config.
 	Dir string
 
-	refusals map[string]string // by PEM; "" if HAProxy takes it
+	refusals map[string]string // by PEM; "" if HAProxy accepts it
 }
 
-// Refusals returns HAProxy's reason for each of the PEMs that it refuses. It runs HAProxy only for
-// those that the last call did not have. After an error, the result lacks those that were not checked.
+// Refusals returns HAProxy's reason for each PEM that it refuses. It runs HAProxy only for PEMs that were not in the previous call.
+// After an error, the result omits those that were not checked.
 func (c *CertificateChecker) Refusals(ctx context.Context, pems []string) (map[string]string, error) {
 	known := c.refusals
 	c.refusals = make(map[string]string, len(pems))
@@ -42,7 +42,7 @@ func (c *CertificateChecker) Refusals(ctx context.Context, pems []string) (map[s
 	return refusals, err
 }
 
-// check tries all together, and halves a set that fails.
+// check tries all certificates together, and bisects a set that fails.
 func (c *CertificateChecker) check(ctx context.Context, pems []string) error {
 	if len(pems) == 0 {
 		return nil

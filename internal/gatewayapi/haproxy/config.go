@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// The sections have <placeholders>. With text/template, the linker would keep every
-// exported method of every type: half as much binary again, in each gateway's memory.
+// The sections have <placeholders>. With text/template, the linker would keep every exported method of every type, which makes the
+// binary 50% larger and increases each gateway's memory use.
 var (
 	//go:embed global.cfg
 	globalSection string
@@ -31,11 +31,11 @@ var hasIPv6 = sync.OnceValue(func() bool {
 })
 
 func configText(frontends []Frontend, rules headerRules, slots []*slot) string {
-	const mostConnections = 100_000     // which take twice as many descriptors
+	const maxConnections = 100_000      // each takes two file descriptors
 	const reserve = MaxEditBytes + 1024 // with room for the headers that every request gets
 	connections := 64
 	for _, f := range frontends {
-		connections = min(connections+f.MaxConnections, mostConnections)
+		connections = min(connections+f.MaxConnections, maxConnections)
 	}
 
 	var text strings.Builder

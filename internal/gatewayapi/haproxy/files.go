@@ -18,8 +18,8 @@ const configFile, socketFile, masterSocketFile = "haproxy.cfg", "runtime.sock", 
 //go:embed route.lua
 var routeLua string
 
-// skeleton returns all that only a reload can change. Of a user's text, it holds just
-// the host names of certificates, which are checked to be such.
+// skeleton returns the parts of a Model that only a reload can change. The only user input in it is the certificates' host names,
+// which have been validated.
 func skeleton(m *Model) string {
 	var text strings.Builder
 	for _, f := range m.Frontends {
@@ -36,7 +36,7 @@ func mapText(entries map[string]string) string {
 	return text.String()
 }
 
-// writeFiles puts on disk all that a new HAProxy needs to be in a state.
+// writeFiles writes the files from which a new HAProxy process starts in the given state.
 func writeFiles(dir string, m *Model, s *state) error {
 	files := maps.Clone(s.certificates)
 	for _, f := range m.Frontends {
@@ -54,7 +54,7 @@ func writeFiles(dir string, m *Model, s *state) error {
 	})
 
 	var err error
-	keys, _ := filepath.Glob(filepath.Join(dir, "*.pem")) // those of listeners that are gone
+	keys, _ := filepath.Glob(filepath.Join(dir, "*.pem")) // includes the keys of removed listeners
 	for _, key := range keys {
 		err = errors.Join(err, os.Remove(key))
 	}

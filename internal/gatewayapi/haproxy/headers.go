@@ -10,10 +10,9 @@ import (
 	"strings"
 )
 
-// A headerRule is a line of the configuration that edits one header, for the routes that
-// give it a value. Merely entering Lua costs a quarter of the requests, but only Lua can
-// take a header's name from a map. So each load writes rules for the commonest edits, and
-// Lua does the others.
+// A headerRule is a configuration line that edits one header, for the routes that give it a value. Calling Lua at all reduces
+// throughput by a quarter, but only Lua can take a header's name from a map. So each load writes rules for the most common edits,
+// and Lua handles the others.
 type headerRule struct {
 	response bool
 	verb     Verb
@@ -24,13 +23,13 @@ type headerRule struct {
 // BACKEND|VALUE|VALUE|..., with an empty value for each rule that it leaves out.
 type headerRules []headerRule
 
-// Every request passes each rule, and an entry must fit one command.
-const mostHeaderRules, longestHeaderValues = 16, 2000
+// Both are limited because every request evaluates every rule, and a map entry must fit in one command.
+const maxHeaderRules, maxHeaderValuesLength = 16, 2000
 
-// harmlessName leaves out the characters of a header's name that mean something in a configuration.
-var harmlessName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,63}$`)
+// safeHeaderName matches only header names without characters that are special in HAProxy's configuration.
+var safeHeaderName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,63}$`)
 
-// rulesOf yields what each edit would need.
+// rulesOf yields the rule and the value that each edit needs.
 func (e Edits) rulesOf(yield func(headerRule, string) bool) {
 	for i, edit := range slices.Concat(e.Request, e.Response) {
 		if !yield(headerRule{i >= len(e.Request), edit.Verb, edit.Name}, edit.Value) {
@@ -39,13 +38,13 @@ func (e Edits) rulesOf(yield func(headerRule, string) bool) {
 	}
 }
 
-func commonestHeaderRules(m *Model) headerRules {
+func mostCommonHeaderRules(m *Model) headerRules {
 	uses := map[headerRule]int{}
 	for _, matches := range hostsOf(m) {
 		for _, match := range matches {
 			for rule := range match.rulesOf {
-				// HAProxy's rule for Host would change the request's target too, as Lua does not.
-				if match.direct() && harmlessName.MatchString(rule.name) && rule.name != "host" {
+				// HAProxy's rule for Host would also change the request target, which Lua's edit does not.
+				if match.direct() && safeHeaderName.MatchString(rule.name) && rule.name != "host" {
 					uses[rule]++
 				}
 			}
@@ -56,12 +55,12 @@ func commonestHeaderRules(m *Model) headerRules {
 		return cmp.Or(slices.Index(verbs, a.verb)-slices.Index(verbs, b.verb), strings.Compare(a.line(0), b.line(0)))
 	}
 	rules := slices.SortedFunc(maps.Keys(uses), func(a, b headerRule) int { return cmp.Or(uses[b]-uses[a], inOrder(a, b)) })
-	rules = rules[:min(len(rules), mostHeaderRules)]
+	rules = rules[:min(len(rules), maxHeaderRules)]
 	slices.SortFunc(rules, inOrder)
 	return rules
 }
 
-// valuesFor returns what follows the backend in an entry, unless the rules would not do just these edits.
+// valuesFor returns the part of an entry that follows the backend. It reports false if the rules cannot make exactly these edits.
 func (rules headerRules) valuesFor(e Edits) (_ string, ok bool) {
 	if e.none() {
 		return "", true
@@ -83,7 +82,7 @@ func (rules headerRules) valuesFor(e Edits) (_ string, ok bool) {
 		values[i] = url.PathEscape(value)
 	}
 	text := "|" + strings.Join(values, "|")
-	return text, len(text) <= longestHeaderValues
+	return text, len(text) <= maxHeaderValuesLength
 }
 
 func (rules headerRules) lines() string {

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// A route that comes after the start is Lua's. The next start has rules for it.
+// Lua handles a route that is added after the start. The next start writes rules for it.
 func TestHeadersAreEditedAlikeByLuaAndByRules(t *testing.T) {
 	const odd = `a|b, "c" %41 %[env(HOME)] $HOME + \; # é` + "\t<<"
 	set := func(name, value string) Edit { return Edit{Set, Pair{name, value}} }
@@ -72,14 +72,14 @@ func TestHeadersAreEditedAlikeByLuaAndByRules(t *testing.T) {
 	}
 }
 
-func TestOnlyTheCommonestEditsGetRules(t *testing.T) {
+func TestOnlyTheMostCommonEditsGetRules(t *testing.T) {
 	var matches []*Match
-	for i := range 2 * mostHeaderRules {
+	for i := range 2 * maxHeaderRules {
 		edits := []Edit{{Set, Pair{fmt.Sprint("x-", i), "1"}}, {Set, Pair{"z-common", "1"}}}
 		matches = append(matches, to("", "a").with(func(m *Match) { m.Request = edits }))
 	}
-	rules := commonestHeaderRules(&Model{Frontends: []Frontend{{Hosts: []Host{host("", matches...)}}}})
-	if len(rules) != mostHeaderRules || rules[len(rules)-1].name != "z-common" {
+	rules := mostCommonHeaderRules(&Model{Frontends: []Frontend{{Hosts: []Host{host("", matches...)}}}})
+	if len(rules) != maxHeaderRules || rules[len(rules)-1].name != "z-common" {
 		t.Errorf("got the rules %v", rules)
 	}
 }

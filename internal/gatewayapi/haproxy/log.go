@@ -9,8 +9,8 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// routine is what HAProxy says of starts, reloads and stops that go well, and of the servers
-// that postern changes. The words differ between versions.
+// routine matches HAProxy's messages about successful starts, reloads and stops, and about the servers that postern changes. The
+// wording differs between versions.
 var routine = regexp.MustCompile(`^\[[A-Z]+\] +\(\d+\) : (` + strings.Join([]string{
 	`CLI : `,
 	`Server deleted\.`,

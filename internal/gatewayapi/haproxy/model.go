@@ -1,6 +1,5 @@
-// Package haproxy runs an HAProxy that serves a Model. Its configuration holds only
-// listeners and a pool of empty backends; all else lives in maps, and changes through
-// the Runtime API. It imports nothing of Kubernetes.
+// Package haproxy runs an HAProxy that serves a Model. Its configuration holds only listeners and a pool of empty backends.
+// Everything else is in maps, and is changed through the Runtime API. It must not import Kubernetes packages.
 package haproxy
 
 import (
@@ -8,8 +7,8 @@ import (
 	"time"
 )
 
-// A Model is all that is to be served. It must not change once it is handed over.
-// A Match that the last Model had too, by address, costs next to nothing.
+// A Model is everything that HAProxy serves. It must not be modified after it is passed to Apply. A Match pointer that the previous
+// Model also had is not processed again.
 type Model struct {
 	Frontends []Frontend // by port
 	Backends  map[BackendID]Backend
@@ -22,9 +21,9 @@ type Frontend struct {
 	PublicPort uint16
 	Settings
 
-	// TCP, if set, gets every connection, and the frontend knows no HTTP.
+	// TCP, if set, handles every connection, and the frontend does not parse HTTP.
 	TCP *Action
-	// Certificates make it HTTPS. The first is for clients that no other suits.
+	// Certificates make the frontend HTTPS. The first is the default, for clients that match no other.
 	Certificates []Certificate
 	Hosts        []Host
 }
@@ -43,13 +42,13 @@ type Certificate struct {
 	Names    []string // that the leaf is for, each exact or *.suffix, in lower case
 }
 
-// A Host is where requests go for which it is the most specific name.
+// A Host receives the requests for which it is the most specific name.
 type Host struct {
 	Name    string   // exact, *.suffix, or "" for any
-	Matches []*Match // the first that fits wins
+	Matches []*Match // the first match wins
 }
 
-// A Match fits a request that meets all of it.
+// A Match applies to a request that meets all its conditions.
 type Match struct {
 	Path           string // a prefix has no slash at its end, so "" is everything
 	Exact          bool
@@ -74,7 +73,7 @@ type Action struct {
 	Timeout time.Duration
 }
 
-// A Redirect keeps what it does not name.
+// A Redirect keeps the request's value for each field that is zero.
 type Redirect struct {
 	Status int
 	Scheme string
@@ -124,5 +123,5 @@ type Backend struct {
 	Servers      []netip.AddrPort
 }
 
-// Forever is the longest timeout that HAProxy takes.
+// Forever is the longest timeout that HAProxy accepts.
 const Forever = 24 * 24 * time.Hour

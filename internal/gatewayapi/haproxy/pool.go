@@ -12,7 +12,7 @@ import (
 const (
 	firstHTTPSlots, firstTCPSlots = 256, 64
 	firstSlotsPerConnectLimit     = 16
-	// What a request may have just looked up stays for this long after it is last named.
+	// An unused slot or map entry is kept for this long, because a request may have just looked it up.
 	quarantine = 2 * time.Second
 )
 
@@ -30,7 +30,7 @@ type slot struct {
 	slotKind
 
 	holder    BackendID
-	idleSince time.Time        // zero while the Model names the holder
+	idleSince time.Time        // zero while the Model has the holder
 	servers   map[server]bool  // whether each gets traffic; the others wait to be deleted
 	given     []netip.AddrPort // the holder's servers, when they were last applied
 	h2c       bool
@@ -49,7 +49,7 @@ func (s server) name() string {
 	return name
 }
 
-// line names the pool's options, which a server that is added at run time lacks by default.
+// line includes the connection pool's options, which a server that is added at run time lacks by default.
 func (s server) line() string {
 	line := s.name() + " " + s.String() + " pool-max-conn -1 pool-purge-delay 5s"
 	if s.h2c {
@@ -112,7 +112,7 @@ func (p *pool) slotOf(id BackendID, backend Backend) *slot {
 	return p.byHolder[id]
 }
 
-// setServers adds servers before it takes any away. Those go on with what they have.
+// setServers adds servers before it disables any. A disabled server keeps its open connections.
 func (s *slot) setServers(api *runtimeAPI, backend Backend) {
 	if s.h2c == backend.H2C && slices.Equal(s.given, backend.Servers) {
 		return
@@ -122,7 +122,8 @@ func (s *slot) setServers(api *runtimeAPI, backend Backend) {
 	for _, address := range backend.Servers {
 		server := server{address, backend.H2C}
 		serves, exists := s.servers[server]
-		if wanted[server], s.servers[server] = true, true; !exists {
+		wanted[server], s.servers[server] = true, true
+		if !exists {
 			api.expect("New server registered", "add server "+s.Name+"/"+server.line())
 		}
 		if !serves {

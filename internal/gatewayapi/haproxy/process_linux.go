@@ -2,7 +2,7 @@ package haproxy
 
 import "syscall"
 
-// ownGroup also has HAProxy end with this process, however that ends.
+// ownGroup also makes HAProxy exit when this process ends for any reason.
 func ownGroup() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 }

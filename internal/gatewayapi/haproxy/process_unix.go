@@ -11,7 +11,7 @@ func signalReload(master *os.Process) error { return master.Signal(syscall.SIGUS
 func signalDrain(master *os.Process) error  { return master.Signal(syscall.SIGUSR1) }
 func killGroup(master *os.Process)          { _ = syscall.Kill(-master.Pid, syscall.SIGKILL) }
 
-// descriptorRoom is how many connections fit the limit, past which HAProxy refuses to start.
+// descriptorRoom returns how many connections the file descriptor limit allows. HAProxy refuses to start with more.
 func descriptorRoom() int {
 	const reserve = 512
 	limit := syscall.Rlimit{Max: 1024}

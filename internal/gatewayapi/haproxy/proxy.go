@@ -31,7 +31,7 @@ type Config struct {
 	Log logr.Logger
 	// Died is called when HAProxy has exited by itself. It must not block.
 	Died func()
-	// Loaded is called for each start and each reload, with which it was.
+	// Loaded is called after each start or reload, with "start" or "reload".
 	Loaded func(how string)
 }
 
@@ -46,7 +46,7 @@ type Proxy struct {
 
 var versionLine = regexp.MustCompile(`version (\d+)\.(\d+)`)
 
-// New finds haproxy on PATH, and checks that it will do.
+// New finds haproxy on PATH, and checks its version and its support for Lua.
 func New(ctx context.Context, conf Config) (*Proxy, error) {
 	program, err := exec.LookPath(programName)
 	if err != nil {
@@ -55,7 +55,7 @@ func New(ctx context.Context, conf Config) (*Proxy, error) {
 	about, err := exec.CommandContext(ctx, programName, "-vv").Output()
 	version := versionLine.FindSubmatch(about)
 	if err != nil || version == nil {
-		return nil, errors.Join(fmt.Errorf("%s -vv tells no version", program), err)
+		return nil, errors.Join(fmt.Errorf("%s -vv prints no version", program), err)
 	}
 	major, _ := strconv.Atoi(string(version[1]))
 	minor, _ := strconv.Atoi(string(version[2]))
@@ -87,7 +87,7 @@ func (p *Proxy) Apply(ctx context.Context, m *Model) error {
 			return nil
 		}
 		p.conf.Log.Info("reloading HAProxy", "cause", printable.String(err.Error()))
-		api.close() // or it would keep the old worker
+		api.close() // an open connection would keep the old worker running
 	}
 	p.state = nil
 	next := newState(m)
@@ -95,7 +95,7 @@ func (p *Proxy) Apply(ctx context.Context, m *Model) error {
 		return err
 	}
 	if output, err := checkConfig(ctx, p.conf.Dir); err != nil {
-		return fmt.Errorf("HAProxy rejects the configuration, and goes on with the last: %w: %.1000q", err, output)
+		return fmt.Errorf("HAProxy rejects the configuration, and keeps the previous one: %w: %.1000q", err, output)
 	}
 	if err := p.load(ctx); err != nil {
 		return err
@@ -104,10 +104,10 @@ func (p *Proxy) Apply(ctx context.Context, m *Model) error {
 	return nil
 }
 
-// Sweep lets go of servers and routes that are no longer used. Call it now and then.
+// Sweep removes servers and routes that are no longer used. Call it periodically.
 func (p *Proxy) Sweep() error {
 	if !p.Running() || p.state == nil {
-		return errors.New("HAProxy does not serve the present routes")
+		return errors.New("HAProxy does not serve the current routes")
 	}
 	api := p.api()
 	defer api.close()
@@ -127,7 +127,7 @@ func (p *Proxy) worker() string {
 	return pidLine.FindString(api.ask("show info"))
 }
 
-// load waits for a new worker, as HAProxy does not tell how a reload went.
+// load waits for a new worker, because HAProxy does not report whether a reload succeeded.
 func (p *Proxy) load(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -158,8 +158,8 @@ func (p *Proxy) await(ctx context.Context, condition func() bool) error {
 	return nil
 }
 
-// masterListens reports whether a signal would be heeded. After it has forked a worker, the
-// master executes itself anew, and ignores signals until it answers on its socket again.
+// masterListens reports whether the master would handle a signal. After it forks a worker, the master executes itself again, and
+// ignores signals until its socket responds.
 func (p *Proxy) masterListens() bool {
 	conn, err := net.DialTimeout("unix", filepath.Join(p.conf.Dir, masterSocketFile), time.Second) //nolint:noctx // bounded
 	if err != nil {
@@ -190,7 +190,7 @@ func (p *Proxy) start() error {
 	p.master, p.exited = master, exited
 	go func() {
 		err := master.Wait()
-		killGroup(master.Process) // workers that would go on with old routes
+		killGroup(master.Process) // remaining workers would keep serving old routes
 		logging.Wait()
 		p.conf.Log.Info("HAProxy has exited", "status", fmt.Sprint(err))
 		close(exited)
@@ -199,15 +199,15 @@ func (p *Proxy) start() error {
 	return nil
 }
 
-// Stop lets open connections finish for so long, and returns once HAProxy is gone.
+// Stop gives open connections the drain time to finish, and returns once HAProxy has exited.
 func (p *Proxy) Stop(drain time.Duration) {
 	if !p.Running() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), drain)
 	defer cancel()
-	// A second signal kills a worker that is exiting, and the master then kills the others. But a reload
-	// that is under way can swallow the first, so it is repeated if a worker still listens much later.
+	// A second signal kills a worker that is exiting, and the master then kills the others. But a reload in progress can lose the
+	// first signal, so it is repeated if a worker still listens much later.
 	const repeatAfter = 5 * time.Second
 	for first := true; ctx.Err() == nil; first = false {
 		if (first || p.worker() != "") && p.await(ctx, p.masterListens) == nil {

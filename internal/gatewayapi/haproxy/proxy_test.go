@@ -173,7 +173,7 @@ func (c steppedConn) Write(command []byte) (int, error) {
 	return c.Conn.Write(command)
 }
 
-func TestAtEachStepOfAChangeARequestGoesTheOldWayOrTheNew(t *testing.T) {
+func TestAtEachStepOfAChangeARequestFollowsTheOldRouteOrTheNew(t *testing.T) {
 	r := newRig(t)
 	layouts := [][]Host{
 		{},
@@ -213,7 +213,7 @@ func TestAtEachStepOfAChangeARequestGoesTheOldWayOrTheNew(t *testing.T) {
 	}
 }
 
-func TestASlotIsNotGivenAwayWhileARequestIsInIt(t *testing.T) {
+func TestASlotIsNotReusedWhileARequestIsInIt(t *testing.T) {
 	r := newRig(t)
 	arrived, answer := make(chan struct{}), make(chan string, 1)
 	r.addBackend("slow", func(w http.ResponseWriter, _ *http.Request) {
@@ -302,7 +302,7 @@ func TestAStopWaitsForTheRequestOfAnOldWorker(t *testing.T) {
 	}
 }
 
-func TestRoutineChangesLeaveNothingOfHAProxysInTheLog(t *testing.T) {
+func TestHAProxysMessagesAboutRoutineChangesAreNotLogged(t *testing.T) {
 	r := newRig(t)
 	r.apply(host("", to("", "a")))
 	r.backends["a"], r.backends["b"] = r.backends["c"], Backend{}

@@ -16,7 +16,7 @@ type routes struct {
 	tables map[hostKey]*heldTable
 	round  int // counts the updates
 
-	// These two count or time pieces of programs.
+	// users counts the references to each piece of a program, and unusedSince has the time when a piece lost its last one.
 	users       map[string]int
 	unusedSince map[string]time.Time
 }
@@ -35,33 +35,33 @@ func newRoutes(rules headerRules) routes {
 	}
 }
 
-// noWildcard fits no request. HAProxy forgets its cached lookups only when a commit
-// deletes an entry, so the map must never be empty.
+// noWildcard matches no request. HAProxy clears its lookup cache only when a commit deletes an entry, so the map must never be
+// empty.
 var noWildcard = Pair{"|", "-"}
 
-// update takes steps after each of which a request goes either the old way or the new.
-// So narrow hosts come before wider ones change, and go only after that.
+// update orders its steps so that, after each one, a request follows either its old route or its new one. So specific hosts are
+// added before broader ones change, and are removed only afterwards.
 func (r *routes) update(api *runtimeAPI, m *Model) {
 	r.round++
-	var come, gone []hostKey
+	var added, gone []hostKey
 	changed := map[hostKey][]*Match{}
 	for key, matches := range hostsOf(m) {
 		held := r.tables[key]
 		if held == nil || !held.goneSince.IsZero() {
 			held = cmp.Or(held, &heldTable{})
-			r.tables[key], held.goneSince, come = held, time.Time{}, append(come, key)
+			r.tables[key], held.goneSince, added = held, time.Time{}, append(added, key)
 			r.setPaths(api, key, matches)
 		} else if !slices.Equal(held.matches, matches) {
 			changed[key] = matches
 		}
 		held.round = r.round
 	}
-	for _, key := range come {
+	for _, key := range added {
 		if key.exact() {
 			api.put(hostsMap, r.hosts, key.lookup(), key.id())
 		}
 	}
-	if slices.ContainsFunc(come, hostKey.wild) {
+	if slices.ContainsFunc(added, hostKey.wild) {
 		r.setWildcards(api)
 	}
 	for key, matches := range changed {
@@ -111,7 +111,8 @@ func (r *routes) setPaths(api *runtimeAPI, key hostKey, matches []*Match) {
 			api.remove(pathsMap, r.paths, id+path)
 		}
 		for name := range old.paths[path].pieces {
-			if r.users[name]--; r.users[name] == 0 {
+			r.users[name]--
+			if r.users[name] == 0 {
 				delete(r.users, name)
 				r.unusedSince[name] = time.Now()
 			}
@@ -119,7 +120,7 @@ func (r *routes) setPaths(api *runtimeAPI, key hostKey, matches []*Match) {
 	}
 }
 
-// differing returns the paths of t that other lacks or leads elsewhere, each after its prefixes.
+// differing returns the paths of t that other lacks or maps differently, each after its prefixes.
 func differing(t, other table) (paths []string) {
 	for path, e := range t.paths {
 		if other.paths[path].value != e.value {
@@ -130,7 +131,7 @@ func differing(t, other table) (paths []string) {
 	return paths
 }
 
-// sweep lets go of what no request can still be about to look up.
+// sweep removes the entries that no request in progress can still look up.
 func (r *routes) sweep(api *runtimeAPI) {
 	for key, held := range r.tables {
 		if pastQuarantine(held.goneSince) {

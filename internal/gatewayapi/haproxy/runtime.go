@@ -8,8 +8,7 @@ import (
 	"time"
 )
 
-// A runtimeAPI is one conversation with HAProxy. It connects when it first has something
-// to say, and after a failure says nothing more.
+// A runtimeAPI is one session with HAProxy's Runtime API. It connects at the first command, and sends nothing after an error.
 type runtimeAPI struct {
 	socket  string
 	conn    net.Conn
@@ -55,10 +54,10 @@ func (r *runtimeAPI) expect(want, command string) string {
 	return answer
 }
 
-// word keeps a key one argument of one command.
+// word escapes a text so that it stays one argument of one command.
 var word = strings.NewReplacer(`\`, `\\`, " ", `\ `, ";", `\;`, "\t", "", "\n", "", "\r", "").Replace
 
-// put keeps held in step with the map: add would make a second entry, and set needs a first.
+// put tracks the map's entries in held, because "add" would duplicate an existing entry and "set" requires one.
 func (r *runtimeAPI) put(file string, held map[string]string, key, value string) {
 	verb := "set"
 	if was, exists := held[key]; was == value {

@@ -17,10 +17,10 @@ type state struct {
 
 func newState(m *Model) *state {
 	s := &state{
-		skeleton: skeleton(m), certificates: certificatesOf(m), routes: newRoutes(commonestHeaderRules(m)),
+		skeleton: skeleton(m), certificates: certificatesOf(m), routes: newRoutes(mostCommonHeaderRules(m)),
 		backends: map[string]string{}, pool: newPool(m.Backends),
 	}
-	s.routes.update(&runtimeAPI{err: errNeedsReload}, m) // which says nothing: the files will
+	s.routes.update(&runtimeAPI{err: errNeedsReload}, m) // the error suppresses the commands, because the files will have the entries
 	for id, slot := range s.pool.byHolder {
 		s.backends[string(id)] = slot.Name
 	}
@@ -29,8 +29,8 @@ func newState(m *Model) *state {
 
 var errNeedsReload = errors.New("listeners, settings or the size of the pool have changed")
 
-// update goes from the end of a request's way to its start, so that whatever is named
-// exists already. After an error, the state no longer tells what HAProxy holds.
+// update changes backends before the routes that use them, so that every reference is valid. After an error, the state no longer
+// matches HAProxy's.
 func (s *state) update(api *runtimeAPI, m *Model) error {
 	if skeleton(m) != s.skeleton {
 		return errNeedsReload
@@ -62,7 +62,7 @@ func (s *state) update(api *runtimeAPI, m *Model) error {
 	return api.err
 }
 
-// sweep lets go of what has been out of use for long enough.
+// sweep removes what has been unused for long enough.
 func (s *state) sweep(api *runtimeAPI) error {
 	s.routes.sweep(api)
 	for id, slot := range s.pool.byHolder {
@@ -70,8 +70,10 @@ func (s *state) sweep(api *runtimeAPI) error {
 		if expired {
 			slot.setServers(api, Backend{})
 		}
-		// A request that is still in the slot may be tried again, on whatever servers it then has.
-		if slot.sweep(api); expired && len(slot.servers) == 0 {
+		// A slot is freed only when it is empty, because a request that is still in it may be retried on the servers that it has
+		// then.
+		slot.sweep(api)
+		if expired && len(slot.servers) == 0 {
 			api.remove(backendsMap, s.backends, string(id))
 			slot.holder = ""
 			delete(s.pool.byHolder, id)

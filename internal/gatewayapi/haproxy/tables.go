@@ -84,8 +84,8 @@ func (m *Match) key() string {
 
 func (m *Match) conditional() bool { return m.Method != "" || len(m.Headers)+len(m.Query) > 0 }
 
-// tableOf gives each path every match that could fit a request which finds it, so that
-// one lookup of the longest prefix is enough. It reuses the entries that have not changed.
+// tableOf gives each path every match that could apply to a request for that path, so that one longest-prefix lookup is enough. It
+// reuses the entries that have not changed.
 func tableOf(matches []*Match, old table, rules headerRules) table {
 	t := table{matches, make(map[string]entry, len(matches))}
 	ranks := make(map[string][]int, len(matches))
@@ -104,7 +104,8 @@ func tableOf(matches []*Match, old table, rules headerRules) table {
 		}
 		slices.Sort(found)
 		for _, rank := range found {
-			if candidates = append(candidates, matches[rank]); !matches[rank].conditional() {
+			candidates = append(candidates, matches[rank])
+			if !matches[rank].conditional() {
 				break
 			}
 		}
@@ -117,7 +118,7 @@ func tableOf(matches []*Match, old table, rules headerRules) table {
 	return t
 }
 
-// entryOf spares a route the program, and so Lua, if it can.
+// entryOf avoids a program, and so Lua, if the route does not need one.
 func entryOf(candidates []*Match, rules headerRules) entry {
 	if m := candidates[0]; m.direct() {
 		if values, ok := rules.valuesFor(m.Edits); ok {
@@ -140,8 +141,8 @@ func (m *Match) direct() bool {
 		len(m.Targets) == 1 && m.Targets[0].Backend != "" && m.Targets[0].Weight > 0 && m.Targets[0].none()
 }
 
-// A program is nested lists in brackets. Each text in it is hexadecimal and ends with a
-// comma, so nothing that a user wrote can be taken for anything but text.
+// A program is nested lists in brackets. Each text in it is hexadecimal and ends with a comma, so that user input can never be
+// interpreted as syntax.
 type program []byte
 
 func (p *program) texts(texts ...string) {

@@ -16,8 +16,8 @@ var connectLimits = []time.Duration{
 // usualConnectLimit is the four attempts of 5 s that global.cfg allows.
 const usualConnectLimit = 20 * time.Second
 
-// ConnectLimitFor returns the Backend.ConnectLimit for an Action.Timeout: the longest that
-// does not exceed it, or else the shortest. It is zero if the usual limit will do.
+// ConnectLimitFor returns the Backend.ConnectLimit for an Action.Timeout: the longest limit that does not exceed it, or else the
+// shortest. It returns zero if the usual limit is short enough.
 func ConnectLimitFor(timeout time.Duration) time.Duration {
 	if timeout == 0 || timeout >= usualConnectLimit {
 		return 0
@@ -41,8 +41,8 @@ func (k slotKind) poolDefaults() string {
 	return "web-pool-" + milliseconds(k.connectLimit)
 }
 
-// poolSections returns those sections for HTTP. A limit is divided among the attempts, so that
-// a server that does not answer is still passed over.
+// poolSections returns those sections for HTTP. A limit is divided among the attempts, so that a server that does not respond is
+// still skipped.
 func poolSections() string {
 	var text strings.Builder
 	text.WriteString(strings.ReplaceAll(poolSection, "<name>", slotKind{}.poolDefaults()))

@@ -73,7 +73,7 @@ func TestAConnectLimitIsWithinTheTimeout(t *testing.T) {
 }
 
 // The time for a request's head is cut from 30 s, so that the test need not wait that long.
-func TestAnIdleConnectionOutlastsTheTimeForARequestsHead(t *testing.T) {
+func TestAnIdleConnectionStaysOpenLongerThanTheHeaderTimeout(t *testing.T) {
 	r := newRig(t)
 	r.apply(host("", to("", "a")))
 	r.editConfig(func(text string) string {

@@ -21,15 +21,15 @@ type route struct {
 	matches  []*haproxy.Match
 	tcp      *haproxy.Action
 	backends []backend
-	services []types.NamespacedName // that were looked for
-	// unsupported rejects the whole route, and partly some of its rules.
-	unresolved, unsupported, partly *fault
+	services []types.NamespacedName // that it refers to, whether or not they exist
+	// unsupported rejects the whole route, and partly rejects some of its rules.
+	unresolved, unsupported, partly *problem
 
 	attachments []attachment
 	statuses    []gatewayv1.RouteParentStatus // for each of our parents
 }
 
-// An attachment is a listener that takes a route, with the host names that both have.
+// An attachment is a listener that accepts a route, with the host names that they have in common.
 type attachment struct {
 	gateway   string
 	listener  int
@@ -53,7 +53,7 @@ func (t *translator) concerns(r *route) bool {
 	return slices.ContainsFunc(r.parents, func(parent gatewayv1.ParentReference) bool { return t.gatewayOf(r, parent) != nil })
 }
 
-// attach must see routes oldest first. A TCP listener goes to its oldest, as nothing tells connections apart.
+// attach must be called for the oldest route first. A TCP listener uses its oldest route, because TCP has nothing to match on.
 func (t *translator) attach(r *route) {
 	for _, a := range r.attachments {
 		g := t.gateways[a.gateway]
@@ -77,33 +77,36 @@ func (t *translator) readParents(r *route) {
 		if g == nil {
 			continue
 		}
-		got, taken := 0, false // how far the best listener got
+		got, taken := 0, false // an index into refusals: how many checks the closest listener passed
 		for i, l := range g.listeners {
 			if valueOr(parent.SectionName, l.Name) != l.Name || valueOr(parent.Port, l.Port) != l.Port {
 				continue
 			}
-			if got = max(got, 1); !t.admits(l, r.kind, r.GetNamespace()) {
+			got = max(got, 1)
+			if !t.admits(l, r.kind, r.GetNamespace()) {
 				continue
 			}
 			hostnames := shared(l.hostname, r.hostnames)
-			if got = 2; hostnames == nil {
+			got = 2
+			if hostnames == nil {
 				continue
 			}
-			if taken = true; r.unsupported == nil && !slices.Contains(attached, l) {
+			taken = true
+			if r.unsupported == nil && !slices.Contains(attached, l) {
 				attached, r.attachments = append(attached, l), append(r.attachments, attachment{g.Name, i, hostnames})
 			}
 		}
 		r.statuses = append(r.statuses, t.parentStatus(r, parent, taken, got))
 	}
-	if attached == nil { // so that it cannot fill HAProxy's pool
+	if attached == nil { // an unattached route must not use up HAProxy's pool
 		r.backends = nil
 	}
 }
 
-var refusals = [...]*fault{
-	faultf(gatewayv1.RouteReasonNoMatchingParent, "the Gateway has no such listener"),
-	faultf(gatewayv1.RouteReasonNotAllowedByListeners, "no listener allows this kind of route from this namespace"),
-	faultf(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener has one of the route's hostnames"),
+var refusals = [...]*problem{
+	problemf(gatewayv1.RouteReasonNoMatchingParent, "the Gateway has no such listener"),
+	problemf(gatewayv1.RouteReasonNotAllowedByListeners, "no listener allows this kind of route from this namespace"),
+	problemf(gatewayv1.RouteReasonNoMatchingListenerHostname, "no listener has one of the route's hostnames"),
 }
 
 func (t *translator) parentStatus(r *route, parent gatewayv1.ParentReference, taken bool, got int) gatewayv1.RouteParentStatus {

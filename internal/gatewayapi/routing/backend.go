@@ -23,35 +23,35 @@ type backend struct {
 	listed string // in the annotation of the Gateway's Service
 }
 
-// target has no backend if the reference cannot be followed, so that its share fails.
+// target returns a Target with no backend if the reference cannot be resolved, so that its share of the requests fails.
 func (t *translator) target(r *route, ref gatewayv1.BackendRef, timeout time.Duration) haproxy.Target {
 	id, f := t.backend(r, ref.BackendObjectReference, haproxy.ConnectLimitFor(timeout))
 	r.unresolved = cmp.Or(r.unresolved, f)
 	return haproxy.Target{Backend: id, Weight: int(valueOr(ref.Weight, 1))}
 }
 
-func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference, connectLimit time.Duration) (haproxy.BackendID, *fault) {
+func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference, connectLimit time.Duration) (haproxy.BackendID, *problem) {
 	name := types.NamespacedName{Namespace: string(valueOr(ref.Namespace, gatewayv1.Namespace(r.GetNamespace()))), Name: string(ref.Name)}
 	if valueOr(ref.Group, "") != "" || valueOr(ref.Kind, "Service") != "Service" {
-		return "", faultf(gatewayv1.RouteReasonInvalidKind, "a backend must be a Service")
+		return "", problemf(gatewayv1.RouteReasonInvalidKind, "a backend must be a Service")
 	} else if !t.permits(r.kind, r.GetNamespace(), "Service", name) {
-		return "", faultf(gatewayv1.RouteReasonRefNotPermitted, "no ReferenceGrant permits the Service %s", name)
+		return "", problemf(gatewayv1.RouteReasonRefNotPermitted, "no ReferenceGrant permits the Service %s", name)
 	}
 	service := t.Services[name]
 	r.services = append(r.services, name)
 	if service == nil {
-		return "", faultf(gatewayv1.RouteReasonBackendNotFound, "the Service %s does not exist", name)
+		return "", problemf(gatewayv1.RouteReasonBackendNotFound, "the Service %s does not exist", name)
 	}
 	i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
 		return p.Port == valueOr(ref.Port, 0) && cmp.Or(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP
 	})
 	if i < 0 || service.Spec.Type == corev1.ServiceTypeExternalName {
-		return "", faultf(gatewayv1.RouteReasonBackendNotFound, "the Service %s has no TCP port %d, or is an ExternalName", name,
+		return "", problemf(gatewayv1.RouteReasonBackendNotFound, "the Service %s has no TCP port %d, or is an ExternalName", name,
 			valueOr(ref.Port, 0))
 	}
 	port, protocol := service.Spec.Ports[i], valueOr(service.Spec.Ports[i].AppProtocol, "")
 	if r.kind == httpRoute && (protocol == "https" || protocol == "kubernetes.io/wss") {
-		return "", faultf(gatewayv1.RouteReasonUnsupportedProtocol, "TLS to the Service %s is not supported", name)
+		return "", problemf(gatewayv1.RouteReasonUnsupportedProtocol, "TLS to the Service %s is not supported", name)
 	}
 
 	listed := name.Namespace + "/" + name.Name + ":" + strconv.Itoa(int(port.Port))
@@ -72,8 +72,8 @@ func (t *translator) backend(r *route, ref gatewayv1.BackendObjectReference, con
 // endpoints falls back on pods that are terminating but still serve, as kube-proxy does.
 func (t *translator) endpoints(service types.NamespacedName, portName string) []netip.AddrPort {
 	var ready, serving []netip.AddrPort
-	for _, slice := range t.out.memory.slices[service] {
-		// The API server refuses loopback and link-local addresses, but not as names. It takes any port.
+	for _, slice := range t.out.memo.slices[service] {
+		// The API server rejects loopback and link-local addresses, but not names that resolve to them. It accepts any port number.
 		if slice.AddressType == discoveryv1.AddressTypeFQDN {
 			continue
 		}

@@ -24,7 +24,7 @@ func (t *translator) certificateIn(secret *corev1.Secret) certificate {
 	if secret == nil {
 		return certificate{err: errors.New("it is missing, is not of type kubernetes.io/tls, or may not be read")}
 	}
-	c, known := t.Previous.certificates[secret] // parsing a key takes longer than all the rest
+	c, known := t.Previous.certificates[secret] // parsing a key takes longer than the rest of a translation
 	if !known {
 		c = readCertificate(secret)
 	}
@@ -35,8 +35,8 @@ func (t *translator) certificateIn(secret *corev1.Secret) certificate {
 	return c
 }
 
-// readCertificate writes the PEM anew, so that nothing else reaches HAProxy. It refuses
-// the common weaknesses itself, as HAProxy 2.6 does not name them.
+// readCertificate encodes the PEM again, so that nothing else in the Secret reaches HAProxy. It rejects common weaknesses itself,
+// because HAProxy 2.6 does not say which one it found.
 func readCertificate(secret *corev1.Secret) certificate {
 	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	if err != nil {
@@ -58,7 +58,7 @@ func readCertificate(secret *corev1.Secret) certificate {
 	return certificate{pem: string(text), names: namesIn(pair.Leaf), err: err}
 }
 
-// namesIn leaves out what is no host name, as the names go into HAProxy's files.
+// namesIn omits names that are not valid host names, because they are written to HAProxy's files.
 func namesIn(leaf *x509.Certificate) (names []string) {
 	for _, name := range slices.Concat(leaf.DNSNames, []string{leaf.Subject.CommonName}) {
 		name = strings.ToLower(name)
@@ -82,6 +82,6 @@ func weak(c *x509.Certificate) bool {
 		}
 	}
 	otherSigner := len(c.AuthorityKeyId) > 0 && len(c.SubjectKeyId) > 0 && !slices.Equal(c.AuthorityKeyId, c.SubjectKeyId)
-	isRoot := slices.Equal(c.RawIssuer, c.RawSubject) && !otherSigner // whose signature nobody checks
+	isRoot := slices.Equal(c.RawIssuer, c.RawSubject) && !otherSigner // nobody checks a root's signature
 	return !isRoot && slices.Contains([]x509.SignatureAlgorithm{x509.MD5WithRSA, x509.SHA1WithRSA, x509.ECDSAWithSHA1}, c.SignatureAlgorithm)
 }

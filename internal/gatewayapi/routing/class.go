@@ -37,17 +37,16 @@ type parameters struct {
 	serviceAnnotations map[string]string
 }
 
-// readClass keeps the last good parameters through a bad edit. With none, the class's
-// Gateways wait.
+// readClass keeps the last valid parameters after an invalid edit. If there are none, the class's Gateways are not served.
 func (t *translator) readClass(class *gatewayv1.GatewayClass) {
 	if class.Spec.ControllerName != t.ControllerName {
 		return
 	}
-	var f *fault
+	var f *problem
 	if p, err := t.readParameters(class.Spec.ParametersRef); err == nil {
 		t.out.parameters[class.Name] = p
 	} else {
-		f = faultf(gatewayv1.GatewayClassReasonInvalidParameters, "%v", err)
+		f = problemf(gatewayv1.GatewayClassReasonInvalidParameters, "%v", err)
 		if p, known := t.Previous.parameters[class.Name]; known {
 			t.out.parameters[class.Name] = p
 		}
@@ -109,7 +108,8 @@ func (p *parameters) set(key, value string) (err error) {
 		}
 	case "tls_min_version":
 		version := strings.TrimLeft(strings.ToLower(text), "tlsv ")
-		if p.RequireTLS13 = version == "1.3"; version != "1.2" && version != "1.3" {
+		p.RequireTLS13 = version == "1.3"
+		if version != "1.2" && version != "1.3" {
 			return errors.New("expected 1.2 or 1.3")
 		}
 	default:
@@ -118,7 +118,7 @@ func (p *parameters) set(key, value string) (err error) {
 	return err
 }
 
-// readTimeout takes zero for no limit, as the API does.
+// readTimeout treats zero as no limit, as the API does.
 func readTimeout(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 {
@@ -145,7 +145,8 @@ func readAnnotations(text string) (map[string]string, error) {
 		if field.Error != "" || validation.IsQualifiedName(field.Key) != nil {
 			err = errors.New(cmp.Or(field.Error, "cannot name an annotation"))
 		}
-		if annotations[field.Key] = value; err != nil {
+		annotations[field.Key] = value
+		if err != nil {
 			return nil, fmt.Errorf("line %d: %.80q: %w", field.Line, field.Key, err)
 		}
 	}

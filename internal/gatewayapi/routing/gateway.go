@@ -18,7 +18,7 @@ import (
 type gateway struct {
 	*gatewayv1.Gateway
 	parameters
-	rejected  *fault
+	rejected  *problem
 	listeners []*listener
 	backends  []string // as BackendsAnnotation lists them
 }
@@ -32,18 +32,18 @@ func (t *translator) readGateway(object *gatewayv1.Gateway) {
 	g := &gateway{Gateway: object, parameters: p}
 	switch spec := object.Spec; {
 	case !usable:
-		g.rejected = faultf(gatewayv1.GatewayReasonInvalidParameters, "the parameters of its class are invalid")
+		g.rejected = problemf(gatewayv1.GatewayReasonInvalidParameters, "the parameters of its class are invalid")
 	case spec.Infrastructure != nil && spec.Infrastructure.ParametersRef != nil:
-		g.rejected = faultf(gatewayv1.GatewayReasonInvalidParameters,
+		g.rejected = problemf(gatewayv1.GatewayReasonInvalidParameters,
 			"infrastructure.parametersRef is not supported: set parameters on the class")
 	case len(spec.Addresses) > 0:
-		g.rejected = faultf(gatewayv1.GatewayReasonUnsupportedAddress,
+		g.rejected = problemf(gatewayv1.GatewayReasonUnsupportedAddress,
 			"addresses are not supported: ask for one with an annotation of the Service")
 	case spec.TLS != nil:
-		g.rejected = faultf(gatewayv1.GatewayReasonInvalid, "tls, for client certificates, is not supported")
+		g.rejected = problemf(gatewayv1.GatewayReasonInvalid, "tls, for client certificates, is not supported")
 	case spec.AllowedListeners != nil && spec.AllowedListeners.Namespaces != nil &&
 		valueOr(spec.AllowedListeners.Namespaces.From, gatewayv1.NamespacesFromNone) != gatewayv1.NamespacesFromNone:
-		g.rejected = faultf(gatewayv1.GatewayReasonInvalid, "allowedListeners is not supported")
+		g.rejected = problemf(gatewayv1.GatewayReasonInvalid, "allowedListeners is not supported")
 	}
 	for _, spec := range object.Spec.Listeners {
 		g.listeners = append(g.listeners, t.readListener(object, spec))
@@ -51,14 +51,14 @@ func (t *translator) readGateway(object *gatewayv1.Gateway) {
 	t.gateways[object.Name] = g
 }
 
-// serve makes a Gateway's Service, frontends and status. A port is served once the
-// Service on the API server maps it, so that all replicas agree on its target port.
+// serve builds a Gateway's Service, frontends and status. A port is served only once the stored Service maps it, so that all
+// replicas agree on its target port.
 func (t *translator) serve(g *gateway) {
 	byPort := map[int32][]*listener{}
-	var invalid *fault
+	var invalid *problem
 	for _, l := range g.listeners {
 		if l.accepted() != nil {
-			invalid = cmp.Or(invalid, faultf(gatewayv1.GatewayReasonListenersNotValid, "the listener %s: %s", l.Name, l.accepted().message))
+			invalid = cmp.Or(invalid, problemf(gatewayv1.GatewayReasonListenersNotValid, "the listener %s: %s", l.Name, l.accepted().message))
 		} else if g.rejected == nil {
 			byPort[l.Port] = append(byPort[l.Port], l)
 		}
@@ -73,26 +73,27 @@ func (t *translator) serve(g *gateway) {
 	served := map[int32]bool{}
 	for _, port := range ports {
 		target := targetPort(service, port)
-		if served[port] = target != 0; target == 0 {
-			pending = cmp.Or(pending, faultf(gatewayv1.GatewayReasonPending, "its Service does not have port %d yet", port))
+		served[port] = target != 0
+		if target == 0 {
+			pending = cmp.Or(pending, problemf(gatewayv1.GatewayReasonPending, "its Service does not have port %d yet", port))
 		} else if frontend, ok := g.frontend(byPort[port], uint16(target)); ok {
 			t.out.Model.Frontends = append(t.out.Model.Frontends, frontend)
 		}
 	}
 
 	status := gatewayv1.GatewayStatus{Addresses: addressesOf(service)}
-	notProgrammed := faultf(gatewayv1.GatewayReasonInvalid, "no listener can be served")
+	notProgrammed := problemf(gatewayv1.GatewayReasonInvalid, "no listener can be served")
 	for _, l := range g.listeners {
-		var f *fault
+		var f *problem
 		if cause := cmp.Or(g.rejected, l.accepted(), l.badCertificate); cause != nil {
-			f = faultf(gatewayv1.ListenerReasonInvalid, "%s", cause.message)
+			f = problemf(gatewayv1.ListenerReasonInvalid, "%s", cause.message)
 		} else if notProgrammed = pending; !served[l.Port] {
-			f = faultf(gatewayv1.ListenerReasonPending, "%s", pending.message)
+			f = problemf(gatewayv1.ListenerReasonPending, "%s", pending.message)
 		}
 		status.Listeners = append(status.Listeners, l.status(g.Gateway, f))
 	}
 	if notProgrammed == nil && status.Addresses == nil {
-		notProgrammed = faultf(gatewayv1.GatewayReasonAddressNotAssigned, "the Service %s has no address yet", service.Name)
+		notProgrammed = problemf(gatewayv1.GatewayReasonAddressNotAssigned, "the Service %s has no address yet", service.Name)
 	}
 	status.Conditions = []metav1.Condition{accepted, condition(gatewayv1.GatewayConditionProgrammed, g, notProgrammed)}
 	t.out.Gateways[nameOf(g)] = status
@@ -116,8 +117,8 @@ func (g *gateway) frontend(listeners []*listener, target uint16) (haproxy.Fronte
 		}
 	}
 	slices.Sort(names)
-	// "" and then the wildcards sort first. The first certificate is also for names deeper
-	// under a wildcard than HAProxy matches.
+	// "" sorts first, followed by the wildcards. The first certificate is also the default for names that are more labels below a
+	// wildcard than HAProxy matches.
 	for _, name := range slices.Sorted(maps.Keys(byHostname)) {
 		if l := byHostname[name]; l.badCertificate == nil {
 			f.Certificates = append(f.Certificates, l.certificates...)
@@ -130,8 +131,7 @@ func (g *gateway) frontend(listeners []*listener, target uint16) (haproxy.Fronte
 	return f, first.Protocol == gatewayv1.HTTPProtocolType || f.Certificates != nil
 }
 
-// hostNamed takes routes only from the most specific listener, and there from the most
-// specific host name first.
+// hostNamed uses only the routes of the most specific listener, ordered from the most specific host name to the least.
 func hostNamed(name string, listeners map[string]*listener) haproxy.Host {
 	host := haproxy.Host{Name: name}
 	var owner *listener
@@ -139,7 +139,7 @@ func hostNamed(name string, listeners map[string]*listener) haproxy.Host {
 		owner = cmp.Or(owner, listeners[pattern])
 	}
 	for pattern := range covering(name) {
-		if owner.badCertificate != nil || slices.ContainsFunc(host.Matches, fitsAll) {
+		if owner.badCertificate != nil || slices.ContainsFunc(host.Matches, matchesAll) {
 			break
 		} else if host.Matches == nil {
 			host.Matches = slices.Clip(owner.matches[pattern])
@@ -150,7 +150,7 @@ func hostNamed(name string, listeners map[string]*listener) haproxy.Host {
 	return host
 }
 
-func fitsAll(m *haproxy.Match) bool {
+func matchesAll(m *haproxy.Match) bool {
 	return m.Path == "" && !m.Exact && m.Method == "" && len(m.Headers)+len(m.Query) == 0
 }
 
@@ -162,7 +162,7 @@ func byPrecedence(a, b *haproxy.Match) int {
 		len(b.Headers)-len(a.Headers), len(b.Query)-len(a.Query))
 }
 
-// covering yields a host name and each wildcard that covers it, ever wider, down to "".
+// covering yields a host name, then each wildcard that covers it from the narrowest to the widest, and finally "".
 func covering(name string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		if name != "" && !yield(name) {

@@ -26,22 +26,22 @@ func (t *translator) readRules(r *route, rules []gatewayv1.HTTPRouteRule) {
 	good := 0
 	for i, rule := range rules {
 		read, err := t.readRule(r, rule)
-		if r.matches = append(r.matches, read...); err == nil {
+		r.matches = append(r.matches, read...)
+		if err == nil {
 			good++
 		} else {
-			r.partly = cmp.Or(r.partly, faultf(gatewayv1.RouteReasonUnsupportedValue, "rules[%d]: %v", i, err))
+			r.partly = cmp.Or(r.partly, problemf(gatewayv1.RouteReasonUnsupportedValue, "rules[%d]: %v", i, err))
 		}
 	}
 	if good == 0 {
 		r.unsupported = r.partly
 	}
 	if slices.ContainsFunc(r.hostnames, func(name gatewayv1.Hostname) bool { return !validHostname(string(name)) }) {
-		r.unsupported = faultf(gatewayv1.RouteReasonUnsupportedValue, "a hostname is no DNS name")
+		r.unsupported = problemf(gatewayv1.RouteReasonUnsupportedValue, "a hostname is not a DNS name")
 	}
 }
 
-// readRule returns matches with an error too. They fail their requests, as what could not
-// be done may be what guards them.
+// readRule returns the matches even with an error. Their requests then fail, because the unsupported part may be what protects them.
 func (t *translator) readRule(r *route, rule gatewayv1.HTTPRouteRule) (matches []*haproxy.Match, err error) {
 	action := &haproxy.Action{}
 	err = t.readAction(r, rule, action)
@@ -97,7 +97,7 @@ func readMatch(spec gatewayv1.HTTPRouteMatch) (*haproxy.Match, error) {
 	return m, nil
 }
 
-// addFirst ignores a name that comes again, as the API says to.
+// addFirst ignores a repeated name, as the API requires.
 func addFirst(pairs []haproxy.Pair, name, value string) []haproxy.Pair {
 	if slices.ContainsFunc(pairs, func(pair haproxy.Pair) bool { return pair.Name == name }) {
 		return pairs
@@ -131,7 +131,7 @@ func (t *translator) readAction(r *route, rule gatewayv1.HTTPRouteRule, a *hapro
 	return err
 }
 
-// checkEditSize refuses what HAProxy may have no room for: the rule's filters and one backend's, on the same message.
+// checkEditSize rejects edits that may not fit in HAProxy's buffer. The rule's filters and one backend's apply to the same message.
 func checkEditSize(a *haproxy.Action, ofBackend haproxy.Edits) error {
 	request := haproxy.EditBytes(a.Request) + haproxy.EditBytes(ofBackend.Request) + len(a.Hostname)
 	if a.NewPath != nil {
@@ -163,7 +163,7 @@ func readFilter(filter gatewayv1.HTTPRouteFilter, a *haproxy.Action) error {
 		return readEdits(filter, &a.Edits)
 	}
 	if a.Hostname = string(valueOr(hostname, "")); !validHostname(a.Hostname) {
-		return fmt.Errorf("%.80q is no DNS name", a.Hostname)
+		return fmt.Errorf("%.80q is not a DNS name", a.Hostname)
 	}
 	if path != nil {
 		a.NewPath = &haproxy.NewPath{Path: valueOr(cmp.Or(path.ReplaceFullPath, path.ReplacePrefixMatch), ""), Whole: path.ReplaceFullPath != nil}
@@ -194,7 +194,7 @@ func readEdits(filter gatewayv1.HTTPRouteFilter, into *haproxy.Edits) error {
 		add(haproxy.Remove, name, "")
 	}
 	for _, edit := range *edits {
-		// The two that frame a message could be used to smuggle another.
+		// Changing the headers that frame a message would allow request smuggling.
 		isFraming := edit.Name == "content-length" || edit.Name == "transfer-encoding"
 		if isFraming || !httpguts.ValidHeaderFieldName(edit.Name) || !httpguts.ValidHeaderFieldValue(edit.Value) {
 			return fmt.Errorf("the header %.80q cannot be changed like that", edit.Name)

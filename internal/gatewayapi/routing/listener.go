@@ -22,14 +22,14 @@ type listener struct {
 	kind         gatewayv1.Kind // of the routes that it takes; "" for none
 	certificates []haproxy.Certificate
 
-	rejected, conflict, badKinds, badCertificate *fault
+	rejected, conflict, badKinds, badCertificate *problem
 
 	attached int32
 	matches  map[string][]*haproxy.Match // by host name, oldest route first
 	tcp      *haproxy.Action
 }
 
-func (l *listener) accepted() *fault { return cmp.Or(l.rejected, l.conflict) }
+func (l *listener) accepted() *problem { return cmp.Or(l.rejected, l.conflict) }
 
 func (t *translator) readListener(g *gatewayv1.Gateway, spec gatewayv1.Listener) *listener {
 	l := &listener{Listener: spec, hostname: string(valueOr(spec.Hostname, "")), matches: map[string][]*haproxy.Match{}}
@@ -38,23 +38,23 @@ func (t *translator) readListener(g *gatewayv1.Gateway, spec gatewayv1.Listener)
 	}[spec.Protocol]
 	switch {
 	case l.kind == "":
-		l.rejected = faultf(gatewayv1.ListenerReasonUnsupportedProtocol, "the protocols are HTTP, HTTPS and TCP")
+		l.rejected = problemf(gatewayv1.ListenerReasonUnsupportedProtocol, "the protocols are HTTP, HTTPS and TCP")
 	case !validHostname(l.hostname):
-		l.rejected = faultf(gatewayv1.ListenerReasonUnsupportedValue, "the hostname is no DNS name")
+		l.rejected = problemf(gatewayv1.ListenerReasonUnsupportedValue, "the hostname is not a DNS name")
 	case spec.Protocol == gatewayv1.HTTPSProtocolType:
 		t.readTLS(g, l)
 	}
 	if slices.ContainsFunc(g.Spec.Listeners, func(other gatewayv1.Listener) bool {
 		return other.Port == spec.Port && other.Protocol != spec.Protocol && other.Protocol != gatewayv1.UDPProtocolType
 	}) {
-		l.conflict = faultf(gatewayv1.ListenerReasonProtocolConflict, "another listener has port %d with another protocol", spec.Port)
+		l.conflict = problemf(gatewayv1.ListenerReasonProtocolConflict, "another listener has port %d with another protocol", spec.Port)
 	}
 	if kinds := valueOr(spec.AllowedRoutes, gatewayv1.AllowedRoutes{}).Kinds; len(kinds) > 0 {
 		fits := func(k gatewayv1.RouteGroupKind) bool {
 			return k.Kind == l.kind && valueOr(k.Group, gatewayv1.GroupName) == gatewayv1.GroupName
 		}
 		if i := slices.IndexFunc(kinds, func(k gatewayv1.RouteGroupKind) bool { return !fits(k) }); i >= 0 {
-			l.badKinds = faultf(gatewayv1.ListenerReasonInvalidRouteKinds, "a %s listener takes no %s", spec.Protocol, kinds[i].Kind)
+			l.badKinds = problemf(gatewayv1.ListenerReasonInvalidRouteKinds, "a %s listener takes no %s", spec.Protocol, kinds[i].Kind)
 		}
 		if !slices.ContainsFunc(kinds, fits) {
 			l.kind = ""
@@ -71,23 +71,23 @@ func validHostname(name string) bool {
 func (t *translator) readTLS(g *gatewayv1.Gateway, l *listener) {
 	conf := valueOr(l.TLS, gatewayv1.ListenerTLSConfig{})
 	if valueOr(conf.Mode, gatewayv1.TLSModeTerminate) != gatewayv1.TLSModeTerminate || len(conf.Options) > 0 {
-		l.rejected = faultf(gatewayv1.ListenerReasonUnsupportedValue, "TLS can only be terminated, with no options")
+		l.rejected = problemf(gatewayv1.ListenerReasonUnsupportedValue, "TLS can only be terminated, with no options")
 	}
 	if len(conf.CertificateRefs) == 0 {
-		l.badCertificate = faultf(gatewayv1.ListenerReasonInvalidCertificateRef, "there is no certificateRef")
+		l.badCertificate = problemf(gatewayv1.ListenerReasonInvalidCertificateRef, "there is no certificateRef")
 	}
 	for _, ref := range conf.CertificateRefs {
 		name := types.NamespacedName{Namespace: string(valueOr(ref.Namespace, gatewayv1.Namespace(g.Namespace))), Name: string(ref.Name)}
-		var f *fault
+		var f *problem
 		switch {
 		case valueOr(ref.Group, "") != "" || valueOr(ref.Kind, "Secret") != "Secret":
-			f = faultf(gatewayv1.ListenerReasonInvalidCertificateRef, "a certificateRef must be a Secret")
+			f = problemf(gatewayv1.ListenerReasonInvalidCertificateRef, "a certificateRef must be a Secret")
 		case !t.permits("Gateway", g.Namespace, "Secret", name):
-			f = faultf(gatewayv1.ListenerReasonRefNotPermitted, "no ReferenceGrant permits the Secret %s", name)
+			f = problemf(gatewayv1.ListenerReasonRefNotPermitted, "no ReferenceGrant permits the Secret %s", name)
 		default:
 			t.out.SecretNamespaces[name.Namespace] = true
 			if c := t.certificateIn(t.Secrets[name]); c.err != nil {
-				f = faultf(gatewayv1.ListenerReasonInvalidCertificateRef, "the Secret %s: %v", name, c.err)
+				f = problemf(gatewayv1.ListenerReasonInvalidCertificateRef, "the Secret %s: %v", name, c.err)
 			} else {
 				l.certificates = append(l.certificates, haproxy.Certificate{Hostname: l.hostname, PEM: c.pem, Names: c.names})
 			}
@@ -115,8 +115,8 @@ func (t *translator) admits(l *listener, kind gatewayv1.Kind, namespace string) 
 	return false
 }
 
-// overlap names the first other HTTPS listener of the port that some host name would fit too.
-func (l *listener) overlap(g *gatewayv1.Gateway) *fault {
+// overlap reports the first other HTTPS listener on the same port whose hostname overlaps this listener's.
+func (l *listener) overlap(g *gatewayv1.Gateway) *problem {
 	for _, other := range g.Spec.Listeners {
 		bothHTTPS := l.Protocol == gatewayv1.HTTPSProtocolType && other.Protocol == gatewayv1.HTTPSProtocolType
 		if !bothHTTPS || other.Port != l.Port || other.Name == l.Name {
@@ -124,15 +124,15 @@ func (l *listener) overlap(g *gatewayv1.Gateway) *fault {
 		}
 		hostname := string(valueOr(other.Hostname, ""))
 		if haproxy.Covers(hostname, l.hostname) || haproxy.Covers(l.hostname, hostname) {
-			return faultf(gatewayv1.ListenerReasonOverlappingHostnames,
+			return problemf(gatewayv1.ListenerReasonOverlappingHostnames,
 				"its hostname overlaps that of the listener %s, so a client may use one connection for both", other.Name)
 		}
 	}
 	return nil
 }
 
-func (l *listener) status(g *gatewayv1.Gateway, notProgrammed *fault) gatewayv1.ListenerStatus {
-	conflicted := condition(gatewayv1.ListenerConditionConflicted, g, cmp.Or(l.conflict, faultf(gatewayv1.ListenerReasonNoConflicts, "")))
+func (l *listener) status(g *gatewayv1.Gateway, notProgrammed *problem) gatewayv1.ListenerStatus {
+	conflicted := condition(gatewayv1.ListenerConditionConflicted, g, cmp.Or(l.conflict, problemf(gatewayv1.ListenerReasonNoConflicts, "")))
 	if l.conflict != nil {
 		conflicted.Status = metav1.ConditionTrue
 	}

@@ -12,15 +12,15 @@ import (
 	"github.com/postern-dev/postern/internal/gatewayapi/haproxy"
 )
 
-// A memory lets the next translation pass over what has not changed. With thousands of
-// routes, merely visiting their objects takes longer than a watch does.
-type memory struct {
+// A memo lets the next translation skip what has not changed. With thousands of routes, even visiting each object takes longer than
+// a watch event takes to arrive.
+type memo struct {
 	input    Input
 	gateways map[string]*gateway
 	slices   Objects[[]*discoveryv1.EndpointSlice] // by Service
 
 	httpRoutes, tcpRoutes []*route // oldest first
-	// These count the routes that look for a Service, and those that have a backend.
+	// readers counts the routes that refer to each Service, and users counts the routes that use each backend.
 	readers map[types.NamespacedName]int
 	users   map[haproxy.BackendID]int
 }
@@ -33,24 +33,23 @@ func copyOf[K comparable, V any](m map[K]V) map[K]V {
 	return maps.Clone(m)
 }
 
-// recall starts from the previous translation's routes, and finds out what has changed
-// since. Call it once the Gateways are read.
-func (t *translator) recall() {
-	was, now := &t.Previous.memory, &t.out.memory
-	*now = memory{input: t.Input, gateways: t.gateways, slices: copyOf(was.slices), readers: copyOf(was.readers), users: copyOf(was.users)}
-	now.input.Previous = nil // or no translation would ever be let go
+// reusePrevious starts from the previous translation's routes, and finds what has changed since. Call it after reading the Gateways.
+func (t *translator) reusePrevious() {
+	was, now := &t.Previous.memo, &t.out.memo
+	*now = memo{input: t.Input, gateways: t.gateways, slices: copyOf(was.slices), readers: copyOf(was.readers), users: copyOf(was.users)}
+	now.input.Previous = nil // or earlier translations would never be garbage collected
 	t.out.Model.Backends = copyOf(t.Previous.Model.Backends)
 	t.out.HTTPRoutes, t.out.TCPRoutes = copyOf(t.Previous.HTTPRoutes), copyOf(t.Previous.TCPRoutes)
 	t.sameParents = maps.Equal(t.Grants, was.input.Grants) && maps.Equal(t.Namespaces, was.input.Namespaces) &&
 		maps.EqualFunc(t.gateways, was.gateways, sameSpec)
 
 	t.changed = map[types.NamespacedName]bool{}
-	gone, come := difference(was.input.Services, t.Services, nil)
-	for _, service := range slices.Concat(gone, come) {
+	removed, added := difference(was.input.Services, t.Services, nil)
+	for _, service := range slices.Concat(removed, added) {
 		t.changed[nameOf(service)] = true
 	}
-	goneSlices, comeSlices := difference(was.input.Slices, t.Slices, nil)
-	for _, slice := range goneSlices {
+	removedSlices, addedSlices := difference(was.input.Slices, t.Slices, nil)
+	for _, slice := range removedSlices {
 		service := ServiceOf(slice)
 		t.changed[service] = true
 		now.slices[service] = slices.DeleteFunc(slices.Clone(now.slices[service]), func(other *discoveryv1.EndpointSlice) bool {
@@ -60,15 +59,15 @@ func (t *translator) recall() {
 			delete(now.slices, service)
 		}
 	}
-	for _, slice := range comeSlices {
+	for _, slice := range addedSlices {
 		service := ServiceOf(slice)
 		t.changed[service], now.slices[service] = true, append(slices.Clip(now.slices[service]), slice)
 	}
 }
 
-// difference goes by address, as an object is never changed in place. An edited one is in
-// both lists, unless alike, which may be nil, passes over the edit.
-func difference[O comparable](was, now Objects[O], alike func(a, b O) bool) (gone, come []O) {
+// difference compares pointers, because objects are never modified in place. An edited object is in both lists, unless the optional
+// alike reports that the edit is irrelevant.
+func difference[O comparable](was, now Objects[O], alike func(a, b O) bool) (removed, added []O) {
 	kept := 0
 	for name, object := range now {
 		old, existed := was[name]
@@ -76,19 +75,20 @@ func difference[O comparable](was, now Objects[O], alike func(a, b O) bool) (gon
 			kept++
 		}
 		if !existed || old != object && (alike == nil || !alike(old, object)) {
-			if come = append(come, object); existed {
-				gone = append(gone, old)
+			added = append(added, object)
+			if existed {
+				removed = append(removed, old)
 			}
 		}
 	}
 	if kept < len(was) {
 		for name, old := range was {
 			if _, exists := now[name]; !exists {
-				gone = append(gone, old)
+				removed = append(removed, old)
 			}
 		}
 	}
-	return gone, come
+	return removed, added
 }
 
 func sameSpec[O metav1.Object](a, b O) bool {
@@ -100,14 +100,14 @@ type routeObject interface {
 	metav1.Object
 }
 
-// refresh brings the routes of one kind up to date, and reads only those that it must.
+// refresh updates the routes of one kind. It reads only those that a change affects.
 func refresh[O routeObject](t *translator, routes []*route, was, now Objects[O], read func(O) *route) []*route {
 	routes = slices.Clone(routes)
 	find := func(object O) (int, bool) {
 		return slices.BinarySearchFunc(routes, object, func(r *route, object O) int { return byAge(r, object) })
 	}
-	gone, come := difference(was, now, sameSpec)
-	for _, object := range gone {
+	removed, added := difference(was, now, sameSpec)
+	for _, object := range removed {
 		if i, found := find(object); found {
 			t.release(routes[i])
 			routes = slices.Delete(routes, i, i+1)
@@ -119,7 +119,7 @@ func refresh[O routeObject](t *translator, routes []*route, was, now Objects[O],
 			routes[i] = t.hold(read(now[nameOf(r)]))
 		}
 	}
-	for _, object := range oldestFirst(slices.Values(come)) {
+	for _, object := range oldestFirst(slices.Values(added)) {
 		i, _ := find(object)
 		routes = slices.Insert(routes, i, t.hold(read(object)))
 	}
@@ -139,10 +139,10 @@ func (t *translator) hold(r *route) *route {
 		t.statusesOf(r.kind)[nameOf(r)] = r.statuses
 	}
 	for _, name := range r.services {
-		t.out.memory.readers[name]++
+		t.out.memo.readers[name]++
 	}
 	for _, b := range r.backends {
-		t.out.memory.users[b.id]++
+		t.out.memo.users[b.id]++
 		t.out.Model.Backends[b.id] = b.Backend
 	}
 	return r
@@ -150,15 +150,17 @@ func (t *translator) hold(r *route) *route {
 
 // release undoes hold.
 func (t *translator) release(r *route) {
-	readers, users := t.out.memory.readers, t.out.memory.users
+	readers, users := t.out.memo.readers, t.out.memo.users
 	delete(t.statusesOf(r.kind), nameOf(r))
 	for _, name := range r.services {
-		if readers[name]--; readers[name] == 0 {
+		readers[name]--
+		if readers[name] == 0 {
 			delete(readers, name)
 		}
 	}
 	for _, b := range r.backends {
-		if users[b.id]--; users[b.id] == 0 {
+		users[b.id]--
+		if users[b.id] == 0 {
 			delete(users, b.id)
 			delete(t.out.Model.Backends, b.id)
 		}

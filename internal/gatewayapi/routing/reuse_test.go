@@ -52,7 +52,7 @@ func TestReusingTheLastTranslationChangesNothing(t *testing.T) {
 	in, random := newInput(web), rand.New(rand.NewPCG(1, 2))
 	put(&in.Services, "far", "{metadata: {namespace: other}, spec: {ports: [{port: 80}]}}")
 	results := func(o *Output) []any {
-		return []any{o.Model, o.HTTPRoutes, o.TCPRoutes, o.Gateways, o.Services, o.memory.readers}
+		return []any{o.Model, o.HTTPRoutes, o.TCPRoutes, o.Gateways, o.Services, o.memo.readers}
 	}
 	for step := range 2000 {
 		in.settle()

@@ -1,5 +1,5 @@
-// Package routing translates the Gateway API's objects, in one pure step, into what
-// HAProxy is to serve, the Services in front of it, and every status. It imports no client.
+// Package routing translates Gateway API objects, in one pure step, into HAProxy's model, the Services in front of HAProxy, and
+// every status. It must not import a Kubernetes client.
 package routing
 
 import (
@@ -43,11 +43,11 @@ type Input struct {
 	// Refusals has HAProxy's reason for each of Output.Certificates that it cannot load.
 	Refusals map[string]string
 
-	// Previous, if set, has the last good parameters of each class, and what need not be read again.
+	// Previous, if set, provides the last valid parameters of each class, and results that can be reused.
 	Previous *Output
 }
 
-// Output is a translation. Its conditions lack their times.
+// Output is a translation. Its conditions have no transition times.
 type Output struct {
 	Model    haproxy.Model
 	Services []*corev1.Service
@@ -62,13 +62,13 @@ type Output struct {
 
 	parameters   map[string]parameters // by class
 	certificates map[*corev1.Secret]certificate
-	memory       memory
+	memo         memo
 }
 
 // Reads reports whether a change of a Service, or of its endpoints, could change the translation.
 func (o *Output) Reads(service types.NamespacedName) bool {
-	own := o.memory.input.Own
-	return o.memory.readers[service] > 0 || service == own ||
+	own := o.memo.input.Own
+	return o.memo.readers[service] > 0 || service == own ||
 		service.Namespace == own.Namespace && strings.HasPrefix(service.Name, servicePrefix)
 }
 
@@ -87,10 +87,10 @@ type translator struct {
 	out      *Output
 	gateways map[string]*gateway
 	grants   map[string][]*gatewayv1.ReferenceGrant // by namespace
-	// ports are the target ports that are taken, and served those that a Gateway has got so far.
+	// ports are the target ports that are in use, and served are those that this translation has assigned so far.
 	ports, served map[int32]bool
-	// sameParents says that grants, namespaces and our Gateways are as in the previous
-	// translation, and changed names the Services that are not, or whose slices are not.
+	// sameParents is set if grants, namespaces and our Gateways are unchanged since the previous translation. changed has the
+	// Services that changed, or whose EndpointSlices did.
 	sameParents bool
 	changed     map[types.NamespacedName]bool
 }
@@ -114,8 +114,8 @@ func Translate(in Input) *Output {
 	for _, object := range gateways {
 		t.readGateway(object)
 	}
-	t.recall()
-	was, now := &in.Previous.memory, &t.out.memory
+	t.reusePrevious()
+	was, now := &in.Previous.memo, &t.out.memo
 	now.httpRoutes = refresh(&t, was.httpRoutes, was.input.HTTPRoutes, in.HTTPRoutes, t.readHTTPRoute)
 	now.tcpRoutes = refresh(&t, was.tcpRoutes, was.input.TCPRoutes, in.TCPRoutes, t.readTCPRoute)
 	for _, r := range slices.Concat(now.httpRoutes, now.tcpRoutes) {
@@ -164,15 +164,15 @@ func oldestFirst[O metav1.Object](objects iter.Seq[O]) []O {
 	return slices.DeleteFunc(sorted, func(object O) bool { return object.GetDeletionTimestamp() != nil })
 }
 
-// A fault is why a condition is false.
-type fault struct{ reason, message string }
+// A problem is the reason and message of a false condition.
+type problem struct{ reason, message string }
 
-func faultf[R ~string](reason R, format string, args ...any) *fault {
-	return &fault{string(reason), fmt.Sprintf(format, args...)}
+func problemf[R ~string](reason R, format string, args ...any) *problem {
+	return &problem{string(reason), fmt.Sprintf(format, args...)}
 }
 
-// condition is true, with its type as its reason, unless there is a fault.
-func condition[T ~string](conditionType T, about metav1.Object, f *fault) metav1.Condition {
+// condition returns a true condition whose reason is its type, or a false one if there is a problem.
+func condition[T ~string](conditionType T, about metav1.Object, f *problem) metav1.Condition {
 	c := metav1.Condition{
 		Type: string(conditionType), Status: metav1.ConditionTrue, Reason: string(conditionType), ObservedGeneration: about.GetGeneration(),
 	}

@@ -20,10 +20,10 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// Below the kernel's ephemeral ports.
+// Target ports are below the kernel's ephemeral ports.
 const firstTargetPort, targetPorts = 20000, 10000
 
-// Past 256 KiB of annotations, the Service could not be written at all.
+// The API server rejects a Service with more than 256 KiB of annotations.
 const longestBackendList = 200 << 10
 
 func listWithin(items []string, size int) string {
@@ -60,25 +60,26 @@ func targetPort(service *corev1.Service, port int32) int32 {
 	return 0
 }
 
-// serviceFor adds the Service that a Gateway should have, and returns the one that it has.
-func (t *translator) serviceFor(g *gateway, ports []int32) (*corev1.Service, *fault) {
+// serviceFor adds a Gateway's wanted Service to the Output, and returns its existing Service.
+func (t *translator) serviceFor(g *gateway, ports []int32) (*corev1.Service, *problem) {
 	name := types.NamespacedName{Namespace: g.Namespace, Name: serviceName(g.Name)}
 	have, own := t.Services[name], t.Services[t.Own]
 	var selector map[string]string
 	switch {
 	case len(ports) == 0:
-		if have != nil && t.owns(have) { // a bad edit must not cost the Gateway its address
+		if have != nil && t.owns(have) { // keep the Service, so that an invalid edit does not lose the Gateway's address
 			t.out.Services = append(t.out.Services, have)
 		}
 		return nil, nil
 	case have != nil && !t.owns(have):
-		return nil, faultf(gatewayv1.GatewayReasonNoResources, "the Service %s exists and is not this Gateway's", name.Name)
+		return nil, problemf(gatewayv1.GatewayReasonNoResources, "the Service %s exists and is not this Gateway's", name.Name)
 	case own != nil && len(own.Spec.Selector) > 0:
 		selector = own.Spec.Selector
 	case have != nil:
 		selector = have.Spec.Selector
 	default:
-		return nil, faultf(gatewayv1.GatewayReasonNoResources, "the Service %s, which finds the pods, is missing or has no selector", t.Own.Name)
+		return nil, problemf(gatewayv1.GatewayReasonNoResources,
+			"the Service %s, which finds the pods, is missing or has no selector", t.Own.Name)
 	}
 
 	want := &corev1.Service{
@@ -95,14 +96,15 @@ func (t *translator) serviceFor(g *gateway, ports []int32) (*corev1.Service, *fa
 	for key, value := range infrastructure.Annotations {
 		want.Annotations[string(key)] = string(value)
 	}
-	if maps.Copy(want.Labels, discovery.Labels(t.Own)); validation.IsValidLabelValue(g.Name) == nil {
+	maps.Copy(want.Labels, discovery.Labels(t.Own))
+	if validation.IsValidLabelValue(g.Name) == nil {
 		want.Labels[gatewayv1.GatewayNameLabelKey] = g.Name
 	}
 	slices.Sort(g.backends)
 	want.Annotations[configmap.BackendsAnnotation] = listWithin(slices.Compact(g.backends), longestBackendList)
 	for _, port := range ports {
 		target := targetPort(have, port)
-		if target == 0 || t.served[target] { // an edit by hand may have mapped two ports to one
+		if target == 0 || t.served[target] { // a manual edit may have mapped two ports to one target
 			target, have = t.freePort(g.Name, port), withoutPort(have, port)
 		}
 		t.served[target] = true
@@ -121,8 +123,7 @@ func withoutPort(service *corev1.Service, port int32) *corev1.Service {
 	return service
 }
 
-// freePort starts from a hash, so that a port which was just given up is not the next to
-// be given out, while nodes may still send there.
+// freePort starts from a hash, so that it does not reuse a port that was just released, to which nodes may still send traffic.
 func (t *translator) freePort(gateway string, port int32) int32 {
 	sum := sha256.Sum256(fmt.Append(nil, gateway, port))
 	start := int32(binary.BigEndian.Uint32(sum[:]) % targetPorts)

@@ -30,7 +30,7 @@ func hang(ctx context.Context, _ bool) error {
 
 var web = types.NamespacedName{Name: "web"}
 
-func TestJobsThatHangHoldUpNoOther(t *testing.T) {
+func TestJobsThatHangDelayNoOtherJob(t *testing.T) {
 	for hanging, wait := range map[int]time.Duration{1: 0, 2 * concurrentJobs: 2 * slowJob} {
 		synctest.Test(t, func(t *testing.T) {
 			q, _ := startQueue(t, true)

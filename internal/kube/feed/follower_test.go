@@ -14,7 +14,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A rig is a Follower whose parsers the test plays.
+// A rig is a Follower whose parsers the test runs by hand.
 type rig struct {
 	*Follower
 	applied []string // the names in each batch

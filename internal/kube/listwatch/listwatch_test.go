@@ -163,7 +163,7 @@ func TestEachChangeIsDeliveredOnceWhileWatchesOverlap(t *testing.T) {
 	})
 }
 
-func TestAThrottledInformerKeepsItsWatchUntilThatIsSilentForLong(t *testing.T) {
+func TestAThrottledWatcherKeepsItsWatchUntilItIsSilentForTooLong(t *testing.T) {
 	following(t, func(t *testing.T, s *server, relist chan<- struct{}) {
 		s.with(func() { s.refusal = errTooMany })
 		time.Sleep(time.Minute)
@@ -233,7 +233,7 @@ func TestASlowListNeitherDelaysNorUndoesAChange(t *testing.T) {
 	})
 }
 
-func TestAnOverloadedServerIsListedSparinglyAndOneThatIsAwayOften(t *testing.T) {
+func TestAnOverloadedServerIsRetriedSlowlyAndAnUnreachableOneQuickly(t *testing.T) {
 	for name, c := range map[string]struct {
 		refusal     error
 		delay       time.Duration

@@ -11,20 +11,20 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// muteLock stands for an API server that takes a request and never answers.
-type muteLock struct{ resourcelock.Interface }
+// unresponsiveLock stands for an API server that takes a request and never answers.
+type unresponsiveLock struct{ resourcelock.Interface }
 
-func (muteLock) Create(ctx context.Context, _ resourcelock.LeaderElectionRecord) error {
+func (unresponsiveLock) Create(ctx context.Context, _ resourcelock.LeaderElectionRecord) error {
 	<-ctx.Done()
 	return ctx.Err()
 }
 
-func (l muteLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l unresponsiveLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return l.Create(ctx, record)
 }
 
-func TestAnUnansweredWriteDoesNotEndTheCampaign(t *testing.T) {
-	lock := boundedLock{muteLock{}}
+func TestAnUnansweredWriteDoesNotStallTheElection(t *testing.T) {
+	lock := boundedLock{unresponsiveLock{}}
 	writes := map[string]func(context.Context, resourcelock.LeaderElectionRecord) error{"create": lock.Create, "update": lock.Update}
 	for verb, write := range writes {
 		synctest.Test(t, func(t *testing.T) {
@@ -60,7 +60,7 @@ func (l *overtakenLock) Update(_ context.Context, record resourcelock.LeaderElec
 	return nil
 }
 
-func TestALateRenewalDoesNotSpoilTheHandOver(t *testing.T) {
+func TestALateRenewalDoesNotPreventReleasingTheLease(t *testing.T) {
 	lock := &overtakenLock{holder: "owner"}
 	if handOver(t.Context(), lock); lock.holder != "" {
 		t.Errorf("the Lease is still held by %q", lock.holder)

@@ -78,7 +78,7 @@ func TestRulesHaveOneIDOnlyIfTheyDifferAtMostInTheirPins(t *testing.T) {
 	}
 }
 
-func TestMistakeSpoilsOnlyItsRuleAndSaysWhereAndWhyButNoPassword(t *testing.T) {
+func TestAMistakeInvalidatesOnlyItsRuleAndIsExplainedWithoutThePassword(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{`db:2`, "[1]: expected a mapping with bind and proxy"},
 		{`{bind: ":1"}`, "[1].proxy: is missing"},

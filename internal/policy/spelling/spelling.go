@@ -17,13 +17,13 @@ func Suggest(word string, known []string) string {
 // Nearest returns the known word that word is probably a typo of, or "".
 func Nearest(word string, known []string) string {
 	const (
-		mostEdits   = 2
+		maxEdits    = 2
 		longestTypo = 64
 	)
 	if len(word) > longestTypo {
 		return ""
 	}
-	best, fewest := "", mostEdits+1
+	best, fewest := "", maxEdits+1
 	for _, candidate := range known {
 		if n := edits(strings.ToLower(word), strings.ToLower(candidate)); n < fewest {
 			best, fewest = candidate, n
@@ -32,8 +32,8 @@ func Nearest(word string, known []string) string {
 	return best
 }
 
-// Misspelt is a stricter Nearest, for a guess that has effects. Many short words are two
-// edits apart, such as env and deny, so those count only if two letters changed places.
+// Misspelt is a stricter Nearest, for a guess that changes behaviour. Many short words are two edits apart, such as env and deny, so
+// a short word at that distance matches only if it has the same letters.
 func Misspelt(word string, known []string) string {
 	const longWord = 6
 	meant, word := Nearest(word, known), strings.ToLower(word)

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestAliasesMayAddOnlySoMuchText(t *testing.T) {
+func TestTheTextThatAliasesAddIsLimited(t *testing.T) {
 	long := strings.Repeat("a", 100_000)
 	for name, text := range map[string]string{
 		"items": "users: [&s " + long + strings.Repeat(", *s", 8000) + "]",

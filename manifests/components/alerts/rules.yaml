@@ -23,7 +23,7 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: "{{ $labels.namespace }}/{{ $labels.pod }} does not hear of edits, so a revocation would not reach it."
+            summary: "{{ $labels.namespace }}/{{ $labels.pod }} does not receive edits, so a revocation would not reach it."
         - alert: PosternTooStale
           expr: postern_too_stale == 1
           for: 1m

@@ -38,7 +38,7 @@ spec:
                   fieldPath: metadata.name
             - name: POSTERN_SERVICE_NAME
               value: postern-gateway-api
-            # Nodes go on sending connections for a moment after SIGTERM.
+            # Nodes keep sending connections for a moment after SIGTERM.
             - name: POSTERN_SHUTDOWN_DELAY
               value: 5s
           # HAProxy also listens on a port for each listener, from 20000 up.

@@ -2,7 +2,7 @@
 # or without ../../base. The kustomization that uses this must set namespace, which the
 # ClusterRoleBinding needs, and the image postern-haproxy (the Dockerfile's target haproxy).
 #
-# It can read no Secret until you say so: see secrets-role.yaml, which HTTPS listeners need.
+# It can read no Secret until you bind the Role in secrets-role.yaml, which HTTPS listeners need.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

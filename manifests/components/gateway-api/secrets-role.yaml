@@ -1,6 +1,6 @@
-# HTTPS listeners need this Role, and nothing here binds it. postern asks only for Secrets of type
-# kubernetes.io/tls, but RBAC knows no types: the Role opens every Secret of its namespace. So never
-# bind it in a namespace that holds the SSH identity of postern run. In any other:
+# HTTPS listeners need this Role, and nothing here binds it. postern asks only for Secrets of type kubernetes.io/tls,
+# but RBAC cannot filter by type, so the Role gives access to every Secret in its namespace. Never bind it in a
+# namespace that holds the SSH identity of postern run. In any other namespace, run:
 #
 #   kubectl -n NAMESPACE create rolebinding postern-gateway-api-secrets \
 #     --role postern-gateway-api-secrets --serviceaccount NAMESPACE:postern-gateway-api

@@ -9,7 +9,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: postern-http-facts
-  # One writer at a time. The facts outlast a restart.
+  # One writer at a time. The facts survive a restart.
   strategy:
     type: Recreate
   template:

@@ -11,7 +11,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
-  # The right to create cannot be limited to a name, which is why the ConfigMap ships empty.
+  # The permission to create cannot be limited to a name, which is why the ConfigMap ships empty.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [facts-oncall]

@@ -11,7 +11,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
-  # OpenShift asks for this before an EndpointSlice may hold a pod's address.
+  # OpenShift requires this before an EndpointSlice may contain a pod's address.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices/restricted]
     verbs: [create]

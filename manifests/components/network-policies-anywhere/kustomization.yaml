@@ -1,4 +1,4 @@
-# Keeps NetworkPolicies in every namespace. It needs no other component.
+# Maintains NetworkPolicies in every namespace. It needs no other component.
 # The kustomization that uses this must set namespace, which the ClusterRoleBinding needs.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component

@@ -1,4 +1,4 @@
-# Keeps NetworkPolicies in the gateway's namespace. For further ones, see ../../network-policy-rights.
+# Maintains NetworkPolicies in the gateway's namespace. For further ones, see ../../network-policy-rights.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

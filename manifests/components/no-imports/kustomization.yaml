@@ -1,5 +1,5 @@
-# Takes away the rights that only imports need. The admin of a namespace may not write EndpointSlices,
-# and so can install the gateway only with this.
+# Removes the permissions that only imports need. The admin of a namespace may not write EndpointSlices, and so needs
+# this component to install the gateway.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

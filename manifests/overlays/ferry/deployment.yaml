@@ -15,7 +15,7 @@ spec:
               value: "true"
             - name: POSTERN_IDENTITY
               value: /var/ferry/ssh/identity
-            # HUB=SHA256:... for each hub that this one dials, apart by commas.
+            # HUB=SHA256:... for each hub that this one dials, comma-separated.
             - name: POSTERN_HOST_KEY
               value: ""
           ports:

@@ -20,7 +20,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
-var worldVariables = []string{"users", "grants", "rules", "imports", "facts"}
+var resolverVariables = []string{"users", "grants", "rules", "imports", "facts"}
 
 // These types are what Resolve sees. Fields may be added, but never changed.
 type (
@@ -61,77 +61,77 @@ type (
 	}
 )
 
-// A world is the gateway's ConfigMaps as Resolve sees them. It is read only when asked.
-type world struct {
+// A resolver evaluates the expressions of Resolve over the gateway's ConfigMaps. It parses them only on demand.
+type resolver struct {
 	source   *listwatch.Cache[*corev1.ConfigMap]
 	labelKey string
 	current  atomic.Bool
 
-	mu        sync.Mutex // guards the fields below
-	variables condition.Variables
-	readings  int
-	staleAt   time.Time // of the first fact to go stale
+	mu         sync.Mutex // guards the fields below
+	variables  condition.Variables
+	generation int
+	staleAt    time.Time // of the first fact to go stale
 }
 
 // A subscription's result is nil if it failed.
 type subscription struct {
-	query   *condition.Query
-	result  json.RawMessage
-	reading int // of the world that gave the result
+	query      *condition.Query
+	result     json.RawMessage
+	generation int // of the variables that gave the result
 }
 
-func (w *world) outdate() { w.current.Store(false) }
+func (r *resolver) outdate() { r.current.Store(false) }
 
-// changedFor runs no query twice on one reading: it could only waste time, or loop.
-func (w *world) changedFor(subscriptions []subscription) bool {
+// changedFor never runs a query twice on the same generation, which would waste time and could loop.
+func (r *resolver) changedFor(subscriptions []subscription) bool {
 	for i, s := range subscriptions {
-		if _, reading, _ := w.latest(); reading == s.reading {
+		if _, generation, _ := r.latest(); generation == s.generation {
 			continue
 		}
 		var result json.RawMessage
-		if result, subscriptions[i].reading, _ = w.resolve(s.query); !bytes.Equal(result, s.result) {
+		if result, subscriptions[i].generation, _ = r.resolve(s.query); !bytes.Equal(result, s.result) {
 			return true
 		}
 	}
 	return false
 }
 
-func (w *world) resolve(query *condition.Query) (result json.RawMessage, reading int, err error) {
-	variables, reading, err := w.latest()
+func (r *resolver) resolve(query *condition.Query) (result json.RawMessage, generation int, err error) {
+	variables, generation, err := r.latest()
 	if err == nil {
 		result, err = query.Run(variables)
 	}
-	return result, reading, err
+	return result, generation, err
 }
 
-func (w *world) latest() (_ condition.Variables, reading int, _ error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if now := time.Now(); !w.current.Swap(true) || !now.Before(w.staleAt) {
-		w.readings++
-		encoded, err := json.Marshal(w.read(now))
+func (r *resolver) latest() (_ condition.Variables, generation int, _ error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if now := time.Now(); !r.current.Swap(true) || !now.Before(r.staleAt) {
+		r.generation++
+		encoded, err := json.Marshal(r.read(now))
 		if err == nil {
-			w.variables, err = condition.NewVariables(encoded)
+			r.variables, err = condition.NewVariables(encoded)
 		}
 		if err != nil {
-			w.outdate()
-			return w.variables, w.readings, err
+			r.outdate()
+			return r.variables, r.generation, err
 		}
 	}
-	return w.variables, w.readings, nil
+	return r.variables, r.generation, nil
 }
 
-func (w *world) read(now time.Time) view {
-	objects, _ := w.source.Objects() // the Controller runs nothing while it is out of touch
+func (r *resolver) read(now time.Time) view {
+	objects, _ := r.source.Objects() // the Controller runs nothing while the cache may be out of date
 	settings := configmap.Settings{
-		LabelKey: w.labelKey, SocketDir: "/", AcceptAnyHostKey: true, ImportNamespaces: []string{imports.AnyNamespace},
+		LabelKey: r.labelKey, SocketDir: "/", AcceptAnyHostKey: true, ImportNamespaces: []string{imports.AnyNamespace},
 	}
 	for name := range objects {
 		settings.Namespace = name.Namespace
 	}
 	c := catalog.FromConfigMaps(slices.Collect(maps.Values(objects)), settings)
 	v := view{[]userView{}, []grantView{}, []ruleView{}, []importView{}, map[string]json.RawMessage{}}
-	w.staleAt = now.Add(time.Hour)
+	r.staleAt = now.Add(time.Hour)
 	for _, name := range c.Users() {
 		if user := userOf(c, name); len(user.Keys) > 0 {
 			v.Users = append(v.Users, user)
@@ -141,15 +141,16 @@ func (w *world) read(now time.Time) view {
 		for _, entry := range item.Entries {
 			v.Grants = append(v.Grants, grantOf(entry))
 		}
-		for _, r := range item.Rules {
-			v.Rules = append(v.Rules, ruleView{item.Name, r.Bind.String(), r.Proxy.String()})
+		for _, rule := range item.Rules {
+			v.Rules = append(v.Rules, ruleView{item.Name, rule.Bind.String(), rule.Proxy.String()})
 		}
 		if i := item.Import; i != nil {
 			v.Imports = append(v.Imports, importView{item.Name, i.Service.Name, i.Service.Namespace, i.Ports})
 		}
 		if fact := item.Fact; fact != nil && !now.Before(fact.ValidFrom) && now.Before(fact.ValidUntil) {
-			if v.Facts[access.FactName(item.Name)] = fact.JSON; fact.ValidUntil.Before(w.staleAt) {
-				w.staleAt = fact.ValidUntil
+			v.Facts[access.FactName(item.Name)] = fact.JSON
+			if fact.ValidUntil.Before(r.staleAt) {
+				r.staleAt = fact.ValidUntil
 			}
 		}
 	}
