@@ -139,7 +139,9 @@ func TestTheObjectsThatTheReleaseGeneratedAreAdopted(t *testing.T) {
 	s.kubectl("delete", "service", "guarded", "marker")
 	testbed.Retry(t, "all that was generated is deleted", func() (struct{}, error) {
 		left := s.resourceVersions(generated)
-		maps.DeleteFunc(left, func(object, _ string) bool { return installed[object] != "" })
+		maps.DeleteFunc(left, func(object, _ string) bool {
+			return installed[object] != "" || strings.HasPrefix(object, "NetworkPolicy/postern-gateway-") // it exists without imports too
+		})
 		if len(left) > 0 {
 			return struct{}{}, fmt.Errorf("these are left: %v", left)
 		}

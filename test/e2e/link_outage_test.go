@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -222,14 +221,14 @@ func TestChainMakesNoFurtherLinksThroughAHopThatIsDraining(t *testing.T) {
 		near, far := kind.startPair()
 		middle := kind.startPeer("--shutdown-delay", "1m")
 		middle.admit("west", near.identity, "dial: [%q]", far.SSHAddr)
-		addr := near.imports(far.backend.Addr, far.hop("west"), middle.hop("west"))
+		hop, network := middle.hopOverRelay("west")
+		addr := near.imports(far.backend.Addr, far.hop("west"), hop)
 		echoing(t, addr)
 
-		var attempts atomic.Int32
 		middle.Signal(syscall.SIGTERM)
 		near.WaitLog("cannot link", "connection refused")
-		successor := testbed.Serve(t, testbed.Listen(t, middle.SSHAddr), func(net.Conn) error { attempts.Add(1); return nil })
-		testbed.Eventually(t, "the gateway has tried "+successor.Addr+" a few times", func() bool { return attempts.Load() > 3 })
+		before := network.Accepted()
+		testbed.Eventually(t, "the gateway has tried the hop a few more times", func() bool { return network.Accepted() > before+3 })
 		echoing(t, addr)
 		far.assertLogins("west", 1)
 	})
