@@ -12,20 +12,13 @@ import (
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
-// The types of Activity.
-const (
-	Login    = sessions.Login
-	Listener = sessions.Listener
-	Stream   = sessions.Stream
-)
-
 var eventNames = map[sessions.Type]struct{ begin, end string }{
-	Login:    {"login", "logout"},
-	Listener: {"listen", "unlisten"},
-	Stream:   {"open", "close"},
+	sessions.Login:    {"login", "logout"},
+	sessions.Listener: {"listen", "unlisten"},
+	sessions.Stream:   {"open", "close"},
 }
 
-// A series must exist for its first rise to show.
+// Prometheus sees a counter's first increase only if the series existed before it.
 func init() {
 	for kind := range eventNames {
 		metrics.Cuts.WithLabelValues(string(kind))
@@ -46,7 +39,7 @@ type Activity struct {
 	ended        sync.Once
 }
 
-// Begin lists a session and records its beginning. If ctx ends with a enforce.Cut as its cause,
+// Begin lists a session and records its beginning. If ctx ends with an enforce.Cut as its cause,
 // the cut is recorded at once, however long a stalled peer delays the End.
 func (l *Log) Begin(ctx context.Context, kind sessions.Type, s Subject) *Activity {
 	a := &Activity{Session: l.open.Add(kind, s), log: l, ctx: ctx}
@@ -67,8 +60,9 @@ func (a *Activity) End(err error) {
 
 func (a *Activity) end(err error) {
 	a.ended.Do(func() {
-		e := event{Event: eventNames[a.Type].end, ID: a.ID, Subject: a.Subject, Seconds: time.Since(a.Since).Round(time.Microsecond).Seconds()}
-		if a.Type == Stream {
+		lasted := time.Since(a.Since).Round(time.Microsecond)
+		e := event{Event: eventNames[a.Type].end, ID: a.ID, Subject: a.Subject, Seconds: lasted.Seconds()}
+		if a.Type == sessions.Stream {
 			e.Traffic = new(a.Traffic())
 		}
 		if cut := (enforce.Cut{}); errors.As(context.Cause(a.ctx), &cut) {

@@ -1,5 +1,5 @@
 // Package audit records who did what, as a JSON line for each event. Recording never waits for the
-// output. While the output cannot be written, Err tells the callers to admit nothing new.
+// output. While the output cannot be written, Err tells the callers to admit nothing new. It must not import a transport.
 package audit
 
 import (
@@ -24,7 +24,7 @@ const (
 	// A client can cause any number of denials and failures. They are dropped first, so that
 	// they cannot make a slow output refuse other users.
 	refusalCapacity = 1 << 20
-	// Past this, nothing new is admitted. The rest of the queue is for the ends of what is open.
+	// Past this, nothing new is admitted. The rest of the queue is reserved for the end records of open sessions.
 	admissionCapacity = 2 << 20
 	capacity          = 8 << 20
 )
@@ -48,7 +48,7 @@ type event struct {
 
 // A Log is safe for use from any goroutine.
 type Log struct {
-	out  *logwriter.Writer // nil for nowhere
+	out  *logwriter.Writer // nil if the audit log is off
 	open *sessions.List
 
 	flood    *rate.Limiter
@@ -64,7 +64,8 @@ func New(out io.Writer, open *sessions.List) *Log {
 		l.out = logwriter.New(logwriter.Config{
 			Out: out, Capacity: capacity, Dropped: metrics.DroppedLines.WithLabelValues("audit").Inc,
 			CaughtUp: func(dropped int) {
-				l.write(capacity, event{Event: "dropped", Count: dropped, Reason: "records were dropped while the audit log could not be written"})
+				const reason = "records were dropped while the audit log could not be written"
+				l.write(capacity, event{Event: "dropped", Count: dropped, Reason: reason})
 			},
 		})
 	}
@@ -128,8 +129,8 @@ func (l *Log) Unauthenticated(s Subject, reason string) {
 	}
 }
 
-// Run shows in the diagnostic log and the metrics whether the log can be written, and records
-// the count of unlogged denials now and then. It returns when ctx ends.
+// Run reports in the diagnostic log and the metrics whether the log can be written, and periodically
+// records the count of unlogged denials. It returns when ctx ends.
 func (l *Log) Run(ctx context.Context, log logr.Logger) {
 	check, flood := time.Tick(250*time.Millisecond), time.Tick(10*time.Second)
 	defer l.recordFlood()
@@ -143,7 +144,7 @@ func (l *Log) Run(ctx context.Context, log logr.Logger) {
 			err := l.Err()
 			if wasUp && err != nil {
 				metrics.AuditUp.Set(0)
-				log.Error(err, "refusing new logins, listeners and streams until the audit log can be written; open ones go on")
+				log.Error(err, "refusing new logins, listeners and streams until the audit log can be written; open ones continue")
 			} else if !wasUp && err == nil {
 				metrics.AuditUp.Set(1)
 				log.Info("the audit log can be written again")

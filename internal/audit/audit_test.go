@@ -28,7 +28,7 @@ func TestASlowOutputRefusesOnlyOnceAdmissionsOutrunIt(t *testing.T) {
 			t.Errorf("denials alone cause %v", err)
 		}
 		for range admissionCapacity / 1000 {
-			l.Begin(t.Context(), Stream, subject).End(nil)
+			l.Begin(t.Context(), sessions.Stream, subject).End(nil)
 		}
 		if err := l.Err(); !errors.Is(err, errSlowOutput) {
 			t.Errorf("got %v", err)

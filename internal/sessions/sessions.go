@@ -28,7 +28,7 @@ var (
 	receivedBytes = metrics.Bytes.WithLabelValues("received")
 )
 
-// A series must exist for its first rise to show.
+// Prometheus sees a counter's first increase only if the series existed before it.
 func init() {
 	for _, kind := range []Type{Login, Listener, Stream} {
 		metrics.Open.WithLabelValues(string(kind))

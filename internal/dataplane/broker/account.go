@@ -17,8 +17,8 @@ type account struct {
 	logins, streams, listeners *quota.Quota
 	descriptors                *quota.Share
 	lookups                    *semaphore.Weighted
-	stalled                    *stream.Budget
-	buffered                   atomic.Int64 // bytes that are held for the user, by estimate
+	streamGroup                *stream.Group
+	buffered                   atomic.Int64 // an estimate of the bytes that are buffered for the user
 
 	alive context.Context // ends when the user is disconnected for using too much memory
 	evict context.CancelCauseFunc
@@ -48,7 +48,7 @@ func (a *accounts) acquire(user string) *account {
 			listeners:   quota.New(user, quota.Listeners, limits.Listeners),
 			descriptors: a.conf.Descriptors.Share(user),
 			lookups:     semaphore.NewWeighted(int64(limits.Lookups)),
-			stalled:     stream.NewBudget(a.conf.StallBuffer),
+			streamGroup: stream.NewGroup(stream.Budget{Owner: "user", Bytes: a.conf.StallBuffer}),
 		}
 		found.alive, found.evict = context.WithCancelCause(context.Background())
 		a.byUser[user] = found
@@ -57,7 +57,7 @@ func (a *accounts) acquire(user string) *account {
 	return found
 }
 
-// retain adds a reference to an account that has one.
+// retain adds a reference to an account that the caller has acquired.
 func (a *accounts) retain(account *account) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -71,19 +71,4 @@ func (a *accounts) release(account *account) {
 	if account.references == 0 && a.byUser[account.user] == account {
 		delete(a.byUser, account.user)
 	}
-}
-
-// take takes one of a quota, and a descriptor for it.
-func (a *account) take(q *quota.Quota) (release func(), err error) {
-	if err := q.Take(); err != nil {
-		return nil, err
-	}
-	if err := a.descriptors.Take(1); err != nil {
-		q.Release()
-		return nil, err
-	}
-	return func() {
-		a.descriptors.Release(1)
-		q.Release()
-	}, nil
 }

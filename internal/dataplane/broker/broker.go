@@ -18,7 +18,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
-// ErrShuttingDown is the reason for all that a shutdown refuses or ends.
+// ErrShuttingDown is the reason given for everything that a shutdown refuses or ends.
 var ErrShuttingDown = errors.New("the gateway is shutting down")
 
 // A Resolver looks up host names. *net.Resolver is one.
@@ -82,11 +82,11 @@ func (b *Broker) DecideLogin(who Principal) access.Verdict {
 	return b.conf.State.Decide(access.Request{Login: who.Login, Action: access.LogIn})
 }
 
-// Ports returns the ports of the reverse listeners that other machines can reach,
-// by whether their holders mean to stay.
+// Ports returns the ports of the reverse listeners that other machines can reach.
+// A port is leaving if all the clients that hold it are draining.
 func (b *Broker) Ports() (staying, leaving []uint16) { return b.ports.list() }
 
-// StopAccepting refuses new streams and closes reverse listeners. Streams that are open go on,
+// StopAccepting refuses new streams and closes reverse listeners. Open streams continue,
 // and can still be cut. Call it once.
 func (b *Broker) StopAccepting() {
 	close(b.stopped)
@@ -96,7 +96,7 @@ func (b *Broker) StopAccepting() {
 // Stopped is closed by StopAccepting.
 func (b *Broker) Stopped() <-chan struct{} { return b.stopped }
 
-// acceptErr says why no new stream or listener may start now.
+// acceptErr returns an error while no new stream or listener may start.
 func (b *Broker) acceptErr() error {
 	select {
 	case <-b.stopped:
@@ -106,7 +106,7 @@ func (b *Broker) acceptErr() error {
 	}
 }
 
-// Close returns when all is cleaned up. Call it after every Login is closed.
+// Close waits for the broker's goroutines to end. Call it after every Login is closed.
 func (b *Broker) Close() {
 	b.lookups.cancel()
 	b.wg.Wait()

@@ -20,10 +20,10 @@ import (
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
-// deadDNS answers nothing.
-type deadDNS struct{ running atomic.Int64 }
+// silentDNS answers nothing.
+type silentDNS struct{ running atomic.Int64 }
 
-func (d *deadDNS) LookupNetIP(ctx context.Context, _, _ string) ([]netip.Addr, error) {
+func (d *silentDNS) LookupNetIP(ctx context.Context, _, _ string) ([]netip.Addr, error) {
 	d.running.Add(1)
 	defer d.running.Add(-1)
 	<-ctx.Done()
@@ -34,7 +34,7 @@ type fixture struct {
 	*Broker
 	t     *testing.T
 	table *brokertest.Table
-	dns   deadDNS
+	dns   silentDNS
 }
 
 // newFixture lets alice and bob log in.
@@ -98,24 +98,24 @@ func TestANameThatNoGrantCoversIsProhibitedAtOnce(t *testing.T) {
 	}
 }
 
-func TestAVisitorCountsUntilTheFrontHoldsNothingOfIt(t *testing.T) {
+func TestAnIncomingConnectionCountsUntilTheFrontHasFreedIt(t *testing.T) {
 	f := newFixture(t, quota.Limits{Streams: 1}, `alice: {listen: ["127.0.0.1:20000-29999"]}`)
 	alice, answered := f.logIn("alice"), make(chan struct{})
 	defer alice.Close(nil)
 	defer close(answered)
 	listener, err := alice.Listen(ListenRequest{
 		On: address.Address{Host: "127.0.0.1"},
-		Open: func(_ context.Context, visitor Visitor) (stream.Conn, error) {
-			visitor.Held.Go(func() { <-answered })
+		Open: func(_ context.Context, incoming Incoming) (stream.Conn, error) {
+			incoming.Held.Go(func() { <-answered })
 			return nil, errNoAnswer
 		},
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if visitor, err := net.Dial("tcp", listener.Address().String()); err == nil { // the reset may be quicker
-		_, _ = visitor.Read(make([]byte, 1))
-		visitor.Close()
+	if incoming, err := net.Dial("tcp", listener.Address().String()); err == nil { // the reset may be quicker
+		_, _ = incoming.Read(make([]byte, 1))
+		incoming.Close()
 	}
 	if _, refusal := alice.ReserveStream(); refusal == nil || refusal.Code != stream.OverLimit {
 		t.Errorf("a further stream got %v", refusal)

@@ -20,17 +20,17 @@ type ListenRequest struct {
 	// Asked is the address as the client wrote it.
 	Asked string
 	// Open passes a connection to the client. It may be called before Listen has returned.
-	Open func(context.Context, Visitor) (stream.Conn, error)
+	Open func(context.Context, Incoming) (stream.Conn, error)
 	// Revoked is called after a listener was cut. It may block until the login ends.
 	Revoked func(address.Address)
 }
 
-// A Visitor is a connection that a reverse listener has accepted.
-type Visitor struct {
+// An Incoming is a connection that a reverse listener has accepted.
+type Incoming struct {
 	From  net.Addr
 	On    address.Address
 	Early *stream.Early
-	// Held counts what the front holds for the stream. Its quota is released only when that is done.
+	// Held counts the front's goroutines for the stream. The stream's quota is released only when they have ended.
 	Held *sync.WaitGroup
 }
 
@@ -67,7 +67,7 @@ func (l *Login) listen(asked ListenRequest) (*Listener, access.Verdict) {
 	if err != nil {
 		return nil, access.Verdict{Reason: err.Error()}
 	}
-	release, err := l.account.take(l.account.listeners)
+	release, err := l.account.descriptors.TakeWith(l.account.listeners, 1)
 	if err != nil {
 		return nil, access.Verdict{Reason: err.Error()}
 	}
@@ -92,7 +92,7 @@ func (l *Login) listen(asked ListenRequest) (*Listener, access.Verdict) {
 }
 
 // addIPv6 listens on ::1 too, if the machine has that address and the user's grants cover it.
-// That listener is decided by itself, and ends with the first one.
+// That listener gets its own verdict, and ends with the first one.
 func (r *Listener) addIPv6() {
 	descriptors, ports := r.login.account.descriptors, &r.login.broker.ports
 	if descriptors.Take(1) != nil {
@@ -150,7 +150,7 @@ func (r *Listener) Address() address.Address { return r.request.Target }
 // Ended reports whether the listener was cancelled or cut, or its login has ended.
 func (r *Listener) Ended() bool { return r.ctx.Err() != nil }
 
-// Cancel frees the address and the quota before it returns. Streams that are open go on.
+// Cancel frees the address and the quota before it returns. Open streams continue.
 func (r *Listener) Cancel() {
 	r.close(errCancelled)
 	r.releaseQuota()
@@ -167,7 +167,7 @@ func (r *Listener) stays() bool { return !r.login.leaving.Load() }
 func (r *Listener) open(ctx context.Context, held *sync.WaitGroup, from net.Addr, early *stream.Early) (stream.Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*stream.DialTimeout, errNoAnswer)
 	defer cancel()
-	return r.asked.Open(ctx, Visitor{From: from, On: r.Address(), Early: early, Held: held})
+	return r.asked.Open(ctx, Incoming{From: from, On: r.Address(), Early: early, Held: held})
 }
 
 var errNoAnswer = errors.New("the listener's client did not answer")

@@ -15,7 +15,7 @@ import (
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
-// A Login is a principal's admitted connection. Its front makes requests through it, hangs up
+// A Login is a principal's admitted connection. Its front makes requests through it, disconnects
 // when its Context ends, and then closes it.
 type Login struct {
 	broker    *Broker
@@ -96,7 +96,7 @@ func (l *Login) User() string { return l.who.User }
 // Overview lists what the principal may do.
 func (l *Login) Overview() access.Overview { return l.broker.conf.State.Overview(l.who.Login) }
 
-// Notices tells of cuts and refused listeners, for a terminal. They are dropped when nobody reads them.
+// Notices delivers messages about cuts and refused listeners, for a terminal. They are dropped when nobody reads them.
 func (l *Login) Notices() <-chan string { return l.notices }
 
 // Listens reports whether the login holds a reverse listener.
@@ -109,7 +109,7 @@ func (l *Login) MarkLeaving() {
 }
 
 // ReserveStream counts a stream against the user's limit. A front calls it before it allocates
-// anything for the stream, and calls release when it holds nothing of it any more.
+// anything for the stream, and calls release once it has freed all of that.
 func (l *Login) ReserveStream() (release func(), refusal *stream.Refusal) {
 	if err := l.account.streams.Take(); err != nil {
 		return nil, &stream.Refusal{Code: stream.OverLimit, Reason: l.Deny(access.Dial, "a further stream", err)}
@@ -125,7 +125,7 @@ func (l *Login) Deny(action access.Action, target string, cause error) string {
 func (l *Login) deny(action access.Action, target string, verdict access.Verdict) string {
 	l.broker.conf.Audit.Deny(l.who.Subject(action, target, verdict.ConfigMap), verdict.Reason)
 	message := printable.String(fmt.Sprintf("%.300s: %s", target, verdict.Reason))
-	if action == access.Listen { // SSH has no place for the reason
+	if action == access.Listen { // SSH's reply has no field for the reason
 		l.notify("cannot listen on %s", message)
 	}
 	return message
@@ -138,10 +138,9 @@ func (l *Login) notify(format string, args ...any) {
 	}
 }
 
-// carry runs a stream between the client's side and the socket that the gateway holds
-// for it. connect makes the client's side, and is called only if the request is
-// allowed. Admitting comes before the first byte, so an edit made while the socket
-// was being connected counts. The error is connect's.
+// carry runs a stream between the client's side and the gateway's socket. connect opens the client's side,
+// and is called only if the request is allowed. The request is admitted before the first byte is copied, so
+// an edit made while the socket was connecting applies to it. carry returns an error only if connect does.
 func (l *Login) carry(request access.Request, socket stream.Socket, early *stream.Early,
 	connect func(context.Context) (stream.Conn, error),
 ) (access.Verdict, error) {
@@ -163,7 +162,8 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 		socket.Reset()
 		return verdict, err
 	}
-	activity := l.broker.conf.Audit.Begin(ctx, sessions.Stream, l.who.Subject(request.Action, request.Target.String(), verdict.ConfigMap))
+	subject := l.who.Subject(request.Action, request.Target.String(), verdict.ConfigMap)
+	activity := l.broker.conf.Audit.Begin(ctx, sessions.Stream, subject)
 	client, target := channel, stream.Conn(socket)
 	reverse := request.Action == access.Listen
 	if reverse {
@@ -171,7 +171,7 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 	}
 	err = early.Finish(target, activity)
 	if err == nil {
-		err = l.account.stalled.Join(ctx, client, target, deliveryMeter{activity, l.account, reverse})
+		err = l.account.streamGroup.Join(ctx, client, target, deliveryMeter{activity, l.account, reverse})
 	}
 	activity.End(err)
 	return verdict, nil

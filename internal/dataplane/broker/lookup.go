@@ -16,7 +16,7 @@ const descriptorsPerLookup = 2
 
 var errLookupTimeout = errors.New("no answer from DNS")
 
-// lookups runs one lookup for all who ask for a name at the same time. Nothing is cached.
+// lookups runs one lookup for all callers that ask for a name at the same time. Nothing is cached.
 // A lookup counts against the user who started it until it ends, even if nobody waits for it any more.
 type lookups struct {
 	broker *Broker
@@ -33,7 +33,7 @@ type lookup struct {
 	err  error
 }
 
-// lookUp returns a slice that other callers may have too.
+// lookUp returns a slice that is shared with other callers and must not be modified.
 func (s *lookups) lookUp(ctx context.Context, user *account, name string) ([]netip.Addr, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, stream.DialTimeout, errLookupTimeout)
 	defer cancel()
@@ -55,12 +55,12 @@ func (s *lookups) lookUp(ctx context.Context, user *account, name string) ([]net
 	}
 }
 
-// reserve waits for the user's turn, as a browser asks for many names at once.
+// reserve waits at the user's limit instead of refusing, because a browser asks for many names at once.
 func (s *lookups) reserve(ctx context.Context, user *account) (release func(), err error) {
 	if !user.lookups.TryAcquire(1) {
 		metrics.Limited.WithLabelValues("lookups").Inc()
 		if user.lookups.Acquire(ctx, 1) != nil {
-			return nil, fmt.Errorf("%s is at the limit of lookups at once, which is %d (--max-lookups-per-user)",
+			return nil, fmt.Errorf("%s is at the limit of concurrent lookups, which is %d (--max-lookups-per-user)",
 				user.user, s.broker.conf.Limits.Lookups)
 		}
 	}
@@ -79,7 +79,7 @@ func (s *lookups) reserve(ctx context.Context, user *account) (release func(), e
 func (s *lookups) start(name string, release func()) *lookup {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l := s.running[name]; l != nil { // it began while the caller waited for its turn
+	if l := s.running[name]; l != nil { // another caller started it while this one waited in reserve
 		release()
 		return l
 	}

@@ -13,24 +13,24 @@ import (
 )
 
 const (
-	// The next check comes before clients that send this fast could use up what is left.
-	fastestPerMillisecond = 4 << 20
+	// Memory is checked again before clients that send this many bytes a millisecond could use up the rest.
+	maxBytesPerMillisecond = 4 << 20
 	// The streams of a user who was disconnected have this long to end.
 	settleTime = time.Second
-	// About what they hold when idle.
+	// The approximate memory of an idle stream and of an idle login.
 	streamCost, loginCost = 32 << 10, 128 << 10
-	// A user or rule that uses less than this fraction of the limit is never blamed.
-	blamelessFraction = 32
+	// A user or rule that uses less than this fraction of the limit is never disconnected or refused.
+	exemptFraction = 32
 )
 
 var (
-	errMemory     = errors.New("the gateway ran short of memory, and this user held the most (--max-memory)")
+	errMemory     = errors.New("the gateway ran short of memory, and this user was using the most (--max-memory)")
 	errRuleMemory = errors.New("the gateway is short of memory, and this rule has many streams (--max-memory)")
 )
 
-// CheckMemory refuses a further stream to a rule that has many, while the process is past Limits.Memory.
+// CheckMemory refuses a new stream of a rule that has many streams, while the process is past Limits.Memory.
 func (b *Broker) CheckMemory(streams int64) error {
-	if b.overMemory.Load() && streams*streamCost >= b.conf.Limits.Memory/blamelessFraction {
+	if b.overMemory.Load() && streams*streamCost >= b.conf.Limits.Memory/exemptFraction {
 		metrics.Limited.WithLabelValues("memory").Inc()
 		return errRuleMemory
 	}
@@ -48,7 +48,7 @@ func (b *Broker) GuardMemory(ctx context.Context) {
 	var memory gauge
 	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
 		if len(evicted) > 0 && time.Now().After(settled) {
-			runtime.GC() // or the last count would still have what they held
+			runtime.GC() // otherwise the live heap would still include their buffers
 			for _, account := range evicted {
 				b.accounts.readmit(account)
 			}
@@ -56,31 +56,32 @@ func (b *Broker) GuardMemory(ctx context.Context) {
 		}
 		used, heap := memory.read()
 		b.overMemory.Store(used > limit)
-		pause = time.Duration(min(max((limit-max(used, heap))/fastestPerMillisecond, 20), 1000)) * time.Millisecond
-		largest, size, ofAll := b.accounts.estimate(heap)
+		pause = time.Duration(min(max((limit-max(used, heap))/maxBytesPerMillisecond, 20), 1000)) * time.Millisecond
+		largest, size, total := b.accounts.estimate(heap)
 		switch {
 		case used <= limit:
 			threshold = limit
-		case used <= threshold, size < limit/blamelessFraction, ofAll < used-limit: // dealt with already, or users are not the cause
-		case time.Since(memory.counted) > settleTime: // it may have been freed since
+		case used <= threshold: // the last eviction has yet to take effect
+		case size < limit/exemptFraction, total < used-limit: // users are not the cause
+		case time.Since(memory.counted) > settleTime: // the measurement is old, and memory may have been freed since
 			runtime.GC()
 		case b.accounts.evict(largest):
 			metrics.Limited.WithLabelValues("memory").Inc()
-			b.conf.Log.Info("short of memory: ending the logins of the user who holds the most",
+			b.conf.Log.Info("short of memory: disconnecting the user who is using the most",
 				"user", largest.user, "heldMiB", size>>20, "usedMiB", used>>20, "limitMiB", limit>>20)
-			// Until that shows, only further growth is somebody else's.
+			// Until this user's memory is freed, only further growth justifies disconnecting another.
 			threshold, evicted, settled = used+limit/8, append(evicted, largest), time.Now().Add(settleTime)
 		}
 	}
 }
 
-// A gauge reads the process's memory, of which Go counts the live part only when it collects.
+// A gauge reads the process's memory use. Go measures the live heap only during a garbage collection.
 type gauge struct {
 	collections uint64
-	counted     time.Time // when the last was first seen
+	counted     time.Time // when read first saw the latest collection
 }
 
-// read returns the live heap with the stacks, and the heap with its garbage.
+// read returns the size of the live heap plus the stacks, and that of the heap including garbage.
 func (g *gauge) read() (used, heap int64) {
 	samples := []runtimemetrics.Sample{
 		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"},
@@ -93,9 +94,9 @@ func (g *gauge) read() (used, heap int64) {
 	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64()), int64(samples[2].Value.Uint64())
 }
 
-// estimate returns what users hold. It errs upwards, so that nobody can hide: framing and dropped
-// data count as buffered too. They would add up over days, so each estimate is cut down to the heap.
-func (a *accounts) estimate(heap int64) (largest *account, size, ofAll int64) {
+// estimate returns the account that uses the most memory, its use, and the use of all accounts. Framing and dropped data
+// count as buffered, so that no use is missed. They would add up over days, so each estimate is capped at the heap's size.
+func (a *accounts) estimate(heap int64) (largest *account, size, total int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, account := range a.byUser {
@@ -104,15 +105,15 @@ func (a *accounts) estimate(heap int64) (largest *account, size, ofAll int64) {
 			buffered = account.buffered.Add(heap - buffered)
 		}
 		held := buffered + account.streams.Used()*streamCost + account.logins.Used()*loginCost
-		ofAll += held
+		total += held
 		if held > size && account.alive.Err() == nil {
 			largest, size = account, held
 		}
 	}
-	return largest, size, ofAll
+	return largest, size, total
 }
 
-// evict ends a user's logins, and refuses further ones until readmit.
+// evict ends a user's logins, and refuses new ones until readmit.
 func (a *accounts) evict(account *account) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -138,7 +139,7 @@ func (l *Login) Buffered(bytes int) error {
 	return context.Cause(l.account.alive)
 }
 
-// A deliveryMeter subtracts what a stream has passed on from the client from what is buffered.
+// A deliveryMeter subtracts the client's bytes from the account's buffered count once the stream has delivered them.
 type deliveryMeter struct {
 	stream.Meter
 	account *account

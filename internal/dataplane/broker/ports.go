@@ -13,17 +13,17 @@ import (
 
 // ports are the addresses that clients have the gateway listen on.
 // One user may hold an address from several logins: replicas of a peer, or a
-// client that is back before its old connection is known to be dead.
+// client that reconnects before its old connection is known to be dead.
 type ports struct {
 	broker *Broker
 
-	mu        sync.Mutex // taken inside a cut, so never held while admitting
+	mu        sync.Mutex // a cut's callback takes it, so it must not be held during Admit
 	byAddress map[address.Address]*port
 }
 
 type port struct {
 	net.Listener
-	holders []*Listener // while it is open, never empty; the one most likely to answer is first
+	holders []*Listener // never empty while the port is open; the one most likely to answer is first
 }
 
 func (p *ports) add(holder *Listener) error {
@@ -119,7 +119,7 @@ func (p *ports) forward(bound *port, socket stream.Socket) {
 		return
 	}
 	user := holders[0].login.account // all holders are one user
-	release, err := user.take(user.streams)
+	release, err := user.descriptors.TakeWith(user.streams, 1)
 	if err != nil {
 		fail(err)
 		return
@@ -152,7 +152,7 @@ func (p *ports) forwardToFirst(bound *port, holders []*Listener, held *sync.Wait
 		if i == 0 {
 			return holders[i].open(ctx, held, socket.RemoteAddr(), nil)
 		}
-		return p.openFurther(ctx, holders[i], socket.RemoteAddr())
+		return p.openFallback(ctx, holders[i], socket.RemoteAddr())
 	})
 	if err != nil {
 		return err
@@ -166,8 +166,8 @@ func (p *ports) forwardToFirst(bound *port, holders []*Listener, held *sync.Wait
 	return nil
 }
 
-// openFurther counts as a stream of its own, as the holders that were asked before may never answer.
-func (p *ports) openFurther(ctx context.Context, holder *Listener, from net.Addr) (stream.Conn, error) {
+// openFallback asks one more holder. That counts as a stream of its own, because the earlier holders may never answer.
+func (p *ports) openFallback(ctx context.Context, holder *Listener, from net.Addr) (stream.Conn, error) {
 	streams := holder.login.account.streams
 	if err := streams.Take(); err != nil {
 		return nil, err

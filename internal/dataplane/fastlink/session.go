@@ -1,6 +1,6 @@
 // Package fastlink carries the streams of a fast link: yamux over TLS 1.3, with windows
-// that grow to fit the distance and a budget for what is buffered. It authenticates
-// nobody, and knows nothing of SSH or of access.
+// that grow with the round-trip time and a budget for what is buffered. It authenticates
+// nobody, and must not import SSH or the access policy.
 package fastlink
 
 import (
@@ -17,15 +17,14 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
 
-// DefaultBudget is how many bytes a link holds for readers that lag.
+// DefaultBudget is how many bytes a link buffers for slow readers.
 const DefaultBudget = 128 << 20
 
 const (
-	narrowestWindow, firstWindow, widestWindow = 256 << 10, 1 << 20, 32 << 20
-	// Bulk waits while this much is queued to be sent, so that little is ahead of a
-	// small message.
-	longestQueue = 1 << 20
-	// A peer gets this long to take the last frames and hang up.
+	minWindow, initialWindow, maxWindow = 256 << 10, 1 << 20, 32 << 20
+	// Large writes wait while this much is queued, so that small messages are not delayed much.
+	maxQueue = 1 << 20
+	// A peer gets this long to take the last frames and disconnect.
 	lingerTimeout = 250 * time.Millisecond
 	// On a slow path one write can block for minutes while the kernel's buffer drains. The
 	// caller's keepalives detect a dead peer.
@@ -34,13 +33,13 @@ const (
 
 // A Session is one end of a link.
 type Session struct {
-	// Binding is the same at both ends, and only if nobody is in between.
+	// Binding is the TLS channel binding. It is equal at both ends only if nobody intercepts the connection.
 	Binding []byte
 
 	conn    net.Conn
 	yamux   *yamux.Session
 	control *Stream
-	budget  int64
+	budget  stream.Budget
 	trusted atomic.Bool
 
 	buffered atomic.Int64 // received, and not yet read
@@ -54,27 +53,28 @@ type Session struct {
 	closed  bool
 }
 
-// Start shakes hands over conn. Closing conn ends that, and the session.
+// Start performs the handshake over conn. Closing conn aborts the handshake or ends the session.
 func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
 	encrypted, binding, err := encrypt(conn, client)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{Binding: binding, conn: conn, budget: budget, streams: map[uint32]*Stream{}}
+	s := &Session{Binding: binding, conn: conn, budget: stream.Budget{Owner: "link", Bytes: budget}, streams: map[uint32]*Stream{}}
 	s.drained.L = &s.queueMu
-	// No stream can spend the budget alone, however its reader slows down.
-	widest := uint32(max(narrowestWindow, min(widestWindow, budget/4)))
+	// No single stream can use up the budget, however slow its reader is.
+	windowLimit := uint32(max(minWindow, min(maxWindow, budget/4)))
 	conf := &yamux.Config{
 		AcceptBacklog: 1024, PingBacklog: 32, MaxIncomingStreams: math.MaxUint32,
 		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: noWriteTimeout,
-		InitialStreamWindowSize: min(firstWindow, widest), MaxStreamWindowSize: widest, MaxMessageSize: stream.ChunkSize + headerSize,
+		InitialStreamWindowSize: min(initialWindow, windowLimit), MaxStreamWindowSize: windowLimit, MaxMessageSize: stream.ChunkSize + headerSize,
 		LogOutput: io.Discard,
 	}
 	start := yamux.Server
 	if client {
 		start = yamux.Client
 	}
-	if s.yamux, err = start(&tap{Conn: encrypted, session: s}, conf, func() (yamux.MemoryManager, error) { return (*windows)(s), nil }); err != nil {
+	s.yamux, err = start(&tap{Conn: encrypted, session: s}, conf, func() (yamux.MemoryManager, error) { return (*windows)(s), nil })
+	if err != nil {
 		return nil, err
 	}
 	if client {
@@ -89,8 +89,7 @@ func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
 	return s, nil
 }
 
-// Trust lets the peer open streams, and send more than a login takes. Before, either
-// ends the session.
+// Trust lets the peer open streams, and send more than a login needs. Until then, doing either ends the session.
 func (s *Session) Trust() { s.trusted.Store(true) }
 
 // Open does not wait for the peer.
@@ -105,7 +104,7 @@ func (s *Session) adopt(opened *yamux.Stream, err error) (*Stream, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	st := s.streams[opened.StreamID()] // the tap has seen those that the peer opens
+	st := s.streams[opened.StreamID()] // the tap has already registered the streams that the peer opens
 	if st == nil {
 		st = s.register(opened.StreamID())
 	}
@@ -116,7 +115,7 @@ func (s *Session) adopt(opened *yamux.Stream, err error) (*Stream, error) {
 // register is called with s.mu held.
 func (s *Session) register(id uint32) *Stream {
 	st := &Stream{session: s, id: id, gone: make(chan struct{})}
-	st.broken, st.breaks = context.WithCancelCause(context.Background())
+	st.broken, st.markBroken = context.WithCancelCause(context.Background())
 	s.streams[id] = st
 	return st
 }
@@ -132,7 +131,7 @@ type control struct {
 func (c control) Read(p []byte) (int, error)  { return c.session.control.Read(p) }
 func (c control) Write(p []byte) (int, error) { return c.session.control.Write(p) }
 
-// Close sends its end behind all that is queued, and so gives that time to arrive.
+// Close ends the control stream after everything that is queued, and waits briefly for that to arrive.
 func (c control) Close() error {
 	s := c.session
 	giveUp := time.AfterFunc(lingerTimeout, func() { _ = s.conn.Close() })
@@ -147,13 +146,13 @@ func (c control) Close() error {
 }
 
 // windows lets a window grow only while readers keep up. A stream that is merely
-// slow then slows its sender, and does not spend the budget.
+// slow then slows its sender, and does not use up the budget.
 type windows Session
 
 func (w *windows) ReserveMemory(_ int, priority uint8) error {
 	const newStream = 255
-	if priority != newStream && w.buffered.Load() > w.budget/4 {
-		return errOverBudget
+	if priority != newStream && w.buffered.Load() > w.budget.Bytes/4 {
+		return errWindowLimit
 	}
 	return nil
 }
@@ -165,7 +164,8 @@ func (w *windows) Done()             {}
 func (s *Session) enqueued(bytes int) {
 	s.queueMu.Lock()
 	defer s.queueMu.Unlock()
-	if s.queued += bytes; bytes < 0 && s.queued <= longestQueue {
+	s.queued += bytes
+	if bytes < 0 && s.queued <= maxQueue {
 		s.drained.Signal()
 	}
 }
@@ -174,15 +174,15 @@ func (s *Session) awaitQueue() {
 	s.queueMu.Lock()
 	defer s.queueMu.Unlock()
 	waited := false
-	for ; s.queued > longestQueue && !s.closed; waited = true {
+	for ; s.queued > maxQueue && !s.closed; waited = true {
 		s.drained.Wait()
 	}
-	if waited { // this writer may yet block on its window, and must not strand the next
+	if waited { // this writer may still block on its window, so the next one must be woken too
 		s.drained.Signal()
 	}
 }
 
-// ended is called when yamux lets go of the connection.
+// ended is called when yamux closes the connection.
 func (s *Session) ended() {
 	s.queueMu.Lock()
 	s.closed = true

@@ -198,7 +198,7 @@ func TestFramesThatNoPosternSendsEndTheLink(t *testing.T) {
 		loggedIn bool
 		frames   []byte
 	}{
-		"a huge frame before login":     {false, frame(typeData, 0, controlID, firstWindow)},
+		"a huge frame before login":     {false, frame(typeData, 0, controlID, initialWindow)},
 		"many tiny frames before login": {false, bytes.Repeat(append(frame(typeData, 0, controlID, 1), 0), 20000)},
 		"an ID that is still in use":    {true, bytes.Join([][]byte{open, frame(typeWindowUpdate, flagRST, 3, 0), open}, nil)},
 	} {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
+
+	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
 
 const controlID = 1
@@ -21,34 +23,34 @@ const (
 )
 
 var (
-	errReset      = errors.New("reset by the other side")
-	errLinkLost   = errors.New("the connection under the link ended")
-	errOverBudget = errors.New("its reader had stalled the longest when the link's buffer was full (see --link-buffer)")
+	errReset       = errors.New("reset by the other side")
+	errLinkLost    = errors.New("the connection under the link ended")
+	errWindowLimit = errors.New("the link has buffered too much for a window to grow")
 )
 
-// A Stream is one end of a stream over a Session. Close or Reset it in the end.
+// A Stream is one end of a stream over a Session. The caller must Close or Reset it.
 type Stream struct {
 	session *Session
 	id      uint32
 
-	gone    chan struct{}
-	leaving sync.Once
-	broken  context.Context
-	breaks  context.CancelCauseFunc
-	// complete is set once the peer has really ended the stream. yamux also takes a
-	// reset for an end: see tap.reset.
+	gone       chan struct{}
+	goneOnce   sync.Once
+	broken     context.Context
+	markBroken context.CancelCauseFunc
+	// complete is set once the peer has really ended the stream. yamux also reports a
+	// reset as an end: see tap.reset.
 	complete atomic.Bool
 
 	// Guarded by session.mu. yamux is set before the Stream is handed out.
-	yamux     *yamux.Stream
-	buffered  int64
-	waitsFrom time.Time // the last read, or the arrival of bytes in an empty buffer
+	yamux        *yamux.Stream
+	buffered     int64
+	waitingSince time.Time // the last read, or the arrival of bytes in an empty buffer
 }
 
 // arrived is called with session.mu held.
 func (st *Stream) arrived(bytes int64) {
 	if st.buffered == 0 || bytes < 0 {
-		st.waitsFrom = time.Now()
+		st.waitingSince = time.Now()
 	}
 	st.buffered += bytes
 	st.session.buffered.Add(bytes)
@@ -74,7 +76,7 @@ func (st *Stream) Read(p []byte) (int, error) {
 	if st.session.streams[st.id] == st {
 		st.arrived(int64(-n))
 	}
-	return n, nil // an error comes again with the next read
+	return n, nil // the next read returns any error again
 }
 
 func (st *Stream) Write(p []byte) (int, error) {
@@ -115,7 +117,7 @@ func (st *Stream) Gone() <-chan struct{} { return st.gone }
 // Broken implements stream.Breaker.
 func (st *Stream) Broken() context.Context { return st.broken }
 
-func (st *Stream) leave() { st.leaving.Do(func() { close(st.gone) }) }
+func (st *Stream) markGone() { st.goneOnce.Do(func() { close(st.gone) }) }
 
 func (st *Stream) forget() {
 	st.session.mu.Lock()
@@ -127,7 +129,7 @@ func (st *Stream) forget() {
 }
 
 // forgetRefused is for a stream that yamux itself resets, as its backlog is full.
-// Nobody will ever accept and close that one.
+// Such a stream is never accepted, so nothing else would remove it.
 func (s *Session) forgetRefused(id uint32) {
 	s.mu.Lock()
 	st := s.streams[id]
@@ -138,22 +140,26 @@ func (s *Session) forgetRefused(id uint32) {
 	}
 }
 
-// keepBudget resets the streams that have stalled the longest, until the rest fit.
-func (s *Session) keepBudget() {
-	for s.buffered.Load() > s.budget {
-		var worst *Stream
-		s.mu.Lock()
-		for _, st := range s.streams {
-			if st.id != controlID && st.yamux != nil && st.buffered > 0 && (worst == nil || st.waitsFrom.Before(worst.waitsFrom)) {
-				worst = st
-			}
-		}
-		s.mu.Unlock()
-		if worst == nil {
-			return
-		}
-		worst.forget()
-		worst.breaks(errOverBudget)
-		go worst.Reset() // which may block until the session ends, and this is its reader
+// enforceBudget runs for each frame that arrives, so the link stays within its budget however fast the peer sends.
+// It also covers streams that nothing reads yet, such as those whose target is still being dialled.
+func (s *Session) enforceBudget() {
+	if s.buffered.Load() <= s.budget.Bytes {
+		return
 	}
+	var backlogs []stream.Backlog
+	s.mu.Lock()
+	total := s.buffered.Load()
+	for _, st := range s.streams {
+		if st.id != controlID && st.yamux != nil && st.buffered > 0 {
+			backlogs = append(backlogs, stream.Backlog{Bytes: st.buffered, Since: st.waitingSince, Reset: st.abort})
+		}
+	}
+	s.mu.Unlock()
+	s.budget.Enforce(total, backlogs)
+}
+
+func (st *Stream) abort(cause error) {
+	st.forget()
+	st.markBroken(cause)
+	go st.Reset() // Reset can block until the session ends, and the caller is the session's only reader
 }

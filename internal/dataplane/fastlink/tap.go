@@ -16,15 +16,15 @@ const (
 	flagSYN, flagFIN, flagRST            = 1, 4, 8
 )
 
-// yamux sizes windows by the round trip of a ping. On a near link under load, waiting for
-// a core takes longer than that, so each ping is held back to allow for it.
+// yamux sizes windows by the round trip of a ping. On a low-latency link under load, waiting for
+// a CPU takes longer than that, so each ping is delayed to allow for it.
 const schedulingDelay = 2 * time.Millisecond
 
 const (
-	// Ample for a key exchange and a few dozen certificates.
-	longestLogin = 128 << 10
-	// A reader gets this long to reach a reset by itself.
-	lastWords = 250 * time.Millisecond
+	// Enough for a key exchange and a few dozen certificates.
+	maxLoginBytes = 128 << 10
+	// After a reset, the reader gets this long to read what arrived before it.
+	drainTimeout = 250 * time.Millisecond
 )
 
 type header [headerSize]byte
@@ -36,8 +36,8 @@ func (h *header) length() uint32       { return binary.BigEndian.Uint32(h[8:]) }
 func (h *header) ofStream() bool       { return h.kind() == typeData || h.kind() == typeWindowUpdate }
 func (h *header) set(flag byte)        { h[3] |= flag }
 
-// A tap watches the frames that yamux reads and writes, as the library tells neither
-// how much a stream has buffered nor, to anyone but its reader, that it was reset.
+// A tap watches the frames that yamux reads and writes, because the library does not report
+// how much a stream has buffered, and reports a reset only to the stream's reader.
 type tap struct {
 	net.Conn
 	session *Session
@@ -51,8 +51,8 @@ type tap struct {
 
 var (
 	errUntrusted = errors.New("the peer opened a stream before it had logged in")
-	errLongLogin = errors.New("the peer sent more than a login takes")
-	errReopened  = errors.New("the peer opened a stream that is open")
+	errLongLogin = errors.New("the peer sent more than a login needs")
+	errReopened  = errors.New("the peer opened a stream that is already open")
 )
 
 func (t *tap) Read(p []byte) (int, error) {
@@ -81,7 +81,7 @@ func (t *tap) inspect(h *header) error {
 		t.body = h.length()
 	}
 	if !s.trusted.Load() {
-		if err := t.limitStranger(h); err != nil {
+		if err := t.limitBeforeLogin(h); err != nil {
 			return err
 		}
 	}
@@ -95,18 +95,20 @@ func (t *tap) inspect(h *header) error {
 	case h.has(flagRST):
 		t.reset(st, h)
 	case h.has(flagFIN):
-		if st.complete.Store(true); st.id == controlID {
-			st.leave()
+		st.complete.Store(true)
+		if st.id == controlID {
+			st.markGone()
 		}
 	}
-	s.keepBudget()
+	s.enforceBudget()
 	return nil
 }
 
-// limitStranger bounds what a peer that has not logged in can make us hold. Headers
+// limitBeforeLogin bounds what a peer that has not logged in can make us hold. Headers
 // count, as yamux keeps each frame apart, however small.
-func (t *tap) limitStranger(h *header) error {
-	if t.beforeLogin += headerSize + int64(t.body); t.beforeLogin > longestLogin {
+func (t *tap) limitBeforeLogin(h *header) error {
+	t.beforeLogin += headerSize + int64(t.body)
+	if t.beforeLogin > maxLoginBytes {
 		return errLongLogin
 	}
 	if h.ofStream() && h.stream() != controlID {
@@ -115,7 +117,7 @@ func (t *tap) limitStranger(h *header) error {
 	return nil
 }
 
-// count books a frame to its stream, which is nil if it is forgotten.
+// count adds a frame's bytes to its stream. It returns nil for a stream that has been removed.
 func (s *Session) count(h *header, body uint32) (*Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -133,13 +135,13 @@ func (s *Session) count(h *header, body uint32) (*Stream, error) {
 }
 
 // reset lets what came before a reset still be read, such as the answer to the open or
-// a server's reason for hanging up. yamux drops that, unless an end comes with it.
+// a server's reason for disconnecting. yamux drops that data unless the frame also has the FIN flag.
 func (t *tap) reset(st *Stream, h *header) {
 	h.set(flagFIN)
 	if h.length() == codeDone && st.complete.Load() {
-		st.leave()
+		st.markGone()
 	} else {
-		time.AfterFunc(lastWords, func() { st.breaks(errReset) })
+		time.AfterFunc(drainTimeout, func() { st.markBroken(errReset) })
 	}
 }
 
@@ -157,7 +159,7 @@ func (t *tap) Write(frame []byte) (int, error) {
 	return n, err
 }
 
-// Close skips TLS's farewell, which could block.
+// Close skips TLS's close_notify alert, which could block.
 func (t *tap) Close() error {
 	t.session.ended()
 	return t.session.conn.Close()

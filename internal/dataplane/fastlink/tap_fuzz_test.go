@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 	"testing/iotest"
+
+	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
 
 // A recordedConn can only be read.
@@ -18,20 +20,21 @@ type recordedConn struct {
 
 func (c recordedConn) Read(p []byte) (int, error) { return c.wire.Read(p) }
 
-func FuzzFramesAreCountedAndAStrangerOpensNoStream(f *testing.F) {
+func FuzzFramesAreCountedAndNoStreamOpensBeforeLogin(f *testing.F) {
 	encode := func(kind, flags byte, id uint32, body string) []byte {
 		start := binary.BigEndian.AppendUint32([]byte{0, kind, 0, flags}, id)
 		return append(binary.BigEndian.AppendUint32(start, uint32(len(body))), body...)
 	}
 	login := slices.Concat(encode(typeWindowUpdate, flagSYN, controlID, ""), encode(typeData, 0, controlID, "SSH-2.0"))
 	for _, trusted := range []bool{false, true} {
-		f.Add(slices.Concat(login, encode(typeData, flagSYN, 3, "early"), encode(typePing, flagSYN, 0, ""), encode(typeWindowUpdate, flagRST, 3, "")), trusted)
+		early, reset := encode(typeData, flagSYN, 3, "early"), encode(typeWindowUpdate, flagRST, 3, "")
+		f.Add(slices.Concat(login, early, encode(typePing, flagSYN, 0, ""), reset), trusted)
 		f.Add(slices.Concat(login, login), trusted)
 		f.Add(login[:len(login)-1], trusted)
 	}
 	f.Fuzz(func(t *testing.T, wire []byte, trusted bool) {
 		read := func(from io.Reader) ([]byte, *Session) {
-			s := &Session{budget: DefaultBudget, streams: map[uint32]*Stream{}}
+			s := &Session{budget: stream.Budget{Bytes: DefaultBudget}, streams: map[uint32]*Stream{}}
 			s.trusted.Store(trusted)
 			passed, _ := io.ReadAll(&tap{Conn: recordedConn{wire: from}, session: s})
 			return passed, s
@@ -48,10 +51,10 @@ func FuzzFramesAreCountedAndAStrangerOpensNoStream(f *testing.F) {
 		var held int64
 		for id, st := range s.streams {
 			if held += st.buffered; !trusted && id != controlID {
-				t.Fatalf("a stranger has opened stream %d", id)
+				t.Fatalf("a peer that has not logged in has opened stream %d", id)
 			}
 		}
-		if held != s.buffered.Load() || !trusted && max(held, int64(len(passed))) > longestLogin {
+		if held != s.buffered.Load() || !trusted && max(held, int64(len(passed))) > maxLoginBytes {
 			t.Fatalf("of %d bytes, the streams hold %d and the session counts %d", len(passed), held, s.buffered.Load())
 		}
 	})

@@ -9,8 +9,8 @@ import (
 	"sync"
 )
 
-// The certificate proves nothing, and nobody checks it. Who is at the other end is
-// settled by the SSH handshake inside, which signs the Binding.
+// The certificate proves nothing, and nobody checks it. The peer is authenticated
+// by the SSH handshake inside the link, which signs the Binding.
 var tlsConfig = sync.OnceValues(func() (*tls.Config, error) {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {

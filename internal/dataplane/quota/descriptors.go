@@ -22,7 +22,7 @@ type Descriptors struct {
 	used  atomic.Int64
 }
 
-// NewDescriptors returns a count that is held against limit, which may change at any time.
+// NewDescriptors returns an empty count. The result of limit may change at any time.
 func NewDescriptors(limit func() int64) *Descriptors { return &Descriptors{limit: limit} }
 
 // Add counts descriptors that are never refused, or stops counting them if n is negative.
@@ -49,6 +49,21 @@ func (s *Share) Take(n int64) error {
 	s.Release(n)
 	metrics.Limited.WithLabelValues("descriptors").Inc()
 	return fmt.Errorf("too many open files: %s has used its share of the gateway's %d file descriptors (ulimit -n)", s.owner, limit)
+}
+
+// TakeWith takes one unit of a Quota and n descriptors, or neither.
+func (s *Share) TakeWith(q *Quota, n int64) (release func(), err error) {
+	if err := q.Take(); err != nil {
+		return nil, err
+	}
+	if err := s.Take(n); err != nil {
+		q.Release()
+		return nil, err
+	}
+	return func() {
+		s.Release(n)
+		q.Release()
+	}, nil
 }
 
 // Release undoes a Take.

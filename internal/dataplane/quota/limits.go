@@ -1,5 +1,5 @@
 // Package quota counts what users, rules and peers have open, and refuses what is past a limit.
-// It knows nothing of SSH, of access or of Kubernetes.
+// It must not import SSH, the access policy or Kubernetes.
 package quota
 
 import (

@@ -18,7 +18,7 @@ var (
 	RuleStreams = Kind{"streams", "--max-streams-per-rule", "rule_streams"}
 )
 
-// A series must exist for its first rise to show.
+// Prometheus sees a counter's first increase only if the series existed before it.
 func init() {
 	for _, limit := range []string{"unauthenticated", "logins", "streams", "listeners", "memory", "rule_streams", "lookups", "descriptors"} {
 		metrics.Limited.WithLabelValues(limit)

@@ -16,7 +16,7 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// An agent offers each key that it holds. The library lets as many offers pass before it counts them as tries.
+// An agent offers each key that it holds. The library allows this many offers before it starts to count them as tries.
 const maxAuthTries = 24
 
 // An authentication is one connection's handshake.
@@ -37,11 +37,12 @@ func (a *authentication) handshake(conn net.Conn) (_ *ssh.ServerConn, _ <-chan s
 	ctx, cancel := context.WithTimeout(a.ctx, a.conf.Limits.HandshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if proxied, ok := conn.(*proxyproto.Conn); ok && proxied.ProxyHeader() != nil { // which waits for it
-		a.endPreAuth() // it counted as the balancer's until now
+	if proxied, ok := conn.(*proxyproto.Conn); ok && proxied.ProxyHeader() != nil { // ProxyHeader waits for the header
+		a.endPreAuth() // until now the connection counted against the balancer's address
 		a.endPreAuth = a.preAuth.add(conn, a.conf.Limits.Unauthenticated)
 	}
-	if a.transport, err = sshwire.Greet(conn, false, a.conf.Links); err != nil {
+	a.transport, err = sshwire.Greet(conn, false, a.conf.Links)
+	if err != nil {
 		return nil, nil, nil, err
 	}
 	return ssh.NewServerConn(a.transport, a.config())
@@ -62,7 +63,7 @@ func (a *authentication) config() *ssh.ServerConfig {
 	return conf
 }
 
-// offered only invites proof. It grants nothing: anyone can offer a public key.
+// offered decides whether to ask the client for a signature. It grants nothing: anyone can offer a public key.
 func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
 	who, err := principal(conn, key)
 	if err == nil {

@@ -28,20 +28,20 @@ func (l *login) listen(request *ssh.Request) {
 		refuse(l.admitted.Deny(access.Listen, asked.String(), err))
 		return
 	}
-	answered := make(chan struct{}) // the client must know of the listener before anything else about it
+	answered := make(chan struct{}) // the client must get the reply before any connection or notice for this listener
 	defer close(answered)
 	listener, err := l.admitted.Listen(broker.ListenRequest{
 		On: on, Asked: asked.String(),
-		Open: func(ctx context.Context, visitor broker.Visitor) (stream.Conn, error) {
+		Open: func(ctx context.Context, incoming broker.Incoming) (stream.Conn, error) {
 			select {
 			case <-answered:
-				return l.transport.Open(ctx, visitor.Held, l.conn, forwardedRequest(asked.Host, visitor), visitor.Early)
+				return l.transport.Open(ctx, incoming.Held, l.conn, forwardedRequest(asked.Host, incoming), incoming.Early)
 			case <-ctx.Done():
 				return nil, context.Cause(ctx)
 			}
 		},
 		Revoked: func(bound address.Address) {
-			if l.isLink { // so that it asks again, and is back as soon as its grant is
+			if l.isLink { // the peer then retries, and listens again as soon as its grant is restored
 				<-answered
 				_, _, _ = l.conn.SendRequest(sshwire.Unlistened, false, ssh.Marshal(sshwire.Bound{Address: bound.String()}))
 			}
@@ -61,10 +61,10 @@ func (l *login) listen(request *ssh.Request) {
 }
 
 // forwardedRequest echoes the host verbatim, as clients look their forwards up by it.
-func forwardedRequest(askedHost string, visitor broker.Visitor) sshwire.Request {
-	request := sshwire.Request{Forwarded: true, Endpoint: sshwire.EndpointOf(visitor.On)}
+func forwardedRequest(askedHost string, incoming broker.Incoming) sshwire.Request {
+	request := sshwire.Request{Forwarded: true, Endpoint: sshwire.EndpointOf(incoming.On)}
 	request.Host = askedHost
-	if from, ok := visitor.From.(*net.TCPAddr); ok {
+	if from, ok := incoming.From.(*net.TCPAddr); ok {
 		request.OriginHost, request.OriginPort = ipOf(from).String(), uint32(from.AddrPort().Port())
 	}
 	return request
@@ -94,7 +94,7 @@ func (l *login) cancelListen(request *ssh.Request) bool {
 	}
 	i := slices.IndexFunc(l.forwards, func(f forward) bool {
 		bound := f.Address()
-		if f.anyPort && on.Port == 0 { // some clients cancel by what they asked for
+		if f.anyPort && on.Port == 0 { // some clients cancel with port 0 instead of the assigned port
 			bound.Port = 0
 		}
 		return bound == on

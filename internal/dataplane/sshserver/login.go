@@ -16,8 +16,8 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
-// A terminal gets this long to be told why its login ends.
-const farewellTimeout = 200 * time.Millisecond
+// The connection stays open this long for a terminal to print why its login ends.
+const printReasonTimeout = 200 * time.Millisecond
 
 // A login is one authenticated SSH connection.
 type login struct {
@@ -29,14 +29,14 @@ type login struct {
 
 	forwards []forward // used only by the goroutine that answers requests
 
-	sessions atomic.Int32
-	farewell chan struct{} // a session has said why the login ends
+	sessions      atomic.Int32
+	reasonPrinted chan struct{} // signalled when a session has printed why the login ends
 }
 
 func newLogin(s *Server, admitted *broker.Login, conn *ssh.ServerConn, transport *sshwire.Transport) *login {
 	return &login{
 		Server: s, admitted: admitted, conn: conn, transport: transport,
-		isLink: sshwire.IsPostern(conn.ClientVersion()), farewell: make(chan struct{}, 1),
+		isLink: sshwire.IsPostern(conn.ClientVersion()), reasonPrinted: make(chan struct{}, 1),
 	}
 }
 
@@ -51,7 +51,7 @@ func (l *login) run(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request
 			l.answer(request)
 		}
 	})
-	wg.Go(l.hangUpWhenEnded)
+	wg.Go(l.disconnectWhenEnded)
 	if l.isLink {
 		wg.Go(l.announceLeaving)
 	} else {
@@ -74,18 +74,18 @@ func (l *login) silenceTimeout() time.Duration {
 	return l.conf.Limits.ClientTimeout
 }
 
-// isLogout reports whether a client hung up of its own accord (RFC 4253 section 11.1).
+// isLogout reports whether the client chose to disconnect (RFC 4253 section 11.1).
 func isLogout(err error) bool {
 	const byApplication = "ssh: disconnect, reason 11:" // the library exports no type for it
 	return err == nil || errors.Is(err, io.EOF) || strings.HasPrefix(err.Error(), byApplication)
 }
 
-func (l *login) hangUpWhenEnded() {
+func (l *login) disconnectWhenEnded() {
 	<-l.admitted.Context().Done()
 	if l.sessions.Load() > 0 {
 		select {
-		case <-l.farewell:
-		case <-time.After(farewellTimeout):
+		case <-l.reasonPrinted:
+		case <-time.After(printReasonTimeout):
 		}
 	}
 	_ = l.transport.Close()
@@ -100,7 +100,7 @@ func (l *login) announceLeaving() {
 	}
 }
 
-// endWhenDrained ends a login that gets no new streams and has none left, so that its client reconnects elsewhere.
+// endWhenDrained ends the login once the broker has stopped and no stream is left, so that its client reconnects elsewhere.
 func (l *login) endWhenDrained() {
 	select {
 	case <-l.conf.Broker.Stopped():

@@ -10,8 +10,8 @@ import (
 )
 
 // preAuthConns holds the connections that have yet to log in. When it is full, a new one is
-// not refused, which would let idle connections block all logins. The source with the most
-// connections loses its oldest instead.
+// not refused, because idle connections could then block all logins. Instead, the oldest
+// connection of the source that has the most is closed.
 type preAuthConns struct {
 	mu       sync.Mutex
 	bySource map[netip.Prefix][]*preAuthConn // oldest first
@@ -24,7 +24,7 @@ type preAuthConn struct {
 	arrival uint64
 }
 
-// add returns what to call when the handshake has ended.
+// add registers a connection. Call remove when its handshake has ended.
 func (p *preAuthConns) add(conn net.Conn, limit int) (remove func()) {
 	ip := ipOf(conn.RemoteAddr())
 	source, _ := ip.Prefix(min(ip.BitLen(), 64)) // one machine commonly has all of a /64
@@ -36,7 +36,8 @@ func (p *preAuthConns) add(conn net.Conn, limit int) (remove func()) {
 	p.arrivals++
 	c := &preAuthConn{conn, p.arrivals}
 	p.bySource[source] = append(p.bySource[source], c)
-	if p.count++; p.count > limit {
+	p.count++
+	if p.count > limit {
 		p.evict()
 	}
 	return func() {
@@ -47,23 +48,24 @@ func (p *preAuthConns) add(conn net.Conn, limit int) (remove func()) {
 }
 
 func (p *preAuthConns) evict() {
-	var worst netip.Prefix
+	var busiest netip.Prefix
 	var most []*preAuthConn
 	for source, conns := range p.bySource {
 		if len(conns) > len(most) || len(conns) == len(most) && conns[0].arrival < most[0].arrival {
-			worst, most = source, conns
+			busiest, most = source, conns
 		}
 	}
 	oldest := most[0]
-	p.remove(worst, oldest)
+	p.remove(busiest, oldest)
 	metrics.Limited.WithLabelValues("unauthenticated").Inc()
-	go func() { _ = oldest.conn.Close() }() // one that comes through a tunnel may block; its handshake waits for this
+	go func() { _ = oldest.conn.Close() }() // Close can block on a tunnelled connection; the handshake ends once it returns
 }
 
 func (p *preAuthConns) remove(source netip.Prefix, c *preAuthConn) {
 	if i := slices.Index(p.bySource[source], c); i >= 0 {
 		p.count--
-		if p.bySource[source] = slices.Delete(p.bySource[source], i, i+1); len(p.bySource[source]) == 0 {
+		p.bySource[source] = slices.Delete(p.bySource[source], i, i+1)
+		if len(p.bySource[source]) == 0 {
 			delete(p.bySource, source)
 		}
 	}

@@ -30,7 +30,7 @@ type Config struct {
 	Limits   quota.Limits
 
 	// PublicAddress returns the host:port that clients use, for the command that is shown
-	// to them. If it is nil or returns "", that is the address that they were seen to reach.
+	// to them. If it is nil or returns "", that is the connection's local address.
 	PublicAddress func() string
 	// ProxyProtocolFrom are the load balancers. Their connections must start with
 	// a PROXY protocol header, and nobody else's may.
@@ -42,7 +42,7 @@ type Server struct {
 	conf    Config
 	preAuth preAuthConns
 	leaving chan struct{}
-	hints   rate.Sometimes // anyone can cause them
+	hints   rate.Sometimes // limits log lines that unauthenticated clients can cause
 }
 
 // New returns a Server.

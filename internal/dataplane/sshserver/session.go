@@ -13,7 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// A session is where a shell would be. It shows what the user may reach, and
+// A session is an SSH session channel. Instead of running a shell, it shows what the user may reach, and
 // then whatever is refused or cut, for as long as the client keeps it open.
 type session struct {
 	ssh.Channel
@@ -38,8 +38,8 @@ func (l *login) session(newChannel ssh.NewChannel) {
 	s := &session{Channel: channel}
 	var notices <-chan string // nil until the client shows output
 	var quit <-chan struct{}  // nil until then too, and without a terminal
-	// Input is read from the start, as what waits in the SSH library is in no budget.
-	// It can thus overtake the requests that were sent before it.
+	// Input is read from the start, because no budget covers what the SSH library buffers.
+	// So it can be seen before the requests that were sent ahead of it.
 	typedQuit := make(chan struct{})
 	reader.Go(func() { s.readInput(typedQuit) })
 	for {
@@ -55,7 +55,8 @@ func (l *login) session(newChannel ssh.NewChannel) {
 			case request.Type == "shell" && notices == nil:
 				_ = request.Reply(true, nil)
 				l.printWelcome(s)
-				if notices = l.admitted.Notices(); s.terminal {
+				notices = l.admitted.Notices()
+				if s.terminal {
 					quit = typedQuit
 				}
 			case request.Type == "exec":
@@ -72,13 +73,13 @@ func (l *login) session(newChannel ssh.NewChannel) {
 			s.exit(0)
 			return
 		case <-ctx.Done():
-			l.sayFarewell(s, context.Cause(ctx))
+			l.printEndReason(s, context.Cause(ctx))
 			return
 		}
 	}
 }
 
-// printWelcome counts the text as the user's, as it is held for as long as the client does not read it.
+// printWelcome counts the text towards the user's memory, because it stays buffered until the client reads it.
 func (l *login) printWelcome(s *session) {
 	text := welcome(l.admitted.User(), l.admitted.Overview(), l.publicAddress())
 	if l.admitted.Buffered(len(text)) == nil {
@@ -87,10 +88,10 @@ func (l *login) printWelcome(s *session) {
 	_ = l.admitted.Buffered(-len(text))
 }
 
-func (l *login) sayFarewell(s *session, cause error) {
+func (l *login) printEndReason(s *session, cause error) {
 	s.print(s.Stderr(), "postern: "+printable.String(cause.Error())+"\n")
 	select {
-	case l.farewell <- struct{}{}:
+	case l.reasonPrinted <- struct{}{}:
 	default:
 	}
 }
@@ -113,8 +114,8 @@ func (s *session) exit(status uint32) {
 	_, _ = s.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{status}))
 }
 
-// readInput closes quit at Ctrl-C or Ctrl-D. The end of input is no reason to
-// quit: ssh -L in a script has none.
+// readInput closes quit at Ctrl-C or Ctrl-D. The end of input does not
+// end the session, because ssh -L in a script has no input.
 func (s *session) readInput(quit chan<- struct{}) {
 	input := make([]byte, 256)
 	for {

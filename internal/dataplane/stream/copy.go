@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// ChunkSize is the most that a stream moves at once. With a frame's header it still
-// fits a power of two, which is what pools round up to.
+// ChunkSize is the most that a stream copies at once. Together with a frame's header it still
+// fits in 128 KiB, which matters because buffer pools round up to a power of two.
 const ChunkSize = 128<<10 - 16
 
 // A chunk is held only while there are bytes in it, so that idle streams cost little.
@@ -23,8 +23,8 @@ type Awaiter interface {
 	Await()
 }
 
-// A chunkReader reads into a chunk, which its caller must give back, unless it is nil.
-// It asks how much to read only once there is something to read.
+// A chunkReader reads into a chunk, which its caller must return to the pool unless it is nil.
+// It calls size only once there is something to read.
 type chunkReader interface {
 	readChunk(size func() int) (*chunk, int, error)
 }
@@ -56,11 +56,11 @@ func readerOf(from Conn, size func() int) func() (*chunk, int, error) {
 	return nil
 }
 
-// copyCounting is io.Copy that tells which side failed.
+// copyCounting is like io.Copy, but reports which side failed.
 func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr error) {
 	size, asked := wholeChunk, ChunkSize
 	if f, budgeted := to.(*flow); budgeted {
-		size = func() int { asked = f.budget.readSize(); return asked }
+		size = func() int { asked = f.group.readSize(); return asked }
 	}
 	read := readerOf(from, size)
 	if read == nil {
@@ -73,9 +73,9 @@ func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr e
 		switch {
 		case c == nil:
 		case asked < ChunkSize: // the write may block for long, and must not keep the chunk
-			little := slices.Clone(c[:n])
+			small := slices.Clone(c[:n])
 			chunks.Put(c)
-			writeErr = pass(to, little, count)
+			writeErr = pass(to, small, count)
 		default:
 			writeErr = pass(to, c[:n], count)
 			chunks.Put(c)
@@ -86,8 +86,8 @@ func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr e
 
 var packets = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// copyAdapting is for a reader that blocks with its buffer. It has a large one only
-// for as long as reads fill the small one.
+// copyAdapting is for a reader that holds its buffer while it blocks. It uses a large buffer
+// only for as long as reads would fill the small one.
 func copyAdapting(to io.Writer, from Conn, count func(int)) (readErr, writeErr error) {
 	small := make([]byte, 2<<10)
 	step := func(buffer []byte) (busy bool) {
@@ -99,7 +99,8 @@ func copyAdapting(to io.Writer, from Conn, count func(int)) (readErr, writeErr e
 	for readErr == nil && writeErr == nil {
 		if step(small) {
 			large := packets.Get().(*[32 << 10]byte)
-			for step(large[:]) { //nolint:revive // the condition does the work
+			for busy := true; busy; {
+				busy = step(large[:])
 			}
 			packets.Put(large)
 		}

@@ -83,7 +83,7 @@ func (e *Early) Finish(target Conn, meter Meter) (err error) {
 	if e.held, err = nil, cmp.Or(err, e.err); err != nil {
 		e.client.Reset()
 		target.Reset()
-		return errBroken{err}
+		return brokenError{err}
 	}
 	return nil
 }

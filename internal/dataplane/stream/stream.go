@@ -1,6 +1,6 @@
 // Package stream carries bytes between two connections. A half-close passes
 // through, and anything but a clean end arrives as a reset, so that a truncated
-// stream cannot pass for a complete one. It knows nothing of SSH or of access.
+// stream cannot pass for a complete one. It must not import SSH or the access policy.
 package stream
 
 import (
@@ -16,7 +16,7 @@ import (
 // A Conn is one end of a stream.
 type Conn interface {
 	io.ReadWriteCloser
-	// CloseWrite says that all was sent.
+	// CloseWrite tells the other side that all data has been sent.
 	CloseWrite() error
 	// Reset closes so that the other side can tell that something went wrong.
 	Reset()
@@ -36,31 +36,31 @@ type Meter interface {
 	Received(bytes int) // and back
 }
 
-// A side that stops reading often says why first. That gets so long to pass.
-const lastWords = time.Second
+// A side that stops reading often sends its reason first. The other direction stays open this long to deliver it.
+const drainTimeout = time.Second
 
-// The clean ends. Only Join can give these causes: that of a caller's context may well
-// wrap io.EOF, as when a peer hangs up.
+// The causes of a clean end, which only Join sets. io.EOF cannot serve as one, because the
+// cause of a caller's context can wrap it, for example when a peer disconnects.
 var (
 	errComplete = errors.New("both sides have ended")
 	errGone     = errors.New("one side is gone")
 )
 
-// Join copies both ways until both have ended, and closes both connections. It
-// returns nil after a clean end. Otherwise, as when ctx ends, it resets them.
+// Join copies in both directions until both have ended, and closes both connections. It
+// returns nil after a clean end. After an error, or when ctx ends, it resets them.
 func Join(ctx context.Context, client, target Conn, meter Meter) error {
-	return (*Budget)(nil).Join(ctx, client, target, meter)
+	return (*Group)(nil).Join(ctx, client, target, meter)
 }
 
-// Join is the package's Join, within the Budget.
-func (b *Budget) Join(ctx context.Context, client, target Conn, meter Meter) error {
+// Join is like the package's Join, and counts the stream against the Group's Budget.
+func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	j := joint{budget: b, abort: abort, aborted: ctx.Done()}
+	j := relay{group: g, abort: abort, aborted: ctx.Done()}
 	j.flowing.Store(2)
 	for _, conn := range []Conn{client, target} {
 		if breaker, ok := conn.(Breaker); ok {
-			defer context.AfterFunc(breaker.Broken(), func() { abort(errBroken{context.Cause(breaker.Broken())}) })()
+			defer context.AfterFunc(breaker.Broken(), func() { abort(brokenError{context.Cause(breaker.Broken())}) })()
 		}
 	}
 	var wg sync.WaitGroup
@@ -74,14 +74,15 @@ func (b *Budget) Join(ctx context.Context, client, target Conn, meter Meter) err
 		for _, conn := range []Conn{client, target} {
 			if _, neverBlocks := conn.(Socket); neverBlocks {
 				end(conn)
-			} else { // on its own, as it can wait behind a peer that has stalled
+			} else { // in a goroutine, because it can block behind a peer that has stalled
 				wg.Go(func() { end(conn) })
 			}
 		}
 	})
 	wg.Go(func() { j.carry(client, target, meter.Received) })
 	j.carry(target, client, meter.Sent)
-	if wg.Wait(); isClean(context.Cause(ctx)) {
+	wg.Wait()
+	if isClean(context.Cause(ctx)) {
 		return nil
 	}
 	return context.Cause(ctx)
@@ -89,24 +90,24 @@ func (b *Budget) Join(ctx context.Context, client, target Conn, meter Meter) err
 
 func isClean(cause error) bool { return errors.Is(cause, errComplete) || errors.Is(cause, errGone) }
 
-type joint struct {
-	budget  *Budget
+type relay struct {
+	group   *Group
 	abort   context.CancelCauseFunc
 	aborted <-chan struct{}
 	flowing atomic.Int32 // directions that have not ended
 	broken  atomic.Bool  // a write failed
 }
 
-// errBroken wraps a failure, which may itself be io.EOF, so that it cannot be
-// taken for a clean end.
-type errBroken struct{ cause error }
+// brokenError hides an error, which may itself be io.EOF, so that it cannot be
+// mistaken for a clean end.
+type brokenError struct{ cause error }
 
-func (e errBroken) Error() string { return "the stream broke: " + e.cause.Error() }
+func (e brokenError) Error() string { return "the stream broke: " + e.cause.Error() }
 
-var errPeerStoppedReading = errBroken{errors.New("one side stopped reading")}
+var errPeerStoppedReading = brokenError{errors.New("one side stopped reading")}
 
-func (j *joint) carry(to, from Conn, count func(int)) {
-	writer, done := j.budget.watch(to, from, j.abort)
+func (j *relay) carry(to, from Conn, count func(int)) {
+	writer, done := j.group.watch(to, from, j.abort)
 	readErr, writeErr := copyCounting(writer, from, count)
 	done()
 	if writeErr != nil {
@@ -115,10 +116,10 @@ func (j *joint) carry(to, from Conn, count func(int)) {
 	last := j.flowing.Add(-1) == 0
 	switch {
 	case readErr != nil:
-		j.abort(errBroken{readErr})
+		j.abort(brokenError{readErr})
 	case writeErr != nil && !last:
 		select {
-		case <-time.After(lastWords):
+		case <-time.After(drainTimeout):
 		case <-j.aborted:
 		}
 		j.abort(errPeerStoppedReading)

@@ -12,6 +12,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/sessions"
 )
 
 const (
@@ -70,17 +71,7 @@ func (t *tunnel) reserve() (release func(), err error) {
 	if err := t.runner.conf.CheckMemory(t.open.Used()); err != nil {
 		return nil, err
 	}
-	if err := t.open.Take(); err != nil {
-		return nil, err
-	}
-	if err := t.descriptors.Take(t.socketsPerStream); err != nil {
-		t.open.Release()
-		return nil, err
-	}
-	return func() {
-		t.descriptors.Release(t.socketsPerStream)
-		t.open.Release()
-	}, nil
+	return t.descriptors.TakeWith(t.open, t.socketsPerStream)
 }
 
 // proxy dials the target and, if that works, accepts the client and runs the stream. It fails only before accepting.
@@ -104,7 +95,7 @@ func (t *tunnel) proxy(c client, held *sync.WaitGroup, subject audit.Subject) er
 		defer context.AfterFunc(alive, func() { end(context.Cause(alive)) })()
 	}
 	subject.Target = target.way.target.String()
-	activity := t.runner.conf.Audit.Begin(ctx, audit.Stream, subject)
+	activity := t.runner.conf.Audit.Begin(ctx, sessions.Stream, subject)
 	accepted, err := c.accept()
 	if err != nil {
 		target.Reset()

@@ -1,4 +1,4 @@
-// Package control tells what is open on a gateway to the user who runs it, over a
+// Package control serves the list of a gateway's open sessions to the user who runs it, over a
 // unix socket that nobody else can use. It imports nothing of Kubernetes.
 package control
 
@@ -52,11 +52,13 @@ func Listen(ctx context.Context, instance, socketDir string) (net.Listener, erro
 			continue
 		}
 		var listener net.Listener
-		if listener, err = stream.Listen(ctx, on); err != nil {
+		listener, err = stream.Listen(ctx, on)
+		if err != nil {
 			continue
 		}
-		// The folder's mode covers the moment before the socket has its own.
-		if err = errors.Join(os.Chmod(folder, 0o700), os.Chmod(on.Path, 0o600)); err == nil {
+		// The folder's mode protects the socket until its own mode is set.
+		err = errors.Join(os.Chmod(folder, 0o700), os.Chmod(on.Path, 0o600)) //nolint:gosec // a folder needs the search bit
+		if err == nil {
 			return listener, nil
 		}
 		_ = listener.Close()
@@ -77,11 +79,11 @@ func Serve(ctx context.Context, listener net.Listener, list func() Listing) {
 }
 
 // Ask returns the listings of this user's gateways on this machine, and an error for
-// those that did not answer. It removes the sockets of the dead.
+// those that did not answer. It removes the sockets of gateways that have exited.
 func Ask(ctx context.Context) (listings []Listing, err error) {
 	var paths []string
 	for _, folder := range folders() {
-		entries, _ := os.ReadDir(folder) // one that is missing, or another user's, has none
+		entries, _ := os.ReadDir(folder) // a folder that is missing or belongs to another user has no sockets to ask
 		for _, entry := range entries {
 			if filepath.Ext(entry.Name()) == ".sock" {
 				paths = append(paths, filepath.Join(folder, entry.Name()))
@@ -101,7 +103,7 @@ func Ask(ctx context.Context) (listings []Listing, err error) {
 func ask(ctx context.Context, path string, listing *Listing) error {
 	conn, err := stream.Dial(ctx, address.Address{Path: path})
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, os.ErrNotExist) {
-		// A socket that is new refuses too, between bind and listen.
+		// A new socket also refuses connections, between bind and listen, so only old ones are removed.
 		if info, err := os.Stat(path); err == nil && time.Since(info.ModTime()) > timeout {
 			_ = os.Remove(path)
 		}
