@@ -8,7 +8,6 @@ import (
 
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/metrics"
-	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
@@ -16,16 +15,6 @@ var eventNames = map[sessions.Type]struct{ begin, end string }{
 	sessions.Login:    {"login", "logout"},
 	sessions.Listener: {"listen", "unlisten"},
 	sessions.Stream:   {"open", "close"},
-}
-
-// Prometheus sees a counter's first increase only if the series existed before it.
-func init() {
-	for kind := range eventNames {
-		metrics.Cuts.WithLabelValues(string(kind))
-	}
-	for _, action := range []access.Action{access.LogIn, access.Dial, access.Listen} {
-		metrics.Denials.WithLabelValues(string(action))
-	}
 }
 
 // An Activity is a session that is being recorded. Its record has a line for the

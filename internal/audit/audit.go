@@ -51,8 +51,8 @@ type Log struct {
 	out  *logwriter.Writer // nil if the audit log is off
 	open *sessions.List
 
-	flood    *rate.Limiter
-	unlogged atomic.Int64
+	flood    *rate.Limiter // of the lines for failed logins
+	unlogged atomic.Int64  // failed logins past that limit
 }
 
 // New returns a Log that writes to out, or nowhere if that is nil. It keeps the sessions that it records in open.

@@ -8,16 +8,16 @@ import (
 	"sync"
 )
 
-// Below the kernel's ephemeral ports, which an outgoing connection could take
-// before the rule for one arrives.
+// The ports are below the kernel's ephemeral range, where an outgoing connection could take
+// a port before its rule arrives.
 const firstPort, portCount = 10000, 22768
 
-// ServeFerry adds what ferry's control plane calls. spokenFor tells of ports that a
-// rule or an import names, though nothing may listen there yet.
-func ServeFerry(mux *http.ServeMux, ready func() error, spokenFor func(port uint16) bool) {
+// ServeFerry adds the endpoints that ferry's control plane calls. reserved reports whether a
+// rule or an import names a port, even if nothing listens there yet.
+func ServeFerry(mux *http.ServeMux, ready func() error, reserved func(port uint16) bool) {
 	var mu sync.Mutex
-	start, tried := rand.IntN(portCount), 0 // at random, so that replicas and restarts seldom meet
-	mux.Handle("GET /health", Check(ready))
+	start, tried := rand.IntN(portCount), 0 // at random, so that replicas and restarts seldom pick the same port
+	mux.Handle("GET /health", probe(ready))
 	mux.HandleFunc("GET /ports/unused", func(w http.ResponseWriter, r *http.Request) {
 		if err := ready(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -27,11 +27,12 @@ func ServeFerry(mux *http.ServeMux, ready func() error, spokenFor func(port uint
 		defer mu.Unlock()
 		for tried < portCount {
 			port := uint16(firstPort + (start+tried)%portCount)
-			if tried++; spokenFor(port) {
+			tried++
+			if reserved(port) {
 				continue
 			}
-			if probe, err := (&net.ListenConfig{}).Listen(r.Context(), "tcp", fmt.Sprint(":", port)); err == nil {
-				_ = probe.Close()
+			if listener, err := (&net.ListenConfig{}).Listen(r.Context(), "tcp", fmt.Sprint(":", port)); err == nil {
+				_ = listener.Close()
 				_, _ = fmt.Fprint(w, port)
 				return
 			}

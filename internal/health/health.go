@@ -1,5 +1,5 @@
 // Package health serves health and metrics over HTTP. Anyone who can reach the
-// pod can read it, so it tells nothing about users.
+// pod can read it, so it reveals nothing about users.
 package health
 
 import (
@@ -15,17 +15,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// Probes serves /healthz, /readyz and /metrics. healthy and ready return the reason why not.
+// Probes serves /healthz, /readyz and /metrics. A probe fails with the error that its function returns.
 func Probes(healthy, ready func() error, gatherer prometheus.Gatherer) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", Check(healthy))
-	mux.Handle("GET /readyz", Check(ready))
+	mux.Handle("GET /healthz", probe(healthy))
+	mux.Handle("GET /readyz", probe(ready))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{}))
 	return mux
 }
 
-// Check serves the result of a check.
-func Check(check func() error) http.HandlerFunc {
+func probe(check func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		if err := check(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -42,11 +41,6 @@ func ListenAndServe(ctx context.Context, address string, handler http.Handler, l
 		return fmt.Errorf("listen for admin: %w", err)
 	}
 	log.Info("listening for admin", "address", listener.Addr().String())
-	return Serve(ctx, listener, handler)
-}
-
-// Serve serves on a listener until ctx ends, and closes it.
-func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

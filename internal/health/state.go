@@ -18,7 +18,7 @@ import (
 type Gateway struct {
 	Build string
 	State *enforce.State
-	// Ready returns the reason why not.
+	// Ready returns nil, or why the gateway is not ready.
 	Ready          func() error
 	Serving        *latest.Value[report.Serving]
 	ImportFailures *latest.Value[[]configmap.Problem]
@@ -28,31 +28,30 @@ type Gateway struct {
 // Handler serves /healthz, /readyz and /metrics.
 func (g Gateway) Handler() *http.ServeMux {
 	gauges := prometheus.NewRegistry()
-	gauges.MustRegister(collector(g))
+	gauges.MustRegister(g)
 	return Probes(g.State.Healthy, g.Ready, prometheus.Gatherers{metrics.Registry, gauges})
 }
 
-// collector reads the gauges at each scrape, so that they cannot go stale.
-type collector Gateway
+// Describe implements prometheus.Collector.
+func (Gateway) Describe(chan<- *prometheus.Desc) {}
 
-func (c collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c collector) Collect(out chan<- prometheus.Metric) {
+// Collect reads the gauges at each scrape, so that they cannot go stale.
+func (g Gateway) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	is := map[bool]float64{true: 1}
-	for _, feed := range c.State.Status() {
+	for _, feed := range g.State.Status() {
 		kind := string(feed.Kind)
 		gauge(metrics.WatchUp, is[feed.Synced && feed.Trouble == nil], kind)
 		gauge(metrics.ContactAge, time.Since(feed.LastContact).Seconds(), kind)
 		gauge(metrics.InvalidConfigMaps, countConfigMaps(feed.Problems), kind)
 	}
-	gauge(metrics.FailingConfigMaps, countConfigMaps(c.Serving.Get().Failures), string(configmap.Rules))
-	gauge(metrics.FailingConfigMaps, countConfigMaps(c.ImportFailures.Get()), string(configmap.Service))
-	gauge(metrics.Leader, is[!c.Team.Get().Follower])
-	gauge(metrics.TooStale, is[c.State.TooStale() != nil])
-	gauge(metrics.BuildInfo, 1, c.Build)
+	gauge(metrics.FailingConfigMaps, countConfigMaps(g.Serving.Get().Failures), string(configmap.Rules))
+	gauge(metrics.FailingConfigMaps, countConfigMaps(g.ImportFailures.Get()), string(configmap.Service))
+	gauge(metrics.Leader, is[!g.Team.Get().Follower])
+	gauge(metrics.TooStale, is[g.State.TooStale() != nil])
+	gauge(metrics.BuildInfo, 1, g.Build)
 }
 
 func countConfigMaps(problems []configmap.Problem) float64 {

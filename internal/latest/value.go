@@ -31,14 +31,15 @@ func (v *Value[T]) Set(value T) {
 	same, loops := reflect.DeepEqual(v.value, value), v.loops
 	v.value = value
 	v.mu.Unlock()
+	if same {
+		return
+	}
 	for _, loop := range loops {
-		if !same {
-			loop.Kick()
-		}
+		loop.Kick()
 	}
 }
 
-// Wake has the loops woken after each change.
+// Wake registers loops to be woken after each change.
 func (v *Value[T]) Wake(loops ...Loop) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

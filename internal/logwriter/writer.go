@@ -138,7 +138,7 @@ func (w *Writer) wrote(written int, err error) (queued, dropped int) {
 // nextBatch copies whole lines from the head of the queue. If it returns none, draining has ended.
 func (w *Writer) nextBatch(reuse []byte) []byte {
 	if w.queue.Len() == 0 || w.closed {
-		w.queue = bytes.Buffer{} // frees what a backlog took
+		w.queue = bytes.Buffer{} // frees the memory of a backlog
 		close(w.draining)
 		w.draining = nil
 		return nil

@@ -8,10 +8,10 @@ import (
 	"time"
 )
 
-// The longest wait keeps the promise that what can work again does within 2 s.
+// The longest wait ensures that an operation is retried within 2 s of becoming possible again.
 const firstWait, longestWait = 50 * time.Millisecond, 1500 * time.Millisecond
 
-// A Backoff waits longer each time, with jitter. The zero Backoff starts afresh.
+// A Backoff waits longer each time, with jitter. The zero Backoff starts with the shortest wait.
 type Backoff struct{ last time.Duration }
 
 // Next returns how long to wait this time.
@@ -20,7 +20,7 @@ func (b *Backoff) Next() time.Duration {
 	return b.last/2 + rand.N(b.last/2)
 }
 
-// Wait reports false if ctx ended first.
+// Wait sleeps for the next wait. It reports false if ctx ended first.
 func (b *Backoff) Wait(ctx context.Context) bool { return Sleep(ctx, b.Next()) }
 
 // Sleep reports false if ctx ended first.
@@ -33,16 +33,15 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// A LogLimiter keeps a lasting failure from flooding the log. The zero LogLimiter
-// starts afresh.
+// A LogLimiter keeps a lasting failure from flooding the log. Assign the zero value to reset it.
 type LogLimiter struct {
 	last  string
 	at    time.Time
 	count int
 }
 
-// Allow reports whether to log an error: the first few that differ, and later one
-// now and then. Errors that hold a client's port never repeat exactly.
+// Allow reports whether to log an error: the first few that differ, and then one every 30 s.
+// Comparing texts would not be enough, because errors that include a client's port never repeat exactly.
 func (l *LogLimiter) Allow(err error) bool {
 	const firstFew, reminder = 4, 30 * time.Second
 	if (l.count >= firstFew || err.Error() == l.last) && time.Since(l.at) < reminder {

@@ -28,14 +28,6 @@ var (
 	receivedBytes = metrics.Bytes.WithLabelValues("received")
 )
 
-// Prometheus sees a counter's first increase only if the series existed before it.
-func init() {
-	for _, kind := range []Type{Login, Listener, Stream} {
-		metrics.Open.WithLabelValues(string(kind))
-		metrics.Opened.WithLabelValues(string(kind))
-	}
-}
-
 // A Subject is who did what, and by which grant. Streams of rules have no user.
 type Subject struct {
 	User      string `json:"user,omitempty"`

@@ -16,6 +16,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/quota"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
 )
 
 // ErrShuttingDown is the reason given for everything that a shutdown refuses or ends.
@@ -73,7 +74,7 @@ func New(conf Config) *Broker {
 	b.accounts = accounts{conf: &b.conf, byUser: map[string]*account{}}
 	b.lookups = lookups{broker: b, running: map[string]*lookup{}}
 	b.lookups.ctx, b.lookups.cancel = context.WithCancel(context.Background())
-	b.ports = ports{broker: b}
+	b.ports = ports{broker: b, byAddress: map[address.Address]*port{}}
 	return b
 }
 

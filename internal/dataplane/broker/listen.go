@@ -171,7 +171,3 @@ func (r *Listener) open(ctx context.Context, held *sync.WaitGroup, from net.Addr
 }
 
 var errNoAnswer = errors.New("the listener's client did not answer")
-
-func (r *Listener) auditFailure(err error) {
-	r.login.broker.conf.Audit.Fail(r.login.who.Subject(access.Listen, r.Address().String(), ""), err)
-}

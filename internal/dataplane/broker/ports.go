@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/address"
 )
 
@@ -48,9 +49,6 @@ func (p *ports) add(holder *Listener) error {
 		return err
 	}
 	bound := &port{Listener: listener, holders: []*Listener{holder}}
-	if p.byAddress == nil {
-		p.byAddress = map[address.Address]*port{}
-	}
 	p.byAddress[holder.Address()] = bound
 	p.broker.wg.Go(func() {
 		stream.Accept(listener, &p.broker.wg, func(conn net.Conn) { p.forward(bound, stream.NewSocket(conn)) })
@@ -110,16 +108,16 @@ func (p *ports) forward(bound *port, socket stream.Socket) {
 		socket.Reset()
 		return
 	}
+	first := holders[0] // all holders are one user
 	fail := func(err error) {
 		socket.Reset()
-		holders[0].auditFailure(err)
+		p.broker.conf.Audit.Fail(first.login.who.Subject(access.Listen, first.Address().String(), ""), err)
 	}
 	if err := p.broker.conf.Audit.Err(); err != nil {
 		fail(err)
 		return
 	}
-	user := holders[0].login.account // all holders are one user
-	release, err := user.descriptors.TakeWith(user.streams, 1)
+	release, err := first.login.account.descriptors.TakeWith(first.login.account.streams, 1)
 	if err != nil {
 		fail(err)
 		return
@@ -128,7 +126,7 @@ func (p *ports) forward(bound *port, socket stream.Socket) {
 	var held sync.WaitGroup
 	defer held.Wait()
 	if len(holders) == 1 {
-		err = forwardToOne(holders[0], &held, socket)
+		err = forwardToOne(first, &held, socket)
 	} else {
 		err = p.forwardToFirst(bound, holders, &held, socket)
 	}

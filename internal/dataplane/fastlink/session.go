@@ -66,8 +66,8 @@ func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
 	conf := &yamux.Config{
 		AcceptBacklog: 1024, PingBacklog: 32, MaxIncomingStreams: math.MaxUint32,
 		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: noWriteTimeout,
-		InitialStreamWindowSize: min(initialWindow, windowLimit), MaxStreamWindowSize: windowLimit, MaxMessageSize: stream.ChunkSize + headerSize,
-		LogOutput: io.Discard,
+		InitialStreamWindowSize: min(initialWindow, windowLimit), MaxStreamWindowSize: windowLimit,
+		MaxMessageSize: stream.ChunkSize + headerSize, LogOutput: io.Discard,
 	}
 	start := yamux.Server
 	if client {
@@ -180,12 +180,4 @@ func (s *Session) awaitQueue() {
 	if waited { // this writer may still block on its window, so the next one must be woken too
 		s.drained.Signal()
 	}
-}
-
-// ended is called when yamux closes the connection.
-func (s *Session) ended() {
-	s.queueMu.Lock()
-	s.closed = true
-	s.queueMu.Unlock()
-	s.drained.Broadcast()
 }

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	patience    = 20 * time.Second // ends a test that hangs
+	hangTimeout = 20 * time.Second // ends a test that hangs
 	smallBudget = 1 << 20
 )
 
@@ -27,7 +27,7 @@ func must(t *testing.T, err error) {
 func serve(t *testing.T, budget int64, greet func(net.Conn) error) *Session {
 	t.Helper()
 	near, far := net.Pipe()
-	watchdog := time.AfterFunc(patience, func() { t.Error("the test hangs"); near.Close() })
+	watchdog := time.AfterFunc(hangTimeout, func() { t.Error("the test hangs"); near.Close() })
 	t.Cleanup(func() { watchdog.Stop(); near.Close() })
 	greeted := make(chan error, 1)
 	go func() { greeted <- greet(near) }()
@@ -65,9 +65,9 @@ func (l link) open(t *testing.T) (opened, accepted *Stream) {
 // settle returns once each end has seen all that the other sent.
 func (l link) settle(t *testing.T) {
 	t.Helper()
-	for _, way := range [][2]*Session{{l.client, l.server}, {l.server, l.client}} {
-		write(t, way[0].Control(), []byte{0})
-		_, err := way[1].Control().Read(make([]byte, 1))
+	for _, direction := range [][2]*Session{{l.client, l.server}, {l.server, l.client}} {
+		write(t, direction[0].Control(), []byte{0})
+		_, err := direction[1].Control().Read(make([]byte, 1))
 		must(t, err)
 	}
 }
@@ -135,17 +135,17 @@ func TestReaderThatSlowsDownIsNotReset(t *testing.T) {
 	assertReads(t, accepted, sent[2*smallBudget:], nil)
 }
 
-func TestWhatPrecedesAResetArrivesButNeverPassesForComplete(t *testing.T) {
+func TestDataBeforeAResetArrivesAndIsFollowedByAnError(t *testing.T) {
 	l := startLink(t, DefaultBudget).trusted()
 	opened, accepted := l.open(t)
-	write(t, opened, []byte("last words"))
+	write(t, opened, []byte("last message"))
 	opened.Reset()
 	l.settle(t)
-	assertReads(t, accepted, []byte("last words"), errReset)
+	assertReads(t, accepted, []byte("last message"), errReset)
 	<-accepted.Broken().Done()
 }
 
-func TestStreamOfALostLinkNeverPassesForComplete(t *testing.T) {
+func TestStreamOfALostLinkEndsWithAnError(t *testing.T) {
 	l := startLink(t, DefaultBudget).trusted()
 	_, accepted := l.open(t)
 	l.client.conn.Close()

@@ -104,8 +104,8 @@ func (t *tap) inspect(h *header) error {
 	return nil
 }
 
-// limitBeforeLogin bounds what a peer that has not logged in can make us hold. Headers
-// count, as yamux keeps each frame apart, however small.
+// limitBeforeLogin bounds what a peer that has not logged in can make the process buffer. Headers
+// count, because yamux stores each frame separately, however small.
 func (t *tap) limitBeforeLogin(h *header) error {
 	t.beforeLogin += headerSize + int64(t.body)
 	if t.beforeLogin > maxLoginBytes {
@@ -159,8 +159,11 @@ func (t *tap) Write(frame []byte) (int, error) {
 	return n, err
 }
 
-// Close skips TLS's close_notify alert, which could block.
+// Close wakes the writers that wait for the queue. It skips TLS's close_notify alert, which could block.
 func (t *tap) Close() error {
-	t.session.ended()
+	t.session.queueMu.Lock()
+	t.session.closed = true
+	t.session.queueMu.Unlock()
+	t.session.drained.Broadcast()
 	return t.session.conn.Close()
 }

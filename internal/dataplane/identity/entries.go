@@ -26,7 +26,8 @@ func FromEntries(data map[string][]byte) (id Identity, filled bool, err error) {
 		{"client_ed25519", ssh.KeyAlgoED25519, false},
 	} {
 		if len(bytes.TrimSpace(data[entry.name])) == 0 {
-			if data[entry.name], err = Generate(entry.keyType); err != nil {
+			data[entry.name], err = Generate(entry.keyType)
+			if err != nil {
 				return id, false, err
 			}
 			filled = true

@@ -1,4 +1,4 @@
-// Package identity makes and reads the gateway's own keys. It imports no client.
+// Package identity creates and reads the gateway's own keys. It imports nothing of Kubernetes.
 package identity
 
 import (
@@ -22,13 +22,13 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// An Identity is who the gateway is to clients and to peers.
+// An Identity is the keys with which the gateway authenticates to clients and to peers.
 type Identity struct {
 	HostKeys   []ssh.Signer // at most one of each type
 	ClientKeys []ssh.Signer
 }
 
-// FromFiles uses each file as host key and client key alike, and creates those
+// FromFiles uses each file as both a host key and a client key, and creates those
 // that are missing. Of two keys of one type, the first is the host key.
 func FromFiles(paths []string) (Identity, error) {
 	var id Identity
@@ -50,7 +50,7 @@ func FromFiles(paths []string) (Identity, error) {
 			id.HostKeys = append(id.HostKeys, key)
 		}
 	}
-	// Older Java clients know no ed25519.
+	// Older Java clients do not support ed25519.
 	if seed != nil && !id.hasHostKey(ssh.KeyAlgoECDSA256) {
 		key, err := deriveECDSA(seed)
 		if err != nil {
@@ -150,8 +150,8 @@ func readOrCreate(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := createWhole(path, content); errors.Is(err, fs.ErrExist) {
-		return os.ReadFile(path) // another gateway was first
+	if err := createAtomically(path, content); errors.Is(err, fs.ErrExist) {
+		return os.ReadFile(path) // another gateway created it first
 	} else if err != nil {
 		return nil, err
 	}
@@ -162,8 +162,8 @@ func readOrCreate(path string) ([]byte, error) {
 	return content, os.WriteFile(path+".pub", ssh.MarshalAuthorizedKey(key.PublicKey()), 0o644) //nolint:gosec // it is public
 }
 
-// createWhole never replaces a file, and never shows a part of one.
-func createWhole(path string, content []byte) error {
+// createAtomically never replaces a file, and never lets a partly written one be seen.
+func createAtomically(path string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}

@@ -18,13 +18,6 @@ var (
 	RuleStreams = Kind{"streams", "--max-streams-per-rule", "rule_streams"}
 )
 
-// Prometheus sees a counter's first increase only if the series existed before it.
-func init() {
-	for _, limit := range []string{"unauthenticated", "logins", "streams", "listeners", "memory", "rule_streams", "lookups", "descriptors"} {
-		metrics.Limited.WithLabelValues(limit)
-	}
-}
-
 // A Quota counts one kind of thing that one owner has open.
 type Quota struct {
 	owner string

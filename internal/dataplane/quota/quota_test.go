@@ -27,3 +27,22 @@ func TestAnOwnerLeavesDescriptorsForOthersAndAllLeaveTheReserve(t *testing.T) {
 		t.Errorf("after a release: %v", err)
 	}
 }
+
+func TestTakeWithTakesBothOrNeither(t *testing.T) {
+	share, streams := NewDescriptors(func() int64 { return 100 }).Share("alice"), New("alice", Streams, 1)
+	if _, err := share.TakeWith(streams, 1000); err == nil || streams.Used() != 0 {
+		t.Errorf("without descriptors: %v, and %d streams", err, streams.Used())
+	}
+	release, err := share.TakeWith(streams, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const want = "alice is at the limit of open streams, which is 1 (--max-streams-per-user)"
+	if _, err := share.TakeWith(streams, 2); err == nil || err.Error() != want {
+		t.Errorf("past the limit: %v", err)
+	}
+	release()
+	if streams.Used() != 0 || share.held.Load() != 0 {
+		t.Errorf("%d streams and %d descriptors are left", streams.Used(), share.held.Load())
+	}
+}

@@ -8,15 +8,18 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/policy/address"
 )
 
-// A peer that accepts the connection and then says nothing gets this long.
+// A peer that accepts the connection and then sends nothing is given up on after this long.
 const handshakeTimeout = 10 * time.Second
 
 // The types of host key, best first, each with its signature algorithms.
@@ -26,7 +29,7 @@ var (
 	errHostKeyUnknown = errors.New("host key is not pinned")
 )
 
-// connect makes a link. A fingerprint does not tell the type of its key, so it
+// connect makes a link. A fingerprint does not reveal the type of its key, so it
 // asks the peer for each type in turn until a pin matches.
 func (p *Peer) connect(ctx context.Context) (*Link, error) {
 	types := stream.Prefer(hostKeyTypes, func(keyType string) bool { return keyType == p.pinnedType })
@@ -43,7 +46,7 @@ func (p *Peer) connect(ctx context.Context) (*Link, error) {
 		} else if hostKey != nil || seen == nil {
 			return nil, err
 		} else {
-			break // it has no further type
+			break // the peer has no other type of key
 		}
 	}
 	return nil, fmt.Errorf("host key mismatch: the peer has %s, and the rule pins %s",
@@ -54,7 +57,7 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, fmt.Errorf("no SSH handshake within %s", handshakeTimeout))
 	defer cancel()
 	hop := p.route[len(p.route)-1]
-	conn, parent, err := p.via.dial(ctx, &p.pool.wg, hop.Address, nil) // resolves the name anew each time
+	conn, parent, err := p.via.dial(ctx, &p.pool.wg, hop.Address, nil) // resolves the name again each time
 	if err != nil {
 		return nil, nil, err
 	}
@@ -67,18 +70,14 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 		return nil, nil, cmp.Or(context.Cause(ctx), err)
 	}
 
-	presented := make(chan ssh.PublicKey, 1)
 	conf := &ssh.ClientConfig{
 		Config: transport.Algorithms, ClientVersion: transport.Version,
 		User: hop.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(p.pool.conf.ClientKeys...)},
 	}
-	var first ssh.PublicKey
+	var first atomic.Pointer[ssh.PublicKey] // the callback runs in another goroutine, and again at each new key exchange
 	conf.HostKeyCallback = func(_ string, _ net.Addr, key ssh.PublicKey) error {
-		if first == nil { // it is called again at each new key exchange
-			first = key
-			presented <- key
-		}
-		if fingerprint := ssh.FingerprintSHA256(key); !hop.Trusts(fingerprint) || fingerprint != ssh.FingerprintSHA256(first) {
+		first.CompareAndSwap(nil, &key)
+		if fingerprint := ssh.FingerprintSHA256(key); !hop.Trusts(fingerprint) || fingerprint != ssh.FingerprintSHA256(*first.Load()) {
 			return errHostKeyUnknown
 		}
 		return nil
@@ -95,25 +94,28 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 
 	sshConn, channels, requests, err := ssh.NewClientConn(transport, hop.Address.String(), conf)
 	var hostKey ssh.PublicKey
-	if len(presented) > 0 {
-		hostKey = <-presented
+	if key := first.Load(); key != nil {
+		hostKey = *key
 	}
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
 		return nil, hostKey, context.Cause(ctx)
 	case strings.Contains(err.Error(), "unable to authenticate"): // the library has no type for it
-		return nil, hostKey, p.notLetIn(hop.User, banner)
+		return nil, hostKey, p.loginRefused(hop.User, banner)
 	default:
 		return nil, hostKey, err
 	}
 	transport.Trust(func(int) error { return nil })
-	link := newLink(p.pool, p.route, parent, ssh.FingerprintSHA256(hostKey), sshConn, transport)
+	link := &Link{
+		pool: p.pool, route: p.route, parent: parent, hostKey: ssh.FingerprintSHA256(hostKey), conn: sshConn, transport: transport,
+		askTurn: semaphore.NewWeighted(1), retryTurn: semaphore.NewWeighted(1), listeners: map[address.Address]*listener{},
+	}
 	link.start(channels, requests)
 	return link, hostKey, nil
 }
 
-func (p *Peer) notLetIn(user, banner string) error {
+func (p *Peer) loginRefused(user, banner string) error {
 	if reason, ok := strings.CutPrefix(banner, "postern: "); ok {
 		return fmt.Errorf("the peer refused the login: %.300s", strings.TrimSpace(reason))
 	}

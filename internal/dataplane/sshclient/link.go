@@ -26,8 +26,8 @@ import (
 // A Link is one SSH connection to a peer.
 type Link struct {
 	pool      *Pool
-	route     rule.Route // ends with this hop; its pins are those of whoever dialled
-	parent    *Link      // that carries it, if one does
+	route     rule.Route // ends with this hop; its pins are those of the Peer that connected
+	parent    *Link      // the link that carries this one, or nil
 	hostKey   string     // fingerprint
 	conn      ssh.Conn
 	transport *sshwire.Transport
@@ -35,21 +35,14 @@ type Link struct {
 	owners    int          // the Peers that keep it open; guarded by pool.mu
 
 	alive   context.Context // its cause says how the link ended
-	staying context.Context // ends, too, when the peer or one before it is draining
+	staying context.Context // also ends when the peer or an earlier hop is draining
 
-	// x/crypto/ssh has one request under way at a time. Listens queue here instead,
-	// where they can give up, and retries queue before that.
+	// x/crypto/ssh sends one request at a time. Listen requests wait for askTurn instead of inside
+	// the library, so that they can be cancelled. Retries first wait for retryTurn.
 	askTurn, retryTurn *semaphore.Weighted
 
 	mu        sync.Mutex
 	listeners map[address.Address]*listener
-}
-
-func newLink(pool *Pool, route rule.Route, parent *Link, hostKey string, conn ssh.Conn, transport *sshwire.Transport) *Link {
-	return &Link{
-		pool: pool, route: route, parent: parent, hostKey: hostKey, conn: conn, transport: transport,
-		askTurn: semaphore.NewWeighted(1), retryTurn: semaphore.NewWeighted(1), listeners: map[address.Address]*listener{},
-	}
 }
 
 var errPeerLeaving = errors.New("the peer is draining")
@@ -90,7 +83,6 @@ func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 			err = errors.New("the connection was closed")
 		}
 		end(fmt.Errorf("the link was lost: %w", err))
-		l.pool.forget(l)
 	})
 }
 
@@ -100,8 +92,7 @@ func (l *Link) Stays() bool { return l.staying.Err() == nil }
 // Leaves is closed once Stays is false.
 func (l *Link) Leaves() <-chan struct{} { return l.staying.Done() }
 
-// trustedBy reports whether a route to the same peer accepts every host key on
-// the way.
+// trustedBy reports whether a route to the same peer accepts the host key of every hop.
 func (l *Link) trustedBy(route rule.Route) bool {
 	for ; l != nil; l = l.parent {
 		if !route[len(l.route)-1].Trusts(l.hostKey) {
@@ -118,14 +109,14 @@ func (l *Link) dial(ctx context.Context, held *sync.WaitGroup, target address.Ad
 	channel, err := l.transport.Open(ctx, held, l.conn, request, early)
 	if refusal, ok := errors.AsType[*stream.Refusal](err); ok {
 		reason := strings.TrimPrefix(refusal.Reason, target.String()+": ")
-		return nil, refused{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, printable.String(reason))}
+		return nil, refusedError{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, printable.String(reason))}
 	}
 	return channel, err
 }
 
-// refused is an answer from a peer, as against the lack of one.
-type refused struct{ message string }
+// refusedError means that the peer answered, and refused.
+type refusedError struct{ message string }
 
-func (r refused) Error() string { return r.message }
+func (r refusedError) Error() string { return r.message }
 
 func (l *Link) hop() rule.Hop { return l.route[len(l.route)-1] }

@@ -17,25 +17,15 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// An Incoming is a connection that a peer accepted for us. Answer it once.
+// An Incoming is a connection that a peer's listener has accepted. Call either Accept or Refuse, once.
+// After a refusal the peer may offer the connection to another replica.
 type Incoming struct {
-	// Source is where the peer says that it came from.
+	sshwire.Offer
+	// Source is the client's address, as the peer reports it.
 	Source string
-
-	link  *Link
-	offer sshwire.Offer
+	// Alive ends with the link that the connection came over.
+	Alive context.Context
 }
-
-// Accept takes the connection.
-func (in Incoming) Accept() (stream.Conn, error) { return in.offer.Accept() }
-
-// Reject lets the peer offer the connection to another replica.
-func (in Incoming) Reject(cause error) {
-	in.offer.Refuse(&stream.Refusal{Code: stream.ConnectFailed, Reason: printable.String(cause.Error())})
-}
-
-// Alive ends with the link that the connection came over.
-func (in Incoming) Alive() context.Context { return in.link.alive }
 
 type listener struct {
 	serve func(Incoming)
@@ -46,14 +36,14 @@ var errUnlistened = errors.New("the peer cut the listener")
 
 // Listen has the peer listen on an address, calls listening once it does, and
 // then serve for each connection. It returns why that ended: the peer's refusal,
-// the end of ctx or of the link, or a cut. A retry yields to first tries, so that
-// rules which keep failing do not hold up the others.
+// the end of ctx or of the link, or a cut. First attempts go ahead of retries, so that
+// rules which keep failing do not delay the others.
 func (l *Link) Listen(ctx context.Context, on address.Address, retry bool, listening func(), serve func(Incoming)) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	defer context.AfterFunc(l.alive, func() { end(context.Cause(l.alive)) })()
 
-	// Registered before it is asked for, so that no early connection is lost.
+	// The listener is registered before the request is sent, so that no early connection is lost.
 	l.mu.Lock()
 	if l.listeners[on] != nil {
 		l.mu.Unlock()
@@ -98,7 +88,8 @@ func (l *Link) ask(ctx context.Context, request string, payload []byte, retry bo
 		defer turn.Release(1)
 	}
 	// This blocks only while the link is stuck, which its keepalive ends.
-	if ok, reply, err = l.conn.SendRequest(request, true, payload); err != nil {
+	ok, reply, err = l.conn.SendRequest(request, true, payload)
+	if err != nil {
 		err = fmt.Errorf("the link to %s was lost: %w", l.hop(), err)
 	}
 	return ok, reply, err
@@ -152,7 +143,7 @@ func (l *Link) forwarded(offer sshwire.Offer) {
 		offer.Refuse(&stream.Refusal{Code: stream.Prohibited, Reason: "no rule listens there"})
 		return
 	}
-	in := Incoming{link: l, offer: offer}
+	in := Incoming{Offer: offer, Alive: l.alive}
 	if ip := net.ParseIP(offer.OriginHost); ip != nil {
 		in.Source = net.JoinHostPort(ip.String(), strconv.FormatUint(uint64(offer.OriginPort), 10))
 	}

@@ -8,14 +8,15 @@ import (
 	"testing/synctest"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
-// slowPeer answers a listen request when the test says so. Like x/crypto/ssh, it has
-// one under way at a time, and the others queue.
+// slowPeer answers a listen request when the test says so. Like x/crypto/ssh, it handles
+// one at a time, and the others queue.
 type slowPeer struct {
 	ssh.Conn
 	version string
@@ -40,8 +41,10 @@ func (p slowPeer) SendRequest(_ string, wantReply bool, payload []byte) (bool, [
 
 func linkTo(t *testing.T, version string) (*Link, slowPeer) {
 	peer := slowPeer{version: version, turn: make(chan struct{}, 1), asked: make(chan uint32, 100), answers: make(chan bool)}
-	link := newLink(nil, rule.Route{{Scheme: rule.SSH}}, nil, "", peer, nil)
-	link.alive = t.Context()
+	link := &Link{
+		route: rule.Route{{Scheme: rule.SSH}}, conn: peer, alive: t.Context(),
+		askTurn: semaphore.NewWeighted(1), retryTurn: semaphore.NewWeighted(1), listeners: map[address.Address]*listener{},
+	}
 	return link, peer
 }
 
@@ -73,7 +76,7 @@ func TestListenWaitsNeitherForRemovedRulesNorForAllThatAreRetrying(t *testing.T)
 	})
 }
 
-func TestConnectionGoesByItsPortAloneOnlyWhereThatCannotBeAnotherRules(t *testing.T) {
+func TestAConnectionIsMatchedByPortAloneOnlyIfThatIsUnambiguous(t *testing.T) {
 	for _, c := range []struct {
 		version string
 		hosts   []string

@@ -20,7 +20,7 @@ type Path struct {
 	proxies rule.Route
 }
 
-// Close gives up the path's share in its links.
+// Close releases the path's links, which close unless another path uses them.
 func (p Path) Close() {
 	if p.peer != nil {
 		p.peer.pool.mu.Lock()
@@ -29,8 +29,8 @@ func (p Path) Close() {
 	}
 }
 
-// Repin closes the path, and returns one along a route that differs in its pins
-// alone. Links that these accept stay up.
+// Repin closes the path, and returns one along a route that differs only in its
+// pins. Links that the new pins accept stay up.
 func (p Path) Repin(route rule.Route) Path {
 	if p.peer == nil {
 		return p
@@ -48,7 +48,8 @@ func (p Path) Repin(route rule.Route) Path {
 
 // Dial connects to a target. The context that it returns ends with the link that
 // carries the connection. held is as for sshwire.Transport.Open.
-func (p Path) Dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, context.Context, error) {
+func (p Path) Dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early,
+) (stream.Conn, context.Context, error) {
 	conn, link, err := p.dial(ctx, held, target, early)
 	if link == nil {
 		return conn, context.Background(), err
@@ -57,7 +58,7 @@ func (p Path) Dial(ctx context.Context, held *sync.WaitGroup, target address.Add
 }
 
 func (p Path) dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, *Link, error) {
-	if len(p.proxies) > 0 { // a proxy must be asked first
+	if len(p.proxies) > 0 { // the proxy's handshake must come first
 		early = nil
 	}
 	stops := make([]address.Address, 0, len(p.proxies)+1)
@@ -83,32 +84,34 @@ func (p Path) dialFirst(ctx context.Context, held *sync.WaitGroup, to address.Ad
 		socket, err := stream.Dial(ctx, to)
 		return socket, nil, err
 	}
-	// A link that fails under the open can be replaced, unless bytes went with it.
-	for link := (*Link)(nil); ; {
-		var err error
-		if link, err = p.peer.await(ctx, link); err != nil {
+	// If the link fails during the open, the next link is tried, unless early bytes were sent.
+	var failed *Link
+	for {
+		link, err := p.peer.await(ctx, failed)
+		if err != nil {
 			return nil, nil, err
 		}
 		conn, err := link.dial(ctx, held, to, early)
-		if err == nil || ctx.Err() != nil || early.Spent() || errors.As(err, new(refused)) && link.Stays() {
+		if err == nil || ctx.Err() != nil || early.Spent() || errors.As(err, new(refusedError)) && link.Stays() {
 			return conn, link, err
 		}
+		failed = link
 	}
 }
 
-// A State is how a Path is doing at one moment.
+// A State describes a Path at one moment.
 type State struct {
 	// Link is the one to use, or nil.
 	Link *Link
-	// Trouble says why the path's link is down. It is nil for a path that needs none.
-	Trouble error
-	// Usable means that a stream would get through, if need be after a short wait.
+	// Err says why the path's link is down. It is nil for a path that needs none.
+	Err error
+	// Usable means that a stream would connect, possibly after a short wait.
 	Usable bool
 	// Changed is closed when the State is out of date.
 	Changed <-chan struct{}
 }
 
-// State returns the present one.
+// State returns the current State.
 func (p Path) State() State {
 	if p.peer == nil {
 		return State{Usable: true}
@@ -117,8 +120,8 @@ func (p Path) State() State {
 	defer p.peer.pool.mu.Unlock()
 	s := State{Link: p.peer.current(), Usable: true, Changed: p.peer.changed}
 	if s.Link == nil {
-		s.Trouble = fmt.Errorf("no link to %s: %w", p.peer.route, cmp.Or(p.peer.trouble, errConnecting))
-		s.Usable = p.peer.wasUp && (p.peer.trouble == nil || time.Since(p.peer.downSince) < patience)
+		s.Err = fmt.Errorf("no link to %s: %w", p.peer.route, cmp.Or(p.peer.lastErr, errConnecting))
+		s.Usable = p.peer.wasUp && (p.peer.lastErr == nil || time.Since(p.peer.downSince) < reconnectWait)
 	}
 	return s
 }

@@ -15,23 +15,24 @@ import (
 
 // For this long after a link is lost, new streams wait for the next one. Later
 // they fail at once.
-const patience = 5 * time.Second
+const reconnectWait = 5 * time.Second
 
 var errConnecting = errors.New("connecting")
 
 // A Peer keeps a link up along one route that ends in an SSH hop.
 type Peer struct {
-	pool  *Pool
-	route rule.Route
-	via   Path // to that last hop
-	stop  context.CancelFunc
+	pool    *Pool
+	route   rule.Route
+	routeID string // the route without its pins
+	via     Path   // to that last hop
+	stop    context.CancelFunc
 
 	pinnedType string // of the host key that matched last; only maintain uses it
 
 	// Guarded by pool.mu.
 	users     int
 	links     []*Link // new streams take the last; the others are inherited, or to replicas that are draining
-	trouble   error
+	lastErr   error
 	wasUp     bool
 	downSince time.Time
 	changed   chan struct{} // closed and replaced at each change
@@ -47,15 +48,8 @@ func (p *Peer) current() *Link {
 	return nil
 }
 
-func (p *Peer) own(link *Link) {
-	link.owners++
-	p.links = append(slices.DeleteFunc(p.links, func(l *Link) bool { return l.alive.Err() != nil }), link)
-	p.trouble, p.wasUp = nil, true
-	p.announce()
-}
-
-// inherit keeps open those of another Peer's links that this one's pins accept, as
-// streams run on them. They go first, so that the current link stays the same.
+// inherit shares those links of another Peer that this one's pins accept, so that editing
+// pins does not interrupt their streams. They go first, so that the current link stays the same.
 func (p *Peer) inherit(from *Peer) {
 	for _, link := range slices.Backward(from.links) {
 		if link.alive.Err() == nil && link.trustedBy(p.route) && !slices.Contains(p.links, link) {
@@ -73,7 +67,7 @@ func (p *Peer) announce() {
 }
 
 // maintain connects whenever there is no link, or only one to a peer that is
-// draining. That one serves on until the next is up.
+// draining. That link stays in use until the next is up.
 func (p *Peer) maintain(ctx context.Context) {
 	log := p.pool.conf.Log.WithValues("peer", p.route.String())
 	var backoff retry.Backoff
@@ -89,9 +83,9 @@ func (p *Peer) maintain(ctx context.Context) {
 				return
 			case <-link.staying.Done():
 			}
-			log.Info("the link must be made anew", "cause", printable.String(context.Cause(link.staying).Error()))
-			p.note(context.Cause(link.staying), true)
-			if time.Since(began) > patience {
+			log.Info("reconnecting the link", "cause", printable.String(context.Cause(link.staying).Error()))
+			p.recordError(context.Cause(link.staying), true)
+			if time.Since(began) > reconnectWait {
 				backoff = retry.Backoff{}
 			}
 			backoff.Wait(ctx)
@@ -117,7 +111,8 @@ func (p *Peer) maintain(ctx context.Context) {
 			}
 		} else if ctx.Err() == nil {
 			err = errors.New(printable.String(err.Error())) // it may quote the peer
-			if p.note(err, hadLink); logLimit.Allow(err) {
+			p.recordError(err, hadLink)
+			if logLimit.Allow(err) {
 				log.Error(err, "cannot link, and will keep trying")
 			}
 			backoff.Wait(ctx)
@@ -125,10 +120,11 @@ func (p *Peer) maintain(ctx context.Context) {
 	}
 }
 
-func (p *Peer) note(trouble error, hadLink bool) {
+func (p *Peer) recordError(err error, hadLink bool) {
 	p.pool.mu.Lock()
 	defer p.pool.mu.Unlock()
-	if p.trouble = trouble; hadLink {
+	p.lastErr = err
+	if hadLink {
 		p.downSince = time.Now()
 	}
 	p.announce()
@@ -141,19 +137,19 @@ func (p *Peer) adopt(link *Link) {
 		p.pool.wg.Go(func() { _ = link.transport.Close() })
 		return
 	}
-	if link.alive.Err() == nil {
-		p.pool.links[p.route.ID()] = append(p.pool.links[p.route.ID()], link)
-	}
-	p.own(link)
+	link.owners++
+	p.links = append(slices.DeleteFunc(p.links, func(l *Link) bool { return l.alive.Err() != nil }), link)
+	p.lastErr, p.wasUp = nil, true
+	p.announce()
 }
 
-// await returns a link other than failed, waiting only while there is hope.
+// await returns a link other than failed. It waits for one until reconnectWait after the last link was lost.
 func (p *Peer) await(ctx context.Context, failed *Link) (*Link, error) {
 	for {
 		p.pool.mu.Lock()
-		link, changed, trouble, left := p.current(), p.changed, p.trouble, patience-time.Since(p.downSince)
-		if len(p.links) > 0 && (trouble == nil || link != nil) { // lost so lately that maintain has yet to see it
-			left = patience
+		link, changed, lastErr, left := p.current(), p.changed, p.lastErr, reconnectWait-time.Since(p.downSince)
+		if len(p.links) > 0 && (lastErr == nil || link != nil) { // maintain has not yet noticed that the link was lost
+			left = reconnectWait
 		}
 		p.pool.mu.Unlock()
 		if link != nil && link != failed {
@@ -164,7 +160,7 @@ func (p *Peer) await(ctx context.Context, failed *Link) (*Link, error) {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-time.After(left):
-			return nil, fmt.Errorf("no link to %s: %w", p.route, cmp.Or(trouble, errConnecting))
+			return nil, fmt.Errorf("no link to %s: %w", p.route, cmp.Or(lastErr, errConnecting))
 		}
 	}
 }

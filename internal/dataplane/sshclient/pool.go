@@ -32,20 +32,19 @@ type Pool struct {
 	leaving chan struct{}
 	wg      sync.WaitGroup
 
-	mu    sync.Mutex       // guards the maps, and the shared fields of Peers and Links
+	mu    sync.Mutex       // guards peers, and the shared fields of Peers and Links
 	peers map[string]*Peer // by the route's PinnedID
-	links map[string][]*Link
 }
 
 // NewPool returns a Pool with no links.
 func NewPool(conf Config) *Pool {
-	return &Pool{conf: conf, leaving: make(chan struct{}), peers: map[string]*Peer{}, links: map[string][]*Link{}}
+	return &Pool{conf: conf, leaving: make(chan struct{}), peers: map[string]*Peer{}}
 }
 
 // Leave tells peers to prefer another replica. Call it once.
 func (p *Pool) Leave() { close(p.leaving) }
 
-// Wait returns when all is cleaned up. Call it after every Path is closed.
+// Wait returns when all goroutines have ended. Call it after every Path is closed.
 func (p *Pool) Wait() { p.wg.Wait() }
 
 // Open returns a path along a route, and keeps its links up until Close.
@@ -70,12 +69,11 @@ func (p *Pool) open(route rule.Route) Path {
 }
 
 func (p *Pool) newPeer(route rule.Route) *Peer {
-	peer := &Peer{pool: p, route: route, via: p.open(route[:len(route)-1]), changed: make(chan struct{}), downSince: time.Now()}
-	// A link that these pins accept is as good as a new one. This is what lets pins
-	// be edited without a break.
-	for _, link := range p.links[route.ID()] {
-		if link.trustedBy(route) {
-			peer.own(link)
+	peer := &Peer{pool: p, route: route, routeID: route.ID(), changed: make(chan struct{}), downSince: time.Now()}
+	peer.via = p.open(route[:len(route)-1])
+	for _, other := range p.peers {
+		if other.routeID == peer.routeID {
+			peer.inherit(other)
 		}
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -89,33 +87,21 @@ func (p *Pool) release(peer *Peer) {
 	if peer == nil {
 		return
 	}
-	if peer.users--; peer.users > 0 {
+	peer.users--
+	if peer.users > 0 {
 		return
 	}
 	peer.stop()
 	delete(p.peers, peer.route.PinnedID())
 	for _, link := range peer.links {
-		if link.owners--; link.owners == 0 {
-			p.unlist(link)
+		link.owners--
+		if link.owners == 0 {
 			p.wg.Go(func() { _ = link.transport.Close() }) // may block, if a stuck link carries it
 		}
 	}
 	peer.links = nil
 	peer.announce()
 	p.release(peer.via.peer)
-}
-
-func (p *Pool) forget(link *Link) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.unlist(link)
-}
-
-func (p *Pool) unlist(link *Link) {
-	id := link.route.ID()
-	if p.links[id] = slices.DeleteFunc(p.links[id], func(other *Link) bool { return other == link }); len(p.links[id]) == 0 {
-		delete(p.links, id)
-	}
 }
 
 // A Status is the state of the link to one peer.
@@ -126,7 +112,7 @@ type Status struct {
 	Error    string // why it is down
 }
 
-// Status returns that of each peer.
+// Status returns the Status of each peer.
 func (p *Pool) Status() []Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -137,7 +123,7 @@ func (p *Pool) Status() []Status {
 		if link := peer.current(); link != nil {
 			status.Up, status.Fast, status.HostKey = true, link.transport.Fast(), link.hostKey
 		} else {
-			status.Error = cmp.Or(peer.trouble, errConnecting).Error()
+			status.Error = cmp.Or(peer.lastErr, errConnecting).Error()
 		}
 		all = append(all, status)
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
-// askProxy has the proxy at the other end of conn connect onward.
+// askProxy has the proxy at the other end of conn connect to an address.
 func askProxy(ctx context.Context, conn stream.Conn, hop rule.Hop, to address.Address) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, fmt.Errorf("no answer within %s", handshakeTimeout))
 	defer cancel()
@@ -56,21 +56,24 @@ func (c connected) Dial(string, string) (net.Conn, error) { return stream.AsNetC
 
 func askHTTP(conn stream.Conn, hop rule.Hop, to address.Address) error {
 	const longestReply = 16 << 10
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: to.String()}, Host: to.String(), Header: http.Header{"User-Agent": {"postern"}}}
+	request := &http.Request{
+		Method: http.MethodConnect, URL: &url.URL{Opaque: to.String()}, Host: to.String(), Header: http.Header{"User-Agent": {"postern"}},
+	}
 	if hop.User != "" {
 		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(hop.User+":"+hop.Password)))
 	}
 	if err := request.Write(conn); err != nil {
 		return err
 	}
-	reply, err := http.ReadResponse(bufio.NewReader(byteByByte{io.LimitReader(conn, longestReply)}), request) //nolint:bodyclose // the body is the stream
+	reader := bufio.NewReader(byteByByte{io.LimitReader(conn, longestReply)})
+	reply, err := http.ReadResponse(reader, request) //nolint:bodyclose // the body is the stream
 	if err == nil && reply.StatusCode/100 != 2 {
 		err = fmt.Errorf("the proxy answered %d %s", reply.StatusCode, http.StatusText(reply.StatusCode))
 	}
 	return err
 }
 
-// byteByByte keeps a buffer from swallowing what the target says first.
+// byteByByte keeps a bufio.Reader from reading past the proxy's reply, into the target's first bytes.
 type byteByByte struct{ io.Reader }
 
 func (b byteByByte) Read(p []byte) (int, error) { return b.Reader.Read(p[:min(1, len(p))]) }

@@ -110,12 +110,13 @@ func principal(conn ssh.ConnMetadata, key ssh.PublicKey) (broker.Principal, erro
 	return broker.Principal{Login: login, RemoteAddr: conn.RemoteAddr().String()}, err
 }
 
+const repeatedService = "ssh: unexpected message type 5 " // the library exports no type for this error
+
 const repeatedServiceHint = "the client repeated its service request before its next key, as paramiko does, and the gateway cannot " +
 	"accept that: make it offer only the right key (in paramiko, set key_filename, allow_agent=False and look_for_keys=False)"
 
 // recordFailure logs and audits a connection that ended without a login.
 func (a *authentication) recordFailure(conn net.Conn, err error) {
-	const repeatedService = "ssh: unexpected message type 5 " // the library exports no type for it
 	source := conn.RemoteAddr().String()
 	a.conf.Log.V(1).Info("no login", "source", source, "cause", printable.String(err.Error()))
 	if strings.HasPrefix(err.Error(), repeatedService) {

@@ -33,13 +33,6 @@ type login struct {
 	reasonPrinted chan struct{} // signalled when a session has printed why the login ends
 }
 
-func newLogin(s *Server, admitted *broker.Login, conn *ssh.ServerConn, transport *sshwire.Transport) *login {
-	return &login{
-		Server: s, admitted: admitted, conn: conn, transport: transport,
-		isLink: sshwire.IsPostern(conn.ClientVersion()), reasonPrinted: make(chan struct{}, 1),
-	}
-}
-
 func (l *login) run(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) {
 	// Both queues are always drained: a full one freezes the connection.
 	var wg sync.WaitGroup

@@ -30,9 +30,6 @@ func (p *preAuthConns) add(conn net.Conn, limit int) (remove func()) {
 	source, _ := ip.Prefix(min(ip.BitLen(), 64)) // one machine commonly has all of a /64
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.bySource == nil {
-		p.bySource = map[netip.Prefix][]*preAuthConn{}
-	}
 	p.arrivals++
 	c := &preAuthConn{conn, p.arrivals}
 	p.bySource[source] = append(p.bySource[source], c)

@@ -30,7 +30,7 @@ type Config struct {
 	Limits   quota.Limits
 
 	// PublicAddress returns the host:port that clients use, for the command that is shown
-	// to them. If it is nil or returns "", that is the connection's local address.
+	// to them. If it returns "", that is the connection's local address.
 	PublicAddress func() string
 	// ProxyProtocolFrom are the load balancers. Their connections must start with
 	// a PROXY protocol header, and nobody else's may.
@@ -48,7 +48,9 @@ type Server struct {
 // New returns a Server.
 func New(conf Config) *Server {
 	conf.Limits = conf.Limits.OrDefaults()
-	return &Server{conf: conf, leaving: make(chan struct{}), hints: rate.Sometimes{Interval: 10 * time.Second}}
+	s := &Server{conf: conf, leaving: make(chan struct{}), hints: rate.Sometimes{Interval: 10 * time.Second}}
+	s.preAuth.bySource = map[netip.Prefix][]*preAuthConn{}
+	return s
 }
 
 // Leave tells linked posterns to move to another replica, and refuses new links. Call it once.
@@ -69,7 +71,11 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	}
 	switch {
 	case err == nil:
-		newLogin(s, auth.admitted, sshConn, auth.transport).run(channels, requests)
+		l := &login{
+			Server: s, admitted: auth.admitted, conn: sshConn, transport: auth.transport,
+			isLink: sshwire.IsPostern(sshConn.ClientVersion()), reasonPrinted: make(chan struct{}, 1),
+		}
+		l.run(channels, requests)
 	case auth.admitted != nil:
 		auth.admitted.Close(err)
 	default:

@@ -22,7 +22,8 @@ import (
 func connectOverPipe(t *testing.T, user string) (*ssh.Client, error) {
 	table, log := brokertest.NewTable("alice"), audit.New(nil, sessions.NewList())
 	key := table.Key
-	server := New(Config{Audit: log, HostKeys: []ssh.Signer{key}, Broker: broker.New(broker.Config{
+	publicAddress := func() string { return "" }
+	server := New(Config{Audit: log, PublicAddress: publicAddress, HostKeys: []ssh.Signer{key}, Broker: broker.New(broker.Config{
 		State: table.State, Audit: log, Limits: quota.Limits{Streams: 1},
 		Descriptors: quota.NewDescriptors(quota.ProcessDescriptorLimit), Changed: func() {},
 	})})

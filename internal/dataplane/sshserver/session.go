@@ -60,7 +60,7 @@ func (l *login) session(newChannel ssh.NewChannel) {
 					quit = typedQuit
 				}
 			case request.Type == "exec":
-				_ = request.Reply(true, nil) // or the client would not show why
+				_ = request.Reply(true, nil) // otherwise the client would not show the message
 				s.print(s.Stderr(), "postern runs no commands. Log in without one to see what you may reach.\n")
 				s.exit(1)
 				return
@@ -81,7 +81,7 @@ func (l *login) session(newChannel ssh.NewChannel) {
 
 // printWelcome counts the text towards the user's memory, because it stays buffered until the client reads it.
 func (l *login) printWelcome(s *session) {
-	text := welcome(l.admitted.User(), l.admitted.Overview(), l.publicAddress())
+	text := welcome(l.admitted.User(), l.admitted.Overview(), cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String()))
 	if l.admitted.Buffered(len(text)) == nil {
 		s.print(s, text)
 	}
@@ -94,13 +94,6 @@ func (l *login) printEndReason(s *session, cause error) {
 	case l.reasonPrinted <- struct{}{}:
 	default:
 	}
-}
-
-func (l *login) publicAddress() string {
-	if l.conf.PublicAddress == nil {
-		return l.conn.LocalAddr().String()
-	}
-	return cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String())
 }
 
 func (s *session) print(to io.Writer, text string) {

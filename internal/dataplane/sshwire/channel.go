@@ -9,10 +9,10 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// The ways in which a channel ends badly.
+// The errors of a channel that did not end cleanly.
 var (
-	ErrReset    = errors.New("reset by the other side")
-	ErrLinkLost = errors.New("the SSH connection ended")
+	errReset    = errors.New("reset by the other side")
+	errLinkLost = errors.New("the SSH connection ended")
 )
 
 // A Channel is an SSH channel as one end of a stream.
@@ -25,7 +25,7 @@ type Channel struct {
 
 	dropped chan struct{} // closed once this side has reset it
 	drop    sync.Once
-	reading sync.Mutex // at the end, the library wakes only one reader
+	reading sync.Mutex // allows one reader, because the library wakes only one at the end of the channel
 }
 
 // adopt wraps a channel of the connection over t. A goroutine of wg answers its
@@ -79,7 +79,7 @@ func (c *Channel) discard() {
 func (c *Channel) Read(p []byte) (int, error) {
 	select {
 	case <-c.dropped:
-		return 0, ErrReset
+		return 0, errReset
 	default:
 	}
 	c.reading.Lock()
@@ -88,8 +88,8 @@ func (c *Channel) Read(p []byte) (int, error) {
 	if !errors.Is(err, io.EOF) {
 		return n, err
 	}
-	// A reset is queued before the end that it marks. The first signal may have
-	// been on offer since before that; the second cannot.
+	// The library queues a reset request before it reports the end. answer may have started its
+	// first send on catchUp before that, but its second send follows every queued request.
 	for range 2 {
 		select {
 		case <-c.catchUp:
@@ -98,9 +98,9 @@ func (c *Channel) Read(p []byte) (int, error) {
 	}
 	switch {
 	case c.reset.Load():
-		return n, ErrReset
-	case !c.transport.stands():
-		return n, ErrLinkLost
+		return n, errReset
+	case !c.transport.connected():
+		return n, errLinkLost
 	}
 	return n, io.EOF
 }
@@ -113,7 +113,7 @@ func (c *Channel) Reset() {
 	c.drop.Do(func() { close(c.dropped) })
 }
 
-// Holds implements stream.Holder. The library does not tell, so it is the whole window.
+// Holds implements stream.Holder. The library does not report what it has buffered, so this is its whole window.
 func (c *Channel) Holds() int64 { return 2 << 20 }
 
 // Gone implements stream.Conn.

@@ -21,13 +21,13 @@ type openMessage struct {
 	Payload     []byte
 }
 
-// An answerMessage with no Rejection accepts.
+// An answerMessage with no Rejection accepts the stream.
 type answerMessage struct {
 	Rejection uint32
 	Reason    string
 }
 
-const longestMessage = 8 << 10
+const maxMessageSize = 8 << 10
 
 func writeMessage[M openMessage | answerMessage](w io.Writer, message M) error {
 	body := ssh.Marshal(message)
@@ -40,8 +40,8 @@ func readMessage[M openMessage | answerMessage](r io.Reader) (message M, err err
 	if _, err := io.ReadFull(r, size[:]); err != nil {
 		return message, err
 	}
-	if binary.BigEndian.Uint32(size[:]) > longestMessage {
-		return message, fmt.Errorf("a message is longer than %d bytes", longestMessage)
+	if binary.BigEndian.Uint32(size[:]) > maxMessageSize {
+		return message, fmt.Errorf("a message is longer than %d bytes", maxMessageSize)
 	}
 	body := make([]byte, binary.BigEndian.Uint32(size[:]))
 	if _, err := io.ReadFull(r, body); err != nil {
@@ -57,7 +57,8 @@ func (t *Transport) openFast(ctx context.Context, open openMessage, early *strea
 	}
 	stop := context.AfterFunc(ctx, st.Reset)
 	var answer answerMessage
-	if err = writeMessage(st, open); err == nil {
+	err = writeMessage(st, open)
+	if err == nil {
 		early.During(st, func() bool {
 			answer, err = readMessage[answerMessage](st)
 			return answer.Rejection != 0
@@ -111,7 +112,7 @@ func (s fastStream) accept() (stream.Conn, error) {
 }
 
 func (s fastStream) refuse(refusal *stream.Refusal) {
-	reason := refusal.Reason[:min(len(refusal.Reason), longestMessage/2)]
+	reason := refusal.Reason[:min(len(refusal.Reason), maxMessageSize/2)]
 	_ = writeMessage(s, answerMessage{uint32(refusal.Code), reason})
 	_ = s.Close()
 }

@@ -11,7 +11,9 @@ func FuzzAMessageIsReadExactly(f *testing.F) {
 	if writeMessage(&open, openMessage{DirectTCP, []byte("payload")}) != nil || writeMessage(&answer, answerMessage{1, "no"}) != nil {
 		f.Fatal("cannot write to a buffer")
 	}
-	for _, seed := range []string{open.String() + "early bytes", answer.String(), "\x00\x00\x00\x00", "\xff\xff\xff\xff", "\x00\x00\x00\x08\xff\xff\xff\xff"} {
+	for _, seed := range []string{
+		open.String() + "early bytes", answer.String(), "\x00\x00\x00\x00", "\xff\xff\xff\xff", "\x00\x00\x00\x08\xff\xff\xff\xff",
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, wire []byte) {
@@ -25,7 +27,7 @@ func assertReadExactly[M openMessage | answerMessage](t *testing.T, wire []byte)
 	reader := bytes.NewReader(wire)
 	message, err := readMessage[M](reader)
 	taken := wire[:len(wire)-reader.Len()]
-	if len(taken) > 4+longestMessage {
+	if len(taken) > 4+maxMessageSize {
 		t.Fatalf("it read %d bytes", len(taken))
 	} else if err != nil {
 		return

@@ -21,15 +21,15 @@ import (
 
 const (
 	software = "SSH-2.0-postern"
-	// fastLink is a word in the identification string. Each further version of the
-	// link gets a word of its own beside it.
+	// fastLink is a word in the identification string. Each later version of the
+	// link adds a word of its own.
 	fastLink = "link=1"
 )
 
 // IsPostern reports whether an identification string is that of a postern.
 func IsPostern(version []byte) bool { return bytes.HasPrefix(version, []byte(software)) }
 
-// Options say what to offer a peer that is a postern too.
+// Options configure what is offered to a peer that is a postern too.
 type Options struct {
 	// PlainSSH turns fast links off.
 	PlainSSH bool
@@ -37,32 +37,33 @@ type Options struct {
 	LinkBuffer int64
 }
 
-var errIntercepted = errors.New("someone in between has opened the link's encryption, or altered its greeting")
+var errIntercepted = errors.New("a man in the middle has decrypted the link, or altered its greeting")
 
 // Greet exchanges identification strings, and returns what to run SSH over. If both
-// offer a fast link, that is a stream inside it. The strings in there hold the link's
-// binding and are signed in the SSH handshake, so that the keys and pins which prove
-// the SSH connection prove the link. Closing conn ends the greeting.
+// offer a fast link, that is a stream inside it. The identification strings on that stream contain the link's
+// channel binding and are signed in the SSH handshake, so the keys and pins that authenticate
+// the SSH connection also authenticate the link. Closing conn aborts the greeting.
 func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	version := software + " " + fastLink
 	if options.PlainSSH {
 		version = software
 	}
-	heard := &listening{Conn: stream.Direct(conn)}
-	outer := stream.NewBuffered(heard)
+	watched := &watchedConn{Conn: stream.Direct(conn)}
+	outer := stream.NewBuffered(watched)
 	theirs, err := exchange(outer, version)
 	if err != nil {
 		return nil, fmt.Errorf("no SSH greeting: %w", err)
 	}
 	if options.PlainSSH || !IsPostern([]byte(theirs)) || !slices.Contains(strings.Fields(theirs), fastLink) {
-		t := newTransport(outer, heard, version)
-		if !client && strings.HasPrefix(theirs, "SSH-2.0-OpenSSH_") {
-			t.Algorithms.Ciphers = ciphersFor(outer, len(theirs))
+		t := newTransport(outer, watched, version)
+		// OpenSSH would choose ChaCha20, which in Go is several times slower than AES-GCM.
+		if !client && strings.HasPrefix(theirs, "SSH-2.0-OpenSSH_") && offersGCM(outer, len(theirs)) {
+			t.Algorithms.Ciphers = []string{ssh.CipherAES128GCM, ssh.CipherAES256GCM}
 		}
 		return t, nil
 	}
 
-	_, _ = io.CopyN(io.Discard, outer, int64(len(theirs))) // it is buffered
+	_, _ = io.CopyN(io.Discard, outer, int64(len(theirs))) // cannot fail, as the line is buffered
 	session, err := fastlink.Start(outer, client, cmp.Or(options.LinkBuffer, fastlink.DefaultBudget))
 	if err != nil {
 		return nil, fmt.Errorf("start a fast link: %w", err)
@@ -72,17 +73,18 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 		slices.Reverse(greetings)
 	}
 	inner, version := stream.NewBuffered(session.Control()), software+" "+fastLink+" "+proof(session.Binding, greetings)
-	if theirs, err = exchange(inner, version); err != nil || theirs != version+"\r\n" {
+	theirs, err = exchange(inner, version)
+	if err != nil || theirs != version+"\r\n" {
 		_ = inner.Close()
 		return nil, cmp.Or(err, errIntercepted)
 	}
-	t := newTransport(inner, heard, version)
+	t := newTransport(inner, watched, version)
 	t.fast = session
 	return t, nil
 }
 
 // proof covers the greetings too, the client's first. They travel in the clear, and
-// someone in between could otherwise talk both ends down to an older version.
+// a man in the middle could otherwise downgrade both ends to an older version.
 func proof(binding []byte, greetings []string) string {
 	sum := sha256.Sum256(slices.Concat(binding, []byte(strings.Join(greetings, ""))))
 	return hex.EncodeToString(sum[:])
@@ -101,17 +103,22 @@ func exchange(conn *stream.Buffered, version string) (string, error) {
 	}
 }
 
-// ciphersFor offers an OpenSSH client only AES-GCM if it has that. It would choose
-// ChaCha20, which in Go is several times slower. OpenSSH sends its list unasked.
-func ciphersFor(conn *stream.Buffered, skip int) []string {
-	const lengthSize, longest = 4, 3 << 10
-	if start, err := conn.Peek(skip + lengthSize); err == nil {
-		packet, _ := conn.Peek(skip + lengthSize + int(min(binary.BigEndian.Uint32(start[skip:]), longest)))
-		if bytes.Count(packet, []byte(ssh.CipherAES128GCM)) == 2 { // once for each direction
-			return []string{ssh.CipherAES128GCM, ssh.CipherAES256GCM}
-		}
+// offersGCM reports whether the KEXINIT (RFC 4253 section 7.1) after the first skip bytes lists AES-GCM for both
+// directions. It leaves the packet to be read. OpenSSH sends it without waiting for the server's.
+func offersGCM(conn *stream.Buffered, skip int) bool {
+	const lengthSize, paddingLengthSize, longest = 4, 1, 3 << 10
+	start, err := conn.Peek(skip + lengthSize)
+	if err != nil {
+		return false
 	}
-	return algorithms().Ciphers
+	peeked, _ := conn.Peek(skip + lengthSize + int(min(binary.BigEndian.Uint32(start[skip:]), longest)))
+	var kexInit struct {
+		Cookie                                        [16]byte `sshtype:"20"`
+		KeyExchanges, HostKeys, CiphersIn, CiphersOut []string
+		Rest                                          []byte `ssh:"rest"`
+	}
+	err = ssh.Unmarshal(peeked[min(len(peeked), skip+lengthSize+paddingLengthSize):], &kexInit)
+	return err == nil && slices.Contains(kexInit.CiphersIn, ssh.CipherAES128GCM) && slices.Contains(kexInit.CiphersOut, ssh.CipherAES128GCM)
 }
 
 // algorithms leaves out SHA-1 and the classic Diffie-Hellman groups, which cost

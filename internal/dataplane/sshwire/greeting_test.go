@@ -59,7 +59,7 @@ func logIn(conn net.Conn, client bool, hostKey ssh.Signer) error {
 	return err
 }
 
-// A side is what a relay in between has made of its connection to one end.
+// A side is a relay's connection to one end of the link.
 type side struct {
 	net.Conn
 	greeting string // what to tell that end, in place of the other's first line
@@ -85,7 +85,7 @@ func openTLS(conn net.Conn, asClient bool) side {
 	return side{Conn: session.Control()}
 }
 
-func TestRelayInBetweenCanPassALinkOnButNeitherOpenNorAlterIt(t *testing.T) {
+func TestAManInTheMiddleCanRelayALinkButNeitherDecryptNorAlterIt(t *testing.T) {
 	hostKey, err := ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))
 	must(t, err)
 	greeting := func(line string) func(net.Conn, bool) side {

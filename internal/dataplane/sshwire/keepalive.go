@@ -1,12 +1,16 @@
 package sshwire
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/postern-dev/postern/internal/retry"
 )
 
 const (
@@ -18,55 +22,43 @@ const (
 // KeepAlive pings the peer, which keeps NATs open, and closes the connection if nothing at all
 // arrives for as long as timeout returns. It returns when the connection has ended, with the reason.
 func (t *Transport) KeepAlive(conn ssh.Conn, timeout func() time.Duration) error {
-	ended := make(chan struct{})
+	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	var awaitingReply atomic.Bool
 	wg.Go(func() {
-		for pause(pingPeriod, ended) {
+		for retry.Sleep(ctx, pingPeriod) {
 			awaitingReply.Store(true)
 			_, _, _ = conn.SendRequest(keepalive, true, nil)
 			awaitingReply.Store(false)
 		}
 	})
-	// On a slow path the peer's replies and its own pings queue behind its data, so it would hear
-	// nothing from us. This tells it that its data is arriving.
+	// On a slow path the peer's replies and its own pings queue behind its data, so it would receive
+	// nothing from this side. These pings need no reply, and show it that its data is arriving.
 	wg.Go(func() {
-		for pause(pingPeriod, ended) {
-			if awaitingReply.Load() && t.heard.silence() < pingPeriod {
+		for retry.Sleep(ctx, pingPeriod) {
+			if awaitingReply.Load() && t.watched.silence() < pingPeriod {
 				_, _, _ = conn.SendRequest(keepalive, false, nil)
 			}
 		}
 	})
 	var timedOut error
-	wg.Go(func() { timedOut = t.closeWhenSilent(timeout, ended) }) // apart from the pings, which block on a dead peer
+	wg.Go(func() { timedOut = t.closeWhenSilent(ctx, timeout) }) // in its own goroutine, because pings block on a dead peer
 	err := conn.Wait()
-	close(ended)
+	cancel()
 	wg.Wait()
-	if timedOut != nil {
-		return timedOut
-	}
-	return err
+	return cmp.Or(timedOut, err)
 }
 
-func (t *Transport) closeWhenSilent(timeout func() time.Duration, ended <-chan struct{}) error {
+func (t *Transport) closeWhenSilent(ctx context.Context, timeout func() time.Duration) error {
 	for {
 		limit := timeout()
-		left := limit - t.heard.silence()
+		left := limit - t.watched.silence()
 		if left <= 0 {
 			_ = t.Close()
 			return fmt.Errorf("no answer to keepalives for %s", limit)
 		}
-		if !pause(min(left, FailoverTimeout), ended) { // the timeout may become shorter
+		if !retry.Sleep(ctx, min(left, FailoverTimeout)) { // the timeout may become shorter
 			return nil
 		}
-	}
-}
-
-func pause(d time.Duration, ended <-chan struct{}) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ended:
-		return false
 	}
 }

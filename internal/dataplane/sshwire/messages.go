@@ -21,12 +21,12 @@ const (
 	keepalive = "keepalive@openssh.com"
 )
 
-// Global requests between two posterns. They want no reply.
+// Global requests between two posterns. They ask for no reply.
 const (
-	// Leaving says that the sender is draining. It serves for a little longer, in
-	// which time the other side should turn to another replica.
+	// Leaving says that the sender is draining. It serves for a little longer, during
+	// which the other side should move to another replica.
 	Leaving = "leaving@postern.dev"
-	// Unlistened tells a client that a reverse listener of its was cut. The payload
+	// Unlistened tells a client that one of its reverse listeners was cut. The payload
 	// is a Bound.
 	Unlistened = "unlistened@postern.dev"
 )
@@ -34,7 +34,7 @@ const (
 // Bound names a reverse listener.
 type Bound struct{ Address string }
 
-// resetRequest, on a channel, says that the close which follows is no clean end.
+// resetRequest, on a channel, says that the close which follows is not a clean end.
 // Peers other than postern ignore it.
 const resetRequest = "reset@postern.dev"
 

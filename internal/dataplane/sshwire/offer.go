@@ -82,7 +82,7 @@ func (d *dispatcher) offer(open openMessage, accept func() (stream.Conn, error),
 
 // serveChannel returns once the peer has closed the channel too, as the SSH library holds it until then.
 func (t *Transport) serveChannel(d *dispatcher, offered ssh.NewChannel, refuse func(*stream.Refusal)) {
-	if len(offered.ExtraData()) > longestMessage { // it would be kept for as long as the channel is
+	if len(offered.ExtraData()) > maxMessageSize { // it would be kept for as long as the channel is
 		refuse(&stream.Refusal{Code: stream.Prohibited, Reason: "the request is too long"})
 		return
 	}
@@ -107,7 +107,8 @@ func (t *Transport) serveChannel(d *dispatcher, offered ssh.NewChannel, refuse f
 //
 // An SSH channel is held until the peer has answered the request and closed the channel, which it may
 // never do. held counts it for that long, so the caller must wait for held before it releases its quota.
-func (t *Transport) Open(ctx context.Context, held *sync.WaitGroup, conn ssh.Conn, request Request, early *stream.Early) (stream.Conn, error) {
+func (t *Transport) Open(ctx context.Context, held *sync.WaitGroup, conn ssh.Conn, request Request, early *stream.Early,
+) (stream.Conn, error) {
 	open := request.encode()
 	if t.fast != nil {
 		return t.openFast(ctx, open, early)

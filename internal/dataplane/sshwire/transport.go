@@ -14,13 +14,13 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/fastlink"
 )
 
-// A peer may end a stream and hang up in one breath. The hang-up is held back
-// this long, so that the stream's end is seen while the connection still stands.
-const hangUpDelay = 50 * time.Millisecond
+// A peer may disconnect right after it ends a stream. The disconnect is reported this much
+// later, so that the stream's reader sees its end while the connection still counts as open.
+const disconnectDelay = 50 * time.Millisecond
 
 // A Transport is the connection under an SSH connection. It exists because
 // x/crypto/ssh gives io.EOF both for a stream that ended and for one whose
-// connection was lost; watching the library read tells the two apart.
+// connection was lost; observing the library's reads distinguishes the two.
 type Transport struct {
 	net.Conn
 	// Version and Algorithms belong in the ssh package's configuration.
@@ -28,19 +28,19 @@ type Transport struct {
 	Algorithms ssh.Config
 
 	fast     *fastlink.Session // nil for plain SSH
-	heard    *listening
-	greeted  bool         // the ssh package has tried to send Version, which Greet did before
-	channels atomic.Int32 // that are open
+	watched  *watchedConn
+	greeted  bool         // the library's write of Version was dropped, as Greet had already sent it
+	channels atomic.Int32 // how many are open
 
 	mu      sync.Mutex
 	changed sync.Cond
-	reads   uint64 // that were begun
+	reads   uint64 // how many have started
 	reading bool
 	lost    bool
 }
 
-func newTransport(conn net.Conn, heard *listening, version string) *Transport {
-	t := &Transport{Conn: conn, Version: version, Algorithms: algorithms(), heard: heard}
+func newTransport(conn net.Conn, watched *watchedConn, version string) *Transport {
+	t := &Transport{Conn: conn, Version: version, Algorithms: algorithms(), watched: watched}
 	t.changed.L = &t.mu
 	return t
 }
@@ -49,59 +49,63 @@ func newTransport(conn net.Conn, heard *listening, version string) *Transport {
 func (t *Transport) Fast() bool { return t.fast != nil }
 
 // Trust must be called once the peer has proved who it is, and before it is told so.
-// From then on, arrived is told of each read, and its error ends the connection.
+// From then on, arrived is called after each read, and its error ends the connection.
 func (t *Transport) Trust(arrived func(bytes int) error) {
-	t.heard.arrived.Store(&arrived)
+	t.watched.arrived.Store(&arrived)
 	if t.fast != nil {
 		t.fast.Trust()
 	}
 }
 
-// listening notes when anything last arrived, be it for SSH or for a fast link's streams.
-type listening struct {
+// A watchedConn records when anything last arrived, whether for SSH or for a fast link's streams.
+type watchedConn struct {
 	net.Conn
 	last atomic.Int64 // as a duration since started
 
-	arrived  atomic.Pointer[func(int) error] // nil until the peer is trusted
-	unproven int                             // bytes that came before that
+	arrived     atomic.Pointer[func(int) error] // nil until the peer is trusted
+	beforeLogin int                             // bytes received before that
 }
 
-// mostUnproven is many times what a handshake with every try takes.
-const mostUnproven = 256 << 10
+// maxBytesBeforeLogin is many times the size of a handshake that uses every authentication attempt.
+const maxBytesBeforeLogin = 256 << 10
 
-var errTalkative = fmt.Errorf("more than %d bytes came before a login", mostUnproven)
+var errLongLogin = fmt.Errorf("more than %d bytes came before a login", maxBytesBeforeLogin)
 
 var started = time.Now()
 
-func (l *listening) Read(p []byte) (int, error) {
-	n, err := l.Conn.Read(p)
-	l.last.Store(int64(time.Since(started)))
-	if arrived := l.arrived.Load(); arrived != nil {
+func (c *watchedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.last.Store(int64(time.Since(started)))
+	if arrived := c.arrived.Load(); arrived != nil {
 		return n, cmp.Or(err, (*arrived)(n))
 	}
-	if l.unproven += n; l.unproven > mostUnproven {
-		return 0, errTalkative
+	c.beforeLogin += n
+	if c.beforeLogin > maxBytesBeforeLogin {
+		return 0, errLongLogin
 	}
 	return n, err
 }
 
-func (l *listening) silence() time.Duration {
-	return time.Since(started) - time.Duration(l.last.Load())
+func (c *watchedConn) silence() time.Duration {
+	return time.Since(started) - time.Duration(c.last.Load())
 }
 
 func (t *Transport) Write(p []byte) (int, error) {
-	if !t.greeted {
-		t.greeted = true
-		return len(p), nil
+	if t.greeted {
+		return t.Conn.Write(p)
 	}
-	return t.Conn.Write(p)
+	if string(p) != t.Version+"\r\n" {
+		return 0, errors.New("the SSH library did not start with the identification string")
+	}
+	t.greeted = true
+	return len(p), nil
 }
 
 func (t *Transport) Read(p []byte) (int, error) {
 	t.update(func() { t.reads++; t.reading = true })
 	n, err := t.Conn.Read(p)
 	if err != nil && t.channels.Load() > 0 && !errors.Is(err, net.ErrClosed) {
-		time.Sleep(hangUpDelay)
+		time.Sleep(disconnectDelay)
 	}
 	t.update(func() { t.reading, t.lost = false, t.lost || err != nil })
 	return n, err
@@ -120,10 +124,9 @@ func (t *Transport) update(change func()) {
 	t.changed.Broadcast()
 }
 
-// stands reports whether the connection was alive at some moment during the
-// call. A live one is being read, or soon will be; a dead one never is again,
-// and is soon closed.
-func (t *Transport) stands() bool {
+// connected reports whether the connection was alive at some moment during the call. The library
+// is reading a live connection, or soon will be. It never reads a dead one again, and soon closes it.
+func (t *Transport) connected() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for before := t.reads; !t.lost && !t.reading && t.reads == before; {

@@ -13,35 +13,35 @@ import (
 const (
 	smallRead, largeRead = 4 << 10, 128 << 10
 	batchSize            = 256 << 10
-	// What is batched gets this long to leave when the connection is closed.
+	// The last batch gets this long to be sent when the connection is closed.
 	flushTimeout = 100 * time.Millisecond
 )
 
-// A batch grows as it is used, so that a crowd of small writers holds little.
+// A batch grows as it is used, so that many small writers use little memory.
 var batches = sync.Pool{New: func() any { return new([]byte) }}
 
-// A Buffered connection makes few system calls out of many, with no timer: it batches what
+// A Buffered connection combines small reads and writes into fewer system calls, with no timer. It batches what
 // goroutines that are ready to run write, and what is written while a batch is being sent.
 type Buffered struct {
 	net.Conn
 	reader *bufio.Reader
 	filled bool // the last read of the connection got all that it asked for
 
-	mu      sync.Mutex
-	changed sync.Cond
-	batch   *[]byte
-	sending bool
-	flusher bool // a goroutine is to send the batch
-	err     error
+	mu       sync.Mutex
+	changed  sync.Cond
+	batch    *[]byte
+	flushing bool // a goroutine is sending batches
+	err      error
 }
 
-// NewBuffered wraps a connection. Its buffers stay small until it carries a flow.
+// NewBuffered wraps a connection. Its buffers stay small until it carries bulk data.
 func NewBuffered(conn net.Conn) *Buffered {
 	b := &Buffered{Conn: conn}
 	b.reader, b.changed.L = bufio.NewReaderSize((*filler)(b), smallRead), &b.mu
 	return b
 }
 
+// A filler is the source of the read buffer.
 type filler Buffered
 
 func (f *filler) Read(p []byte) (int, error) {
@@ -72,30 +72,21 @@ func (b *Buffered) Write(p []byte) (int, error) {
 	if b.batch == nil {
 		b.batch = batches.Get().(*[]byte)
 	}
-	if *b.batch = append(*b.batch, p...); !b.flusher {
-		b.flusher = true
-		go b.flushSoon()
+	*b.batch = append(*b.batch, p...)
+	if !b.flushing {
+		b.flushing = true
+		go b.flush()
 	}
 	return len(p), nil
 }
 
-func (b *Buffered) flushSoon() {
-	runtime.Gosched() // to other writers
+func (b *Buffered) flush() {
+	runtime.Gosched() // lets other writers add to the batch
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.flush()
-	b.flusher = false
-}
-
-// flush is called with b.mu held, and lets go of it meanwhile.
-func (b *Buffered) flush() {
-	for b.batch != nil || b.sending {
-		if b.sending {
-			b.changed.Wait()
-			continue
-		}
+	for b.batch != nil {
 		batch, err := b.batch, b.err
-		b.batch, b.sending = nil, true
+		b.batch = nil
 		b.changed.Broadcast()
 		b.mu.Unlock()
 		if err == nil {
@@ -104,16 +95,19 @@ func (b *Buffered) flush() {
 		*batch = (*batch)[:0]
 		batches.Put(batch)
 		b.mu.Lock()
-		b.sending, b.err = false, cmp.Or(b.err, err)
-		b.changed.Broadcast()
+		b.err = cmp.Or(b.err, err)
 	}
+	b.flushing = false
+	b.changed.Broadcast()
 }
 
 // Close returns once nothing is being written any more.
 func (b *Buffered) Close() error {
 	giveUp := time.AfterFunc(flushTimeout, func() { _ = b.Conn.Close() })
 	b.mu.Lock()
-	b.flush()
+	for b.flushing {
+		b.changed.Wait()
+	}
 	b.err = cmp.Or(b.err, io.ErrClosedPipe)
 	b.mu.Unlock()
 	giveUp.Stop()

@@ -41,7 +41,7 @@ func TestAPeerThatDoesNotReadStallsTheWriterButNotTheClose(t *testing.T) {
 		synctest.Wait()
 		must(t, conn.Close())
 		if <-failed == nil {
-			t.Error("a mebibyte was taken that nobody read")
+			t.Error("the connection accepted 1 MiB that nobody read")
 		}
 	})
 }

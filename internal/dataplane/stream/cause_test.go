@@ -11,17 +11,12 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
 
-type unmetered struct{}
-
-func (unmetered) Sent(int)     {}
-func (unmetered) Received(int) {}
-
 func TestStreamIsResetEvenIfItsLinkEndedCleanly(t *testing.T) {
 	client, front := connect(t, loopback)
 	back, target := connect(t, loopback)
 	ctx, end := context.WithCancelCause(t.Context())
 	end(fmt.Errorf("the link was lost: %w", io.EOF))
-	if stream.Join(ctx, front, back, unmetered{}) == nil {
+	if stream.Join(ctx, front, back, &meter{}) == nil {
 		t.Error("Join reports a clean end")
 	}
 	for _, socket := range []stream.Socket{client, target} {

@@ -11,7 +11,7 @@ import (
 // fits in 128 KiB, which matters because buffer pools round up to a power of two.
 const ChunkSize = 128<<10 - 16
 
-// A chunk is held only while there are bytes in it, so that idle streams cost little.
+// A chunk is held only while there are bytes in it, so that idle streams use little memory.
 type chunk = [ChunkSize]byte
 
 var chunks = sync.Pool{New: func() any { return new(chunk) }}
@@ -72,7 +72,7 @@ func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr e
 		c, n, readErr = read()
 		switch {
 		case c == nil:
-		case asked < ChunkSize: // the write may block for long, and must not keep the chunk
+		case asked < ChunkSize: // the write may block for a long time, and must not keep the chunk
 			small := slices.Clone(c[:n])
 			chunks.Put(c)
 			writeErr = pass(to, small, count)

@@ -9,21 +9,21 @@ import (
 	"time"
 )
 
-// Early lets the first bytes of a client go out with the request to open its stream,
+// Early sends a client's first bytes together with the request to open its stream,
 // which saves a round trip. They are kept, in case the request is refused. Use it
 // from one goroutine at a time; a nil *Early sends nothing.
 type Early struct {
 	client Socket
 	held   []byte
-	sent   bool  // and not refused
-	err    error // of reading them
+	sent   bool  // they were sent, and the stream was not refused
+	err    error // from reading them
 }
 
 // NewEarly returns an Early that has read nothing yet.
 func NewEarly(client Socket) *Early { return &Early{client: client} }
 
-// During writes the client's first bytes to w, if they come before answer returns.
-// Only if answer says that the stream was refused are they known not to have arrived.
+// During writes the client's first bytes to w, if they arrive before answer returns.
+// They may have reached the target, unless answer reports that the stream was refused.
 func (e *Early) During(w io.Writer, answer func() (refused bool)) {
 	if e == nil {
 		answer()
@@ -35,7 +35,8 @@ func (e *Early) During(w io.Writer, answer func() (refused bool)) {
 		if e.held == nil && e.err == nil {
 			e.read()
 		}
-		if e.sent = e.held != nil; e.sent {
+		e.sent = e.held != nil
+		if e.sent {
 			_, _ = w.Write(e.held) // if this fails, so does the stream
 		}
 	}()
@@ -63,14 +64,14 @@ func (e *Early) read() {
 		chunks.Put(c)
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		e.err = unlessEOF(err) // an end can be read again, but a reset cannot
+		e.err = unlessEOF(err) // a later read returns EOF again, but would not return a reset again
 	}
 }
 
 // Spent reports whether bytes may have reached a target, so that no other may be tried.
 func (e *Early) Spent() bool { return e != nil && e.sent }
 
-// Finish gives target whatever it lacks of the first bytes. If that fails, it resets both sides.
+// Finish writes the first bytes to target, unless they were sent with the request. If that fails, it resets both sides.
 func (e *Early) Finish(target Conn, meter Meter) (err error) {
 	if e == nil {
 		return nil
@@ -80,7 +81,9 @@ func (e *Early) Finish(target Conn, meter Meter) (err error) {
 	} else {
 		err = pass(target, e.held, meter.Sent)
 	}
-	if e.held, err = nil, cmp.Or(err, e.err); err != nil {
+	e.held = nil
+	err = cmp.Or(err, e.err)
+	if err != nil {
 		e.client.Reset()
 		target.Reset()
 		return brokenError{err}

@@ -7,21 +7,21 @@ import (
 	"time"
 )
 
-// An attempt that has not answered after this long gets company.
+// If an attempt has not finished after this long, the next one starts in parallel.
 const headStart = 300 * time.Millisecond
 
-// First tries ways 0 to n-1 in turn, and returns the first to connect. A way that
+// First makes attempts 0 to n-1 in turn, and returns the first to connect. An attempt that
 // hangs delays the next only briefly. dial must return soon after its context
 // ends, and its connection must outlive that context.
-func First[C Conn](ctx context.Context, n int, dial func(ctx context.Context, way int) (C, error)) (conn C, way int, err error) {
+func First[C Conn](ctx context.Context, n int, dial func(ctx context.Context, i int) (C, error)) (conn C, winner int, err error) {
 	if n == 1 {
 		conn, err = dial(ctx, 0)
 		return conn, 0, err
 	}
 	type result struct {
-		conn C
-		way  int
-		err  error
+		conn  C
+		index int
+		err   error
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	results := make(chan result, n)
@@ -36,40 +36,40 @@ func First[C Conn](ctx context.Context, n int, dial func(ctx context.Context, wa
 		}
 	}()
 
-	var failures []error
-	for started := 0; len(failures) < n; {
-		var impatient <-chan time.Time
+	var errs []error
+	for started := 0; len(errs) < n; {
+		var startNext <-chan time.Time
 		if next := started; next < n {
 			wg.Go(func() {
 				conn, err := dial(ctx, next)
 				results <- result{conn, next, err}
 			})
 			started++
-			impatient = time.After(headStart)
+			startNext = time.After(headStart)
 		}
 		select {
 		case r := <-results:
 			if r.err == nil {
-				return r.conn, r.way, nil
+				return r.conn, r.index, nil
 			}
-			failures = append(failures, r.err)
-		case <-impatient:
+			errs = append(errs, r.err)
+		case <-startNext:
 		}
 	}
 	if n == 0 {
-		return conn, 0, errors.New("there is no way to connect")
+		return conn, 0, errors.New("there is no address to connect to")
 	}
-	return conn, 0, failures[0]
+	return conn, 0, errs[0]
 }
 
-// Prefer moves the good ways to the front, and otherwise keeps their order.
-func Prefer[W any](ways []W, good func(W) bool) []W {
-	var front, back []W
-	for _, way := range ways {
-		if good(way) {
-			front = append(front, way)
+// Prefer returns a copy with the good items at the front, and otherwise keeps their order.
+func Prefer[T any](items []T, good func(T) bool) []T {
+	var front, back []T
+	for _, item := range items {
+		if good(item) {
+			front = append(front, item)
 		} else {
-			back = append(back, way)
+			back = append(back, item)
 		}
 	}
 	return append(front, back...)

@@ -18,23 +18,23 @@ type resetCounter struct {
 
 func (c resetCounter) Reset() { *c.resets++ }
 
-func TestFirstTakesTheFirstWayThatConnects(t *testing.T) {
+func TestFirstTakesTheFirstAttemptThatConnects(t *testing.T) {
 	for _, c := range []struct {
-		ways []string
-		want string
+		attempts []string
+		want     string
 	}{
-		{[]string{"connects", "connects"}, "way 0 after 0s, 0 reset: <nil>"},
-		{[]string{"fails", "connects"}, "way 1 after 0s, 0 reset: <nil>"},
-		{[]string{"hangs", "hangs", "connects"}, "way 2 after 600ms, 0 reset: <nil>"},
-		{[]string{"connects too late", "connects"}, "way 1 after 300ms, 1 reset: <nil>"},
-		{[]string{"fails", "fails otherwise"}, "way 0 after 0s, 0 reset: fails"},
-		{nil, "way 0 after 0s, 0 reset: there is no way to connect"},
+		{[]string{"connects", "connects"}, "attempt 0 after 0s, 0 reset: <nil>"},
+		{[]string{"fails", "connects"}, "attempt 1 after 0s, 0 reset: <nil>"},
+		{[]string{"hangs", "hangs", "connects"}, "attempt 2 after 600ms, 0 reset: <nil>"},
+		{[]string{"connects too late", "connects"}, "attempt 1 after 300ms, 1 reset: <nil>"},
+		{[]string{"fails", "fails otherwise"}, "attempt 0 after 0s, 0 reset: fails"},
+		{nil, "attempt 0 after 0s, 0 reset: there is no address to connect to"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			began, resets := time.Now(), 0
-			_, way, err := stream.First(t.Context(), len(c.ways), func(ctx context.Context, way int) (resetCounter, error) {
+			_, attempt, err := stream.First(t.Context(), len(c.attempts), func(ctx context.Context, attempt int) (resetCounter, error) {
 				conn := resetCounter{resets: &resets}
-				switch c.ways[way] {
+				switch c.attempts[attempt] {
 				case "connects":
 					return conn, nil
 				case "connects too late":
@@ -43,10 +43,10 @@ func TestFirstTakesTheFirstWayThatConnects(t *testing.T) {
 				case "hangs":
 					<-ctx.Done()
 				}
-				return conn, errors.New(c.ways[way])
+				return conn, errors.New(c.attempts[attempt])
 			})
-			if got := fmt.Sprintf("way %d after %s, %d reset: %v", way, time.Since(began), resets, err); got != c.want {
-				t.Errorf("%q: got %s, want %s", c.ways, got, c.want)
+			if got := fmt.Sprintf("attempt %d after %s, %d reset: %v", attempt, time.Since(began), resets, err); got != c.want {
+				t.Errorf("%q: got %s, want %s", c.attempts, got, c.want)
 			}
 		})
 	}

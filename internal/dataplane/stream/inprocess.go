@@ -10,8 +10,8 @@ import (
 	"syscall"
 )
 
-// A unix socket has no reset. A relay has both ends of its socket in this process,
-// though, so those are joined by a pair that tells a reset from a clean end.
+// A unix socket has no reset. When both ends are in this process, as they are in a relay,
+// they are connected by a socket pair with flags that distinguish a reset from a clean end.
 
 // ownSockets has a *unixListener for each path. Like the paths, it belongs to the
 // whole process.
@@ -68,7 +68,7 @@ func (l *unixListener) dial(ctx context.Context) (net.Conn, error) {
 	return nil, errors.Join(err, a.Close(), b.Close())
 }
 
-// A pairedConn ends cleanly only if its Socket says so first.
+// A pairedConn reads as reset unless the other end was marked as finished before it closed.
 type pairedConn struct {
 	*net.UnixConn
 	finished, otherFinished *atomic.Bool

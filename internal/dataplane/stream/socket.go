@@ -28,11 +28,11 @@ type Socket struct {
 
 type writer struct {
 	mu  sync.Mutex // held during a write
-	err error      // of the first that failed
+	err error      // of the first write that failed
 }
 
-// NewSocket adopts a connection. Until Close, any end of it is a reset, the
-// death of this process included.
+// NewSocket wraps a connection. Unless Close is called, the other side sees a reset
+// when it ends, even if this process is killed.
 func NewSocket(conn net.Conn) Socket {
 	s := Socket{conn, Direct(conn), &writer{}}
 	s.linger(0)
@@ -54,7 +54,7 @@ func (s Socket) Write(p []byte) (int, error) {
 }
 
 // Read returns io.EOF only if the other side really ended the stream. The kernel
-// tells of a reset once: if a write hears it, the read sees a plain end.
+// reports a reset only once: if a write receives that error, the read sees EOF.
 func (s Socket) Read(p []byte) (int, error) {
 	n, err := s.io.Read(p)
 	return n, s.explainEnd(err)
@@ -66,7 +66,7 @@ func (s Socket) explainEnd(err error) error {
 	}
 	s.writer.mu.Lock() // no write blocks any more
 	defer s.writer.mu.Unlock()
-	if failure := s.writer.err; failure != nil && !errors.Is(failure, syscall.EPIPE) { // which follows a clean end
+	if failure := s.writer.err; failure != nil && !errors.Is(failure, syscall.EPIPE) { // EPIPE follows a clean end
 		return failure
 	}
 	return err
@@ -114,8 +114,8 @@ func dial(ctx context.Context, to address.Address) (net.Conn, error) {
 	return (&net.Dialer{Timeout: DialTimeout}).DialContext(ctx, network, target)
 }
 
-// Listen binds an address. For a socket it makes the folder, and takes over a
-// file that a dead process left. Serve the listener with Accept.
+// Listen binds an address. For a unix socket it creates the folder, and replaces a
+// socket file that a dead process left behind. Serve the listener with Accept.
 func Listen(ctx context.Context, on address.Address) (net.Listener, error) {
 	network, local := on.Net()
 	if _, own := ownSockets.Load(on.Path); on.Path != "" && !own {
@@ -150,7 +150,7 @@ func Accept(listener net.Listener, wg *sync.WaitGroup, serve func(net.Conn)) {
 			wg.Go(func() { serve(conn) })
 		case errors.Is(err, net.ErrClosed):
 			return
-		default: // such as no descriptors left, which passes
+		default: // a temporary error, such as running out of descriptors
 			time.Sleep(50 * time.Millisecond)
 		}
 	}

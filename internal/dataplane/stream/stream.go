@@ -30,7 +30,7 @@ type Breaker interface {
 	Broken() context.Context
 }
 
-// A Meter is told of the bytes that a stream carries.
+// A Meter counts the bytes that a stream carries.
 type Meter interface {
 	Sent(bytes int)     // from the client to the target
 	Received(bytes int) // and back
@@ -39,12 +39,9 @@ type Meter interface {
 // A side that stops reading often sends its reason first. The other direction stays open this long to deliver it.
 const drainTimeout = time.Second
 
-// The causes of a clean end, which only Join sets. io.EOF cannot serve as one, because the
+// errCleanEnd is a cause that only Join sets. io.EOF cannot serve, because the
 // cause of a caller's context can wrap it, for example when a peer disconnects.
-var (
-	errComplete = errors.New("both sides have ended")
-	errGone     = errors.New("one side is gone")
-)
+var errCleanEnd = errors.New("the stream ended cleanly")
 
 // Join copies in both directions until both have ended, and closes both connections. It
 // returns nil after a clean end. After an error, or when ctx ends, it resets them.
@@ -56,8 +53,8 @@ func Join(ctx context.Context, client, target Conn, meter Meter) error {
 func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	j := relay{group: g, abort: abort, aborted: ctx.Done()}
-	j.flowing.Store(2)
+	r := relay{group: g, abort: abort, aborted: ctx.Done()}
+	r.flowing.Store(2)
 	for _, conn := range []Conn{client, target} {
 		if breaker, ok := conn.(Breaker); ok {
 			defer context.AfterFunc(breaker.Broken(), func() { abort(brokenError{context.Cause(breaker.Broken())}) })()
@@ -68,7 +65,7 @@ func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter) erro
 	context.AfterFunc(ctx, func() {
 		defer wg.Done()
 		end := Conn.Reset
-		if isClean(context.Cause(ctx)) {
+		if errors.Is(context.Cause(ctx), errCleanEnd) {
 			end = func(conn Conn) { _ = conn.Close() }
 		}
 		for _, conn := range []Conn{client, target} {
@@ -79,16 +76,14 @@ func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter) erro
 			}
 		}
 	})
-	wg.Go(func() { j.carry(client, target, meter.Received) })
-	j.carry(target, client, meter.Sent)
+	wg.Go(func() { r.carry(client, target, meter.Received) })
+	r.carry(target, client, meter.Sent)
 	wg.Wait()
-	if isClean(context.Cause(ctx)) {
+	if errors.Is(context.Cause(ctx), errCleanEnd) {
 		return nil
 	}
 	return context.Cause(ctx)
 }
-
-func isClean(cause error) bool { return errors.Is(cause, errComplete) || errors.Is(cause, errGone) }
 
 type relay struct {
 	group   *Group
@@ -106,40 +101,40 @@ func (e brokenError) Error() string { return "the stream broke: " + e.cause.Erro
 
 var errPeerStoppedReading = brokenError{errors.New("one side stopped reading")}
 
-func (j *relay) carry(to, from Conn, count func(int)) {
-	writer, done := j.group.watch(to, from, j.abort)
+func (r *relay) carry(to, from Conn, count func(int)) {
+	writer, done := r.group.watch(to, from, r.abort)
 	readErr, writeErr := copyCounting(writer, from, count)
 	done()
 	if writeErr != nil {
-		j.broken.Store(true)
+		r.broken.Store(true)
 	}
-	last := j.flowing.Add(-1) == 0
+	last := r.flowing.Add(-1) == 0
 	switch {
 	case readErr != nil:
-		j.abort(brokenError{readErr})
+		r.abort(brokenError{readErr})
 	case writeErr != nil && !last:
 		select {
 		case <-time.After(drainTimeout):
-		case <-j.aborted:
+		case <-r.aborted:
 		}
-		j.abort(errPeerStoppedReading)
-	case j.broken.Load():
-		j.abort(errPeerStoppedReading)
+		r.abort(errPeerStoppedReading)
+	case r.broken.Load():
+		r.abort(errPeerStoppedReading)
 	case last:
 		_ = to.CloseWrite()
-		j.abort(errComplete)
+		r.abort(errCleanEnd)
 	default:
 		_ = to.CloseWrite() // if this fails, so will the other direction
 		select {
 		case <-from.Gone():
-			j.abort(errGone)
-		case <-j.aborted:
+			r.abort(errCleanEnd)
+		case <-r.aborted:
 		}
 	}
 }
 
-// AsNetConn lets a protocol that wants a net.Conn run over a stream. Deadlines do
-// nothing: close it instead.
+// AsNetConn lets a protocol that needs a net.Conn run over a stream. Deadlines have
+// no effect, so close it to interrupt a call.
 func AsNetConn(conn Conn) net.Conn {
 	if socket, ok := conn.(Socket); ok {
 		return socket.Conn

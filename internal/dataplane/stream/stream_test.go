@@ -69,7 +69,7 @@ func join(ctx context.Context, t *testing.T, m *meter) (client, target stream.So
 	return client, target, func() error { return <-ended }
 }
 
-func say(t *testing.T, from, to stream.Socket, text string) {
+func sendAndHalfClose(t *testing.T, from, to stream.Socket, text string) {
 	t.Helper()
 	_, err := io.WriteString(from, text)
 	must(t, errors.Join(err, from.CloseWrite()))
@@ -88,8 +88,8 @@ func assertReset(t *testing.T, end stream.Socket) {
 func TestHalfClosePassesAndTheReplyArrives(t *testing.T) {
 	var m meter
 	client, target, wait := join(t.Context(), t, &m)
-	say(t, client, target, "question")
-	say(t, target, client, "answer")
+	sendAndHalfClose(t, client, target, "question")
+	sendAndHalfClose(t, target, client, "answer")
 	if err := wait(); err != nil || m != (meter{8, 6}) {
 		t.Errorf("got %v and %+v", err, m)
 	}
@@ -116,7 +116,7 @@ func TestEndOfTheContextResetsBothSides(t *testing.T) {
 	}
 }
 
-func TestReadTellsOfAResetThatAWriteMetFirst(t *testing.T) {
+func TestReadReportsAResetThatAWriteReceivedFirst(t *testing.T) {
 	here, there := connect(t, loopback)
 	there.Reset()
 	for err := error(nil); err == nil; {
@@ -139,7 +139,7 @@ func TestAnswerIsCompleteThoughItsSenderStoppedReading(t *testing.T) {
 
 func TestUnixSocketWithinTheProcessTellsAResetFromACleanEnd(t *testing.T) {
 	dialled, accepted := connect(t, socketPath(t))
-	say(t, dialled, accepted, "question")
+	sendAndHalfClose(t, dialled, accepted, "question")
 	accepted.Reset()
 	assertReset(t, dialled)
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// disconnected reports whether the kernel is done with a connection, both ways.
+// disconnected reports whether the kernel has closed a connection in both directions.
 func disconnected(conn *net.TCPConn) bool {
 	raw, err := conn.SyscallConn()
 	if err == nil {

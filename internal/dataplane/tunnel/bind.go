@@ -8,30 +8,31 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/printable"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
 // bind starts to listen. Addresses on this machine have been tried once when it
-// returns, so that the order of rules decides who gets a port.
+// returns, so that the order of rules decides which one gets a port.
 func (t *tunnel) bind() {
 	for _, on := range t.rule.Bind.Addresses {
 		for route := range t.rule.Bind.Routes {
-			if j := (job{on, route}); t.rule.Bind.Local() == nil {
+			j := job{on, route}
+			if t.rule.Bind.Local() == nil {
 				t.runner.wg.Go(func() { t.listenAtPeer(j) })
-			} else if !t.listenHere(j) {
-				t.runner.wg.Go(func() {
-					for backoff := (retry.Backoff{}); backoff.Wait(t.accepting) && !t.listenHere(j); { //nolint:revive // the condition does the work
-					}
-				})
+				continue
 			}
+			err := t.listen(on)
+			t.record(j, err)
+			t.runner.wg.Go(func() {
+				var backoff retry.Backoff
+				for err != nil && backoff.Wait(t.accepting) {
+					err = t.listen(on)
+					t.record(j, err)
+				}
+			})
 		}
 	}
-}
-
-func (t *tunnel) listenHere(j job) bool {
-	err := t.listen(j.on)
-	t.note(j, err)
-	return err == nil
 }
 
 func (t *tunnel) listen(on address.Address) error {
@@ -49,9 +50,9 @@ func (t *tunnel) listen(on address.Address) error {
 	return nil
 }
 
-// listenAtPeer listens over one link for as long as that stays, and then over the
-// next. A link to a peer that is draining keeps its listener: connections arrive
-// there until the peer's cluster has caught up.
+// listenAtPeer listens over one link until it is lost or its peer drains, and then over the
+// next. A link to a peer that is draining keeps its listener, because connections arrive
+// there until the peer's cluster has stopped routing to it.
 func (t *tunnel) listenAtPeer(j job) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -77,11 +78,12 @@ func (t *tunnel) listenAtPeer(j job) {
 
 func (t *tunnel) listenOver(l *sshclient.Link, j job) {
 	for backoff, again := (retry.Backoff{}), false; ; again = true {
-		err := l.Listen(t.accepting, j.on, again, func() { backoff = retry.Backoff{}; t.note(j, nil) }, t.serveRemote)
+		err := l.Listen(t.accepting, j.on, again, func() { backoff = retry.Backoff{}; t.record(j, nil) }, t.serveRemote)
 		if !l.Stays() {
 			return
 		}
-		if t.note(j, err); !backoff.Wait(t.accepting) {
+		t.record(j, err)
+		if !backoff.Wait(t.accepting) {
 			return
 		}
 	}
@@ -98,7 +100,7 @@ func (t *tunnel) serveLocal(conn net.Conn) {
 		accept: func() (stream.Conn, error) { return socket, nil },
 		reject: func(error) { socket.Reset() },
 	}
-	if len(t.ways) == 1 { // with alternatives, the same bytes could reach two targets
+	if len(t.upstreams) == 1 { // with alternatives, the same bytes could reach two targets
 		c.early = stream.NewEarly(socket)
 	}
 	t.serve(c)
@@ -106,7 +108,10 @@ func (t *tunnel) serveLocal(conn net.Conn) {
 
 func (t *tunnel) serveRemote(in sshclient.Incoming) {
 	if !t.rule.ServeSSH {
-		t.serve(client{source: in.Source, alive: in.Alive(), accept: in.Accept, reject: in.Reject})
+		reject := func(err error) {
+			in.Refuse(&stream.Refusal{Code: stream.ConnectFailed, Reason: printable.String(err.Error())})
+		}
+		t.serve(client{source: in.Source, alive: in.Alive, accept: in.Accept, reject: reject})
 	} else if conn, err := in.Accept(); err == nil {
 		t.runner.conf.ServeSSH(t.streams, stream.AsNetConn(conn))
 	}

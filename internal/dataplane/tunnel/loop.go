@@ -16,16 +16,16 @@ type loopDetector struct {
 	dialled map[stream.ConnID]passage
 }
 
-// A passage is a stream's way through one rule.
+// A passage records that a stream passed through one rule.
 type passage struct {
 	tunnel   *tunnel
 	accepted stream.ConnID
-	way      *way
+	upstream *upstream
 }
 
 // add records a passage until remove is called. If the stream has been through the same rule
-// before, looping is the way that it took then.
-func (d *loopDetector) add(dialled stream.ConnID, p passage) (looping *way, remove func()) {
+// before, looping is the upstream that it used then.
+func (d *loopDetector) add(dialled stream.ConnID, p passage) (looping *upstream, remove func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	earlier := p
@@ -36,7 +36,7 @@ func (d *loopDetector) add(dialled stream.ConnID, p passage) (looping *way, remo
 			break
 		}
 		if earlier.tunnel == p.tunnel {
-			looping = earlier.way
+			looping = earlier.upstream
 			break
 		}
 	}

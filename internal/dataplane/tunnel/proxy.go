@@ -18,25 +18,25 @@ import (
 const (
 	// Long enough for a silently dead link to be noticed and replaced.
 	dialTimeout = 25 * time.Second
-	// A way that failed or hung is tried last for this long.
-	shunTime = 5 * time.Second
+	// An upstream that failed or hung is tried last for this long.
+	avoidTime = 5 * time.Second
 )
 
 var errDialTimeout = fmt.Errorf("no connection within %s", dialTimeout)
 
-// A way is one target over one route.
-type way struct {
-	target  address.Address
-	route   int       // index into tunnel.paths
-	shunned time.Time // until when; guarded by tunnel.mu
-	looping time.Time // until when it is not dialled, as it led back to this rule; guarded by tunnel.mu
+// An upstream is one target over one route.
+type upstream struct {
+	target     address.Address
+	route      int       // index into tunnel.paths
+	avoidUntil time.Time // until when it is tried last; guarded by tunnel.mu
+	loopsUntil time.Time // until when it is not dialled, as it led back to this rule; guarded by tunnel.mu
 }
 
 // A dialled is a connection to a target.
 type dialled struct {
 	stream.Conn
-	way   *way
-	alive context.Context // ends with the link that carries it
+	upstream *upstream
+	alive    context.Context // ends with the link that carries it
 }
 
 // A client is a connection that a rule has yet to answer.
@@ -81,20 +81,20 @@ func (t *tunnel) proxy(c client, held *sync.WaitGroup, subject audit.Subject) er
 	target, err := t.dial(ctx, held, c.early)
 	if err == nil {
 		defer t.watchForLoop(c, target)()
-		err = t.checkLoop(target.way)
+		err = t.checkLoop(target.upstream)
 		if err != nil {
 			target.Reset()
 		}
 	}
-	t.note(job{}, err)
+	t.record(job{}, err)
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	// A stream that waits on a stalled reader would not notice by itself.
+	// A stream that waits on a stalled reader would not otherwise notice that its link was lost.
 	for _, alive := range []context.Context{c.alive, target.alive} {
 		defer context.AfterFunc(alive, func() { end(context.Cause(alive)) })()
 	}
-	subject.Target = target.way.target.String()
+	subject.Target = target.upstream.target.String()
 	activity := t.runner.conf.Audit.Begin(ctx, sessions.Stream, subject)
 	accepted, err := c.accept()
 	if err != nil {
@@ -106,71 +106,69 @@ func (t *tunnel) proxy(c client, held *sync.WaitGroup, subject audit.Subject) er
 	return nil
 }
 
-// watchForLoop marks a way that has led back to this rule. Refusing only this stream would
+// watchForLoop marks an upstream that has led back to this rule. Refusing only this stream would
 // not end the loop, as its dial has started the next.
 func (t *tunnel) watchForLoop(c client, target dialled) (stop func()) {
 	var id stream.ConnID
 	if socket, ok := target.Conn.(stream.Socket); ok {
 		id = socket.DialledID()
 	}
-	looping, stop := t.runner.loops.add(id, passage{tunnel: t, accepted: c.id, way: target.way})
+	looping, stop := t.runner.loops.add(id, passage{tunnel: t, accepted: c.id, upstream: target.upstream})
 	if looping != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		looping.looping = time.Now().Add(shunTime)
+		looping.loopsUntil = time.Now().Add(avoidTime)
 	}
 	return stop
 }
 
-func (t *tunnel) checkLoop(w *way) error {
+func (t *tunnel) checkLoop(u *upstream) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if time.Now().Before(w.looping) {
+	if time.Now().Before(u.loopsUntil) {
 		return errLoop
 	}
 	return nil
 }
 
-// dial spreads streams over the ways, and skips the dead.
+// dial spreads streams over the upstreams, and skips those that fail.
 func (t *tunnel) dial(ctx context.Context, held *sync.WaitGroup, early *stream.Early) (dialled, error) {
-	if refuse := t.runner.conf.Refuse; refuse != nil {
-		if err := refuse(); err != nil {
-			return dialled{}, err
-		}
+	if err := t.runner.conf.Refuse(); err != nil {
+		return dialled{}, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, errDialTimeout)
 	defer cancel()
-	ways, paths := t.nextWays()
-	conn, winner, err := stream.First(ctx, len(ways), func(ctx context.Context, i int) (dialled, error) {
-		if err := t.checkLoop(ways[i]); err != nil {
+	upstreams, paths := t.nextUpstreams()
+	conn, winner, err := stream.First(ctx, len(upstreams), func(ctx context.Context, i int) (dialled, error) {
+		if err := t.checkLoop(upstreams[i]); err != nil {
 			return dialled{}, err
 		}
-		if i > 0 { // it may run beside the earlier attempts
+		if i > 0 { // it may run in parallel with the earlier attempts
 			if err := t.descriptors.Take(1); err != nil {
 				return dialled{}, err
 			}
 			defer t.descriptors.Release(1)
 		}
-		conn, alive, err := paths[ways[i].route].Dial(ctx, held, ways[i].target, early)
-		return dialled{conn, ways[i], alive}, err
+		conn, alive, err := paths[upstreams[i].route].Dial(ctx, held, upstreams[i].target, early)
+		return dialled{conn, upstreams[i], alive}, err
 	})
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, loser := range ways[:winner] {
-		loser.shunned = time.Now().Add(shunTime)
+	for _, failed := range upstreams[:winner] {
+		failed.avoidUntil = time.Now().Add(avoidTime)
 	}
 	return conn, err
 }
 
-func (t *tunnel) nextWays() ([]*way, []sshclient.Path) {
+func (t *tunnel) nextUpstreams() ([]*upstream, []sshclient.Path) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	healthy := func(w *way) bool { return time.Now().After(w.shunned) && t.paths[w.route].State().Trouble == nil }
-	ways := stream.Prefer(t.ways, healthy)
-	good := slices.IndexFunc(ways, func(w *way) bool { return !healthy(w) })
+	healthy := func(u *upstream) bool { return time.Now().After(u.avoidUntil) && t.paths[u.route].State().Err == nil }
+	upstreams := stream.Prefer(t.upstreams, healthy)
+	good := slices.IndexFunc(upstreams, func(u *upstream) bool { return !healthy(u) })
 	if good <= 0 {
-		good = len(ways)
+		good = len(upstreams)
 	}
 	t.turn = (t.turn + 1) % good
-	return slices.Concat(ways[t.turn:good], ways[:t.turn], ways[good:]), slices.Clone(t.paths)
+	return slices.Concat(upstreams[t.turn:good], upstreams[:t.turn], upstreams[good:]), slices.Clone(t.paths)
 }

@@ -30,11 +30,11 @@ type Config struct {
 	Links       sshwire.Options
 	Limits      quota.Limits
 	Descriptors *quota.Descriptors
-	// CheckMemory says why a rule that has so many streams may not start another now.
+	// CheckMemory returns an error if a rule with this many streams may not start another now.
 	CheckMemory func(streams int64) error
-	// ServeSSH runs a connection to one of the gateway's further SSH listeners.
+	// ServeSSH runs a connection to one of the gateway's additional SSH listeners.
 	ServeSSH func(context.Context, net.Conn)
-	// Refuse, if set, says why no new stream may start now.
+	// Refuse returns an error while no new stream may start.
 	Refuse func() error
 	// Changed is called when Status may have changed. It must not block.
 	Changed func()
@@ -55,7 +55,7 @@ type Runner struct {
 
 	mu      sync.Mutex         // guards the fields below
 	tunnels map[string]*tunnel // by the rule's ID
-	closed  bool               // to new streams
+	closed  bool               // no new rule is started
 }
 
 // New returns a Runner with no rules.
@@ -111,7 +111,7 @@ func (r *Runner) Set(wanted []Wanted) {
 // Leave tells peers to prefer another replica. Call it once.
 func (r *Runner) Leave() { r.links.Leave() }
 
-// StopAccepting closes every listener for good. Streams that are open go on.
+// StopAccepting closes every listener permanently. Open streams continue.
 func (r *Runner) StopAccepting() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -122,7 +122,7 @@ func (r *Runner) StopAccepting() {
 	}
 }
 
-// Close ends every stream and link, and returns when all is cleaned up.
+// Close ends every stream and link, and returns when all goroutines have ended.
 func (r *Runner) Close() {
 	r.mu.Lock()
 	for _, t := range r.tunnels {
@@ -134,14 +134,14 @@ func (r *Runner) Close() {
 	r.links.Wait()
 }
 
-// A Status is how the rules are doing.
+// A Status describes the running rules.
 type Status struct {
-	Ports    []uint16 // that they serve here
+	Ports    []uint16 // the local ports that they serve
 	Links    []sshclient.Status
 	Failures []configmap.Problem
 }
 
-// Status returns the present one.
+// Status returns the current Status.
 func (r *Runner) Status() Status {
 	r.mu.Lock()
 	tunnels := slices.Collect(maps.Values(r.tunnels))

@@ -18,16 +18,16 @@ import (
 // A tunnel is one running rule.
 type tunnel struct {
 	runner *Runner
-	rule   rule.Rule // its pins may be out of date: paths has the present ones
+	rule   rule.Rule // its pins may be out of date: paths has the current ones
 
 	open             *quota.Quota // streams
 	descriptors      *quota.Share
 	socketsPerStream int64
 
-	streams    context.Context
-	endStreams context.CancelCauseFunc
-	accepting  context.Context // ends before streams does, or with it
-	refuse     context.CancelFunc
+	streams      context.Context
+	endStreams   context.CancelCauseFunc
+	accepting    context.Context // ends before streams does, or with it
+	endAccepting context.CancelFunc
 
 	mu        sync.Mutex // guards the fields below, and orders binding with stopping
 	configMap string
@@ -35,9 +35,9 @@ type tunnel struct {
 	paths     []sshclient.Path // one for each of rule.Routes
 	repinned  chan struct{}    // closed and replaced when paths is
 	listeners map[address.Address]net.Listener
-	ways      []*way
+	upstreams []*upstream
 	turn      int
-	troubles  map[job]*trouble
+	failures  map[job]*failure
 }
 
 // A job is a part of a tunnel that can fail by itself: listening on one address
@@ -47,7 +47,7 @@ type job struct {
 	route int
 }
 
-type trouble struct {
+type failure struct {
 	err error
 	retry.LogLimiter
 }
@@ -55,18 +55,18 @@ type trouble struct {
 func (r *Runner) newTunnel(w Wanted) *tunnel {
 	t := &tunnel{
 		runner: r, rule: w.Rule, configMap: w.ConfigMap, pinned: w.Rule.Routes(), repinned: make(chan struct{}),
-		listeners: map[address.Address]net.Listener{}, troubles: map[job]*trouble{},
+		listeners: map[address.Address]net.Listener{}, failures: map[job]*failure{},
 	}
 	t.open = quota.New("the rule", quota.RuleStreams, r.conf.Limits.RuleStreams)
 	t.descriptors, t.socketsPerStream = r.conf.Descriptors.Share("the rule"), socketsPerStream(w.Rule)
 	t.streams, t.endStreams = context.WithCancelCause(context.Background())
-	t.accepting, t.refuse = context.WithCancel(t.streams)
+	t.accepting, t.endAccepting = context.WithCancel(t.streams)
 	for _, route := range t.pinned {
 		t.paths = append(t.paths, r.links.Open(route))
 	}
 	for _, target := range w.Rule.Proxy.Addresses {
 		for i := range w.Rule.Proxy.Routes {
-			t.ways = append(t.ways, &way{target: target, route: len(w.Rule.Bind.Routes) + i})
+			t.upstreams = append(t.upstreams, &upstream{target: target, route: len(w.Rule.Bind.Routes) + i})
 		}
 	}
 	return t
@@ -86,7 +86,7 @@ func socketsPerStream(r rule.Rule) (count int64) {
 	return count
 }
 
-// update takes over a rule that is the same but for its pins. It reports false if
+// update applies a rule that differs only in its pins. It reports false if
 // they reject a link that is in use.
 func (t *tunnel) update(w Wanted) bool {
 	t.mu.Lock()
@@ -112,7 +112,7 @@ func (t *tunnel) update(w Wanted) bool {
 func (t *tunnel) stopAccepting() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.refuse()
+	t.endAccepting()
 	for _, listener := range t.listeners {
 		_ = listener.Close()
 	}
@@ -130,24 +130,24 @@ func (t *tunnel) stop(cause error) {
 	}
 }
 
-// note records how a job is doing.
-func (t *tunnel) note(j job, err error) {
+// record records the result of a job, and logs it if it has changed.
+func (t *tunnel) record(j job, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	was := t.troubles[j]
+	was := t.failures[j]
 	if t.accepting.Err() != nil || err == nil && was == nil {
 		return
 	}
 	log := t.runner.conf.Log.WithValues("configMap", t.configMap, "rule", t.rule.String())
 	if err == nil {
-		delete(t.troubles, j)
+		delete(t.failures, j)
 		log.Info("the rule works again")
 		t.runner.conf.Changed()
 		return
 	}
 	if was == nil {
-		was = &trouble{}
-		t.troubles[j] = was
+		was = &failure{}
+		t.failures[j] = was
 	}
 	if was.Allow(err) {
 		was.err = err
@@ -161,18 +161,20 @@ func (t *tunnel) status() (ports []uint16, failures []configmap.Problem) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	fail := func(err error) {
-		failures = append(failures, configmap.Problem{ConfigMap: t.configMap, Place: configmap.Place{Key: rule.TunnelKey}, Cause: fmt.Sprintf("%s: %v", t.rule.Bind, err)})
+		cause := fmt.Sprintf("%s: %v", t.rule.Bind, err)
+		failures = append(failures, configmap.Problem{ConfigMap: t.configMap, Place: configmap.Place{Key: rule.TunnelKey}, Cause: cause})
 	}
 	usable := t.rule.ServeSSH
 	for i, path := range t.paths {
 		state := path.State()
-		if usable = usable || i >= len(t.rule.Bind.Routes) && state.Usable; state.Trouble != nil {
-			fail(state.Trouble)
+		usable = usable || i >= len(t.rule.Bind.Routes) && state.Usable
+		if state.Err != nil {
+			fail(state.Err)
 		}
 	}
 	if len(failures) == 0 { // a link that is down explains the rest
-		for _, trouble := range t.troubles {
-			fail(trouble.err)
+		for _, failure := range t.failures {
+			fail(failure.err)
 		}
 	}
 	for on := range t.listeners {
