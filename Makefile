@@ -3,7 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 TESTFLAGS ?=
 # The benchmarks to run, as a regular expression.
 BENCH ?= .
-# How long make soak goes on, and the seed of its faults.
+# How long make soak runs, and the seed of its faults.
 DURATION ?= 10m
 SEED ?= 1
 # The image, in a registry of yours that the cluster can pull from: IMAGE=REGISTRY/postern:TAG.
@@ -22,12 +22,13 @@ FUZZ ?= .
 FUZZTIME ?= 10s
 GOVULNCHECK := golang.org/x/vuln/cmd/govulncheck@v1.11.0
 
+MODULE := github.com/postern-dev/postern
 # The modules that make test runs, those with code, and all of them.
 TEST_MODULES := . test/policies
 CODE_MODULES := $(TEST_MODULES) test/conformance
 MODULES := $(CODE_MODULES) test/tools
 
-.PHONY: build image deploy demo docs tools test test-node lint bench soak conformance clean
+.PHONY: build image deploy demo docs tools unit test test-node lint bench soak conformance clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/postern ./cmd/postern
@@ -72,6 +73,11 @@ docs:
 
 tools:
 	scripts/tools.sh etcd kube-apiserver kubectl kustomize promtool $(if $(filter linux,$(shell go env GOOS)),kube-proxy)
+
+# The quick tier: the tests beside each package, which need only Go. Those of internal/gatewayapi/haproxy run HAProxy, so only
+# make test runs them.
+unit:
+	go test -count=1 $(TESTFLAGS) $(filter-out $(MODULE)/test/% %/gatewayapi/haproxy,$(shell go list ./...)) ./test/layout
 
 # A tool that cannot be installed does not stop the run: the tests that need it say so and skip.
 # Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.
