@@ -1,50 +1,40 @@
 package main
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/postern-dev/postern/internal/cli"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 func registerWriting(cmd *cobra.Command, w *cli.Writing) {
-	cmd.Flags().VarPF((*dryRun)(&w.DryRun), "dry-run", "", "write nothing, and print the manifests").NoOptDefVal = "true"
+	cmd.Flags().BoolFunc("dry-run", "write nothing, and print the manifests", func(value string) error {
+		w.DryRun = slices.Contains([]string{"true", "client", "server"}, value) // kubectl's values work too
+		if !w.DryRun && value != "false" && value != "none" {
+			return errors.New("expected true, client, server, false or none")
+		}
+		return nil
+	})
 	cmd.Flags().DurationVar(&w.Timeout, "timeout", 30*time.Second, "how long to wait for the replicas")
 	registerOutput(cmd, &w.Output)
 }
 
-// dryRun also takes kubectl's values.
-type dryRun bool
-
-func (d *dryRun) String() string { return fmt.Sprint(*d) }
-func (d *dryRun) Type() string   { return "bool" }
-
-func (d *dryRun) Set(value string) error {
-	if *d = dryRun(slices.Contains([]string{"true", "client", "server"}, value)); !*d && value != "false" && value != "none" {
-		return errors.New("expected true, client, server, false or none")
+// registerChange makes cmd run a workflow that changes access in one cluster. Its arguments are a subject and any targets.
+func registerChange(cmd *cobra.Command, change *cli.Change, run func(cli.Change, context.Context, cli.Console, access.Subject) error) {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		subject, err := access.ParseSubject(args[0])
+		if err != nil {
+			return err
+		}
+		change.Targets = append(change.Targets, args[1:]...)
+		return run(*change, cmd.Context(), console(cmd), subject)
 	}
-	return nil
-}
-
-// changeFlags are those of a command that changes access in one cluster.
-type changeFlags struct {
-	clusterFlags
-	options cli.Change
-}
-
-func (f *changeFlags) register(cmd *cobra.Command) {
-	f.clusterFlags.register(cmd)
-	registerWriting(cmd, &f.options.Writing)
-	cmd.Flags().BoolVar(&f.options.Wait, "wait", false, "return only when every replica has enforced the change")
-	cmd.ValidArgsFunction = f.completeUser
-}
-
-func (f *changeFlags) change() cli.Change {
-	change := f.options
-	change.Cluster = f.cluster()
-	return change
+	cmd.ValidArgsFunction = registerCluster(cmd, &change.Cluster).completeUser
+	registerWriting(cmd, &change.Writing)
+	cmd.Flags().BoolVar(&change.Wait, "wait", false, "return only when every replica has enforced the change")
 }

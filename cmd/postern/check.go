@@ -16,8 +16,8 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check PATH...",
 		Short: "Validate ConfigMap manifests, with no cluster",
-		Long: `Validate the ConfigMaps in files, in folders, or on standard input (-): each by itself, then against each
-other, then against a file of assertions. A folder is read as it stands, so pipe in what kustomize builds.
+		Long: `Validate the ConfigMaps in files, in folders, or on standard input (-): each on its own, then against each
+other, then against a file of assertions. It does not run kustomize, so pipe in what that builds.
 Exits with 1 if it finds an error or, with --strict, a warning.`,
 		Example: `  postern check ./config
   kustomize build . | postern check - --assert access.yaml`,
@@ -31,10 +31,8 @@ Exits with 1 if it finds an error or, with --strict, a warning.`,
 		},
 	}
 	cmd.Flags().StringArrayVar(&check.Assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
-	cmd.Flags().StringVar(&check.At, "at", "", "judge expiry and assertions at this `time`, such as 2027-01-31T18:00:00Z")
-	cmd.Flags().StringVar(&check.From, "from", "", "the client's `address`, for assertions that give none")
 	cmd.Flags().BoolVar(&check.Strict, "strict", false, "also exit with 1 on a warning")
-	registerFacts(cmd, &check.Facts)
+	registerAssumptions(cmd.Flags(), &check.Assumptions)
 	key.register(cmd.Flags())
 	f.register(cmd.Flags())
 	registerOutput(cmd, &check.Output)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -32,10 +33,25 @@ type clusterFlags struct {
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
 	f.registerNamespace(cmd)
-	f.flags.StringVar(&f.serviceName, "service-name", cmp.Or(f.serviceName, configmap.DefaultServiceName), "the `name` of the gateway's Service, which also names its Secret and Leases")
+	f.flags.StringVar(&f.serviceName, "service-name", cmp.Or(f.serviceName, configmap.DefaultServiceName),
+		"the `name` of the gateway's Service, which also names its Secret and Leases")
 }
 
-// registerNamespace is for a command that deals with no gateway.
+// registerCluster adds the flags to a client command, and fills in a Cluster before the command runs.
+func registerCluster(cmd *cobra.Command, into *cli.Cluster) *clusterFlags {
+	f := &clusterFlags{}
+	f.register(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		*into = f.cluster()
+		if dir, _ := f.flags.GetString("dir"); dir != "" && into.Named {
+			return errDirAndCluster
+		}
+		return nil
+	}
+	return f
+}
+
+// registerNamespace is for a command that needs a namespace but no gateway.
 func (f *clusterFlags) registerNamespace(cmd *cobra.Command) {
 	f.flags = cmd.Flags()
 	f.flags.StringVar(&f.kubeconfig, "kubeconfig", "", "path to the kubeconfig `file`")
@@ -54,11 +70,11 @@ func (f *clusterFlags) loader() clientcmd.ClientConfig {
 }
 
 func (f *clusterFlags) contextName() string {
-	kubeconfig, _ := f.loader().RawConfig() // connect tells of an error
+	kubeconfig, _ := f.loader().RawConfig() // connectWithin reports any error
 	return cmp.Or(f.context, kubeconfig.CurrentContext)
 }
 
-// cluster is for commands that end: none of their requests can hang.
+// cluster is for the client commands, whose requests have a timeout.
 func (f *clusterFlags) cluster() cli.Cluster {
 	c := cli.Cluster{
 		Connect:   func() (*cluster.Installation, error) { return f.connectWithin(20 * time.Second) },
@@ -74,7 +90,7 @@ func (f *clusterFlags) cluster() cli.Cluster {
 	return c
 }
 
-var errDirAndCluster = errors.New("--dir stands in for a cluster, so it cannot go with --kubeconfig or --context")
+var errDirAndCluster = errors.New("--dir replaces a cluster, so it cannot be used with --kubeconfig or --context")
 
 func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*cluster.Installation, error) {
 	loader := f.loader()
@@ -100,23 +116,29 @@ func (f *clusterFlags) connectWithin(requestTimeout time.Duration) (*cluster.Ins
 	if f.flags.Changed("label-key") {
 		gateway.LabelKey = string(f.labelKey)
 	}
-	if err := hastenPings(); err != nil {
-		return nil, err
-	}
+	shortenPingTimeouts()
 	gateway.Clientset, err = kubernetes.NewForConfig(rest)
 	return gateway, err
 }
 
-// hastenPings has client-go drop a dead connection after 27 s, just after a watch
-// on it is found silent. By default every retry would use it until 45 s are up.
-// The environment is client-go's only setting for this.
-func hastenPings() error {
-	for name, seconds := range map[string]string{"HTTP2_READ_IDLE_TIMEOUT_SECONDS": "15", "HTTP2_PING_TIMEOUT_SECONDS": "12"} {
-		if err := os.Setenv(name, cmp.Or(os.Getenv(name), seconds)); err != nil {
-			return err
-		}
+// startServer reads the environment, which may set logFormat, and then opens the log and connects to the cluster.
+func (f *clusterFlags) startServer(logFormat *string) (from *cluster.Installation, log logr.Logger, err error) {
+	if err = readEnvironment(f.flags); err != nil {
+		return nil, log, err
 	}
-	return nil
+	if log, err = newLogger(*logFormat, false); err != nil {
+		return nil, log, err
+	}
+	from, err = f.connectWithin(0)
+	return from, log, err
+}
+
+// shortenPingTimeouts makes client-go drop a dead connection after 27 s, just after a watch on it is found to be silent. By default
+// every retry would reuse the connection for 45 s. client-go offers this setting only through the environment.
+func shortenPingTimeouts() {
+	for name, seconds := range map[string]string{"HTTP2_READ_IDLE_TIMEOUT_SECONDS": "15", "HTTP2_PING_TIMEOUT_SECONDS": "12"} {
+		_ = os.Setenv(name, cmp.Or(os.Getenv(name), seconds)) // it fails only for an invalid name or value
+	}
 }
 
 func (f *clusterFlags) completeContext(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
@@ -125,14 +147,12 @@ func (f *clusterFlags) completeContext(*cobra.Command, []string, string) ([]stri
 }
 
 func (f *clusterFlags) completeUser(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	return completeUser(cmd, args, cli.Source{Cluster: f.cluster()})
-}
-
-func completeUser(cmd *cobra.Command, args []string, source cli.Source) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
+	if len(args) > 0 || cmd.PreRunE(cmd, args) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return source.Users(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
+	dir, _ := f.flags.GetString("dir") // not every command has these two flags
+	socketDir, _ := f.flags.GetString("socket-dir")
+	return cli.Source{Cluster: f.cluster(), Dir: dir, SocketDir: socketDir}.Users(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
 }
 
 // labelKey is the value of --label-key.
@@ -147,8 +167,8 @@ func (k *labelKey) String() string { return string(*k) }
 func (k *labelKey) Type() string   { return "key" }
 
 func (k *labelKey) Set(value string) error {
-	if faults := validation.IsQualifiedName(value); len(faults) > 0 {
-		return errors.New(strings.Join(faults, "; "))
+	if problems := validation.IsQualifiedName(value); len(problems) > 0 {
+		return errors.New(strings.Join(problems, "; "))
 	}
 	*k = labelKey(value)
 	return nil

@@ -14,8 +14,8 @@ import (
 
 const variablePrefix = "POSTERN_"
 
-// readEnvironment sets the flags that were not given. It refuses a variable that is a slip
-// for one of theirs, but no other: Kubernetes sets some for a Service named postern.
+// readEnvironment sets the flags that were not given. It refuses a variable that looks like a misspelt setting, but ignores other
+// unknown ones, because Kubernetes sets some for a Service named postern.
 func readEnvironment(flags *pflag.FlagSet) (err error) {
 	var known []string
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -30,7 +30,7 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 	for _, assignment := range os.Environ() {
 		variable, _, _ := strings.Cut(assignment, "=")
 		if meant := spelling.Nearest(variable, known); meant != "" && !slices.Contains(known, variable) {
-			err = errors.Join(err, fmt.Errorf("%s is no setting (did you mean %s?)", variable, meant))
+			err = errors.Join(err, fmt.Errorf("%s is not a setting (did you mean %s?)", variable, meant))
 		}
 	}
 	return err

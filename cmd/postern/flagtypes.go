@@ -8,7 +8,17 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// A listFlag may be repeated, and takes values apart by commas.
+// parseInto returns a function for pflag's Func that stores the parsed value. Empty text keeps the default.
+func parseInto[T any](value *T, parse func(string) (T, error)) func(string) error {
+	return func(text string) (err error) {
+		if text != "" {
+			*value, err = parse(text)
+		}
+		return err
+	}
+}
+
+// A listFlag may be repeated, and takes comma-separated values.
 type listFlag[T any] struct {
 	values *[]T
 	parse  func(string) (T, error)
@@ -18,7 +28,7 @@ func (l *listFlag[T]) String() string { return "" }
 func (l *listFlag[T]) Type() string   { return "list" }
 
 func (l *listFlag[T]) Set(text string) error {
-	for _, word := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+	for _, word := range splitList(text) {
 		value, err := l.parse(word)
 		if err != nil {
 			return err
@@ -27,6 +37,8 @@ func (l *listFlag[T]) Set(text string) error {
 	}
 	return nil
 }
+
+func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
 // A byteSize is written as in Kubernetes: 128Mi.
 type byteSize int64
@@ -39,13 +51,14 @@ func (b *byteSize) Type() string { return "size" }
 func (b *byteSize) Set(text string) error {
 	const least = 1 << 10
 	quantity, err := resource.ParseQuantity(strings.TrimSuffix(text, "B"))
-	if *b = byteSize(quantity.Value()); err != nil || *b < least {
+	*b = byteSize(quantity.Value())
+	if err != nil || *b < least {
 		return errors.New("expected a size of at least 1Ki, such as 128Mi")
 	}
 	return nil
 }
 
-// A count is a limit, and so at least 1.
+// A count is a limit, so it must be at least 1.
 type count int
 
 func (c *count) String() string { return strconv.Itoa(int(*c)) }
@@ -53,7 +66,8 @@ func (c *count) Type() string   { return "number" }
 
 func (c *count) Set(text string) error {
 	n, err := strconv.Atoi(text)
-	if *c = count(n); err != nil || n < 1 {
+	*c = count(n)
+	if err != nil || n < 1 {
 		return errors.New("expected a number of at least 1")
 	}
 	return nil

@@ -13,28 +13,27 @@ import (
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
-// formatFlags are the gateway's settings that bear on what a ConfigMap may say.
+// formatFlags are the gateway's settings that affect how ConfigMaps are parsed.
 type formatFlags struct {
 	rules         rule.Options
 	textLimits    configmap.Limits
-	hubPins       []hubPin
 	ferryCompat   bool
 	factsLifetime time.Duration
 }
 
-type hubPin struct{ hub, pin string }
-
 func (f *formatFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.rules.SocketDir, "socket-dir", configmap.DefaultSocketDir, "the `folder` that unix sockets in grants and rules must lie under")
-	flags.StringArrayVar(&f.rules.IdentityFiles, "identity", nil, "the gateway's private key `file`, instead of the Secret; run creates a missing one; repeatable")
-	flags.Var(&listFlag[hubPin]{&f.hubPins, parseHubPin}, "host-key", "`HUB=SHA256:...` pins the host key of hops with that target_hub; repeatable")
-	flags.BoolVar(&f.rules.AcceptAnyHostKey, "insecure-accept-any-host-key", false, "let hops that pin no host key trust whoever answers")
+	flags.StringVar(&f.rules.SocketDir, "socket-dir", configmap.DefaultSocketDir, "the `folder` for the unix sockets in grants and rules")
+	flags.StringArrayVar(&f.rules.IdentityFiles, "identity", nil,
+		"the gateway's private key `file`, instead of the Secret; run creates a missing one; repeatable")
+	f.rules.HubPins = map[string][]string{}
+	flags.Func("host-key", "`HUB=SHA256:...` pins the host key of hops with that target_hub; repeatable", f.addHubPins)
+	flags.BoolVar(&f.rules.AcceptAnyHostKey, "insecure-accept-any-host-key", false, "let hops that pin no host key accept any host key")
 	flags.DurationVar(&f.factsLifetime, "max-facts-lifetime", access.DefaultFactsLifetime, "how far ahead the valid_until of facts may be")
 	f.textLimits = f.textLimits.OrDefaults()
-	flags.Var((*count)(&f.textLimits.Values), "max-yaml-values", "values in one key of a ConfigMap, with aliases expanded")
-	flags.Var((*count)(&f.textLimits.Depth), "max-yaml-depth", "how deep they may be nested")
-	flags.Var((*count)(&f.textLimits.Hops), "max-hops", "hops at one end of a rule")
-	flags.BoolVar(&f.ferryCompat, "ferry-compat", false, "stand in for ferry's tunnel")
+	flags.Var((*count)(&f.textLimits.Values), "max-yaml-values", "the most values in one key of a ConfigMap, with aliases expanded")
+	flags.Var((*count)(&f.textLimits.Depth), "max-yaml-depth", "how deeply YAML values may be nested")
+	flags.Var((*count)(&f.textLimits.Hops), "max-hops", "the most hops at one end of a rule")
+	flags.BoolVar(&f.ferryCompat, "ferry-compat", false, "act as a replacement for ferry's tunnel")
 }
 
 // complete gives ferry's defaults to the flags that were not set.
@@ -45,10 +44,6 @@ func (f *formatFlags) complete(flags *pflag.FlagSet, key *labelKey) (err error) 
 	if f.ferryCompat && !flags.Changed("socket-dir") {
 		f.rules.SocketDir = "/dev/shm"
 	}
-	f.rules.HubPins = map[string][]string{}
-	for _, p := range f.hubPins {
-		f.rules.HubPins[p.hub] = append(f.rules.HubPins[p.hub], p.pin)
-	}
 	f.rules.SocketDir, err = filepath.Abs(f.rules.SocketDir)
 	return err
 }
@@ -56,15 +51,22 @@ func (f *formatFlags) complete(flags *pflag.FlagSet, key *labelKey) (err error) 
 func (f *formatFlags) settings(key labelKey, namespace string, importNamespaces []string) configmap.Settings {
 	return configmap.Settings{
 		LabelKey: string(key), SocketDir: f.rules.SocketDir, IdentityFiles: f.rules.IdentityFiles, HubPins: f.rules.HubPins,
-		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, FactsLifetime: f.factsLifetime, Limits: f.textLimits, Namespace: namespace, ImportNamespaces: importNamespaces,
+		AcceptAnyHostKey: f.rules.AcceptAnyHostKey, FactsLifetime: f.factsLifetime, Limits: f.textLimits,
+		Namespace: namespace, ImportNamespaces: importNamespaces,
 	}
 }
 
-func parseHubPin(text string) (hubPin, error) {
-	hub, fingerprint, found := strings.Cut(text, "=")
-	if !found || hub == "" {
-		return hubPin{}, fmt.Errorf("%q is not HUB=SHA256:FINGERPRINT", text)
+func (f *formatFlags) addHubPins(list string) error {
+	for _, text := range splitList(list) {
+		hub, fingerprint, found := strings.Cut(text, "=")
+		if !found || hub == "" {
+			return fmt.Errorf("%q is not HUB=SHA256:FINGERPRINT", text)
+		}
+		pin, err := rule.ParsePin(fingerprint)
+		if err != nil {
+			return err
+		}
+		f.rules.HubPins[hub] = append(f.rules.HubPins[hub], pin)
 	}
-	pin, err := rule.ParsePin(fingerprint)
-	return hubPin{hub, pin}, err
+	return nil
 }

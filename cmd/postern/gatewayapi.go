@@ -30,39 +30,31 @@ func newGatewayAPICommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "gateway-api",
 		Short: "Serve the Gateway API with HAProxy",
-		Long: `Serve the Gateways of one namespace with the haproxy on PATH. Run it apart from postern run, so that
-HAProxy never sits beside the SSH keys. Each flag can also be set in the environment, as for run.`,
+		Long: `Serve the Gateways of one namespace with the haproxy on PATH. Run it separately from postern run, so
+that HAProxy has no access to the SSH keys. Each flag can also be set in the environment, as for run.`,
 		Example: "  postern gateway-api -n edge",
 		Args:    takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if err := readEnvironment(cmd.Flags()); err != nil {
-				return err
-			}
-			if f.podName, err = podNameOr(f.podName); err != nil {
-				return err
-			}
-			return f.run(cmd.Context())
-		},
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.controllerName, "controller-name", gatewayapi.DefaultControllerName, "serve the GatewayClasses with this controllerName")
+	flags.StringVar(&f.controllerName, "controller-name", gatewayapi.DefaultControllerName, "serve GatewayClasses with this controllerName")
 	flags.StringVar(&f.adminListen, "admin-listen", defaultAdminListen, "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.podName, "pod-name", "", "this replica's `name` (default: the host name)")
-	flags.StringVar(&f.conf.RunDir, "run-dir", "", "the `folder` for HAProxy's files (default: a new one in /run/postern, or among temporary files)")
-	flags.DurationVar(&f.conf.ShutdownDelay, "shutdown-delay", 0, "how long HAProxy goes on accepting after SIGTERM")
-	flags.DurationVar(&f.conf.DrainTimeout, "drain-timeout", 20*time.Second, "how long open connections may go on after that")
+	flags.StringVar(&f.conf.RunDir, "run-dir", "",
+		"the `folder` for HAProxy's files (default: a new one in /run/postern, or in the temporary folder)")
+	flags.DurationVar(&f.conf.ShutdownDelay, "shutdown-delay", 0, "how long HAProxy keeps accepting after SIGTERM")
+	flags.DurationVar(&f.conf.DrainTimeout, "drain-timeout", 20*time.Second, "how long open connections may continue after that")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	f.register(cmd)
 	return cmd
 }
 
 func (f *gatewayAPIFlags) run(ctx context.Context) error {
-	log, err := newLogger(f.logFormat, false)
+	from, log, err := f.startServer(&f.logFormat)
 	if err != nil {
 		return err
 	}
-	from, err := f.connectWithin(0)
-	if err != nil {
+	if f.podName, err = podNameOr(f.podName); err != nil {
 		return err
 	}
 	custom := rest.CopyConfig(from.Config)
@@ -84,14 +76,14 @@ func (f *gatewayAPIFlags) run(ctx context.Context) error {
 
 	controller := gatewayapi.New(f.conf)
 	election := replica.Election{Clientset: from.Clientset, Service: f.conf.Own, PodName: f.podName, Log: log, Changed: controller.Lead}
-	// A replica that drains writes nothing, so it hands the Lease over at once.
-	standUntilSignal := func(lasting context.Context) error {
-		standing, stop := context.WithCancel(lasting)
+	// A draining replica writes nothing, so it releases the Lease at once.
+	campaignUntilSignal := func(outer context.Context) error {
+		campaign, stop := context.WithCancel(outer)
 		defer stop()
 		defer context.AfterFunc(ctx, stop)()
-		return election.Run(standing)
+		return election.Run(campaign)
 	}
-	return runAround(ctx, controller.Run, []func(context.Context) error{standUntilSignal, func(ctx context.Context) error {
+	return runAround(ctx, controller.Run, []func(context.Context) error{campaignUntilSignal, func(ctx context.Context) error {
 		return health.ListenAndServe(ctx, f.adminListen, health.Probes(controller.Healthy, controller.Ready, metrics.GatewayAPIRegistry), log)
 	}})
 }

@@ -9,30 +9,24 @@ import (
 
 func newHTTPFactsCommand() *cobra.Command {
 	var f clusterFlags
-	var options httpfacts.Options
 	var logFormat string
+	var options httpfacts.Options
 	maxSize := byteSize(httpfacts.DefaultMaxBytes)
 	cmd := &cobra.Command{
 		Use:   "http-facts",
-		Short: "Poll HTTP endpoints, and publish what they say as facts",
+		Short: "Poll HTTP endpoints, and publish their responses as facts",
 		Long: `Run the extension that polls the URL in each ConfigMap labelled ` + httpfacts.Selector + `.
 Each flag can also be set in the environment, as for run.`,
 		Example: "  postern http-facts -n postern --token-file ./token --token-origin https://api.example.com",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := readEnvironment(cmd.Flags()); err != nil {
-				return err
-			}
-			log, err := newLogger(logFormat, false)
-			if err != nil {
-				return err
-			}
-			from, err := f.connectWithin(0)
+			from, log, err := f.startServer(&logFormat)
 			if err != nil {
 				return err
 			}
 			options.MaxBytes = int64(maxSize)
-			poller, err := httpfacts.New(extension.Config{Clientset: from.Clientset, Namespace: from.Namespace, Logger: log, LabelKey: string(f.labelKey)}, options)
+			conf := extension.Config{Clientset: from.Clientset, Namespace: from.Namespace, Logger: log, LabelKey: string(f.labelKey)}
+			poller, err := httpfacts.New(conf, options)
 			if err != nil {
 				return err
 			}
@@ -43,7 +37,7 @@ Each flag can also be set in the environment, as for run.`,
 	flags := cmd.Flags()
 	flags.StringVar(&options.TokenFile, "token-file", "", "a `file` with a bearer token, read at each poll")
 	flags.StringVar(&options.TokenOrigin, "token-origin", "", "the only `origin` that gets the token, such as https://api.example.com")
-	flags.Var(&maxSize, "max-response", "the most that an answer may hold")
+	flags.Var(&maxSize, "max-response", "the largest response to accept")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
 	f.registerNamespace(cmd)
 	return cmd

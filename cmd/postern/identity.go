@@ -7,7 +7,6 @@ import (
 )
 
 func newIdentityCommand() *cobra.Command {
-	var f clusterFlags
 	var id cli.Identity
 	cmd := &cobra.Command{
 		Use:   "identity",
@@ -19,7 +18,6 @@ that lets this gateway log in at a peer. They come from the replicas' reports, s
   postern identity --identity ./host_key --pin`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			id.Cluster = f.cluster()
 			return id.Run(cmd.Context(), console(cmd))
 		},
 	}
@@ -30,7 +28,7 @@ that lets this gateway log in at a peer. They come from the replicas' reports, s
 	flags.StringVar(&id.Address, "address", "", "the `host:port` for known_hosts (default: the gateway's public address)")
 	flags.StringVar(&id.User, "user", "peer", "the `name` under which this gateway logs in at the peer")
 	flags.StringArrayVar(&id.Files, "identity", nil, "read this private key `file` instead of asking a cluster; repeatable")
-	f.register(cmd)
+	registerCluster(cmd, &id.Cluster)
 	registerOutput(cmd, &id.Output)
 	cmd.MarkFlagsMutuallyExclusive("pin", "known-hosts", "configmap")
 	return cmd

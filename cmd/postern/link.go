@@ -28,7 +28,8 @@ import on both sides, picks free ports, pins the host key, and waits until the l
 dial the Service. It is safe to repeat.
 
 One gateway dials the other, so one needs a public address: its --public-address, or that of its
-LoadBalancer or NodePort. If both have one, --to dials. An address given here settles who is dialled.`,
+LoadBalancer or NodePort. If both have one, --to dials. --from-address or --to-address selects the gateway
+that is dialled.`,
 		Example: `  postern link postgres.db --from east --to west -n postern
   postern link api.shop --from west --to east -n postern --to-address east.example.com:2222
   postern link postgres.db --from east --to west -n postern --undo`,
@@ -49,7 +50,7 @@ LoadBalancer or NodePort. If both have one, --to dials. An address given here se
 	flags.StringVar(&link.As, "as", "", "the `NAME[.NAMESPACE]` of the new Service (default: the same name, in the gateway's namespace)")
 	flags.StringSliceVar(&link.Ports, "port", nil, "link only this `port`, by name or number; repeatable")
 	flags.StringVar(&link.Host, "host", "", "the `host` that the gateway in --from dials (default: SERVICE.NAMESPACE.svc)")
-	flags.Uint16Var(&link.FirstPort, "first-port", 10001, "the lowest `port` that the gateway in --to may be given for the link")
+	flags.Uint16Var(&link.FirstPort, "first-port", 10001, "the lowest `port` that the link may use on the gateway in --to")
 	flags.BoolVar(&link.Undo, "undo", false, "delete what link wrote, on both sides")
 	flags.BoolVar(&link.Wait, "wait", true, "return only when the link is up, or is gone")
 	f.register(cmd)

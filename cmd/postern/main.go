@@ -19,7 +19,7 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// answersByStatus marks a command whose status 1 means no, so that its errors need another.
+// answersByStatus marks a command whose exit status 1 means no, so that its errors exit with 2.
 const answersByStatus = "answersByStatus"
 
 func main() {

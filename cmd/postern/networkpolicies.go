@@ -19,14 +19,15 @@ import (
 // policyFlags are the settings that NetworkPolicies are built with.
 type policyFlags struct {
 	defaultDeny       []string
-	ingressController podsFlag
+	ingressController netpol.Pods
 	gatewayAPI        string
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
-	flags.Var(&listFlag[string]{&f.defaultDeny, parseOneNamespace}, "default-deny-namespaces", "`namespaces` that deny egress by default, and so get egress policies")
-	flags.Var(&f.ingressController, "ingress-controller", "`NAMESPACE/SELECTOR` of the pods to admit to the backends of Ingresses")
-	flags.StringVar(&f.gatewayAPI, "gateway-api-namespace", "", "the `namespace` of a postern gateway-api, whose pods to admit to the backends of its routes")
+	flags.Var(&listFlag[string]{&f.defaultDeny, parseOneNamespace}, "default-deny-namespaces",
+		"`namespaces` that deny egress by default, and so get egress policies")
+	flags.Func("ingress-controller", "`NAMESPACE/SELECTOR` of the pods that may reach the backends of Ingresses", f.setIngressController)
+	flags.StringVar(&f.gatewayAPI, "gateway-api-namespace", "", "the `namespace` of a postern gateway-api whose pods may reach its backends")
 }
 
 func parseOneNamespace(text string) (string, error) {
@@ -36,18 +37,13 @@ func parseOneNamespace(text string) (string, error) {
 	return parseNamespace(text)
 }
 
-type podsFlag netpol.Pods
-
-func (p *podsFlag) String() string { return "" }
-func (p *podsFlag) Type() string   { return "pods" }
-
-func (p *podsFlag) Set(text string) error {
+func (f *policyFlags) setIngressController(text string) error {
 	namespace, rest, _ := strings.Cut(text, "/")
 	selector, err := netpol.ParseSelector(rest)
-	if _, bad := parseOneNamespace(namespace); bad != nil || err != nil {
+	if _, namespaceErr := parseOneNamespace(namespace); namespaceErr != nil || err != nil {
 		return errors.New("expected NAMESPACE/SELECTOR, such as ingress-nginx/app.kubernetes.io/name=ingress-nginx")
 	}
-	p.Namespace, p.Selector = namespace, *selector
+	f.ingressController = netpol.Pods{Namespace: namespace, Selector: *selector}
 	return nil
 }
 
@@ -70,19 +66,19 @@ func newNetworkPoliciesCommand() *cobra.Command {
 		Use:   "network-policies PATH...",
 		Short: "Print the NetworkPolicies for some manifests, and apply nothing",
 		Long: `Print the NetworkPolicies that run --network-policies would keep for the Services, Ingresses, Namespaces
-and imports in files, in folders, or on standard input (-). Exits with 1 if one of them has a fault.`,
+and imports in files, in folders, or on standard input (-). Exits with 1 if one of them is invalid.`,
 		Example: "  kustomize build . | postern network-policies - -n postern",
 		Args:    takes(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			policies.LabelKey, policies.OpenPorts = string(key), portsOf(defaultSSHListen, defaultAdminListen)
 			policies.DefaultDeny, policies.GatewayAPINamespace = f.defaultDeny, f.gatewayAPI
 			if f.ingressController.Namespace != "" {
-				policies.IngressController = (*netpol.Pods)(&f.ingressController)
+				policies.IngressController = &f.ingressController
 			}
 			return policies.Run(console(cmd), paths)
 		},
 	}
-	cmd.Flags().StringVarP(&policies.Gateway.Namespace, "namespace", "n", "postern", "the gateway's `namespace`, and that of objects which name none")
+	cmd.Flags().StringVarP(&policies.Gateway.Namespace, "namespace", "n", "postern", "the gateway's `namespace`, and the default for objects")
 	cmd.Flags().StringVar(&policies.Gateway.Name, "service-name", configmap.DefaultServiceName, "the `name` of the gateway's Service")
 	f.register(cmd.Flags())
 	key.register(cmd.Flags())

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -14,19 +15,13 @@ func console(cmd *cobra.Command) cli.Console {
 }
 
 func registerOutput(cmd *cobra.Command, format *cli.Format) {
-	cmd.Flags().VarP((*outputFlag)(format), "output", "o", "json or yaml")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
-}
-
-type outputFlag cli.Format
-
-func (o *outputFlag) String() string { return string(*o) }
-func (o *outputFlag) Type() string   { return "format" }
-
-func (o *outputFlag) Set(value string) error {
-	if value != "json" && value != "yaml" {
-		return errors.New("expected json or yaml")
-	}
-	*o = outputFlag(value)
-	return nil
+	formats := []string{"json", "yaml"}
+	cmd.Flags().FuncP("output", "o", "the output `format`: json or yaml", func(value string) error {
+		if !slices.Contains(formats, value) {
+			return errors.New("expected json or yaml")
+		}
+		*format = cli.Format(value)
+		return nil
+	})
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// notOnWindows makes a server refuse to start there: it relies on Unix's signals, and on
-// file modes to keep its keys and its control socket private.
+// notOnWindows makes a server refuse to start on Windows. It relies on Unix signals, and on file modes to keep its keys and its
+// control socket private.
 func notOnWindows(goos string, cmd *cobra.Command) *cobra.Command {
 	if goos == "windows" {
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -5,34 +5,23 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern-dev/postern/internal/cli/edit"
-	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/cli"
 )
 
 func newRevokeCommand() *cobra.Command {
-	var f changeFlags
-	var revocation edit.Revocation
+	var change cli.Change
 	cmd := &cobra.Command{
 		Use:   "revoke USER [TARGET...]",
-		Short: "Take away a user's keys and grants, or some targets",
-		Long: `Take every key and grant from USER, or group:NAME, in whichever ConfigMap it stands. With TARGET
-or --group, take only that. Nobody else's share changes, and no restriction is removed. It warns of
-whatever still lets them in.`,
+		Short: "Remove a user's keys and grants, or some targets",
+		Long: `Remove every key and grant of USER, or of group:NAME, from all ConfigMaps. With TARGET or --group,
+remove only that. Nobody else's access changes, and no restriction is removed. It warns of anything that
+still gives them access.`,
 		Example: `  postern revoke alice --wait
   postern revoke alice postgres:5432
   postern revoke alice --group dba`,
 		Args: takes(1, math.MaxInt),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if revocation.Subject, err = access.ParseSubject(args[0]); err != nil {
-				return err
-			}
-			if len(args) > 1 {
-				revocation.Targets = args[1:]
-			}
-			return f.change().Revoke(cmd.Context(), console(cmd), revocation)
-		},
 	}
-	cmd.Flags().StringSliceVar(&revocation.Groups, "group", nil, "take the user out of this `group`; repeatable")
-	f.register(cmd)
+	cmd.Flags().StringSliceVar(&change.Groups, "group", nil, "remove the user from this `group`; repeatable")
+	registerChange(cmd, &change, cli.Change.Revoke)
 	return cmd
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func newStatusCommand() *cobra.Command {
-	var f clusterFlags
+	var from cli.Cluster
 	var output cli.Format
 	cmd := &cobra.Command{
 		Use:   "status",
@@ -17,10 +17,10 @@ if not; then the replicas, their links and the host keys. Exits with 1 if no gat
 		Example: "  postern status -n postern",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return cli.Status(cmd.Context(), console(cmd), f.cluster(), output)
+			return cli.Status(cmd.Context(), console(cmd), from, output)
 		},
 	}
-	f.register(cmd)
+	registerCluster(cmd, &from)
 	registerOutput(cmd, &output)
 	return cmd
 }

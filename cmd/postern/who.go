@@ -7,28 +7,23 @@ import (
 )
 
 func newWhoCommand() *cobra.Command {
-	var f clusterFlags
 	var who cli.Who
 	cmd := &cobra.Command{
 		Use:   "who [USER]",
 		Short: "List the logins, listeners and streams that are open",
 		Long: `List what is open on every replica, with age and bytes. A gateway on this machine is asked through its
-unix socket; one in a pod takes the right to exec there. Exits with 1 if a replica does not answer.`,
+unix socket; one in a pod needs permission to exec there. Exits with 1 if a replica does not answer.`,
 		Example: `  postern who -n postern
   postern who alice --dir ./config`,
 		Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			who.Cluster, who.Users = f.cluster(), args
-			if who.Dir != "" && who.Cluster.Named {
-				return errDirAndCluster
-			}
+			who.Users = args
 			return who.Run(cmd.Context(), console(cmd))
 		},
 	}
 	cmd.Flags().StringVar(&who.Dir, "dir", "", "ask the gateways on this machine that run on this `folder`")
 	cmd.Flags().BoolVar(&who.Local, "local", false, "ask every gateway on this machine, or in this pod")
-	f.register(cmd)
 	registerOutput(cmd, &who.Output)
-	cmd.ValidArgsFunction = f.completeUser
+	cmd.ValidArgsFunction = registerCluster(cmd, &who.Cluster).completeUser
 	return cmd
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/postern-dev/postern/internal/cli/cluster"
@@ -16,124 +17,135 @@ type Change struct {
 	Writing
 	Cluster Cluster
 	Wait    bool
-	// Force writes a lock that no gateway would read.
+
+	// Targets and Groups are what to grant or revoke.
+	Targets, Groups []string
+	// KeyFiles, ReplaceKeys, Listen and For apply only to Grant. For is how long the Targets are granted, or zero for no limit.
+	KeyFiles            []string
+	ReplaceKeys, Listen bool
+	For                 time.Duration
+	// Force writes a lock even if no gateway would read it.
 	Force bool
 }
 
 // A plan is what one command does to the ConfigMaps.
 type plan struct {
-	amend func(*edit.Draft) error
-	// worksOffline means that a dry run makes sense with no cluster to look at.
+	edit func(*edit.Draft) error
+	// worksOffline means that a dry run does not need a cluster.
 	worksOffline bool
-	// needsGateway means that it is refused if no gateway would read it.
+	// needsGateway means that nothing is written if no gateway would read it.
 	needsGateway bool
 }
 
-// Grant adds the keys in keyFiles to a grant, and writes it.
-func (c Change) Grant(ctx context.Context, con Console, grant edit.Grant, keyFiles []string) (err error) {
-	if grant.KeyLines, err = readKeys(con, keyFiles); err != nil {
+// Grant gives keys, groups or targets to a subject.
+func (c Change) Grant(ctx context.Context, con Console, subject access.Subject) (err error) {
+	grant := edit.Grant{Subject: subject, Action: access.Dial, Targets: c.Targets, Groups: c.Groups, ReplaceKeys: c.ReplaceKeys}
+	if c.Listen {
+		grant.Action = access.Listen
+	}
+	if c.For != 0 {
+		grant.Expires = time.Now().Add(c.For).Round(time.Second)
+	}
+	if grant.KeyLines, err = readKeys(con, c.KeyFiles); err != nil {
 		return err
 	}
-	return c.apply(ctx, con, plan{amend: func(d *edit.Draft) error { return d.Grant(grant) }, worksOffline: true})
+	return c.apply(ctx, con, plan{edit: func(d *edit.Draft) error { return d.Grant(grant) }, worksOffline: true})
 }
 
-// Revoke takes keys, groups or targets away.
-func (c Change) Revoke(ctx context.Context, con Console, revocation edit.Revocation) error {
-	return c.apply(ctx, con, plan{amend: func(d *edit.Draft) error { return d.Revoke(revocation) }})
+// Revoke removes keys, groups or targets from a subject.
+func (c Change) Revoke(ctx context.Context, con Console, subject access.Subject) error {
+	revocation := edit.Revocation{Subject: subject, Targets: c.Targets, Groups: c.Groups}
+	return c.apply(ctx, con, plan{edit: func(d *edit.Draft) error { return d.Revoke(revocation) }})
 }
 
-// Lock shuts a subject out. With Wait the lock is written even where no gateway runs, and it is the wait that fails.
+// Lock blocks a subject's logins. With Wait the lock is written even if no gateway runs, and then the wait fails.
 func (c Change) Lock(ctx context.Context, con Console, subject access.Subject) error {
 	lock := func(d *edit.Draft) error {
 		d.Lock(subject)
 		return nil
 	}
-	return c.apply(ctx, con, plan{amend: lock, worksOffline: true, needsGateway: !c.Force && !c.Wait})
+	return c.apply(ctx, con, plan{edit: lock, worksOffline: true, needsGateway: !c.Force && !c.Wait})
 }
 
 // Unlock undoes Lock.
 func (c Change) Unlock(ctx context.Context, con Console, subject access.Subject) error {
-	return c.apply(ctx, con, plan{amend: func(d *edit.Draft) error {
+	return c.apply(ctx, con, plan{edit: func(d *edit.Draft) error {
 		d.Unlock(subject)
 		return nil
 	}})
 }
 
-// apply drafts a plan and writes it. If someone else writes meanwhile, it drafts again.
-func (c Change) apply(ctx context.Context, con Console, e plan) error {
+// apply drafts a plan and writes it. After a conflict with another writer, it drafts again.
+func (c Change) apply(ctx context.Context, con Console, p plan) error {
 	if c.DryRun {
-		return c.preview(ctx, con, e)
+		return c.preview(ctx, con, p)
 	}
 	const attempts = 8
-	versions, wrote := cluster.Versions{}, false
+	versions, outcome := cluster.Versions{}, "nothing to change in"
 	for attempt := 1; ; attempt++ {
-		gateway, snapshot, err := c.Cluster.snapshot(ctx)
+		snapshot, err := c.Cluster.snapshot(ctx)
 		if err != nil {
 			return err
 		}
-		draft := c.draft(gateway, snapshot)
-		if err := e.amend(draft); err != nil {
+		draft := c.Cluster.draft(snapshot)
+		if err := p.edit(draft); err != nil {
 			return err
 		}
-		if unread := gateway.Unread(snapshot); unread != nil && e.needsGateway {
-			return fmt.Errorf("%w\nnothing was written (--force writes it all the same)", unread)
+		if err := snapshot.CheckRead(); err != nil && p.needsGateway {
+			return fmt.Errorf("%w\nnothing was written (--force writes it anyway)", err)
 		}
-		wrote = wrote || draft.Changes() != nil
-		err = c.write(ctx, con, gateway, draft, versions, "")
+		if draft.Changes() != nil {
+			outcome = "written to"
+		}
+		err = c.write(ctx, con, snapshot.Gateway, draft, versions, "")
 		if cluster.Outdated(err) && attempt < attempts {
 			continue
 		}
-		if err := c.tell(con, draft, "", err); err != nil {
+		if err := c.report(con, draft, "", err); err != nil {
 			return err
 		}
-		if c.Output == "" && wrote {
-			say(con.Out, "written to %s", gateway.Where())
-		} else if c.Output == "" {
-			say(con.Out, "nothing to change in %s", gateway.Where())
+		say(c.progress(con), "%s %s", outcome, snapshot.Gateway.Where())
+		if !c.Wait {
+			con.warnOf(snapshot.CheckWorking())
+		} else if err := c.wait(ctx, con, snapshot, versions); err != nil {
+			return fmt.Errorf("the change is written, but %w", err)
 		}
-		return c.confirm(ctx, con, gateway, snapshot, versions)
-	}
-}
-
-func (c Change) draft(gateway *cluster.Installation, snapshot *cluster.Snapshot) *edit.Draft {
-	draft := edit.NewDraft(snapshot.ConfigMaps, snapshot.Settings, time.Now())
-	draft.Location = edit.Location{Name: gateway.Where(), Flags: c.Cluster.Flags}
-	return draft
-}
-
-// confirm waits until the replicas enforce what was written or, without Wait, warns if they may not.
-func (c Change) confirm(ctx context.Context, con Console, gateway *cluster.Installation, snapshot *cluster.Snapshot, v cluster.Versions) error {
-	if !c.Wait {
-		warnOfDoubt(con, gateway, snapshot)
 		return nil
 	}
-	if unread := gateway.Unread(snapshot); unread != nil {
-		return fmt.Errorf("the change is written, but %w", unread)
-	}
-	return c.await(ctx, con, gateway, v, configmap.Authorized, configmap.Allows)
 }
 
-func (c Change) preview(ctx context.Context, con Console, e plan) error {
+// wait returns once every replica enforces what was written.
+func (c Change) wait(ctx context.Context, con Console, snapshot *cluster.Snapshot, versions cluster.Versions) error {
+	if err := snapshot.CheckRead(); err != nil {
+		return err
+	}
+	replicas, err := snapshot.Gateway.Wait(ctx, versions, c.Timeout, configmap.Authorized, configmap.Allows)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, r := range replicas {
+		names = append(names, r.Pod)
+	}
+	say(c.progress(con), "enforced by every replica: %s", strings.Join(names, ", "))
+	return nil
+}
+
+func (c Change) preview(ctx context.Context, con Console, p plan) error {
 	var draft *edit.Draft
-	switch gateway, snapshot, err := c.Cluster.snapshot(ctx); {
+	switch snapshot, err := c.Cluster.snapshot(ctx); {
 	case err == nil:
-		warnOfDoubt(con, gateway, snapshot)
-		draft = c.draft(gateway, snapshot)
-	case e.worksOffline && !c.Cluster.Named:
-		con.warn("drafting as for an empty namespace: %v", err)
+		con.warnOf(snapshot.CheckWorking())
+		draft = c.Cluster.draft(snapshot)
+	case p.worksOffline && !c.Cluster.Named:
+		con.warn("assuming an empty namespace: %v", err)
 		settings := configmap.Settings{LabelKey: c.Cluster.LabelKey, SocketDir: configmap.DefaultSocketDir, Namespace: c.Cluster.Namespace}
 		draft = edit.NewDraft(nil, settings, time.Now())
 	default:
 		return err
 	}
-	if err := e.amend(draft); err != nil {
+	if err := p.edit(draft); err != nil {
 		return err
 	}
-	return c.tell(con, draft, "", nil)
-}
-
-func warnOfDoubt(con Console, gateway *cluster.Installation, snapshot *cluster.Snapshot) {
-	if doubt := gateway.Doubt(snapshot); doubt != nil {
-		con.warn("%v", doubt)
-	}
+	return c.report(con, draft, "", nil)
 }

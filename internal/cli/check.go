@@ -15,10 +15,9 @@ import (
 
 // A Check validates manifests, with no cluster.
 type Check struct {
+	Assumptions
 	Settings   configmap.Settings
 	Assertions []string // files
-	Facts      []string // each [NAME=]FILE
-	At, From   string   // as typed; either may be empty
 	// Strict fails on warnings too.
 	Strict bool
 	Output Format
@@ -26,25 +25,21 @@ type Check struct {
 
 // Run checks files, folders and, for "-", standard input. It returns ErrNo if it has printed an error.
 func (o Check) Run(con Console, paths []string) error {
-	defaults, err := questionAt(o.At, o.From)
-	if err != nil {
-		return err
-	}
 	files, err := manifest.Reader{LabelKey: o.Settings.LabelKey}.Read(paths, con.In)
 	if err != nil {
 		return err
 	}
 	result, c := check(files, o.Settings)
-	if err := supposeFacts(con, c, o.Facts); err != nil {
+	if err := o.applyFacts(con, c); err != nil {
 		return err
 	}
-	result.add(lint.Across(c, defaults.At)...)
+	result.add(lint.Across(c, o.At)...)
 	for _, path := range o.Assertions {
 		text, err := manifest.ReadText(path, con.In)
 		if err != nil {
 			return fmt.Errorf("--assert: %w", err)
 		}
-		count, failures := lint.Assert(c, path, text, defaults)
+		count, failures := lint.Assert(c, path, text, catalog.Question{At: o.At, Source: o.From})
 		result.Assertions += count
 		result.add(failures...)
 	}
@@ -52,19 +47,19 @@ func (o Check) Run(con Console, paths []string) error {
 }
 
 type checkResult struct {
-	ConfigMaps int            `json:"configMaps"`
-	Assertions int            `json:"assertions"`
-	Problems   []filedProblem `json:"problems"`
+	ConfigMaps int             `json:"configMaps"`
+	Assertions int             `json:"assertions"`
+	Problems   []problemInFile `json:"problems"`
 
 	fileOf map[string]string // by ConfigMap
 }
 
-type filedProblem struct {
+type problemInFile struct {
 	configmap.Problem
 	File string `json:"file,omitempty"`
 }
 
-func (p filedProblem) String() string {
+func (p problemInFile) String() string {
 	if p.File == "" || p.File == manifest.StandardInput || strings.Contains(p.Cause, p.File) {
 		return p.Problem.String()
 	}
@@ -73,19 +68,19 @@ func (p filedProblem) String() string {
 
 func (r *checkResult) add(problems ...configmap.Problem) {
 	for _, problem := range problems {
-		r.Problems = append(r.Problems, filedProblem{problem, r.fileOf[problem.ConfigMap]})
+		r.Problems = append(r.Problems, problemInFile{problem, r.fileOf[problem.ConfigMap]})
 	}
 }
 
 func check(files []manifest.File, settings configmap.Settings) (checkResult, *catalog.Catalog) {
-	result := checkResult{Problems: []filedProblem{}, fileOf: map[string]string{}}
+	result := checkResult{Problems: []problemInFile{}, fileOf: map[string]string{}}
 	for i, file := range files {
 		if file.Err != nil {
 			result.add(configmap.Problem{ConfigMap: file.Name, Cause: file.Err.Error()})
 			files[i].ConfigMaps = nil
 		}
 		for _, warning := range file.Warnings {
-			result.Problems = append(result.Problems, filedProblem{warning, file.Name})
+			result.Problems = append(result.Problems, problemInFile{warning, file.Name})
 		}
 		for _, doc := range files[i].ConfigMaps {
 			result.fileOf[doc.Name] = cmp.Or(result.fileOf[doc.Name], file.Name)
@@ -113,7 +108,7 @@ func (o Check) print(con Console, r checkResult) error {
 		return err
 	}
 	switch {
-	case slices.ContainsFunc(r.Problems, func(p filedProblem) bool { return !p.Warning }):
+	case slices.ContainsFunc(r.Problems, func(p problemInFile) bool { return !p.Warning }):
 		return ErrNo
 	case r.ConfigMaps == 0:
 		return fmt.Errorf("found no ConfigMap with the label %s", o.Settings.LabelKey)

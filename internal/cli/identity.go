@@ -27,11 +27,13 @@ type publicKey struct {
 	Key         string `json:"key"`
 }
 
-// describeKeys skips what is no key: the lines come from a Lease.
-func describeKeys(lines []string) (keys []publicKey) {
+// appendKeys adds the keys that are new. It skips lines that are not keys, because they come from a Lease and may hold anything.
+func appendKeys(keys []publicKey, lines []string) []publicKey {
 	for _, line := range lines {
-		if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line)); err == nil {
-			keys = append(keys, publicKey{key.Type(), ssh.FingerprintSHA256(key), identity.PublicLine(key)})
+		if parsed, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line)); err == nil {
+			if key := (publicKey{parsed.Type(), ssh.FingerprintSHA256(parsed), identity.PublicLine(parsed)}); !slices.Contains(keys, key) {
+				keys = append(keys, key)
+			}
 		}
 	}
 	return keys
@@ -43,22 +45,15 @@ type publicIdentity struct {
 	KnownHosts []string          `json:"knownHosts"`
 	HostKeys   []publicKey       `json:"hostKeys"`
 	ClientKeys []publicKey       `json:"clientKeys"`
-	ConfigMap  configMapManifest `json:"configMap"`
+	ConfigMap  *corev1.ConfigMap `json:"configMap"`
 }
 
+// add takes the keys of one replica. Its first host key is the one to pin.
 func (id *publicIdentity) add(hostLines, clientLines []string) {
-	for i, key := range describeKeys(hostLines) {
-		if !slices.Contains(id.HostKeys, key) {
-			if id.HostKeys = append(id.HostKeys, key); i == 0 {
-				id.Pins = append(id.Pins, key.Fingerprint)
-			}
-		}
+	if own := appendKeys(nil, hostLines); own != nil && !slices.Contains(id.HostKeys, own[0]) {
+		id.Pins = append(id.Pins, own[0].Fingerprint)
 	}
-	for _, key := range describeKeys(clientLines) {
-		if !slices.Contains(id.ClientKeys, key) {
-			id.ClientKeys = append(id.ClientKeys, key)
-		}
-	}
+	id.HostKeys, id.ClientKeys = appendKeys(id.HostKeys, hostLines), appendKeys(id.ClientKeys, clientLines)
 }
 
 func (id *publicIdentity) clientLines() (lines []string) {
@@ -69,10 +64,10 @@ func (id *publicIdentity) clientLines() (lines []string) {
 }
 
 func identityOf(gateway *cluster.Installation, replicas []cluster.Replica) (id publicIdentity, err error) {
-	// The Lease of a dead replica may hold keys that were since replaced, perhaps for a leak.
-	anyAlive := slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Trouble == "" })
+	// The Lease of a dead replica may hold keys that have since been replaced, perhaps because they leaked.
+	anyWorking := slices.ContainsFunc(replicas, cluster.Replica.Working)
 	for _, r := range replicas {
-		if r.Trouble == "" || !anyAlive {
+		if r.Working() || !anyWorking {
 			id.add(r.HostKeys, r.ClientKeys)
 		}
 	}
@@ -96,29 +91,22 @@ type Identity struct {
 	Output                    Format
 }
 
-// Run looks Address up if it is empty.
-func (o *Identity) Run(ctx context.Context, con Console) error {
-	id, err := o.gather(ctx)
-	if err != nil {
-		return err
-	}
-	return o.print(con, id)
-}
-
-func (o *Identity) gather(ctx context.Context) (id publicIdentity, err error) {
+// Run prints the keys. It looks Address up if it is empty.
+func (o *Identity) Run(ctx context.Context, con Console) (err error) {
 	if err := access.CheckName(o.User); err != nil {
-		return id, fmt.Errorf("--user: %w", err)
+		return fmt.Errorf("--user: %w", err)
 	}
+	var id publicIdentity
 	if o.Files != nil {
 		err = o.fromFiles(&id)
 	} else {
 		id, err = o.fromCluster(ctx)
 	}
 	if err != nil {
-		return id, err
+		return err
 	}
 	if o.Address == "" && o.KnownHosts {
-		return id, errors.New("the gateway's public address is not known (give --address HOST:PORT)")
+		return errors.New("the gateway's public address is not known (give --address HOST:PORT)")
 	}
 	for _, key := range id.HostKeys {
 		id.KnownHosts = append(id.KnownHosts, knownhosts.Normalize(cmp.Or(o.Address, "GATEWAY:2222"))+" "+key.Key)
@@ -127,12 +115,12 @@ func (o *Identity) gather(ctx context.Context) (id publicIdentity, err error) {
 		ObjectMeta: metav1.ObjectMeta{Name: edit.KeysName(o.User), Labels: map[string]string{o.Cluster.LabelKey: string(configmap.Authorized)}},
 		Data:       map[string]string{access.UserKey: o.User, access.AuthorizedKeysKey: strings.Join(id.clientLines(), "\n") + "\n"},
 	})
-	return id, nil
+	return o.print(con, id)
 }
 
 func (o *Identity) fromFiles(id *publicIdentity) error {
 	for _, path := range o.Files {
-		if _, err := os.Stat(path); err != nil { // only run creates one
+		if _, err := os.Stat(path); err != nil { // only postern run may create a missing key
 			return err
 		}
 	}

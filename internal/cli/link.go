@@ -35,11 +35,10 @@ type LinkSide struct {
 	// Address, if it is set, is where the other gateway dials this one.
 	Address string
 
-	gateway  *cluster.Installation
-	snapshot *cluster.Snapshot
-	identity publicIdentity
-	draft    *edit.Draft
-	versions cluster.Versions
+	*cluster.Snapshot // Run reads it
+	identity          publicIdentity
+	draft             *edit.Draft
+	versions          cluster.Versions
 }
 
 func (s *LinkSide) prefix() string { return s.Context + ": " }
@@ -62,26 +61,26 @@ func (o *Link) Run(ctx context.Context, con Console, text string) error {
 			return fmt.Errorf("%s%w", side.prefix(), err)
 		}
 	}
-	if o.From.gateway.Config.Host == o.To.gateway.Config.Host && o.From.gateway.Namespace == o.To.gateway.Namespace {
+	if o.From.Gateway.Config.Host == o.To.Gateway.Config.Host && o.From.Gateway.Namespace == o.To.Gateway.Namespace {
 		return errors.New("--from and --to are the same gateway")
 	}
 	text, port, hasPort := strings.Cut(text, ":")
 	if hasPort {
 		o.Ports = append(o.Ports, port)
 	}
-	service := serviceName(text, o.From.gateway.Namespace)
-	link := &edit.Link{Origin: service, Import: serviceName(cmp.Or(o.As, service.Name), o.To.gateway.Namespace), FirstPort: o.FirstPort}
+	service := serviceName(text, o.From.Gateway.Namespace)
+	link := &edit.Link{Origin: service, Import: serviceName(cmp.Or(o.As, service.Name), o.To.Gateway.Namespace), FirstPort: o.FirstPort}
 
 	if o.Undo {
 		id := o.To.draft.LinkID(link.Import)
-		if id == "" { // it waits all the same: an earlier --undo may not have taken hold
+		if id == "" { // it still waits, because an earlier --undo may not be enforced yet
 			say(con.Err, "nothing to change: no link imports %s into %s", link.Import, o.To.Context)
 		} else {
-			o.From.draft.ExpectShare(id)
+			o.From.draft.NoteIfLinkMissing(id)
 		}
 		o.From.draft.Unlink(id)
-		o.To.draft.Unlink(id) // last, as it holds the ID
-	} else if err := o.draft(ctx, con, service, link); err != nil {
+		o.To.draft.Unlink(id) // last, because the ID is looked up there
+	} else if err := o.draft(ctx, con, link); err != nil {
 		return err
 	} else {
 		slices.Reverse(sides) // so that --undo finds whatever was written
@@ -89,9 +88,9 @@ func (o *Link) Run(ctx context.Context, con Console, text string) error {
 	for _, side := range sides {
 		var err error
 		if !o.DryRun {
-			err = o.write(ctx, con, side.gateway, side.draft, side.versions, side.prefix())
+			err = o.write(ctx, con, side.Gateway, side.draft, side.versions, side.prefix())
 		}
-		if err := o.tell(con, side.draft, side.prefix(), err); err != nil {
+		if err := o.report(con, side.draft, side.prefix(), err); err != nil {
 			if side == &o.From && !o.Undo {
 				err = fmt.Errorf("%w\nthe part in %s is written: repeat the command to finish, or add --undo", err, o.To.Context)
 			}
@@ -105,28 +104,32 @@ func (o *Link) Run(ctx context.Context, con Console, text string) error {
 }
 
 func (o *Link) open(ctx context.Context, side *LinkSide) (err error) {
-	if side.gateway, side.snapshot, err = side.Cluster.snapshot(ctx); err != nil {
+	if side.Snapshot, err = side.Cluster.snapshot(ctx); err != nil {
 		return err
 	}
-	side.draft, side.versions = edit.NewDraft(side.snapshot.ConfigMaps, side.snapshot.Settings, time.Now()), cluster.Versions{}
+	side.draft, side.versions = side.Cluster.draft(side.Snapshot), cluster.Versions{}
 	if o.Undo {
 		return nil
 	}
-	side.identity, err = identityOf(side.gateway, side.snapshot.Replicas)
-	return cmp.Or(side.snapshot.ReplicasErr, err)
+	side.identity, err = identityOf(side.Gateway, side.Replicas)
+	return cmp.Or(side.ReplicasErr, err)
 }
 
-func (o *Link) draft(ctx context.Context, con Console, service types.NamespacedName, link *edit.Link) (err error) {
-	if link.Ports, err = o.From.gateway.ServicePorts(ctx, service, o.Ports, func(note string) { con.warn("%s", note) }); err != nil {
+func (o *Link) draft(ctx context.Context, con Console, link *edit.Link) (err error) {
+	if link.Ports, err = o.From.Gateway.ServicePorts(ctx, link.Origin, o.Ports, con.warn); err != nil {
 		return fmt.Errorf("%s%w", o.From.prefix(), err)
 	}
 	if o.From.Address+o.To.Address == "" {
-		if o.From.Address = o.From.gateway.Address(ctx, o.From.snapshot.Replicas); o.From.Address == "" {
-			o.To.Address = o.To.gateway.Address(ctx, o.To.snapshot.Replicas)
+		o.From.Address = o.From.Gateway.Address(ctx, o.From.Replicas)
+		if o.From.Address == "" {
+			o.To.Address = o.To.Gateway.Address(ctx, o.To.Replicas)
 		}
 	}
 	link.ExporterDials = o.From.Address == ""
-	dialler, dialled := o.roles(link)
+	dialler, dialled := &o.To, &o.From
+	if link.ExporterDials {
+		dialler, dialled = dialled, dialler
+	}
 	if dialled.Address == "" {
 		return errors.New("neither gateway has a public address (give one a LoadBalancer or a NodePort, " +
 			"or give --from-address or --to-address; with both behind NAT, set up a relay as in docs/linking.md)")
@@ -134,14 +137,14 @@ func (o *Link) draft(ctx context.Context, con Console, service types.NamespacedN
 	if at, err := address.Parse(dialled.Address); err != nil || at.Host == "" {
 		return fmt.Errorf("the address %q of the gateway in %s is not HOST:PORT", dialled.Address, dialled.Context)
 	}
-	link.Host = cmp.Or(o.Host, service.Name+"."+service.Namespace+".svc")
+	link.Host = cmp.Or(o.Host, link.Origin.Name+"."+link.Origin.Namespace+".svc")
 	link.Address, link.Pins = dialled.Address, dialled.identity.Pins
-	link.DialerName, link.DialerKeys, link.ImporterKey = dialler.Context, dialler.identity.clientLines(), o.To.identity.Pins[0]
-	for _, r := range o.To.snapshot.Replicas {
+	link.DiallerName, link.DiallerKeys, link.ImporterKey = dialler.Context, dialler.identity.clientLines(), o.To.identity.Pins[0]
+	for _, r := range o.To.Replicas {
 		link.BusyPorts = append(link.BusyPorts, r.Ports...)
 	}
-	// If it may not look, the gateway will tell of a clash.
-	if owner, _ := o.To.gateway.OwnerOf(ctx, link.Import); owner == cluster.SomeoneElse {
+	// Without permission to get the Service, the gateway will report a conflict later.
+	if owner, _ := o.To.Gateway.OwnerOf(ctx, link.Import); owner == cluster.SomeoneElse {
 		return fmt.Errorf("%sthe Service %s exists and is not the gateway's (choose another name with --as)", o.To.prefix(), link.Import)
 	}
 	return edit.WriteLink(o.From.draft, o.To.draft, link)
@@ -150,11 +153,8 @@ func (o *Link) draft(ctx context.Context, con Console, service types.NamespacedN
 func (o *Link) awaitLink(ctx context.Context, con Console, link *edit.Link) error {
 	deadline := time.Now().Add(o.Timeout)
 	for _, side := range []*LinkSide{&o.From, &o.To} {
-		err := side.gateway.Mark(ctx, side.versions, configmap.Authorized, configmap.Allows, configmap.Rules, configmap.Service)
-		if err == nil {
-			_, err = side.gateway.Wait(ctx, side.versions, time.Until(deadline))
-		}
-		if err != nil {
+		kinds := []configmap.Kind{configmap.Authorized, configmap.Allows, configmap.Rules, configmap.Service}
+		if _, err := side.Gateway.Wait(ctx, side.versions, time.Until(deadline), kinds...); err != nil {
 			return fmt.Errorf("the change is written, but in %s%w", side.prefix(), err)
 		}
 	}
@@ -165,34 +165,32 @@ func (o *Link) awaitLink(ctx context.Context, con Console, link *edit.Link) erro
 		return fmt.Errorf("the link is written, but does not work yet (--undo removes it): %w", err)
 	}
 	for _, port := range link.Ports {
-		if o.Output == "" {
-			say(con.Out, "%s.%s.svc:%d in %s now leads to %s:%[3]d in %[6]s",
-				link.Import.Name, link.Import.Namespace, port.Port, o.To.Context, link.Host, o.From.Context)
-		}
+		say(o.progress(con), "%s.%s.svc:%d in %s now leads to %s:%[3]d in %[6]s",
+			link.Import.Name, link.Import.Namespace, port.Port, o.To.Context, link.Host, o.From.Context)
 	}
 	return nil
 }
 
 func (o *Link) checkWorks(ctx context.Context, link *edit.Link) error {
-	dialler, _ := o.roles(link)
-	if err := dialler.gateway.Reaches(ctx, link.Login, link.Address); err != nil {
-		return fmt.Errorf("%s%w", dialler.prefix(), err)
-	}
 	for _, side := range []*LinkSide{&o.From, &o.To} {
-		if err := side.gateway.Runs(ctx, side.draft.Result()); err != nil {
+		current, err := side.Gateway.Snapshot(ctx)
+		if err == nil {
+			err = cmp.Or(current.ReplicasErr, current.CheckLink(link.Login, link.Address), current.CheckEnforced(side.draft.Result()))
+		}
+		if err != nil {
 			return fmt.Errorf("%s%w", side.prefix(), err)
 		}
 	}
-	owner, err := o.To.gateway.OwnerOf(ctx, link.Import)
+	owner, err := o.To.Gateway.OwnerOf(ctx, link.Import)
 	if err == nil && owner != cluster.ThisGateway {
-		err = fmt.Errorf("the gateway has not made the Service %s", link.Import)
+		err = fmt.Errorf("the gateway has not created the Service %s", link.Import)
 	}
 	return err
 }
 
-// checkGone leaves be a Service that a ConfigMap of someone's own imports.
+// checkGone accepts that the Service remains if a ConfigMap outside the link imports it.
 func (o *Link) checkGone(ctx context.Context, link *edit.Link) error {
-	owner, err := o.To.gateway.OwnerOf(ctx, link.Import)
+	owner, err := o.To.Gateway.OwnerOf(ctx, link.Import)
 	if err == nil && owner == cluster.ThisGateway && !o.To.draft.Imports(link.Import) {
 		err = fmt.Errorf("the gateway has not deleted the Service %s", link.Import)
 	}
@@ -200,11 +198,4 @@ func (o *Link) checkGone(ctx context.Context, link *edit.Link) error {
 		return fmt.Errorf("the link is undone, but in %s%w", o.To.prefix(), err)
 	}
 	return nil
-}
-
-func (o *Link) roles(link *edit.Link) (dialler, dialled *LinkSide) {
-	if link.ExporterDials {
-		return &o.From, &o.To
-	}
-	return &o.To, &o.From
 }

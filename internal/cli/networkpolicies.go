@@ -20,13 +20,9 @@ import (
 
 // NetworkPolicies prints the policies that a gateway with these settings would keep.
 type NetworkPolicies struct {
-	Gateway             types.NamespacedName
-	LabelKey            string
-	OpenPorts           []uint16
-	DefaultDeny         []string
-	IngressController   *netpol.Pods
-	GatewayAPINamespace string
-	Output              Format
+	netpol.Input // only its settings: the objects and imports come from the manifests
+	LabelKey     string
+	Output       Format
 }
 
 // Run reads files, folders and, for "-", standard input.
@@ -42,27 +38,29 @@ func (o NetworkPolicies) Run(con Console, paths []string) error {
 		}
 	}
 	in, failures := o.input(con, files)
-	policies, faults, err := netpol.Build(in)
+	policies, problems, err := netpol.Build(in)
 	if err != nil {
 		return err
 	}
-	for _, name := range listwatch.SortedNames(faults) {
+	for _, name := range listwatch.SortedNames(problems) {
 		about := "the Service " + name.String()
 		if name.Namespace == "" {
 			about = "the Namespace " + name.Name
 		}
-		failures = errors.Join(failures, fmt.Errorf("%s: %w", about, faults[name]))
+		failures = errors.Join(failures, fmt.Errorf("%s: %w", about, problems[name]))
 	}
-	return errors.Join(printPolicies(con, o.Output, policies), failures)
+	var objects []*networkingv1.NetworkPolicy
+	for _, policy := range policies {
+		policy.TypeMeta = metav1.TypeMeta{APIVersion: networkingv1.SchemeGroupVersion.String(), Kind: "NetworkPolicy"}
+		objects = append(objects, policy.NetworkPolicy)
+	}
+	return errors.Join(printManifests(con.Out, o.Output, objects, ""), failures)
 }
 
 func (o NetworkPolicies) input(con Console, files []manifest.File) (in netpol.Input, failures error) {
-	gateway := o.Gateway
-	in = netpol.Input{
-		Gateway: gateway, OpenPorts: o.OpenPorts, DefaultDeny: o.DefaultDeny, GatewayAPINamespace: o.GatewayAPINamespace,
-		IngressController: o.IngressController, Services: map[types.NamespacedName]*corev1.Service{},
-		Ingresses: manifest.Objects[*networkingv1.Ingress](files), Namespaces: manifest.Objects[*corev1.Namespace](files),
-	}
+	in, gateway := o.Input, o.Gateway
+	in.Ingresses, in.Namespaces = manifest.Objects[*networkingv1.Ingress](files), manifest.Objects[*corev1.Namespace](files)
+	in.Services = map[types.NamespacedName]*corev1.Service{}
 	for _, service := range manifest.Objects[*corev1.Service](files) {
 		in.Services[listwatch.NameOf(service)] = service
 	}
@@ -72,7 +70,7 @@ func (o NetworkPolicies) input(con Console, files []manifest.File) (in netpol.In
 		}
 	}
 	if in.Services[gateway] == nil {
-		con.warn("the Service %s is not among the manifests, so the gateway's pods are taken to be labelled as in manifests/base", gateway)
+		con.warn("the Service %s is not among the manifests, so the gateway's pods are assumed to be labelled as in manifests/base", gateway)
 		in.Services[gateway] = &corev1.Service{
 			ObjectMeta: metav1.ObjectMeta{Namespace: gateway.Namespace, Name: gateway.Name},
 			Spec:       corev1.ServiceSpec{Selector: map[string]string{"app.kubernetes.io/name": "postern"}},
@@ -89,22 +87,4 @@ func (o NetworkPolicies) input(con Console, files []manifest.File) (in netpol.In
 		}
 	}
 	return in, failures
-}
-
-func printPolicies(con Console, output Format, policies []netpol.Policy) error {
-	list := networkingv1.NetworkPolicyList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}}
-	for _, policy := range policies {
-		policy.TypeMeta = metav1.TypeMeta{APIVersion: networkingv1.SchemeGroupVersion.String(), Kind: "NetworkPolicy"}
-		list.Items = append(list.Items, *policy.NetworkPolicy)
-	}
-	if output == "json" {
-		return printData(con.Out, output, list)
-	}
-	for _, policy := range list.Items {
-		say(con.Out, "---")
-		if err := printData(con.Out, output, policy); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/cli/edit"
 	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
@@ -22,17 +23,22 @@ type Cluster struct {
 	Named bool
 	// Flags are those that another command needs to find the same gateway.
 	Flags []string
-	// Namespace and LabelKey are used where no gateway is asked.
+	// Namespace and LabelKey are used when the command works without a cluster.
 	Namespace, LabelKey string
 }
 
-func (c Cluster) snapshot(ctx context.Context) (*cluster.Installation, *cluster.Snapshot, error) {
+func (c Cluster) snapshot(ctx context.Context) (*cluster.Snapshot, error) {
 	gateway, err := c.Connect()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	snapshot, err := gateway.Snapshot(ctx)
-	return gateway, snapshot, err
+	return gateway.Snapshot(ctx)
+}
+
+func (c Cluster) draft(snapshot *cluster.Snapshot) *edit.Draft {
+	draft := edit.NewDraft(snapshot.ConfigMaps, snapshot.Settings, time.Now())
+	draft.Location = edit.Location{Name: snapshot.Gateway.Where(), Flags: c.Flags}
+	return draft
 }
 
 // A Source is where a command reads ConfigMaps: in Dir if that is set, and otherwise in the Cluster.
@@ -41,35 +47,27 @@ type Source struct {
 	Dir, SocketDir string
 }
 
-// read also names the source, for messages. It warns unless a gateway is known to read a cluster's ConfigMaps.
+// read returns the catalog, and the name of the source for messages. For a cluster, it warns unless a gateway is known to read the
+// ConfigMaps.
 func (s Source) read(ctx context.Context, con Console) (c *catalog.Catalog, where string, err error) {
 	if s.Dir != "" {
-		c, err = s.readDir(ctx)
-		return c, "the folder " + s.Dir, err
+		settings := configmap.Settings{LabelKey: s.Cluster.LabelKey, ImportNamespaces: []string{imports.AnyNamespace}}
+		if settings.SocketDir, err = filepath.Abs(s.SocketDir); err != nil {
+			return nil, "", err
+		}
+		docs, err := manifest.ReadFolder(ctx, s.Dir, settings.LabelKey)
+		return catalog.Read(docs, settings), "the folder " + s.Dir, err
 	}
-	gateway, snapshot, err := s.Cluster.snapshot(ctx)
+	snapshot, err := s.Cluster.snapshot(ctx)
 	if err != nil {
 		return nil, "", err
 	}
-	warnOfDoubt(con, gateway, snapshot)
+	con.warnOf(snapshot.CheckWorking())
 	c = catalog.FromConfigMaps(snapshot.ConfigMaps, snapshot.Settings)
 	for _, r := range snapshot.Replicas {
 		c.Table.Replicas = append(c.Table.Replicas, r.IPs...)
 	}
-	return c, gateway.Where(), nil
-}
-
-func (s Source) readDir(ctx context.Context) (*catalog.Catalog, error) {
-	socketDir, err := filepath.Abs(s.SocketDir)
-	if err != nil {
-		return nil, err
-	}
-	docs, err := manifest.ReadFolder(ctx, s.Dir, s.Cluster.LabelKey)
-	if err != nil {
-		return nil, err
-	}
-	settings := configmap.Settings{LabelKey: s.Cluster.LabelKey, SocketDir: socketDir, ImportNamespaces: []string{imports.AnyNamespace}}
-	return catalog.Read(docs, settings), nil
+	return c, snapshot.Gateway.Where(), nil
 }
 
 // Users returns names for a shell's completion, or none if they cannot be read quickly.

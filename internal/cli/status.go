@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -19,8 +18,8 @@ type status struct {
 }
 
 // Status prints the ConfigMaps, replicas, links and host keys. It fails if no gateway is running.
-func Status(ctx context.Context, con Console, cluster Cluster, output Format) error {
-	gateway, snapshot, err := cluster.snapshot(ctx)
+func Status(ctx context.Context, con Console, from Cluster, output Format) error {
+	snapshot, err := from.snapshot(ctx)
 	if err != nil {
 		return err
 	} else if snapshot.ReplicasErr != nil {
@@ -33,7 +32,7 @@ func Status(ctx context.Context, con Console, cluster Cluster, output Format) er
 		s.print(con.Out)
 	}
 	if len(s.Replicas) == 0 {
-		return gateway.NoReplica()
+		return snapshot.Gateway.NoReplica()
 	}
 	return err
 }
@@ -46,9 +45,10 @@ func (s status) print(w io.Writer) {
 	replicas := [][]string{{"REPLICA", "ROLE", "VERSION", "ADDRESSES", "REPORTED", "TROUBLE"}}
 	links := [][]string{{"LINK", "REPLICA", "STATE", "KIND", "DETAIL"}}
 	hostKeys := [][]string{{"HOST KEY", "TYPE"}}
+	var keys []publicKey
 	for _, r := range s.Replicas {
 		role, ips := "follower", make([]string, len(r.IPs))
-		if r.Leader && r.Trouble == "" {
+		if r.Leader && r.Working() {
 			role = "leader"
 		}
 		for i, ip := range r.IPs {
@@ -58,7 +58,7 @@ func (s status) print(w io.Writer) {
 		if !r.Renewed.IsZero() {
 			reported = age(r.Renewed) + " ago"
 		}
-		replicas = append(replicas, []string{r.Pod, role, cmp.Or(r.Build, "-"), cmp.Or(strings.Join(ips, ","), "-"), reported, r.Trouble})
+		replicas = append(replicas, []string{r.Pod, role, cmp.Or(r.Build, "-"), cmp.Or(strings.Join(ips, ","), "-"), reported, r.Error})
 		for _, link := range r.Links {
 			state, kind := "down", "-"
 			if link.Up {
@@ -69,11 +69,10 @@ func (s status) print(w io.Writer) {
 			}
 			links = append(links, []string{link.Peer, r.Pod, state, kind, cmp.Or(link.Error, link.HostKey)})
 		}
-		for _, key := range describeKeys(r.HostKeys) {
-			if !slices.ContainsFunc(hostKeys, func(row []string) bool { return row[0] == key.Fingerprint }) {
-				hostKeys = append(hostKeys, []string{key.Fingerprint, key.Type})
-			}
-		}
+		keys = appendKeys(keys, r.HostKeys)
+	}
+	for _, key := range keys {
+		hostKeys = append(hostKeys, []string{key.Fingerprint, key.Type})
 	}
 	if len(configMaps) == 1 {
 		say(w, "No ConfigMap has postern's label.")

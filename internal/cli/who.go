@@ -19,7 +19,7 @@ import (
 // Who lists what is open on the replicas.
 type Who struct {
 	Cluster Cluster
-	// Dir and Local ask the gateways on this machine instead: those on that folder, or all.
+	// Dir and Local query the gateways on this machine instead: those that run on that folder, or all of them.
 	Dir   string
 	Local bool
 	// Users, if there are any, are the only ones to list.
@@ -27,7 +27,7 @@ type Who struct {
 	Output Format
 }
 
-// Run prints what it could learn, and fails if a replica did not answer.
+// Run prints the answers that it got, and fails if a replica did not answer.
 func (o Who) Run(ctx context.Context, con Console) error {
 	listings, err := o.ask(ctx)
 	if len(listings) == 0 {
@@ -69,7 +69,7 @@ func (o Who) warnIfUnknown(ctx context.Context, con Console) {
 	}
 }
 
-// ask returns what it could learn, also with an error.
+// ask returns the answers that it got, even if it also returns an error.
 func (o Who) ask(ctx context.Context) ([]control.Listing, error) {
 	here, localErr := control.Ask(ctx)
 	if o.Dir != "" || o.Local {
@@ -79,7 +79,7 @@ func (o Who) ask(ctx context.Context) ([]control.Listing, error) {
 			here = slices.DeleteFunc(here, func(l control.Listing) bool { return !sameFolder(l.Dir, o.Dir) })
 		}
 		if len(here) == 0 {
-			return nil, errors.Join(fmt.Errorf("no gateway of this user's answers %s", where), localErr)
+			return nil, errors.Join(fmt.Errorf("no gateway run by this user answers %s", where), localErr)
 		}
 		return here, localErr
 	}

@@ -1,10 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -13,17 +12,24 @@ import (
 
 	"github.com/postern-dev/postern/internal/cli/cluster"
 	"github.com/postern-dev/postern/internal/cli/edit"
-	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // Writing holds the options of every command that writes ConfigMaps.
 type Writing struct {
 	DryRun  bool
-	Timeout time.Duration // of a wait for the replicas
+	Timeout time.Duration // for waiting until the replicas enforce the change
 	Output  Format
 }
 
-// write goes on past a ConfigMap that fails: as much as can be is revoked.
+// progress returns where progress messages go. With an Output format, only the manifests are printed.
+func (w Writing) progress(con Console) io.Writer {
+	if w.Output != "" {
+		return io.Discard
+	}
+	return con.Out
+}
+
+// write continues after a failed update or deletion, so that as much as possible is revoked. side is a prefix for messages.
 func (w Writing) write(
 	ctx context.Context, con Console, gateway *cluster.Installation, draft *edit.Draft, versions cluster.Versions, side string,
 ) (failures error) {
@@ -35,97 +41,58 @@ func (w Writing) write(
 		} else if change.Now == nil {
 			done = "deleted"
 		}
-		if failures = errors.Join(failures, err); err != nil && change.Was == nil {
-			break // what follows may rest on it
-		} else if err == nil && w.Output == "" {
-			say(con.Out, "%sconfigmap/%s %s", side, change.Name(), done)
+		failures = errors.Join(failures, err)
+		if err != nil && change.Was == nil {
+			break // later changes may depend on this one
+		} else if err == nil {
+			say(w.progress(con), "%sconfigmap/%s %s", side, change.Name(), done)
 		}
 	}
 	return failures
 }
 
-// tell prints a draft's notes and, where asked for, its manifests. It fails if the
-// write did, or something is left undone.
-func (w Writing) tell(con Console, draft *edit.Draft, side string, writeErr error) error {
-	// After a failed write, manifests would pass for what is written.
+// report prints a draft's notes and, if requested, its manifests. It fails if the write failed or a change was skipped.
+func (w Writing) report(con Console, draft *edit.Draft, side string, writeErr error) error {
+	// After a failed write, printed manifests would be mistaken for what was written.
 	if writeErr == nil && (w.DryRun || w.Output != "") {
-		if err := w.printManifests(con, draft, side); err != nil {
+		if err := w.printDraft(con, draft, side); err != nil {
 			return err
 		}
 	}
 	for _, note := range draft.Notes {
 		con.warn("%s%s", side, note)
 	}
-	if draft.Undone != nil {
-		return errors.Join(writeErr, errors.New(strings.Join(draft.Undone, "\n")))
+	if draft.Skipped != nil {
+		return errors.Join(writeErr, errors.New(strings.Join(draft.Skipped, "\n")))
 	}
 	return writeErr
 }
 
-// configMapManifest is what belongs in Git of a ConfigMap.
-type configMapManifest struct {
-	metav1.TypeMeta
-	Metadata   metav1.ObjectMeta `json:"metadata"`
-	Immutable  *bool             `json:"immutable,omitempty"`
-	Data       map[string]string `json:"data,omitempty"`
-	BinaryData map[string][]byte `json:"binaryData,omitempty"`
+// manifestOf returns the part of a ConfigMap that belongs in Git.
+func manifestOf(cm *corev1.ConfigMap) *corev1.ConfigMap {
+	cm = cm.DeepCopy()
+	delete(cm.Annotations, corev1.LastAppliedConfigAnnotation)
+	cm.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}
+	cm.ObjectMeta = metav1.ObjectMeta{Name: cm.Name, Namespace: cm.Namespace, Labels: cm.Labels, Annotations: cm.Annotations}
+	return cm
 }
 
-func manifestOf(cm *corev1.ConfigMap) configMapManifest {
-	meta := cm.ObjectMeta.DeepCopy()
-	delete(meta.Annotations, corev1.LastAppliedConfigAnnotation)
-	return configMapManifest{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, Immutable: cm.Immutable, Data: cm.Data, BinaryData: cm.BinaryData,
-		Metadata: metav1.ObjectMeta{Name: meta.Name, Namespace: meta.Namespace, Labels: meta.Labels, Annotations: meta.Annotations},
-	}
-}
-
-func (w Writing) printManifests(con Console, draft *edit.Draft, side string) error {
-	out, remarks := con.Out, con.Out
-	list := struct {
-		metav1.TypeMeta
-		Items []configMapManifest `json:"items"`
-	}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []configMapManifest{}}
-	for _, cm := range draft.Result() {
-		list.Items = append(list.Items, manifestOf(cm))
-	}
+func (w Writing) printDraft(con Console, draft *edit.Draft, side string) error {
+	comments := con.Out
 	if w.Output == "json" {
-		remarks = con.Err
+		comments = con.Err
 	}
 	for _, change := range draft.Changes() {
 		if change.Now == nil {
-			say(remarks, "# %sdelete configmap/%s", side, change.Name())
+			say(comments, "# %sdelete configmap/%s", side, change.Name())
 		}
 	}
-	if w.Output == "json" {
-		return printData(out, w.Output, list)
+	var objects []*corev1.ConfigMap
+	for _, cm := range draft.Result() {
+		objects = append(objects, manifestOf(cm))
 	}
-	for _, item := range list.Items {
-		if say(out, "---"); side != "" {
-			say(out, "# for %s", strings.TrimSuffix(side, ": "))
-		}
-		if err := printData(out, cmp.Or(w.Output, "yaml"), item); err != nil {
-			return err
-		}
+	if side != "" {
+		side = "for " + strings.TrimSuffix(side, ": ")
 	}
-	return nil
-}
-
-func (w Writing) await(ctx context.Context, con Console, gateway *cluster.Installation, versions cluster.Versions, kinds ...configmap.Kind) error {
-	err := gateway.Mark(ctx, versions, kinds...)
-	var replicas []cluster.Replica
-	if err == nil {
-		replicas, err = gateway.Wait(ctx, versions, w.Timeout)
-	}
-	if err != nil {
-		return fmt.Errorf("the change is written, but %w", err)
-	}
-	var names []string
-	for _, r := range replicas {
-		names = append(names, r.Pod)
-	}
-	if w.Output == "" {
-		say(con.Out, "enforced by every replica: %s", strings.Join(names, ", "))
-	}
-	return nil
+	return printManifests(con.Out, w.Output, objects, side)
 }

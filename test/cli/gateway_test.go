@@ -1,6 +1,8 @@
 package cli
 
-import "github.com/postern-dev/postern/test/testbed"
+import (
+	"github.com/postern-dev/postern/test/testbed"
+)
 
 func init() {
 	register("replica NAME [FLAG...]", (*script).replica)
@@ -47,7 +49,7 @@ func (s *script) backend(names []string) {
 	}
 }
 
-// login tries once, as does reach, so that both show what --wait is worth.
+// login and reach try only once, so that they test the guarantee of --wait.
 func (s *script) login(args []string) {
 	gateway, user, key := named(s, s.replicas, args[0]), args[1], named(s, s.keys, args[2])
 	if s.negated {

@@ -18,7 +18,7 @@ func init() {
 	register("account NAME [VERB...]", (*script).account)
 }
 
-// run expects status 0 or, if negated, 1: a crash is no refusal.
+// run expects status 0 or, if negated, 1, so that a crash does not count as a refusal.
 func (s *script) run(program string, args []string) {
 	want := "0"
 	if s.negated {

@@ -22,7 +22,7 @@ func init() {
 	register("until-shown PATTERN PROGRAM [ARG...]", (*script).untilShown)
 }
 
-// expire backdates the Lease of a replica that no longer renews it, which spares the wait.
+// expire backdates the Lease of a replica that no longer renews it, to avoid waiting for it to expire.
 func (s *script) expire(args []string) {
 	leases := s.namespace.Cluster.Client.CoordinationV1().Leases(s.namespace.Name)
 	lease, err := leases.Get(s.t.Context(), "postern-replica-"+s.Getenv(args[0]), metav1.GetOptions{})
@@ -49,7 +49,7 @@ var relays sync.Map
 func (s *script) relayOf(replica string) *testbed.Relay {
 	relay, found := relays.Load(named(s, s.replicas, replica))
 	if !found {
-		s.Fatalf("%s is no relayed-replica", replica)
+		s.Fatalf("%s is not a relayed-replica", replica)
 	}
 	return relay.(*testbed.Relay)
 }
@@ -58,7 +58,8 @@ func (s *script) relayOf(replica string) *testbed.Relay {
 func (s *script) untilShown(args []string) {
 	pattern := regexp.MustCompile("(?m)" + args[0])
 	for deadline := time.Now().Add(testbed.Patience); ; {
-		if s.status(args[1], args[2:]...); pattern.MatchString(s.ReadFile("stdout")) {
+		s.status(args[1], args[2:]...)
+		if pattern.MatchString(s.ReadFile("stdout")) {
 			return
 		} else if time.Now().After(deadline) {
 			s.Fatalf("%s never showed %s", args[1], args[0])

@@ -21,7 +21,7 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{Dir: "testdata", Setup: setUp, Cmds: commands, RequireUniqueNames: true})
 }
 
-// A script is what one run of a file has made so far, by the names that the file gave.
+// A script holds what one run of a file has created so far, by the names that the file gave.
 type script struct {
 	*testscript.TestScript
 	t testing.TB

@@ -128,7 +128,7 @@ func TestWhoAsksAReplicaInAPodThroughExec(t *testing.T) {
 	assertMentions(t, who(s.installation.Account).Stderr.String(), "cannot ask replica "+pod.Name, "pods/exec")
 
 	s.gateway.Kill()
-	assertMentions(t, who(admin).Stderr.String(), "cannot ask replica "+pod.Name, "no gateway of this user's answers")
+	assertMentions(t, who(admin).Stderr.String(), "cannot ask replica "+pod.Name, "no gateway run by this user answers")
 }
 
 // execOperator has the least that kubectl exec takes, and may list Leases.

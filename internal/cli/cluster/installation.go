@@ -1,11 +1,10 @@
-// Package cluster is a gateway as the command line sees it, through the API server:
-// its ConfigMaps, its replicas' reports and its address. It serves nothing.
+// Package cluster gives the commands access to a gateway through the API server: its ConfigMaps, its replicas' reports and its
+// address. It must not import a server.
 package cluster
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -38,23 +37,25 @@ type Installation struct {
 	LabelKey string
 }
 
-// A Replica is one that has not signed off, and whose pod is not known to be gone.
+// A Replica is a gateway process that has not deleted its Lease, and whose pod is not known to be gone.
 type Replica struct {
 	report.Report
 	Lease   string    `json:"lease,omitempty"`
 	Renewed time.Time `json:"renewed,omitzero"`
-	// Trouble is set if the report is missing, is out of date or cannot be read.
-	Trouble string `json:"trouble,omitempty"`
+	// Error is set if the report is missing, is out of date or cannot be read.
+	Error string `json:"trouble,omitempty"`
 }
 
-// Enforces reports whether the replica has got as far as a version of a kind.
+// Working reports whether the replica has a current report.
+func (r Replica) Working() bool { return r.Error == "" }
+
+// Enforces reports whether the replica enforces the ConfigMaps of a kind up to a resourceVersion.
 func (r Replica) Enforces(kind configmap.Kind, version string) bool {
 	order, err := resourceversion.CompareResourceVersion(r.Enforced[kind], version)
 	return err == nil && order >= 0
 }
 
-// ErrNoReplica is returned by what needs a running gateway.
-var ErrNoReplica = errors.New("no gateway is running")
+const noReplica = "no gateway is running"
 
 // Where names the gateway's namespace and cluster, for messages.
 func (g *Installation) Where() string {
@@ -64,15 +65,16 @@ func (g *Installation) Where() string {
 	return "namespace " + g.Namespace + " of context " + g.Context
 }
 
-// NoReplica returns ErrNoReplica, with where it was looked for.
+// NoReplica returns the error for a command that needs a running gateway and finds none.
 func (g *Installation) NoReplica() error {
-	return fmt.Errorf("%w in %s: no Lease has the label %s=%s (check -n, --context and --service-name)",
-		ErrNoReplica, g.Where(), report.Label, g.ServiceName)
+	return fmt.Errorf("%s in %s: no Lease has the label %s=%s (check -n, --context and --service-name)",
+		noReplica, g.Where(), report.Label, g.ServiceName)
 }
 
-// Replicas returns them by name.
+// Replicas returns the replicas, sorted by pod name.
 func (g *Installation) Replicas(ctx context.Context) ([]Replica, error) {
-	leases, err := g.Clientset.CoordinationV1().Leases(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: report.Label + "=" + g.ServiceName})
+	own := metav1.ListOptions{LabelSelector: report.Label + "=" + g.ServiceName}
+	leases, err := g.Clientset.CoordinationV1().Leases(g.Namespace).List(ctx, own)
 	if err != nil {
 		return nil, listwatch.Explain("list", "leases", err)
 	}
@@ -80,29 +82,30 @@ func (g *Installation) Replicas(ctx context.Context) ([]Replica, error) {
 	for _, lease := range leases.Items {
 		r := Replica{Lease: lease.Name, Renewed: cmp.Or(lease.Spec.RenewTime, &metav1.MicroTime{}).Time}
 		if r.Report, err = report.Decode(lease.Annotations[report.Annotation]); err != nil {
-			r.Report, r.Trouble = report.Report{Pod: *cmp.Or(lease.Spec.HolderIdentity, &lease.Name)}, err.Error()
+			r.Report, r.Error = report.Report{Pod: *cmp.Or(lease.Spec.HolderIdentity, &lease.Name)}, err.Error()
 		}
 		if time.Since(r.Renewed) > report.Lifetime {
 			if g.podIsGone(ctx, &lease) {
 				continue
 			}
-			r.Trouble = fmt.Sprintf("its report has expired: it is frozen, dead or cut off from the API server since %s (if it is gone for good, delete the Lease %s)",
-				r.Renewed.UTC().Format(time.RFC3339), lease.Name)
+			r.Error = fmt.Sprintf("its report has expired: it is frozen, dead or cut off from the API server since %s "+
+				"(if it will not return, delete the Lease %s)", r.Renewed.UTC().Format(time.RFC3339), lease.Name)
 		}
 		replicas = append(replicas, r)
 	}
 	g.dropLostVersions(ctx, replicas)
-	replicas = append(replicas, g.unreported(ctx, replicas)...)
+	replicas = g.addUnreported(ctx, replicas)
 	slices.SortFunc(replicas, func(a, b Replica) int { return cmp.Compare(a.Pod, b.Pod) })
 	return replicas, nil
 }
 
-// unreported returns the pods that the gateway's Service sends people to, but that have
-// no Lease: they admit all the same. Without the right to look, there are none.
-func (g *Installation) unreported(ctx context.Context, reported []Replica) (missing []Replica) {
-	list, err := g.Clientset.DiscoveryV1().EndpointSlices(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + g.ServiceName})
+// addUnreported adds the ready pods behind the gateway's Service that have no Lease, because they still accept logins. Without
+// permission to list EndpointSlices it adds none.
+func (g *Installation) addUnreported(ctx context.Context, replicas []Replica) []Replica {
+	own := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + g.ServiceName}
+	list, err := g.Clientset.DiscoveryV1().EndpointSlices(g.Namespace).List(ctx, own)
 	if err != nil {
-		return nil
+		return replicas
 	}
 	for _, slice := range list.Items {
 		for _, endpoint := range slice.Endpoints {
@@ -110,18 +113,17 @@ func (g *Installation) unreported(ctx context.Context, reported []Replica) (miss
 			if pod == nil || pod.Kind != "Pod" || ready != nil && !*ready {
 				continue
 			}
-			isIt := func(r Replica) bool {
-				return r.Pod == pod.Name || slices.ContainsFunc(r.IPs, func(ip netip.Addr) bool { return slices.Contains(endpoint.Addresses, ip.String()) })
-			}
-			if !slices.ContainsFunc(reported, isIt) && !slices.ContainsFunc(missing, isIt) {
-				missing = append(missing, Replica{Report: report.Report{Pod: pod.Name}, Trouble: "its pod is ready, but it has no Lease (see its log)"})
+			ofEndpoint := func(ip netip.Addr) bool { return slices.Contains(endpoint.Addresses, ip.String()) }
+			if !slices.ContainsFunc(replicas, func(r Replica) bool { return r.Pod == pod.Name || slices.ContainsFunc(r.IPs, ofEndpoint) }) {
+				const cause = "its pod is ready, but it has no Lease (see its log)"
+				replicas = append(replicas, Replica{Report: report.Report{Pod: pod.Name}, Error: cause})
 			}
 		}
 	}
-	return missing
+	return replicas
 }
 
-// podIsGone is ahead of the garbage collector. Without the right to look, it is false.
+// podIsGone detects a deleted pod before the garbage collector removes its Lease. Without permission to get pods it returns false.
 func (g *Installation) podIsGone(ctx context.Context, lease *coordinationv1.Lease) bool {
 	if len(lease.OwnerReferences) != 1 || lease.OwnerReferences[0].Kind != "Pod" {
 		return false
@@ -130,72 +132,72 @@ func (g *Installation) podIsGone(ctx context.Context, lease *coordinationv1.Leas
 	return apierrors.IsNotFound(err) || err == nil && pod.UID != lease.OwnerReferences[0].UID
 }
 
-// Newest returns the replica that reported last, or the zero Replica.
-func Newest(replicas []Replica) (newest Replica) {
+// newest returns the replica that reported last, or the zero Replica.
+func newest(replicas []Replica) (last Replica) {
 	for _, r := range replicas {
-		if r.Version != 0 && r.Renewed.After(newest.Renewed) {
-			newest = r
+		if r.Version != 0 && r.Renewed.After(last.Renewed) {
+			last = r
 		}
 	}
-	return newest
+	return last
 }
 
-// A Snapshot is a gateway at one moment.
+// A Snapshot is the state of a gateway at one moment.
 type Snapshot struct {
-	ConfigMaps []*corev1.ConfigMap // all of the namespace's
+	Gateway    *Installation
+	ConfigMaps []*corev1.ConfigMap // all in the namespace
 	Settings   configmap.Settings
 	Replicas   []Replica
 	// ReplicasErr says why the replicas are not known. Settings are then the defaults.
 	ReplicasErr error
 }
 
-// Snapshot needs only the right to list ConfigMaps.
+// Snapshot reads the gateway's current state. It needs only permission to list ConfigMaps.
 func (g *Installation) Snapshot(ctx context.Context) (*Snapshot, error) {
 	list, err := g.Clientset.CoreV1().ConfigMaps(g.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, listwatch.Explain("list", "configmaps in "+g.Where(), err)
 	}
-	s := &Snapshot{}
+	s := &Snapshot{Gateway: g}
 	for i := range list.Items {
 		s.ConfigMaps = append(s.ConfigMaps, &list.Items[i])
 	}
 	s.Replicas, s.ReplicasErr = g.Replicas(ctx)
-	s.Settings = Newest(s.Replicas).Settings
+	s.Settings = newest(s.Replicas).Settings
 	g.LabelKey = cmp.Or(g.LabelKey, s.Settings.LabelKey, configmap.DefaultLabelKey)
 	s.Settings.LabelKey, s.Settings.Namespace = g.LabelKey, g.Namespace
 	s.Settings.SocketDir = cmp.Or(s.Settings.SocketDir, configmap.DefaultSocketDir)
 	return s, nil
 }
 
-// Unread returns an error if it is known that no gateway reads the snapshot's ConfigMaps.
-func (g *Installation) Unread(s *Snapshot) error {
-	reported := Newest(s.Replicas).Settings.LabelKey
+// CheckRead returns an error if it is known that no gateway reads the snapshot's ConfigMaps.
+func (s *Snapshot) CheckRead() error {
+	reported := newest(s.Replicas).Settings.LabelKey
 	switch {
 	case s.ReplicasErr == nil && len(s.Replicas) == 0:
-		return g.NoReplica()
+		return s.Gateway.NoReplica()
 	case reported != "" && reported != s.Settings.LabelKey:
-		return fmt.Errorf("the gateway in %s reads the label %s, not %s (leave out --label-key)", g.Where(), reported, s.Settings.LabelKey)
+		return fmt.Errorf("the gateway in %s reads the label %s, not %s (leave out --label-key)", s.Gateway.Where(), reported, s.Settings.LabelKey)
 	}
 	return nil
 }
 
-// Doubt returns an error unless a gateway is known to read the snapshot's ConfigMaps now.
-func (g *Installation) Doubt(s *Snapshot) error {
-	switch unread := g.Unread(s); {
+// CheckWorking returns an error unless a gateway is known to read the snapshot's ConfigMaps now.
+func (s *Snapshot) CheckWorking() error {
+	switch unread := s.CheckRead(); {
 	case unread != nil:
 		return unread
 	case s.ReplicasErr != nil:
-		return fmt.Errorf("cannot tell whether a gateway runs in %s: %w", g.Where(), s.ReplicasErr)
-	case !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Trouble == "" }):
-		return fmt.Errorf("no replica of the gateway in %s is known to be working (see postern status)", g.Where())
+		return fmt.Errorf("cannot tell whether a gateway runs in %s: %w", s.Gateway.Where(), s.ReplicasErr)
+	case !slices.ContainsFunc(s.Replicas, Replica.Working):
+		return fmt.Errorf("no replica of the gateway in %s is known to be working (see postern status)", s.Gateway.Where())
 	}
 	return nil
 }
 
-// Address returns where the gateway's SSH port is reached from outside its cluster,
-// or "" if nothing tells.
+// Address returns the address of the gateway's SSH port from outside its cluster, or "" if it is unknown.
 func (g *Installation) Address(ctx context.Context, replicas []Replica) string {
-	if public := Newest(replicas).PublicAddress; public != "" {
+	if public := newest(replicas).PublicAddress; public != "" {
 		if _, _, err := net.SplitHostPort(public); err != nil {
 			return net.JoinHostPort(public, "22")
 		}

@@ -21,8 +21,10 @@ import (
 	"github.com/postern-dev/postern/internal/retry"
 )
 
-// ServicePorts returns a Service's TCP ports: all, or those that only names or numbers.
-func (g *Installation) ServicePorts(ctx context.Context, name types.NamespacedName, only []string, skipped func(note string)) ([]discovery.Port, error) {
+// ServicePorts returns a Service's TCP ports. If only is not nil, it selects them by name or number.
+func (g *Installation) ServicePorts(ctx context.Context, name types.NamespacedName, only []string,
+	warn func(format string, args ...any),
+) ([]discovery.Port, error) {
 	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("namespace %s: Service %q not found (%s)", name.Namespace, name.Name, g.suggestService(ctx, name))
@@ -36,9 +38,10 @@ func (g *Installation) ServicePorts(ctx context.Context, name types.NamespacedNa
 		switch {
 		case only != nil && !slices.ContainsFunc(only, named):
 		case port.Protocol != corev1.ProtocolTCP:
-			skipped(fmt.Sprintf("port %d/%s is left out: postern carries only TCP", port.Port, port.Protocol))
+			warn("port %d/%s is left out: postern carries only TCP", port.Port, port.Protocol)
 		default:
-			ports, missing = append(ports, discovery.Port{Name: port.Name, Port: uint16(port.Port)}), slices.DeleteFunc(missing, named)
+			ports = append(ports, discovery.Port{Name: port.Name, Port: uint16(port.Port)})
+			missing = slices.DeleteFunc(missing, named)
 		}
 	}
 	if len(missing) > 0 {
@@ -63,7 +66,7 @@ func (g *Installation) suggestService(ctx context.Context, missing types.Namespa
 	return "write SERVICE.NAMESPACE, and check --from"
 }
 
-// Poll returns nil once check does, and at the deadline its last error.
+// Poll repeats check until it succeeds. At the deadline it returns the last error.
 func Poll(ctx context.Context, deadline time.Time, check func() error) error {
 	for {
 		if err := check(); err == nil || time.Now().After(deadline) || !retry.Sleep(ctx, 200*time.Millisecond) {
@@ -72,44 +75,38 @@ func Poll(ctx context.Context, deadline time.Time, check func() error) error {
 	}
 }
 
-// Runs says why one of the ConfigMaps is not Enforced, or is nil.
-func (g *Installation) Runs(ctx context.Context, configMaps []*corev1.ConfigMap) error {
-	snapshot, err := g.Snapshot(ctx)
-	if err != nil {
-		return err
-	} else if snapshot.ReplicasErr != nil {
-		return snapshot.ReplicasErr
-	}
-	// An import is only as good as the rest, which has the better causes.
-	var ofImport error
-	for _, status := range snapshot.Status(time.Now()) {
-		if status.Enforced().Status == metav1.ConditionTrue || !slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool { return cm.Name == status.Name }) {
+// CheckEnforced returns the reason why one of the ConfigMaps is not Enforced, or nil.
+func (s *Snapshot) CheckEnforced(configMaps []*corev1.ConfigMap) error {
+	// An import fails whenever another ConfigMap of its link does, and the other's cause is more specific.
+	var importErr error
+	for _, status := range s.Status(time.Now()) {
+		wanted := slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool { return cm.Name == status.Name })
+		if !wanted || status.Enforced().Status == metav1.ConditionTrue {
 			continue
 		}
 		err := fmt.Errorf("%s: %s", status.Name, status.Cause())
 		if status.Kind != configmap.Service {
 			return err
 		}
-		ofImport = err
+		importErr = err
 	}
-	return ofImport
+	return importErr
 }
 
-// Reaches says why a replica has no link to the peer at an address, or is nil. A link
-// that is still connecting is no failure of its rule, so Runs does not tell.
-func (g *Installation) Reaches(ctx context.Context, login, address string) error {
-	replicas, err := g.Replicas(ctx)
-	for _, r := range replicas {
+// CheckLink returns the reason why a replica's link to a peer is down, or nil. CheckEnforced does not report a link that is still
+// connecting, because that is not a failure of its rule.
+func (s *Snapshot) CheckLink(login, address string) error {
+	for _, r := range s.Replicas {
 		for _, link := range r.Links {
 			if !link.Up && strings.HasSuffix(link.Peer, login+"@"+address) {
 				return fmt.Errorf("%s: %s: %s", r.Pod, link.Peer, link.Error)
 			}
 		}
 	}
-	return err
+	return nil
 }
 
-// An Owner is whose a Service is.
+// An Owner says who manages a Service.
 type Owner int
 
 // The Owners of a Service.
@@ -119,7 +116,7 @@ const (
 	SomeoneElse
 )
 
-// OwnerOf looks a Service up.
+// OwnerOf returns who manages a Service.
 func (g *Installation) OwnerOf(ctx context.Context, name types.NamespacedName) (Owner, error) {
 	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	switch {

@@ -3,11 +3,14 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
@@ -19,7 +22,7 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// A ConfigMapStatus is how one ConfigMap is doing.
+// A ConfigMapStatus is the status of one ConfigMap.
 type ConfigMapStatus struct {
 	Name       string             `json:"name"`
 	Kind       configmap.Kind     `json:"kind"`
@@ -27,18 +30,18 @@ type ConfigMapStatus struct {
 	Warnings   []string           `json:"warnings,omitempty"`
 }
 
-// Status judges each ConfigMap by its text and by the replicas' reports.
+// Status derives each ConfigMap's conditions from the catalog, which parses it as the gateway does, and from the replicas' reports.
 func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 	c := catalog.FromConfigMaps(s.ConfigMaps, s.Settings)
 	across := map[string][]configmap.Problem{}
 	for _, problem := range lint.Across(c, now) {
-		problem.Warning = true // the gateway runs it all the same
+		problem.Warning = true // the gateway still runs it
 		across[problem.ConfigMap] = append(across[problem.ConfigMap], problem)
 	}
 	all := []ConfigMapStatus{}
 	for _, cm := range s.ConfigMaps {
 		item := c.Item(cm.Name)
-		if item.Name == "" && byExtension(cm) != nil { // empty, but with a reason
+		if item.Name == "" && extensionConditions(cm) != nil { // it is empty, but its extension says why
 			item = catalog.Item{Name: cm.Name, Kind: configmap.Facts}
 		} else if item.Name == "" {
 			continue
@@ -46,13 +49,14 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 		status := ConfigMapStatus{Name: item.Name, Kind: item.Kind}
 		for _, problem := range slices.Concat(item.Problems, across[item.Name]) {
 			if problem.Warning {
-				problem.Warning = false // the field says so
+				problem.Warning = false // Warnings needs no "warning:" prefix
 				status.Warnings = append(status.Warnings, problem.Detail())
 			}
 		}
 		accepted := s.accepted(item, cm.ResourceVersion)
 		enforced := s.enforced(item, cm.ResourceVersion)
-		if withFacts(cm, item, now, &accepted, &enforced); accepted.Status != metav1.ConditionTrue {
+		adjustForFacts(cm, item, now, &accepted, &enforced)
+		if accepted.Status != metav1.ConditionTrue {
 			enforced = condition(metav1.ConditionFalse, "NotAccepted", "")
 		}
 		accepted.Type, enforced.Type = configmap.Accepted, configmap.Enforced
@@ -62,7 +66,7 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 				accepted.LastTransitionTime = *write.Time
 			}
 		}
-		enforced.LastTransitionTime = accepted.LastTransitionTime // the last edit: nothing records more
+		enforced.LastTransitionTime = accepted.LastTransitionTime // only the time of the last edit is known
 		status.Conditions = []metav1.Condition{accepted, enforced}
 		all = append(all, status)
 	}
@@ -82,7 +86,7 @@ func firstError(problems []configmap.Problem, configMap string) string {
 	return ""
 }
 
-// accepted also asks the replicas, which may be of another release.
+// accepted also uses the replicas' reports, because they may run another release.
 func (s *Snapshot) accepted(item catalog.Item, version string) metav1.Condition {
 	cause := firstError(item.Problems, item.Name)
 	for _, r := range s.Replicas {
@@ -98,19 +102,20 @@ func (s *Snapshot) accepted(item catalog.Item, version string) metav1.Condition 
 
 func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition {
 	if len(s.Replicas) == 0 {
-		return condition(metav1.ConditionFalse, "NoReplica", ErrNoReplica.Error())
+		return condition(metav1.ConditionFalse, "NoReplica", noReplica)
 	}
 	result := condition(metav1.ConditionTrue, "Enforced", "")
 	for _, r := range s.Replicas {
+		pod := printable.String(r.Pod)
 		switch failure := firstError(r.Failures, item.Name); {
-		case r.Trouble != "":
-			result = condition(metav1.ConditionUnknown, "ReplicaSilent", "replica "+printable.String(r.Pod)+" does not report")
+		case !r.Working():
+			result = condition(metav1.ConditionUnknown, "ReplicaSilent", "replica "+pod+" does not report")
 		case !r.Enforces(item.Kind, version):
-			return condition(metav1.ConditionFalse, "Behind", "replica "+printable.String(r.Pod)+" has not seen this version"+r.brokenWatch(item.Kind))
+			return condition(metav1.ConditionFalse, "Behind", "replica "+pod+" has not seen this version"+r.brokenWatch(item.Kind))
 		case failure != "":
-			return condition(metav1.ConditionFalse, "Failing", printable.String(r.Pod)+": "+failure)
+			return condition(metav1.ConditionFalse, "Failing", pod+": "+failure)
 		case r.Omitted > 0 && (item.Kind == configmap.Rules || item.Kind == configmap.Service) && len(r.Failures) >= report.MostListed:
-			result = condition(metav1.ConditionUnknown, "TooManyFailures", "replica "+printable.String(r.Pod)+" has more failures than its report holds: see its log")
+			result = condition(metav1.ConditionUnknown, "TooManyFailures", "replica "+pod+" has more failures than its report holds: see its log")
 		}
 	}
 	if result.Status == metav1.ConditionTrue && item.Import != nil {
@@ -127,8 +132,8 @@ func (r Replica) brokenWatch(kind configmap.Kind) string {
 	return ""
 }
 
-// dropLostVersions clears the enforced versions that the API server has yet to reach. They are from before a
-// restore of etcd, and a replica of the first release goes on reporting them. Call it after reading the reports.
+// dropLostVersions clears the enforced versions that are ahead of the API server. They are from before a restore of etcd, and a
+// replica of the first release keeps reporting them. Call it after reading the reports.
 func (g *Installation) dropLostVersions(ctx context.Context, replicas []Replica) {
 	list, err := g.Clientset.CoreV1().ConfigMaps(g.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=-", Limit: 1})
 	if err != nil {
@@ -142,12 +147,13 @@ func (g *Installation) dropLostVersions(ctx context.Context, replicas []Replica)
 	}
 }
 
-// imported judges an import that every replica has read, and that none has failed at.
+// imported returns the Enforced condition of an import that every replica has read without a failure.
 func (s *Snapshot) imported(wanted *discovery.Import) metav1.Condition {
 	for _, port := range wanted.Ports {
-		if !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Ports.Has(port.TargetPort) || r.LeavingPorts.Has(port.TargetPort) }) {
-			return condition(metav1.ConditionFalse, "NotServed",
-				fmt.Sprintf("no replica serves targetPort %d (it takes a rule that binds :%[1]d and whose link is up, or a peer that listens there)", port.TargetPort))
+		serves := func(r Replica) bool { return r.Ports.Has(port.TargetPort) || r.LeavingPorts.Has(port.TargetPort) }
+		if !slices.ContainsFunc(s.Replicas, serves) {
+			const hint = "it needs a rule that binds :%[1]d and whose link is up, or a peer that listens there"
+			return condition(metav1.ConditionFalse, "NotServed", fmt.Sprintf("no replica serves targetPort %d ("+hint+")", port.TargetPort))
 		}
 	}
 	if !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Leader }) {
@@ -162,11 +168,38 @@ func (c ConfigMapStatus) Accepted() metav1.Condition { return c.Conditions[0] }
 // Enforced says whether every replica acts on it.
 func (c ConfigMapStatus) Enforced() metav1.Condition { return c.Conditions[1] }
 
-// Cause returns the first thing to tell of the ConfigMap, or "".
+// Cause returns the most important message about the ConfigMap, or "".
 func (c ConfigMapStatus) Cause() string {
 	cause := cmp.Or(c.Accepted().Message, c.Enforced().Message)
 	if cause == "" && c.Warnings != nil {
 		return "warning: " + c.Warnings[0]
 	}
 	return cause
+}
+
+// extensionConditions returns the conditions that an extension reports for the policy behind a facts ConfigMap.
+func extensionConditions(cm *corev1.ConfigMap) (conditions []metav1.Condition) {
+	if (configmap.Document{Name: cm.Name}).IsFacts() {
+		_ = json.Unmarshal([]byte(cm.Annotations[configmap.ConditionsAnnotation]), &conditions) // a malformed annotation counts as none
+	}
+	return conditions
+}
+
+// adjustForFacts sets conditions to False if the facts are stale or their extension reports a failure.
+func adjustForFacts(cm *corev1.ConfigMap, item catalog.Item, now time.Time, accepted, enforced *metav1.Condition) {
+	if item.Fact != nil && !now.Before(item.Fact.ValidUntil) {
+		*enforced = condition(metav1.ConditionFalse, "Stale", "the facts went stale at "+item.Fact.ValidUntil.Format(time.RFC3339))
+	}
+	for kind, ours := range map[string]*metav1.Condition{configmap.Accepted: accepted, configmap.Enforced: enforced} {
+		theirs := meta.FindStatusCondition(extensionConditions(cm), kind)
+		if theirs == nil || theirs.Status == metav1.ConditionTrue {
+			continue
+		}
+		message := "the extension says: " + printable.String(theirs.Message)
+		if ours.Reason == "Stale" {
+			ours.Message += "; " + message
+		} else {
+			*ours = condition(metav1.ConditionFalse, printable.String(theirs.Reason), message)
+		}
+	}
 }

@@ -45,8 +45,9 @@ func (g *Installation) Who(ctx context.Context, r Replica) (control.Listing, err
 	if err != nil {
 		return control.Listing{}, err
 	}
-	// A command that ran and failed has its say on stderr.
-	if err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}); err != nil && !commandFailed(err) {
+	// A command that ran and failed explains why on stderr.
+	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
+	if err != nil && !commandFailed(err) {
 		return control.Listing{}, fmt.Errorf("exec: %w", err)
 	}
 	var listings []control.Listing
@@ -60,8 +61,8 @@ func (g *Installation) Who(ctx context.Context, r Replica) (control.Listing, err
 
 func commandFailed(err error) bool { return errors.As(err, new(exec.CodeExitError)) }
 
-// containerOf tells the gateway from its sidecars. "" leaves the choice to the API
-// server, which makes it only for a pod of one container.
+// containerOf returns the name of the gateway's container. "" leaves the choice to the API server, which works only for a pod with one
+// container.
 func (g *Installation) containerOf(ctx context.Context, podName string) string {
 	pod, err := g.Clientset.CoreV1().Pods(g.Namespace).Get(ctx, podName, metav1.GetOptions{})
 	if err != nil {

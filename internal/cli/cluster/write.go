@@ -20,10 +20,10 @@ import (
 	"github.com/postern-dev/postern/internal/retry"
 )
 
-// Versions are, for each kind, what a replica must have got to.
+// Versions has, for each kind, the resourceVersion that a replica must reach.
 type Versions map[configmap.Kind]string
 
-// Outdated reports whether a write failed because someone else was first.
+// Outdated reports whether a write failed because of a concurrent write.
 func Outdated(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
 // Write makes one change, unless the ConfigMap has changed since it was read.
@@ -37,16 +37,16 @@ func (g *Installation) Write(ctx context.Context, change edit.Change, versions V
 		written, err = client.Create(ctx, change.Now, metav1.CreateOptions{})
 	case change.Now != nil:
 		written, err = client.Update(ctx, change.Now, metav1.UpdateOptions{})
-	default: // a deletion returns no version to wait for, so the label goes first
+	default: // a deletion returns no version to wait for, so the label is removed first
 		unlabelled := change.Was.DeepCopy()
 		delete(unlabelled.Labels, g.LabelKey)
 		written, err = client.Update(ctx, unlabelled, metav1.UpdateOptions{})
 	}
 	switch label, labelled := cmp.Or(change.Now, change.Was).Labels[g.LabelKey]; {
-	case !labelled: // one that was out of force and stays so makes no event
+	case !labelled: // the gateway does not watch it, so there is no event to wait for
 	case err == nil:
 		versions[configmap.KindOf(label)] = written.ResourceVersion
-	default: // someone else may have made the change, after the version noted so far
+	default: // someone else may have made the change, later than the recorded version
 		delete(versions, configmap.KindOf(label))
 	}
 	if err == nil && change.Now == nil {
@@ -62,22 +62,21 @@ func (g *Installation) Write(ctx context.Context, change edit.Change, versions V
 	return listwatch.Explain(verb, "the ConfigMap "+change.Name()+" in "+g.Where(), err)
 }
 
-// Mark gives a version to each kind that had no write, so that waiting also covers
-// what an earlier command wrote. It creates and deletes an empty ConfigMap, which
-// means nothing to a gateway but passes through its watch.
-func (g *Installation) Mark(ctx context.Context, versions Versions, kinds ...configmap.Kind) error {
+// mark records a version for each kind that had no write, so that a wait also covers the writes of earlier commands. It creates and
+// deletes an empty ConfigMap, which has no effect on a gateway but passes through its watch.
+func (g *Installation) mark(ctx context.Context, versions Versions, kinds []configmap.Kind) error {
 	client := g.Clientset.CoreV1().ConfigMaps(g.Namespace)
 	for _, kind := range kinds {
 		if versions[kind] != "" {
 			continue
 		}
 		meta := metav1.ObjectMeta{GenerateName: "postern-wait-", Labels: map[string]string{g.LabelKey: string(kind)}}
-		if mark, err := client.Create(ctx, &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{}); err == nil {
-			versions[kind] = mark.ResourceVersion
-			_ = client.Delete(ctx, mark.Name, metav1.DeleteOptions{}) // left behind, it does no harm
+		if marker, err := client.Create(ctx, &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{}); err == nil {
+			versions[kind] = marker.ResourceVersion
+			_ = client.Delete(ctx, marker.Name, metav1.DeleteOptions{}) // a leftover is harmless
 			continue
 		}
-		// Replicas get to a list's version too, but only with their next bookmark.
+		// Replicas also reach a list's version, but only with their next bookmark.
 		list, err := client.List(ctx, metav1.ListOptions{Limit: 1})
 		if err != nil {
 			return listwatch.Explain("list", "configmaps", err)
@@ -87,36 +86,40 @@ func (g *Installation) Mark(ctx context.Context, versions Versions, kinds ...con
 	return nil
 }
 
-// Wait returns the replicas once each has enforced the versions. Otherwise it names
-// those that have not: at the timeout, or as soon as only expired ones are left.
-func (g *Installation) Wait(ctx context.Context, versions Versions, timeout time.Duration) ([]Replica, error) {
-	const poll, grace = 50 * time.Millisecond, 2 * time.Second // grace allows for a clock that is off
+// Wait returns the replicas once each has enforced the versions, and all earlier writes of the kinds. Otherwise its error names the
+// replicas that are behind. It gives up at the timeout, or as soon as all of those have stopped reporting.
+func (g *Installation) Wait(ctx context.Context, versions Versions, timeout time.Duration, kinds ...configmap.Kind) ([]Replica, error) {
+	const interval, clockSkew = 50 * time.Millisecond, 2 * time.Second
+	if err := g.mark(ctx, versions, kinds); err != nil {
+		return nil, err
+	}
 	for began := time.Now(); ; {
 		replicas, err := g.Replicas(ctx)
-		hopeless := apierrors.IsForbidden(err)
+		giveUp := apierrors.IsForbidden(err)
 		if err == nil && len(replicas) == 0 {
 			return nil, g.NoReplica()
 		} else if err == nil {
-			if hopeless, err = laggards(replicas, versions); err == nil {
+			if giveUp, err = checkVersions(replicas, versions); err == nil {
 				return replicas, nil
 			}
-			hopeless = hopeless && time.Since(began) > grace
+			giveUp = giveUp && time.Since(began) > clockSkew
 		}
-		if hopeless || time.Since(began) > timeout || !retry.Sleep(ctx, poll) {
+		if giveUp || time.Since(began) > timeout || !retry.Sleep(ctx, interval) {
 			return nil, err
 		}
 	}
 }
 
-func laggards(replicas []Replica, versions Versions) (allExpired bool, err error) {
+// checkVersions returns an error that names the replicas which are behind, and whether all of them have stopped reporting.
+func checkVersions(replicas []Replica, versions Versions) (allExpired bool, err error) {
 	var lines []string
 	allExpired = true
 	for _, r := range replicas {
 		for _, kind := range slices.Sorted(maps.Keys(versions)) {
 			if !r.Enforces(kind, versions[kind]) {
 				behind := fmt.Sprintf("it has %s up to version %s, and the change is %s", kind, cmp.Or(r.Enforced[kind], "none"), versions[kind])
-				lines = append(lines, fmt.Sprintf("replica %s has not enforced it: %s", r.Pod, cmp.Or(r.Trouble, behind+r.brokenWatch(kind))))
-				allExpired = allExpired && r.Trouble != ""
+				lines = append(lines, fmt.Sprintf("replica %s has not enforced it: %s", r.Pod, cmp.Or(r.Error, behind+r.brokenWatch(kind))))
+				allExpired = allExpired && !r.Working()
 				break
 			}
 		}

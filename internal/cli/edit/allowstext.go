@@ -51,13 +51,13 @@ func (e *editor) keepsEntry(entry *yaml.Node) bool {
 		}
 		return true
 	})
-	if !grants { // these govern only grants
+	if !grants { // these fields apply only to grants
 		filterFields(entry, func(key string, _ *yaml.Node) bool { return key != "expires" && key != "not_before" && key != "when" })
 	}
 	return entry.Kind != yaml.MappingNode || len(entry.Content) > 0
 }
 
-// editChannel drops default with the last of allows: alone, it would grant everything.
+// editChannel removes default together with the last item of allows, because default alone would grant everything.
 func (e *editor) editChannel(channel *yaml.Node, action access.Action, scheme string) {
 	emptied := false
 	filterFields(channel, func(key string, value *yaml.Node) bool {

@@ -1,5 +1,4 @@
-// Package edit works out how ConfigMaps must change for a grant, a revocation, a
-// lock or a link. It does no I/O.
+// Package edit computes how ConfigMaps must change for a grant, a revocation, a lock or a link. It does no I/O.
 package edit
 
 import (
@@ -12,30 +11,31 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A Change is a ConfigMap as it was and as it is to be. Either may be nil.
+// A Change is a ConfigMap before and after an edit. Was is nil for a creation, and Now for a deletion.
 type Change struct{ Was, Now *corev1.ConfigMap }
 
-// Name returns that of the ConfigMap.
+// Name returns the name of the ConfigMap.
 func (c Change) Name() string { return cmp.Or(c.Now, c.Was).Name }
 
-// A Draft is a namespace's ConfigMaps, under amendment.
+// A Draft holds a namespace's ConfigMaps, and the edits to them that are not written yet.
 type Draft struct {
 	// Location is used in the notes.
 	Location Location
-	// Notes are what the operator should know.
+	// Notes are warnings for the operator.
 	Notes []string
-	// Undone is what could not be changed, and why.
-	Undone []string
+	// Skipped describes the changes that could not be made, and why.
+	Skipped []string
 
 	settings configmap.Settings
 	now      time.Time
 	was, is  map[string]*corev1.ConfigMap
-	touched  []string // in the order in which to write
-	read     *catalog.Catalog
+	touched  []string         // in the order in which to write
+	parsed   *catalog.Catalog // nil after a change
 }
 
 // NewDraft takes all of a namespace's ConfigMaps, labelled or not, so that a new one
@@ -60,7 +60,7 @@ func (d *Draft) Changes() (changes []Change) {
 	return changes
 }
 
-// Result returns the ConfigMaps that the amendment is about, changed or not.
+// Result returns the ConfigMaps that the edits concern, including those that needed no change.
 func (d *Draft) Result() (configMaps []*corev1.ConfigMap) {
 	for _, name := range d.touched {
 		if cm := d.is[name]; cm != nil {
@@ -70,12 +70,21 @@ func (d *Draft) Result() (configMaps []*corev1.ConfigMap) {
 	return configMaps
 }
 
-// catalog reads the ConfigMaps as they are to be.
+// catalog parses the ConfigMaps with the edits applied.
 func (d *Draft) catalog() *catalog.Catalog {
-	if d.read == nil {
-		d.read = catalog.FromConfigMaps(slices.Collect(maps.Values(d.is)), d.settings)
+	if d.parsed == nil {
+		d.parsed = catalog.FromConfigMaps(slices.Collect(maps.Values(d.is)), d.settings)
 	}
-	return d.read
+	return d.parsed
+}
+
+// parseAllows reads one ConfigMap as the gateway would read it under the label allows.
+func (d *Draft) parseAllows(cm *corev1.ConfigMap) catalog.Item {
+	return catalog.Parser{Settings: d.settings}.Parse(configmap.Allows, catalog.DocumentOf(cm))
+}
+
+func (d *Draft) askLogin(user access.Subject) catalog.Answer {
+	return d.catalog().Ask(catalog.Question{User: user.Name, Action: access.LogIn, At: d.now})
 }
 
 func (d *Draft) note(format string, args ...any) {
@@ -84,9 +93,9 @@ func (d *Draft) note(format string, args ...any) {
 	}
 }
 
-func (d *Draft) leaveUndone(format string, args ...any) {
-	if why := fmt.Sprintf(format, args...); !slices.Contains(d.Undone, why) {
-		d.Undone = append(d.Undone, why)
+func (d *Draft) skip(format string, args ...any) {
+	if why := fmt.Sprintf(format, args...); !slices.Contains(d.Skipped, why) {
+		d.Skipped = append(d.Skipped, why)
 	}
 }
 
@@ -94,35 +103,39 @@ func isImmutable(cm *corev1.ConfigMap) bool { return cm != nil && cm.Immutable !
 
 // set replaces a ConfigMap. nil deletes it.
 func (d *Draft) set(name string, cm *corev1.ConfigMap) {
-	// To delete it and create it again would lift its restrictions, and cut the others, for a moment.
-	if was := d.was[name]; isImmutable(was) && cm != nil && !maps.Equal(was.Data, cm.Data) {
-		d.leaveUndone("%s is immutable: apply an edited copy under another name, then delete it", name)
+	was := d.was[name]
+	// Deleting and recreating it would briefly lift its restrictions, and close the connections of the other users in it.
+	if isImmutable(was) && cm != nil && !maps.Equal(was.Data, cm.Data) {
+		d.skip("%s is immutable: apply an edited copy under another name, then delete it", name)
 		return
 	}
-	if d.read = nil; !slices.Contains(d.touched, name) {
+	d.parsed = nil
+	if !slices.Contains(d.touched, name) {
 		d.touched = append(d.touched, name)
 	}
-	if d.is[name] = cm; cm == nil {
+	d.is[name] = cm
+	if cm == nil {
 		delete(d.is, name)
 	}
-	if was := d.was[name]; was != nil && (cm == nil || !maps.Equal(was.Data, cm.Data)) {
+	if was != nil && (cm == nil || !maps.Equal(was.Data, cm.Data)) {
 		if tool := gitOpsTool(was); tool != "" {
-			d.note("%s is managed by %s, which may put it back: change it in Git too", name, tool)
+			d.note("%s is managed by %s, which may revert it: change it in Git too", name, tool)
 		}
 	}
 }
 
 // put gives a ConfigMap a kind and data, and keeps the rest of it.
 func (d *Draft) put(name string, kind configmap.Kind, data map[string]string) *corev1.ConfigMap {
-	cm := cmp.Or(d.is[name], d.was[name], &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: d.settings.Namespace}}).DeepCopy()
+	fresh := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: d.settings.Namespace}}
+	cm := cmp.Or(d.is[name], d.was[name], fresh).DeepCopy()
 	metav1.SetMetaDataLabel(&cm.ObjectMeta, d.settings.LabelKey, string(kind))
 	cm.Data = data
 	d.set(name, cm)
 	return cm
 }
 
-// edit returns a copy of a ConfigMap's data.
-func (d *Draft) edit(name string) map[string]string {
+// dataOf returns a copy of a ConfigMap's data.
+func (d *Draft) dataOf(name string) map[string]string {
 	data := map[string]string{}
 	if cm := d.is[name]; cm != nil {
 		maps.Copy(data, cm.Data)
@@ -130,14 +143,14 @@ func (d *Draft) edit(name string) map[string]string {
 	return data
 }
 
-// gitOpsTool goes by the marks that each leaves on what it applies.
+// gitOpsTool recognises the tool that manages a ConfigMap by its labels, annotations and field managers. It returns "" for none.
 func gitOpsTool(cm *corev1.ConfigMap) string {
-	marks := slices.Concat(slices.Collect(maps.Keys(cm.Labels)), slices.Collect(maps.Keys(cm.Annotations)))
+	markers := slices.Concat(slices.Collect(maps.Keys(cm.Labels)), slices.Collect(maps.Keys(cm.Annotations)))
 	for _, entry := range cm.ManagedFields {
-		marks = append(marks, entry.Manager)
+		markers = append(markers, entry.Manager)
 	}
 	has := func(wanted ...string) bool {
-		return slices.ContainsFunc(marks, func(mark string) bool { return slices.Contains(wanted, mark) })
+		return slices.ContainsFunc(markers, func(marker string) bool { return slices.Contains(wanted, marker) })
 	}
 	switch {
 	case has("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name", "kustomize-controller", "helm-controller"):

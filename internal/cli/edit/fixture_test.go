@@ -36,7 +36,8 @@ func allows(name, text string) *corev1.ConfigMap {
 }
 
 func authorized(name, user, groups, keys string) *corev1.ConfigMap {
-	return labelled(name, configmap.Authorized, map[string]string{access.UserKey: user, access.GroupsKey: groups, access.AuthorizedKeysKey: keys})
+	data := map[string]string{access.UserKey: user, access.GroupsKey: groups, access.AuthorizedKeysKey: keys}
+	return labelled(name, configmap.Authorized, data)
 }
 
 func immutable(cm *corev1.ConfigMap) *corev1.ConfigMap {
@@ -62,10 +63,10 @@ func succeed(t *testing.T, err error) {
 	}
 }
 
-// assertSays expects a line that contains part or, if part is empty, no line.
-func assertSays(t *testing.T, lines []string, part string) {
+// assertNoted expects a line that contains part or, if part is empty, no line.
+func assertNoted(t *testing.T, lines []string, part string) {
 	t.Helper()
 	if found := slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, part) }); found != (part != "") {
-		t.Errorf("said %q, want %q", lines, part)
+		t.Errorf("got %q, want %q", lines, part)
 	}
 }

@@ -27,16 +27,17 @@ type Grant struct {
 	Groups      []string
 }
 
-// Grant adds to the draft. Each target gets a ConfigMap of its own, so that it
-// shares its expiry with nothing.
+// Grant adds a grant to the draft. Each target gets a ConfigMap of its own, so that it has its own expiry.
 func (d *Draft) Grant(g Grant) error {
 	if err := g.check(); err != nil {
 		return err
 	}
 	if g.KeyLines != nil {
 		d.addKeys(g)
-	} else if err := d.joinGroups(g.Subject.Name, g.Groups); err != nil {
-		return err
+	} else if g.Groups != nil {
+		if err := d.joinGroups(g.Subject.Name, g.Groups); err != nil {
+			return err
+		}
 	}
 	for _, target := range g.Targets {
 		if err := d.grantTarget(g, target); err != nil {
@@ -56,7 +57,7 @@ func (g Grant) check() error {
 	case g.ReplaceKeys && g.KeyLines == nil:
 		return errors.New("--replace-keys needs --key")
 	case !g.Expires.IsZero() && (g.Targets == nil || g.Groups != nil):
-		return errors.New("--for limits targets; keys and membership of a group do not expire (grant those apart)")
+		return errors.New("--for limits targets; keys and membership of a group do not expire (grant those separately)")
 	}
 	return checkGroups(g.Groups)
 }
@@ -85,8 +86,8 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 		words = append(words, "temporary")
 	}
 	expires := g.Expires
-	name := d.claim(words, func(cm *corev1.ConfigMap) bool { // only one that says just this
-		entries, _ := access.ParseAllows(catalog.DocumentOf(cm), d.settings.SocketDir)
+	name := d.chooseName(words, func(cm *corev1.ConfigMap) bool { // reuse only one that holds exactly this grant
+		entries := d.parseAllows(cm).Entries
 		if len(entries) != 1 || len(cm.Data) != 1 || entries[0].Expires.IsZero() != g.Expires.IsZero() ||
 			cm.Data[access.AllowsKey] != entryText(g.Subject, g.Action, []string{target}, entries[0].Expires) {
 			return false
@@ -96,12 +97,12 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 		}
 		if _, inForce := cm.Labels[d.settings.LabelKey]; inForce && entries[0].Expires.After(expires) {
 			expires = entries[0].Expires
-			d.note("%s already lasts longer, until %s, and stays so (revoke it first to shorten it)", cm.Name, expires.Format(time.RFC3339))
+			d.note("%s already lasts longer, until %s, and is not changed (revoke it first to shorten it)", cm.Name, expires.Format(time.RFC3339))
 		}
 		return true
 	})
 	cm := d.put(name, configmap.Allows, map[string]string{access.AllowsKey: entryText(g.Subject, g.Action, []string{target}, expires)})
-	if _, problems := access.ParseAllows(catalog.DocumentOf(cm), d.settings.SocketDir); configmap.Invalid(problems) {
+	if problems := d.parseAllows(cm).Problems; configmap.Invalid(problems) {
 		return errors.New(problems[0].Cause)
 	}
 	return nil
@@ -115,7 +116,7 @@ func entryText(subject access.Subject, action access.Action, targets []string, e
 	return text
 }
 
-// subjectKey quotes the names that YAML would not take for text.
+// subjectKey quotes the names that YAML would not read as plain text.
 func subjectKey(subject access.Subject) string {
 	if text := subject.String(); plainText.MatchString(text) {
 		return text
@@ -131,7 +132,7 @@ func flowList(words ...string) string {
 	return strings.TrimSpace(strings.ReplaceAll(list.String(), `","`, `", "`))
 }
 
-// noteObstacles tells why a grant will not do what was meant.
+// noteObstacles warns if a grant will not have the intended effect.
 func (d *Draft) noteObstacles(g Grant) {
 	c := d.catalog()
 	for _, group := range g.Groups {
@@ -145,19 +146,24 @@ func (d *Draft) noteObstacles(g Grant) {
 		}
 		return
 	}
-	if login := c.Ask(catalog.Question{User: g.Subject.Name, Action: access.LogIn, At: d.now}); !login.Allowed {
-		d.note("%s cannot log in%s: %s", g.Subject, d.Location.to(), login.Reason)
+	if login := d.askLogin(g.Subject); !login.Allowed {
+		where := ""
+		if d.Location.Name != "" {
+			where = " to the gateway in " + d.Location.Name
+		}
+		d.note("%s cannot log in%s: %s", g.Subject, where, login.Reason)
 		return
 	}
 	for _, target := range g.Targets {
 		q := catalog.Question{User: g.Subject.Name, At: d.now}
-		if q.SetTarget(target, g.Action == access.Listen) != nil { // a pattern
+		if q.SetTarget(target, g.Action == access.Listen) != nil { // it is a pattern, not a single target
 			continue
 		}
 		if answer := c.Ask(q); !answer.Allowed {
-			d.note("%s is refused all the same: %s", target, answer.Reason)
+			d.note("%s is still refused: %s", target, answer.Reason)
 		}
-		if q.At = g.Expires; !g.Expires.IsZero() {
+		if !g.Expires.IsZero() {
+			q.At = g.Expires
 			if later := c.Ask(q); later.Allowed && !slices.Contains(d.touched, later.ConfigMap) {
 				d.note("%s can still %s %s after that, through %s", g.Subject, g.Action, target, later.ConfigMap)
 			}

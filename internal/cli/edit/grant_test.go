@@ -18,15 +18,20 @@ func dial(d *Draft, user, target string) catalog.Answer {
 	return d.catalog().Ask(q)
 }
 
+func grantForAnHour(keyLines ...string) Grant {
+	return Grant{Subject: alice, Action: access.Dial, Targets: []string{"db:1"}, KeyLines: keyLines, Expires: noon.Add(time.Hour)}
+}
+
 func TestEveryNameCanBeGrantedLockedUnlockedAndRevoked(t *testing.T) {
 	for _, user := range []string{"no", "null", "007", "1e3", "-", "...", "@", "Alice", "a.b@example.com",
 		"jo+ops@example.com", "o'neil@example.com", "a.b", "group", "facts", "facts-x", "deny", "locked", strings.Repeat("x", 255)} {
 		subject := access.Subject{Name: user}
-		grant := Grant{Subject: subject, Action: access.Dial, Targets: []string{"db:1", "[fd00::1]:22", "*.svc:*"}, KeyLines: []string{keyLine(1)}}
+		grant := Grant{Subject: subject, Action: access.Dial, Targets: []string{"db:1", "[fd00::1]:22", "*.svc:*"}}
+		grant.KeyLines = []string{keyLine(1)}
 		d := draftOf()
 		succeed(t, d.Grant(grant))
 		for _, cm := range d.Result() {
-			assertSays(t, validation.IsDNS1123Subdomain(cm.Name), "")
+			assertNoted(t, validation.IsDNS1123Subdomain(cm.Name), "")
 		}
 		d = written(d)
 		if succeed(t, d.Grant(grant)); d.Changes() != nil || !dial(d, user, "db:1").Allowed {
@@ -44,7 +49,7 @@ func TestEveryNameCanBeGrantedLockedUnlockedAndRevoked(t *testing.T) {
 	}
 }
 
-func TestGrantLeavesAloneWhatHasTheNameItWouldUse(t *testing.T) {
+func TestGrantDoesNotChangeAnUnrelatedConfigMapWithItsName(t *testing.T) {
 	unlabelled := authorized("alice-keys", "alice", "admin", keyLine(2))
 	unlabelled.Labels = nil
 	for name, cm := range map[string]*corev1.ConfigMap{
@@ -56,38 +61,41 @@ func TestGrantLeavesAloneWhatHasTheNameItWouldUse(t *testing.T) {
 		"immutable expiry": immutable(allows("alice-db-1-temporary", entryText(alice, access.Dial, []string{"db:1"}, noon))),
 	} {
 		d := draftOf(cm)
-		succeed(t, d.Grant(Grant{Subject: alice, Action: access.Dial, Targets: []string{"db:1"}, KeyLines: []string{keyLine(1)}, Expires: noon.Add(time.Hour)}))
-		if d.is[cm.Name] != cm || d.Undone != nil || !dial(d, "alice", "db:1").Allowed {
-			t.Errorf("%s: got %v, %q", name, d.is[cm.Name], d.Undone)
+		succeed(t, d.Grant(grantForAnHour(keyLine(1))))
+		if d.is[cm.Name] != cm || d.Skipped != nil || !dial(d, "alice", "db:1").Allowed {
+			t.Errorf("%s: got %v, %q", name, d.is[cm.Name], d.Skipped)
 		}
 	}
 }
 
-func TestReplacedKeysPassOnOnlyTheGroupsThatTheyStillBring(t *testing.T) {
-	d := draftOf(authorized("laptop", "alice", "dba", keyLine(1)), authorized("incident", "alice", "admin", `expiry-time="20200101Z" `+keyLine(2)))
+func TestReplacedKeysPassOnOnlyTheGroupsOfUnexpiredKeys(t *testing.T) {
+	d := draftOf(authorized("laptop", "alice", "dba", keyLine(1)),
+		authorized("incident", "alice", "admin", `expiry-time="20200101Z" `+keyLine(2)))
 	succeed(t, d.Grant(Grant{Subject: alice, KeyLines: []string{keyLine(3)}, ReplaceKeys: true}))
-	if groups := d.edit("alice-keys")[access.GroupsKey]; groups != "dba" || len(d.is) != 1 {
+	if groups := d.dataOf("alice-keys")[access.GroupsKey]; groups != "dba" || len(d.is) != 1 {
 		t.Errorf("the new key is in %q, among %d ConfigMaps", groups, len(d.is))
 	}
 }
 
-func TestGrantSaysWhyItWillNotDoWhatWasMeant(t *testing.T) {
+func TestGrantWarnsIfItWillNotHaveTheIntendedEffect(t *testing.T) {
 	keys := authorized("laptop", "alice", "", keyLine(1))
 	for note, c := range map[string]struct {
 		has  []*corev1.ConfigMap
 		keys []string
 	}{
-		"":                                     {has: []*corev1.ConfigMap{keys}},
-		"alice has no key":                     {},
-		"locked by a":                          {has: []*corev1.ConfigMap{keys, allows("a", "alice: {locked: true}")}},
-		"refused all the same: denied by a":    {has: []*corev1.ConfigMap{keys, allows("a", "alice: {deny: [db:1]}")}},
-		"can still dial db:1 after that":       {has: []*corev1.ConfigMap{keys, allows("a", "alice: {dial: [db:1]}")}},
-		"the second key on the line":           {keys: []string{keyLine(1) + " laptop" + keyLine(2)}},
-		"not in group:dba, unlike the keys in": {has: []*corev1.ConfigMap{authorized("laptop", "alice", "dba", keyLine(1))}, keys: []string{keyLine(2)}},
-		"also listed with other options":       {has: []*corev1.ConfigMap{keys}, keys: []string{`from="10.0.0.0/8" ` + keyLine(1)}},
+		"":                               {has: []*corev1.ConfigMap{keys}},
+		"alice has no key":               {},
+		"locked by a":                    {has: []*corev1.ConfigMap{keys, allows("a", "alice: {locked: true}")}},
+		"still refused: denied by a":     {has: []*corev1.ConfigMap{keys, allows("a", "alice: {deny: [db:1]}")}},
+		"can still dial db:1 after that": {has: []*corev1.ConfigMap{keys, allows("a", "alice: {dial: [db:1]}")}},
+		"the second key on the line":     {keys: []string{keyLine(1) + " laptop" + keyLine(2)}},
+		"not in group:dba, unlike the keys in": {
+			has: []*corev1.ConfigMap{authorized("laptop", "alice", "dba", keyLine(1))}, keys: []string{keyLine(2)},
+		},
+		"also listed with other options": {has: []*corev1.ConfigMap{keys}, keys: []string{`from="10.0.0.0/8" ` + keyLine(1)}},
 	} {
 		d := draftOf(c.has...)
-		succeed(t, d.Grant(Grant{Subject: alice, Action: access.Dial, Targets: []string{"db:1"}, KeyLines: c.keys, Expires: noon.Add(time.Hour)}))
-		assertSays(t, d.Notes, note)
+		succeed(t, d.Grant(grantForAnHour(c.keys...)))
+		assertNoted(t, d.Notes, note)
 	}
 }

@@ -11,20 +11,22 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// KeysName is that of the ConfigMap which gets a user's keys, if it is free.
+// KeysName returns the preferred name of the ConfigMap for a user's keys.
 func KeysName(user string) string { return distinctName(user, "keys") }
 
 func (d *Draft) addKeys(g Grant) {
 	user, groups, before := g.Subject.Name, slices.Clone(g.Groups), d.catalog()
-	name := d.claim([]string{user, "keys"}, func(cm *corev1.ConfigMap) bool {
-		item := before.Item(cm.Name) // one with no keys only keeps restrictions up: its groups must not come back to life
-		return !isImmutable(cm) && item.Authorized != nil && !configmap.Invalid(item.Problems) && len(item.Authorized.Keys) > 0 && item.Authorized.Keys[0].User == user
+	name := d.chooseName([]string{user, "keys"}, func(cm *corev1.ConfigMap) bool {
+		// A ConfigMap with no keys only keeps restrictions in force. Adding a key to it would make its groups grant access again.
+		item := before.Item(cm.Name)
+		hasKeys := item.Authorized != nil && len(item.Authorized.Keys) > 0 && item.Authorized.Keys[0].User == user
+		return hasKeys && !isImmutable(cm) && !configmap.Invalid(item.Problems)
 	})
-	data := d.edit(name)
+	data := d.dataOf(name)
 	lines, _ := access.ParseKeyLines(data[access.AuthorizedKeysKey])
 	for _, key := range before.KeysOf(user) {
-		lapsed := !key.Expires.IsZero() && !d.now.Before(key.Expires)
-		if key.User == user && (key.ConfigMap == name || g.ReplaceKeys && !lapsed) {
+		expired := !key.Expires.IsZero() && !d.now.Before(key.Expires)
+		if key.User == user && (key.ConfigMap == name || g.ReplaceKeys && !expired) {
 			groups = append(groups, key.Groups...)
 		}
 	}
@@ -50,7 +52,7 @@ func (d *Draft) addKeys(g Grant) {
 	d.noteOnKeys(g, name, groups)
 }
 
-// noteOnKeys tells how the keys that went into a ConfigMap differ from the user's others.
+// noteOnKeys warns if the keys that were added to a ConfigMap have other options or groups than the user's other keys.
 func (d *Draft) noteOnKeys(g Grant, name string, groups []string) {
 	c := d.catalog()
 	for _, problem := range c.Item(name).Problems {
@@ -66,7 +68,7 @@ func (d *Draft) noteOnKeys(g Grant, name string, groups []string) {
 			switch missing := slices.IndexFunc(other.Groups, func(group string) bool { return !slices.Contains(groups, group) }); {
 			case other.User != added.User:
 			case other.Fingerprint == added.Fingerprint && !other.SameAs(added):
-				d.note("the key is also listed with other options, in %s, and either line admits (see --replace-keys)", other.ConfigMap)
+				d.note("the key is also listed with other options, in %s, and either line allows a login (see --replace-keys)", other.ConfigMap)
 			case other.Fingerprint != added.Fingerprint && missing >= 0:
 				d.note("the key is not in group:%s, unlike the keys in %s (see --group)", other.Groups[missing], other.ConfigMap)
 			}
@@ -74,7 +76,7 @@ func (d *Draft) noteOnKeys(g Grant, name string, groups []string) {
 	}
 }
 
-// sameKeyLine ignores the comments.
+// sameKeyLine compares keys and options, and ignores comments.
 func sameKeyLine(a, b string) bool {
 	x, errX := access.ParseKeyLine(a)
 	y, errY := access.ParseKeyLine(b)
@@ -83,26 +85,28 @@ func sameKeyLine(a, b string) bool {
 
 func setGroups(data map[string]string, groups []string) {
 	slices.Sort(groups)
-	if data[access.GroupsKey] = strings.Join(slices.Compact(groups), ", "); len(groups) == 0 {
+	data[access.GroupsKey] = strings.Join(slices.Compact(groups), ", ")
+	if len(groups) == 0 {
 		delete(data, access.GroupsKey)
 	}
 }
 
 // joinGroups puts all of a user's keys in the groups.
 func (d *Draft) joinGroups(user string, groups []string) error {
-	joined := groups == nil
+	joined := false
 	for _, key := range d.catalog().KeysOf(user) {
-		if key.User != user || groups == nil {
+		if key.User != user {
 			continue
 		}
-		data := d.edit(key.ConfigMap)
-		if joined = true; slices.ContainsFunc(groups, func(group string) bool { return !slices.Contains(key.Groups, group) }) {
+		data := d.dataOf(key.ConfigMap)
+		joined = true
+		if slices.ContainsFunc(groups, func(group string) bool { return !slices.Contains(key.Groups, group) }) {
 			setGroups(data, slices.Concat(key.Groups, groups))
 		}
 		d.put(key.ConfigMap, configmap.Authorized, data)
 	}
 	if !joined {
-		return fmt.Errorf("%s has no key, and groups go with keys (add --key FILE)", user)
+		return fmt.Errorf("%s has no key, and groups are attached to keys (add --key FILE)", user)
 	}
 	return nil
 }

@@ -23,30 +23,30 @@ import (
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
-// linkLabel marks the ConfigMaps of one link, on both sides, with its ID. It is stored.
+// linkLabel marks the ConfigMaps of one link, on both sides, with its ID. It is stored in clusters, so it cannot change.
 const linkLabel = "postern.dev/link"
 
-// originAnnotation, on a link's import, names the Service that it comes from. It is stored.
+// originAnnotation, on a link's import, names the Service that it comes from. It is stored in clusters too.
 const originAnnotation = "postern.dev/link-origin"
 
 // A Link brings a Service from one cluster, the exporter, into another.
 type Link struct {
 	Origin types.NamespacedName // the exporter's Service
 	Host   string               // that the exporter dials
-	Ports  []discovery.Port     // TargetPort is chosen
-	Import types.NamespacedName // the Service to make
+	Ports  []discovery.Port     // WriteLink chooses each TargetPort
+	Import types.NamespacedName // the Service to create
 
-	// ExporterDials is set if it is the importer that can be reached.
+	// ExporterDials is set if the importer has the public address.
 	ExporterDials bool
 	Address       string   // of the side that is dialled
 	Pins          []string // of that side
-	DialerName    string   // for the dialling side's login
-	DialerKeys    []string
+	DiallerName   string   // for the dialling side's login
+	DiallerKeys   []string
 
-	// Login is filled in: the user whom the dialling side logs in as.
+	// Login is the user that the dialling side logs in as. WriteLink sets it.
 	Login string
 
-	// ImporterKey tells this importer from others of the same Service.
+	// ImporterKey distinguishes this importer from other importers of the same Service.
 	ImporterKey string
 	// FirstPort is where the search for free ports begins.
 	FirstPort uint16
@@ -63,8 +63,8 @@ func importName(service types.NamespacedName) string {
 	return name
 }
 
-// linkImport returns the ConfigMap with which a link imports a Service, or nil. It goes by
-// the data, because the first release gave two Services the same name.
+// linkImport returns the ConfigMap with which a link imports a Service, or nil. It compares the data and not the name, because the
+// first release could use one name for two Services.
 func (d *Draft) linkImport(service types.NamespacedName) *corev1.ConfigMap {
 	for _, name := range slices.Sorted(maps.Keys(d.is)) {
 		cm := d.is[name]
@@ -79,7 +79,7 @@ func (d *Draft) linkImport(service types.NamespacedName) *corev1.ConfigMap {
 	return nil
 }
 
-// LinkID returns that of the link which imports a Service, or "".
+// LinkID returns the ID of the link that imports a Service, or "".
 func (d *Draft) LinkID(service types.NamespacedName) string {
 	if cm := d.linkImport(service); cm != nil {
 		return cm.Labels[linkLabel]
@@ -92,8 +92,7 @@ func (d *Draft) Imports(service types.NamespacedName) bool {
 	return slices.ContainsFunc(d.catalog().Items, func(item catalog.Item) bool { return item.Import != nil && item.Import.Service == service })
 }
 
-// WriteLink drafts both sides, and fills in the link's target ports. A link that
-// exists keeps its own.
+// WriteLink drafts both sides, and fills in the link's target ports. An existing link keeps its ports.
 func WriteLink(exporter, importer *Draft, l *Link) error {
 	id := importer.LinkID(l.Import)
 	name, _ := importer.search(importName(l.Import), func(*corev1.ConfigMap) bool { return false })
@@ -103,17 +102,17 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 		return fmt.Errorf("the Service %s already comes from %s (choose another name with --as, or --undo that link)", l.Import, origin)
 	} else {
 		name = existing.Name
-		exporter.ExpectShare(id)
+		exporter.NoteIfLinkMissing(id)
 	}
 	if err := importer.choosePorts(l, id); err != nil {
 		return err
 	}
-	user := access.Subject{Name: "link-" + nameOf(strings.ToLower(l.DialerName)) + "-" + shortHash(strings.Join(l.DialerKeys, "\n"))}
+	user := access.Subject{Name: "link-" + nameOf(strings.ToLower(l.DiallerName)) + "-" + shortHash(strings.Join(l.DiallerKeys, "\n"))}
 	l.Login = user.Name
 	hop := fmt.Sprintf("ssh://%s@%s?host_key=%s", user, l.Address, strings.Join(l.Pins, "&host_key="))
-	dialer, dialled, action := importer, exporter, access.Dial
+	dialler, dialled, action := importer, exporter, access.Dial
 	if l.ExporterDials {
-		dialer, dialled, action = exporter, importer, access.Listen
+		dialler, dialled, action = exporter, importer, access.Listen
 	}
 	var granted []string
 	var rules, ports strings.Builder
@@ -131,23 +130,24 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 	exporter.Unlink(id)
 	importer.Unlink(id)
 	prefix := nameOf("link", l.Import.Name, id)
+	grantText := entryText(user, action, granted, time.Time{})
 	err := errors.Join(
 		importer.putLinked(id, name, configmap.Service, map[string]string{
 			imports.NameKey: l.Import.Name, imports.NamespaceKey: l.Import.Namespace, imports.PortsKey: ports.String(),
 		}),
 		dialled.putLinked(id, prefix+"-keys", configmap.Authorized, map[string]string{
-			access.UserKey: user.Name, access.AuthorizedKeysKey: strings.Join(l.DialerKeys, "\n") + "\n",
+			access.UserKey: user.Name, access.AuthorizedKeysKey: strings.Join(l.DiallerKeys, "\n") + "\n",
 		}),
-		dialled.putLinked(id, prefix+"-grant", configmap.Allows, map[string]string{access.AllowsKey: entryText(user, action, granted, time.Time{})}),
-		dialer.putLinked(id, prefix+"-rules", configmap.Rules, map[string]string{rule.TunnelKey: rules.String()}))
+		dialled.putLinked(id, prefix+"-grant", configmap.Allows, map[string]string{access.AllowsKey: grantText}),
+		dialler.putLinked(id, prefix+"-rules", configmap.Rules, map[string]string{rule.TunnelKey: rules.String()}))
 	if err == nil {
 		metav1.SetMetaDataAnnotation(&importer.is[name].ObjectMeta, originAnnotation, l.Origin.String())
 	}
 	return err
 }
 
-// ExpectShare notes if the exporter has nothing of a link that the importer has.
-func (d *Draft) ExpectShare(id string) {
+// NoteIfLinkMissing warns if the exporter has no ConfigMap of a link that the importer has.
+func (d *Draft) NoteIfLinkMissing(id string) {
 	for _, cm := range d.is {
 		if cm.Labels[linkLabel] == id {
 			return
@@ -158,7 +158,7 @@ func (d *Draft) ExpectShare(id string) {
 
 func (d *Draft) putLinked(id, name string, kind configmap.Kind, data map[string]string) error {
 	if d.is[name] != nil {
-		return fmt.Errorf("the ConfigMap %s exists and is not this link's", name)
+		return fmt.Errorf("the ConfigMap %s exists and does not belong to this link", name)
 	}
 	cm := d.put(name, kind, data)
 	metav1.SetMetaDataLabel(&cm.ObjectMeta, linkLabel, id)
@@ -170,11 +170,11 @@ func (d *Draft) putLinked(id, name string, kind configmap.Kind, data map[string]
 	return nil
 }
 
-// Unlink deletes one side's share of a link.
+// Unlink deletes the ConfigMaps of a link on one side.
 func (d *Draft) Unlink(id string) {
-	for _, cm := range slices.SortedFunc(maps.Values(d.is), func(a, b *corev1.ConfigMap) int { return strings.Compare(a.Name, b.Name) }) {
-		if id != "" && cm.Labels[linkLabel] == id {
-			d.set(cm.Name, nil)
+	for _, name := range slices.Sorted(maps.Keys(d.is)) {
+		if id != "" && d.is[name].Labels[linkLabel] == id {
+			d.set(name, nil)
 		}
 	}
 }
@@ -207,7 +207,8 @@ func (d *Draft) choosePorts(l *Link, id string) error {
 		for taken[next] && next != 0 {
 			next++
 		}
-		if l.Ports[i].TargetPort = kept[port.Port]; kept[port.Port] == 0 {
+		l.Ports[i].TargetPort = kept[port.Port]
+		if kept[port.Port] == 0 {
 			l.Ports[i].TargetPort, taken[next] = next, true
 		}
 	}

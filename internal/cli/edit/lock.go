@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/postern-dev/postern/internal/policy/access"
-	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
@@ -15,10 +14,10 @@ func lockData(subject access.Subject) map[string]string {
 	return map[string]string{access.AllowsKey: subjectKey(subject) + ":\n  locked: true\n"}
 }
 
-// Lock uses a ConfigMap of its own, which nothing that syncs the others puts back.
+// Lock adds a lock in a ConfigMap of its own, so that a tool which syncs the other ConfigMaps does not revert it.
 func (d *Draft) Lock(subject access.Subject) {
 	data := lockData(subject)
-	name := d.claim([]string{subject.String(), "lock"}, func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
+	name := d.chooseName([]string{subject.String(), "lock"}, func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
 	keys := d.keysOf(subject)
 	switch unknown := d.catalog().Unknown(subject, d.Location.Name); {
 	case unknown != "":
@@ -32,7 +31,7 @@ func (d *Draft) Lock(subject access.Subject) {
 	d.noteOtherNames(keys)
 }
 
-// keysOf returns the lines that may admit a user, or those that bring a group.
+// keysOf returns the key lines that may let a user log in, or those that belong to a group.
 func (d *Draft) keysOf(subject access.Subject) (keys []*access.Key) {
 	if !subject.Group {
 		return d.catalog().KeysOf(subject.Name)
@@ -45,18 +44,18 @@ func (d *Draft) keysOf(subject access.Subject) (keys []*access.Key) {
 	return slices.DeleteFunc(keys, func(key *access.Key) bool { return !slices.Contains(key.Groups, subject.Name) })
 }
 
-// Unlock deletes what Lock made, and no other restriction.
+// Unlock deletes the ConfigMap that Lock created, and no other restriction.
 func (d *Draft) Unlock(subject access.Subject) {
 	for _, entry := range d.catalog().EntriesOf(subject) {
 		if cm := d.is[entry.ConfigMap]; cm != nil && maps.Equal(cm.Data, lockData(subject)) {
 			d.set(cm.Name, nil)
 		} else if entry.Locked {
-			d.leaveUndone("%s is still locked by %s, which postern lock did not write: edit it by hand", subject, entry.ConfigMap)
+			d.skip("%s is still locked by %s, which postern lock did not write: edit it by hand", subject, entry.ConfigMap)
 		}
 	}
 	d.noteIfUnknown(subject)
-	if !subject.Group && d.Undone == nil {
-		if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); !login.Allowed {
+	if !subject.Group && d.Skipped == nil {
+		if login := d.askLogin(subject); !login.Allowed {
 			d.note("%s still cannot log in: %s", subject, login.Reason)
 		}
 	}

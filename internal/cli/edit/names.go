@@ -13,9 +13,9 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// claim returns the name for a ConfigMap about a subject, which is the first of the parts. It
-// prefers one that exists and may be reused, also under the name that the first release gave it.
-func (d *Draft) claim(parts []string, reusable func(*corev1.ConfigMap) bool) string {
+// chooseName returns the name for a ConfigMap about a subject, which is the first of the parts. It prefers an existing ConfigMap that
+// may be reused, including one with the name that the first release used.
+func (d *Draft) chooseName(parts []string, reusable func(*corev1.ConfigMap) bool) string {
 	if former := nameOf(parts...); former != distinctName(parts...) {
 		if name, reused := d.search(former, reusable); reused {
 			return name
@@ -25,9 +25,9 @@ func (d *Draft) claim(parts []string, reusable func(*corev1.ConfigMap) bool) str
 	return name
 }
 
-// search returns the first of base, base-2, ... that may be reused, or else is free.
+// search returns the first of base, base-2, ... that may be reused, or else the first that is free.
 func (d *Draft) search(base string, reusable func(*corev1.ConfigMap) bool) (name string, reused bool) {
-	const lookAhead = 10 // past a gap that a deletion left
+	const lookAhead = 10 // to search past gaps that deletions left
 	free := ""
 	for n := 1; n <= lookAhead || free == ""; n++ {
 		name := base
@@ -54,8 +54,8 @@ var (
 	reserved = regexp.MustCompile(`^(group[- ]|user[- ]facts|\S+ listen[.:])`)
 )
 
-// distinctName is nameOf, with a hash of all the parts wherever other parts could give the same
-// name. A dry run cannot see which names are taken in Git, so the parts alone must tell them apart.
+// distinctName is nameOf, with a hash of all the parts wherever other parts could give the same name. A dry run cannot see which names
+// are taken in Git, so different parts must always give different names.
 func distinctName(parts ...string) string {
 	shape := make([]string, len(parts))
 	for i, part := range parts {

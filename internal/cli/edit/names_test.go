@@ -62,7 +62,7 @@ func TestConfigMapsUnderTheFirstReleasesNamesAreReused(t *testing.T) {
 	}
 }
 
-func TestALinkIsNotTakenForAnotherOfASimilarName(t *testing.T) {
+func TestALinkIsNotMistakenForAnotherOfASimilarName(t *testing.T) {
 	first := labelled("link-a-b-c", configmap.Service, map[string]string{
 		imports.NameKey: "a-b", imports.NamespaceKey: "c", imports.PortsKey: "[{port: 1, targetPort: 10001}]",
 	})
@@ -81,7 +81,7 @@ func TestALinkIsNotTakenForAnotherOfASimilarName(t *testing.T) {
 	succeed(t, err)
 	succeed(t, WriteLink(draftOf(), d, &Link{
 		Import: other, Host: "db", Ports: []discovery.Port{{Name: "db", Port: 1}}, Address: "east:22", Pins: []string{key.Fingerprint},
-		DialerName: "west", DialerKeys: []string{keyLine(2)}, FirstPort: 10001,
+		DiallerName: "west", DiallerKeys: []string{keyLine(2)}, FirstPort: 10001,
 	}))
 	if d.is[first.Name] != first || d.LinkID(other) == "" {
 		t.Errorf("after the second link: %v", d.is)

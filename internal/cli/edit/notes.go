@@ -11,18 +11,10 @@ import (
 
 // A Location says where a draft's ConfigMaps are. The zero Location leaves that out of the notes.
 type Location struct {
-	// Name is such as "namespace postern of context east".
+	// Name is, for example, "namespace postern of context east".
 	Name string
 	// Flags are those that another command needs to find the same gateway.
 	Flags []string
-}
-
-// to returns " to the gateway in NAME", or "".
-func (l Location) to() string {
-	if l.Name == "" {
-		return ""
-	}
-	return " to the gateway in " + l.Name
 }
 
 // lockCommand returns a command that can be pasted into a shell.
@@ -41,14 +33,14 @@ func (l Location) lockCommand(subject access.Subject) string {
 
 var safeInShell = regexp.MustCompile(`^[\w@+:,./-]+$`)
 
-// noteIfUnknown keeps a misspelt name, or the wrong cluster, from passing for a change of access.
+// noteIfUnknown warns of an unknown subject, so that a misspelt name or the wrong cluster is not mistaken for a change of access.
 func (d *Draft) noteIfUnknown(subject access.Subject) {
 	if unknown := d.catalog().Unknown(subject, d.Location.Name); unknown != "" {
 		d.note("%s", unknown)
 	}
 }
 
-// noteOtherNames tells of the other users as whom someone with one of these keys can log in.
+// noteOtherNames warns if one of these keys can also log in as another user.
 func (d *Draft) noteOtherNames(keys []*access.Key) {
 	owners := map[string][]string{} // by fingerprint
 	for _, key := range keys {

@@ -6,8 +6,8 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
-func TestWhateverStopsAKeyTellsOfItsOtherNames(t *testing.T) {
-	for name, amendment := range map[string]func(*Draft){
+func TestEveryChangeThatStopsAKeyWarnsOfItsOtherUsers(t *testing.T) {
+	for name, change := range map[string]func(*Draft){
 		"lock":          func(d *Draft) { d.Lock(alice) },
 		"lock a group":  func(d *Draft) { d.Lock(access.Subject{Name: "dba", Group: true}) },
 		"leave a group": func(d *Draft) { succeed(t, d.Revoke(Revocation{Subject: alice, Groups: []string{"dba"}})) },
@@ -17,19 +17,19 @@ func TestWhateverStopsAKeyTellsOfItsOtherNames(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := draftOf(authorized("keys", "alice", "dba", keyLine(1)), authorized("ci", "deploy", "", keyLine(1)))
-			amendment(d)
-			assertSays(t, d.Notes, "still logs in as deploy, through ci")
+			change(d)
+			assertNoted(t, d.Notes, "still logs in as deploy, through ci")
 		})
 	}
 }
 
-func TestAnUnknownNameIsToldEvenIfItIsLockedOrACAAdmitsAnyone(t *testing.T) {
+func TestAnUnknownNameIsReportedEvenIfItIsLockedOrACAAdmitsAnyone(t *testing.T) {
 	d := draftOf(authorized("keys", "alice", "", keyLine(1)), authorized("ca", "*", "", "cert-authority "+keyLine(2)))
 	for range 2 {
 		d = written(d)
 		d.Location.Name = "namespace a"
 		d.Lock(access.Subject{Name: "alcie"})
-		assertSays(t, d.Notes, "alcie has no key and no grant in namespace a, but a CA may admit any name (did you mean alice?)")
+		assertNoted(t, d.Notes, "alcie has no key and no grant in namespace a, but a CA may admit any name (did you mean alice?)")
 	}
 }
 

@@ -11,17 +11,17 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A Revocation is what to take from a user or a group: with no Targets and no Groups, all.
+// A Revocation is what to remove from a user or a group. With no Targets and no Groups, it removes everything.
 type Revocation struct {
 	Subject access.Subject
 	Targets []string
 	Groups  []string
 }
 
-// Revoke changes nobody else's share, and lifts no restriction.
+// Revoke adds a revocation to the draft. It changes nobody else's access, and lifts no restriction.
 func (d *Draft) Revoke(r Revocation) error {
 	if r.Subject.Group && r.Groups != nil {
-		return errors.New("a group is in no group")
+		return errors.New("a group cannot be a member of a group")
 	}
 	if err := checkGroups(r.Groups); err != nil {
 		return err
@@ -40,14 +40,14 @@ func (d *Draft) Revoke(r Revocation) error {
 	if !r.Subject.Group {
 		d.noteOtherNames(keys)
 	}
-	if d.touched == nil && d.Undone == nil {
+	if d.touched == nil && d.Skipped == nil {
 		d.noteIfUnknown(r.Subject)
 		if r.Subject.Group && d.Notes == nil && d.catalog().EntriesOf(r.Subject) == nil {
 			d.note("no ConfigMap grants anything to %s", r.Subject)
 		}
 	}
-	if d.Undone != nil || slices.ContainsFunc(d.Changes(), func(c Change) bool { return c.Was != nil && gitOpsTool(c.Was) != "" }) {
-		d.note("%s shuts them out meanwhile", d.Location.lockCommand(r.Subject))
+	if d.Skipped != nil || slices.ContainsFunc(d.Changes(), func(c Change) bool { return c.Was != nil && gitOpsTool(c.Was) != "" }) {
+		d.note("%s blocks their logins in the meantime", d.Location.lockCommand(r.Subject))
 	}
 	return nil
 }
@@ -57,16 +57,13 @@ func (d *Draft) revokeAll(subject access.Subject) {
 		d.removeKeys(subject.Name, "")
 	}
 	d.removeGrants(subject, func(access.Action, string) bool { return true })
-	if subject.Group {
-		return
-	}
-	if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); login.Allowed {
+	if login := d.askLogin(subject); login.Allowed && !subject.Group {
 		d.note("%s can still log in, through %s (%s stops that)", subject, login.ConfigMap, d.Location.lockCommand(subject))
 		d.noteRemaining(subject, func(access.Action, access.Pattern) bool { return true })
 	}
 }
 
-// revokeTargets takes away the grants that lie wholly within one of the patterns.
+// revokeTargets removes the grants that one of the patterns covers completely.
 func (d *Draft) revokeTargets(subject access.Subject, targets []string) error {
 	patterns := map[access.Action][]access.Pattern{}
 	for _, target := range targets {
@@ -109,14 +106,14 @@ func (d *Draft) noteRemaining(subject access.Subject, matters func(access.Action
 	}
 }
 
-// noteIfDormant tells of an invalid ConfigMap that could grant once it is mended.
-func (d *Draft) noteIfDormant(item catalog.Item, name string) {
+// noteIfInvalid warns of an invalid ConfigMap that could grant access to name once it is fixed.
+func (d *Draft) noteIfInvalid(item catalog.Item, name string) {
 	cm := d.is[item.Name]
 	if cm == nil || !configmap.Invalid(item.Problems) {
 		return
 	}
 	named := regexp.MustCompile(`(^|[^\w.@-])` + regexp.QuoteMeta(name) + `($|[^\w.@+-])`)
 	if slices.ContainsFunc(slices.Collect(maps.Values(cm.Data)), named.MatchString) {
-		d.note("%s is invalid and names %s: mending it may let them back in", item.Name, name)
+		d.note("%s is invalid and names %s: fixing it may restore their access", item.Name, name)
 	}
 }

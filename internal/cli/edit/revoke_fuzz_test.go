@@ -9,9 +9,11 @@ import (
 
 func FuzzRevokeTakesOneUsersGrantsOrSaysThatItCannot(f *testing.F) {
 	for _, seed := range []string{
-		"# team\nalice: &a\n  dial: [db:1, web:2] # why\n  deny: [db:2]\n\nbob: *a\n", "bob: {dial: &l [db:1]}\r\nalice: {dial: *l, when: 'true'}\r\n",
+		"# team\nalice: &a\n  dial: [db:1, web:2] # why\n  deny: [db:2]\n\nbob: *a\n",
+		"bob: {dial: &l [db:1]}\r\nalice: {dial: *l, when: 'true'}\r\n",
 		`{"alice": {"direct-tcpip": {"default": true}}, "bob": {"listen": ["unix:\/\/\/run/postern/sockets/a"]}}`,
-		"{alice: {dial: db:1, locked: true}, group:dba: {dial: [db:1]}}", "alice: {dial: [db:1]}\n---\nbob: {deny: [", "? alice\n: dial: [db:1]\n...\n",
+		"{alice: {dial: db:1, locked: true}, group:dba: {dial: [db:1]}}", "alice: {dial: [db:1]}\n---\nbob: {deny: [",
+		"? alice\n: dial: [db:1]\n...\n",
 	} {
 		f.Add(seed)
 	}
@@ -26,11 +28,11 @@ func FuzzRevokeTakesOneUsersGrantsOrSaysThatItCannot(f *testing.F) {
 		d := draftOf(allows("team", text))
 		want := said(d)
 		succeed(t, d.Revoke(Revocation{Subject: alice}))
-		if d.Undone == nil {
+		if d.Skipped == nil {
 			maps.DeleteFunc(want, func(s statement, _ bool) bool { return s.subject == alice && s.action != "" })
 		}
 		if got := said(written(d)); !maps.Equal(got, want) {
-			t.Fatalf("got %v, want %v, with %q undone", got, want, d.Undone)
+			t.Fatalf("got %v, want %v, with %q skipped", got, want, d.Skipped)
 		}
 	})
 }

@@ -22,17 +22,18 @@ var (
 	somePatterns = []string{"db:1", "web:1", "web:2", "*:1", "10.0.0.0/8:*"}
 )
 
-// A scribe writes namespaces as people do, mistakes included.
-type scribe struct{ *rand.Rand }
+// A generator writes namespaces as people do, mistakes included.
+type generator struct{ *rand.Rand }
 
-func (s scribe) pick(from ...string) string { return from[s.IntN(len(from))] }
+func (s generator) pick(from ...string) string { return from[s.IntN(len(from))] }
 
-func (s scribe) patterns() string {
+func (s generator) patterns() string {
 	return flowList(s.pick(somePatterns...), s.pick(somePatterns...))
 }
 
-func (s scribe) entry() string {
-	fields := []string{s.pick("dial: "+s.patterns(), "dial: [db:1, web:2]", `direct-tcpip: {"default": true}`, "direct-tcpip: {default: true, allows: "+s.patterns()+"}")}
+func (s generator) entry() string {
+	fields := []string{s.pick("dial: "+s.patterns(), "dial: [db:1, web:2]", `direct-tcpip: {"default": true}`,
+		"direct-tcpip: {default: true, allows: "+s.patterns()+"}")}
 	if s.IntN(2) == 0 {
 		fields = append(fields, s.pick("deny: [web:1]", "deny: [db:1]", "expires: 2027-01-01T13:00:00Z", "not_before: 2027-01-01T13:00:00Z",
 			"locked: true", "locked: no", "deny: [web]", "dail: [db:1]", "tcpip-forward: {blocks: [web:2]}"))
@@ -40,7 +41,7 @@ func (s scribe) entry() string {
 	return s.pick(" {"+strings.Join(fields, ", ")+"}", "\n  "+strings.Join(fields, " # why\n  "))
 }
 
-func (s scribe) allows() string {
+func (s generator) allows() string {
 	var text strings.Builder
 	subjects := append([]string{"group:dba", "group:ops"}, someUsers...)
 	for i, n := range s.Perm(len(subjects))[:1+s.IntN(4)] {
@@ -56,7 +57,7 @@ func (s scribe) allows() string {
 	return text.String()
 }
 
-func (s scribe) namespace() (configMaps []*corev1.ConfigMap) {
+func (s generator) namespace() (configMaps []*corev1.ConfigMap) {
 	for i := range 5 {
 		cm := authorized(fmt.Sprint("keys-", i), someUsers[i%3], s.pick("", "dba", "dba, ops"), keyLine(byte(i)))
 		if s.IntN(8) == 0 {
@@ -91,14 +92,14 @@ func TestRevokeChangesNobodyElseAndLiftsNoRestriction(t *testing.T) {
 	// With these, only a restriction stops alice.
 	everything := []*corev1.ConfigMap{authorized("new-key", "alice", "", keyLine(9)), allows("all", `alice: {dial: ["*:*"]}`)}
 	for seed := range uint64(300) {
-		s := scribe{rand.New(rand.NewPCG(seed, 0))}
+		s := generator{rand.New(rand.NewPCG(seed, 0))}
 		namespace := s.namespace()
 		r := []Revocation{{}, {Targets: []string{s.pick(somePatterns...)}}, {Groups: []string{"dba"}}}[s.IntN(3)]
 		r.Subject = alice
 		before, after := draftOf(namespace...), draftOf(namespace...)
 		succeed(t, after.Revoke(r))
 		fail := func(format string, args ...any) {
-			t.Fatalf("seed %d, %+v: %s\n%s\n%s", seed, r, fmt.Sprintf(format, args...), before.edit("team-0"), before.edit("team-1"))
+			t.Fatalf("seed %d, %+v: %s\n%s\n%s", seed, r, fmt.Sprintf(format, args...), before.dataOf("team-0"), before.dataOf("team-1"))
 		}
 
 		for _, user := range someUsers[1:] {
@@ -115,8 +116,9 @@ func TestRevokeChangesNobodyElseAndLiftsNoRestriction(t *testing.T) {
 		if left := reach(after, "alice"); r.Targets == nil && r.Groups == nil && left != nil {
 			fail("alice still reaches %q", left)
 		}
-		if after.Undone != nil && !slices.ContainsFunc(before.catalog().Items, func(item catalog.Item) bool { return configmap.Invalid(item.Problems) }) {
-			fail("all is valid, yet %q", after.Undone)
+		invalid := func(item catalog.Item) bool { return configmap.Invalid(item.Problems) }
+		if after.Skipped != nil && !slices.ContainsFunc(before.catalog().Items, invalid) {
+			fail("all is valid, yet %q", after.Skipped)
 		}
 		again := written(after)
 		if succeed(t, again.Revoke(r)); again.Changes() != nil {

@@ -2,9 +2,6 @@ package edit
 
 import (
 	"fmt"
-	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
@@ -14,49 +11,46 @@ import (
 func (d *Draft) removeGrants(subject access.Subject, drop func(action access.Action, pattern string) bool) {
 	for _, item := range d.catalog().Items {
 		if item.Kind == configmap.Unknown {
-			d.noteIfDormant(item, subject.Name)
+			d.noteIfInvalid(item, subject.Name)
 		}
 		if item.Kind != configmap.Allows {
 			continue
 		}
-		data := d.edit(item.Name)
+		data := d.dataOf(item.Name)
 		text := withoutGrants(data[access.AllowsKey], subject, drop)
 		changed := text != data[access.AllowsKey]
-		if data[access.AllowsKey] = text; text == "" {
+		data[access.AllowsKey] = text
+		if text == "" {
 			delete(data, access.AllowsKey)
 		}
 		switch {
 		case !changed && !grantsAny(item.Entries, subject, drop):
 		case !changed || !d.onlyNarrows(item, data, subject):
-			d.leaveUndone("%s cannot be edited without changing what else it says: edit it by hand", item.Name)
+			d.skip("%s cannot be edited without changing what else it says: edit it by hand", item.Name)
 		case len(data)+len(d.is[item.Name].BinaryData) == 0:
 			d.set(item.Name, nil)
 		default:
 			d.put(item.Name, configmap.Allows, data)
 		}
-		d.noteIfDormant(item, subject.Name)
+		d.noteIfInvalid(item, subject.Name)
 	}
 }
 
-// grantsAny asks the gateway's parser, which may see a grant where the editor saw none.
+// grantsAny uses the result of the gateway's parser, which may find a grant that the editor missed.
 func grantsAny(entries []*access.Entry, subject access.Subject, wanted func(access.Action, string) bool) bool {
-	for _, entry := range entries {
-		for _, action := range []access.Action{access.Dial, access.Listen} {
-			if entry.Subject == subject && slices.ContainsFunc(entry.Grants(action), func(p access.Pattern) bool { return wanted(action, p.Text) }) {
-				return true
-			}
+	for s := range statements(entries) {
+		if s.subject == subject && s.action != "" && wanted(s.action, s.pattern) {
+			return true
 		}
 	}
 	return false
 }
 
-// onlyNarrows has the gateway's parser confirm that an edit takes grants from the
-// subject, and does nothing else.
+// onlyNarrows checks with the gateway's parser that an edit removes grants of the subject and changes nothing else.
 func (d *Draft) onlyNarrows(was catalog.Item, data map[string]string, subject access.Subject) bool {
 	edited := d.is[was.Name].DeepCopy()
 	edited.Data = data
-	now := catalog.FromConfigMaps([]*corev1.ConfigMap{edited}, d.settings).Item(was.Name)
-	before, after := statements(was.Entries), statements(now.Entries)
+	before, after := statements(was.Entries), statements(d.parseAllows(edited).Entries)
 	for s := range after {
 		if !before[s] {
 			return false
@@ -74,7 +68,8 @@ func (d *Draft) onlyNarrows(was catalog.Item, data map[string]string, subject ac
 type statement struct {
 	subject access.Subject
 	action  access.Action
-	text    string
+	pattern string
+	terms   string // the period and the condition of a grant
 }
 
 func statements(entries []*access.Entry) map[statement]bool {
@@ -82,11 +77,11 @@ func statements(entries []*access.Entry) map[statement]bool {
 	for _, entry := range entries {
 		for _, action := range []access.Action{access.Dial, access.Listen} {
 			for _, pattern := range entry.Grants(action) {
-				all[statement{entry.Subject, action, fmt.Sprint(pattern.Text, entry.NotBefore, entry.Expires, entry.Condition())}] = true
+				all[statement{entry.Subject, action, pattern.Text, fmt.Sprint(entry.NotBefore, entry.Expires, entry.Condition())}] = true
 			}
 		}
 		for _, pattern := range entry.Deny {
-			all[statement{entry.Subject, "", pattern.Text}] = true
+			all[statement{subject: entry.Subject, pattern: pattern.Text}] = true
 		}
 		if entry.Locked {
 			all[statement{subject: entry.Subject}] = true

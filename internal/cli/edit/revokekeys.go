@@ -10,11 +10,12 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// leaveGroup takes a group's grants from a user. Its restrictions go on binding them.
+// leaveGroup removes a group's grants from a user. The group's restrictions still apply to the user.
 func (d *Draft) leaveGroup(user, group string) {
 	for _, item := range d.catalog().Items {
-		if a := item.Authorized; a != nil && a.Keys == nil && slices.Contains(a.Members, access.Member{Who: access.Party{User: user}, Group: group}) {
-			d.noteIfDormant(item, user)
+		member := access.Member{Who: access.Party{User: user}, Group: group}
+		if a := item.Authorized; a != nil && a.Keys == nil && slices.Contains(a.Members, member) {
+			d.noteIfInvalid(item, user)
 		}
 	}
 	for _, key := range d.catalog().KeysOf(user) {
@@ -24,42 +25,43 @@ func (d *Draft) leaveGroup(user, group string) {
 			d.note("a certificate from the CA in %s still puts %s in group:%s", key.ConfigMap, user, group)
 			continue
 		}
-		if d.catalog().Restricts(group) { // written first, so that there is no gap
+		if d.catalog().Restricts(group) { // written first, so that the restrictions apply without interruption
 			data := map[string]string{access.UserKey: user, access.GroupsKey: group}
-			name := d.claim([]string{user, "bound-by", group}, func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
+			name := d.chooseName([]string{user, "bound-by", group}, func(cm *corev1.ConfigMap) bool { return maps.Equal(cm.Data, data) })
 			d.put(name, configmap.Authorized, data)
-			d.note("the restrictions of group:%s still bind %s, through %s", group, user, name)
+			d.note("the restrictions of group:%s still apply to %s, through %s", group, user, name)
 		}
-		data := d.edit(key.ConfigMap)
+		data := d.dataOf(key.ConfigMap)
 		setGroups(data, slices.DeleteFunc(slices.Clone(key.Groups), func(other string) bool { return other == group }))
 		d.put(key.ConfigMap, configmap.Authorized, data)
 	}
 }
 
-// removeKeys spares one ConfigMap. What restricts stays: revoked keys, and membership
-// of a group that has a deny.
+// removeKeys removes a user's keys from every ConfigMap but one. It keeps the restrictions: revoked keys, and membership of a group
+// that has a deny.
 func (d *Draft) removeKeys(user, except string) {
 	before := d.catalog()
-	binds := func(m access.Member) bool { return before.Restricts(m.Group) }
+	restricts := func(m access.Member) bool { return before.Restricts(m.Group) }
 	for _, item := range before.Items {
 		if item.Authorized == nil || item.Name == except {
 			continue
 		}
-		data := d.edit(item.Name)
+		data := d.dataOf(item.Name)
 		if configmap.Word(data[access.UserKey]) != user {
-			d.noteIfDormant(item, user)
+			d.noteIfInvalid(item, user)
 			continue
 		}
-		keeps := len(item.Authorized.Revoked)+len(item.Authorized.Locked) > 0 || slices.ContainsFunc(item.Authorized.Members, binds)
+		hasRestrictions := len(item.Authorized.Revoked)+len(item.Authorized.Locked) > 0 || slices.ContainsFunc(item.Authorized.Members, restricts)
 		switch {
-		case !keeps:
+		case !hasRestrictions:
 			d.set(item.Name, nil)
 		case data[access.AuthorizedKeysKey] == "":
 		case configmap.Invalid(item.Problems) && len(item.Authorized.Keys) == 0: // its restrictions may be among its keys
-			d.noteIfDormant(item, user)
+			d.noteIfInvalid(item, user)
 		default:
 			delete(data, access.AuthorizedKeysKey)
-			if kept := d.put(item.Name, configmap.Authorized, data); d.is[item.Name] == kept {
+			kept := d.put(item.Name, configmap.Authorized, data)
+			if d.is[item.Name] == kept {
 				d.note("%s is kept, with no keys, for its restrictions", item.Name)
 			}
 		}

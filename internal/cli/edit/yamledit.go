@@ -14,7 +14,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
-// A field is one of the top mapping.
+// A field is a key and a value of the top-level mapping.
 type field struct {
 	key, value *yaml.Node
 	line       int // counted from 0
@@ -39,10 +39,10 @@ func editFields(text, key string, edit func(value *yaml.Node) (changed, keep boo
 	for pair := range slices.Chunk(root.Content, 2) {
 		f := field{key: pair[0], value: pair[1], line: pair[0].Line - 1}
 		if f.key.Value == key {
-			value := unshared(f.value)
+			value := deepCopy(f.value)
 			if changed, keep := edit(value); changed {
 				mark(replaced, f.key, f.value)
-				f.key, f.value, f.rewritten, f.removed = unshared(f.key), value, true, !keep
+				f.key, f.value, f.rewritten, f.removed = deepCopy(f.key), value, true, !keep
 			}
 		}
 		f.rewritten = expandAliases(f.value, replaced) || f.rewritten
@@ -68,15 +68,15 @@ func editFields(text, key string, edit func(value *yaml.Node) (changed, keep boo
 	return splice(source, fields)
 }
 
-// unshared expands aliases, so that editing one user's entry edits nobody else's.
-func unshared(node *yaml.Node) *yaml.Node {
+// deepCopy copies a node and expands its aliases, so that editing one user's entry does not change another's.
+func deepCopy(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
-		return unshared(node.Alias)
+		return deepCopy(node.Alias)
 	}
 	copied := *node
 	copied.Anchor, copied.Content = "", nil
 	for _, child := range node.Content {
-		copied.Content = append(copied.Content, unshared(child))
+		copied.Content = append(copied.Content, deepCopy(child))
 	}
 	return &copied
 }
@@ -88,10 +88,10 @@ func mark(marked map[*yaml.Node]bool, nodes ...*yaml.Node) {
 	}
 }
 
-// expandAliases writes out the aliases whose anchors are gone.
+// expandAliases replaces the aliases whose anchors were removed with their values.
 func expandAliases(node *yaml.Node, gone map[*yaml.Node]bool) (expanded bool) {
 	if gone[node.Alias] {
-		*node = *unshared(node)
+		*node = *deepCopy(node)
 		return true
 	}
 	for _, child := range node.Content {
@@ -104,7 +104,7 @@ func encode(node *yaml.Node) string {
 	var out strings.Builder
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	_ = encoder.Encode(node) // the caller has the gateway's parser judge the result
+	_ = encoder.Encode(node) // the caller checks the result with the gateway's parser
 	return out.String()
 }
 

@@ -16,9 +16,8 @@ import (
 
 var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to", "principals"}
 
-// Assert checks a file of assertions, and returns how many it holds. Those that fail
-// or cannot be read are problems, under the file's name. defaults has the time and the
-// source for those that give none.
+// Assert checks a file of assertions, and returns how many it contains. Each one that fails or cannot be read is a problem under the
+// file's name. defaults has the time and the source for assertions that give none.
 func Assert(c *catalog.Catalog, name, text string, defaults catalog.Question) (count int, problems []configmap.Problem) {
 	a := asserter{Report: configmap.Report{ConfigMap: name}, catalog: c}
 	documents, err := yamltree.Parse(text)
@@ -43,8 +42,8 @@ type asserter struct {
 }
 
 func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
-	if line, fault := item.FirstError(); fault != "" {
-		a.Errorf(configmap.Place{Line: line}, "%s", fault)
+	if line, cause := item.FirstError(); cause != "" {
+		a.Errorf(configmap.Place{Line: line}, "%s", cause)
 		return
 	}
 	errorsBefore := a.Errors()
@@ -60,7 +59,7 @@ func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
 		a.Errorf(configmap.Place{Line: item.Line}, "expected an assertion such as {user: alice, allow: [postgres:5432], deny: [vault:8200]}")
 		return
 	}
-	// Any denial holds for a name that is misspelt. Someone who has left has no key either.
+	// Every deny assertion passes for a misspelt name. This is only a warning, because a user who has left has no key either.
 	if hint := a.catalog.SuggestUser(q.User); hint != "" && len(allow) == 0 && !slices.Contains(a.catalog.Users(), q.User) {
 		a.Warnf(configmap.Place{Line: item.Line}, "%s has no key and no grant%s", q.User, hint)
 	}
@@ -96,7 +95,8 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 		case "user":
 			q.User, err = text, access.CheckName(text)
 		case "action":
-			if q.Action = access.Action(strings.ToLower(text)); q.Action != access.Dial && q.Action != access.Listen {
+			q.Action = access.Action(strings.ToLower(text))
+			if q.Action != access.Dial && q.Action != access.Listen {
 				err = errors.New("expected dial or listen")
 			}
 		case "at":
@@ -124,16 +124,19 @@ func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed boo
 	if err != nil {
 		return err
 	}
+	request := string(q.Action) + " " + text
 	switch answer := a.catalog.Ask(q); {
 	case allowed && !answer.Allowed:
-		return fmt.Errorf("%s should be allowed to %s %s, but %s", q.User, q.Action, text, strings.Join(append([]string{answer.Reason}, answer.Depends...), "; it depends on "))
+		reason := strings.Join(append([]string{answer.Reason}, answer.Depends...), "; it depends on ")
+		return fmt.Errorf("%s should be allowed to %s, but %s", q.User, request, reason)
 	case !allowed && answer.Principals != nil:
-		return fmt.Errorf("whether %s may %s %s depends on the certificate, which needs the principal %s (give principals, or principals: [] for none)",
-			q.User, q.Action, text, strings.Join(answer.Principals, " or "))
+		return fmt.Errorf("whether %s may %s depends on the certificate, which needs the principal %s "+
+			"(give principals, or principals: [] for none)", q.User, request, strings.Join(answer.Principals, " or "))
 	case !allowed && answer.Allowed:
-		return fmt.Errorf("%s should not be allowed to %s %s, but %s grants %q to %s", q.User, q.Action, text, answer.ConfigMap, answer.Pattern, answer.Subject)
+		return fmt.Errorf("%s should not be allowed to %s, but %s grants %q to %s",
+			q.User, request, answer.ConfigMap, answer.Pattern, answer.Subject)
 	case !allowed && answer.Depends != nil: // a denial that is not certain proves nothing
-		return fmt.Errorf("whether %s may %s %s depends on %s (give resolves_to or from)", q.User, q.Action, text, answer.Depends[0])
+		return fmt.Errorf("whether %s may %s depends on %s (give resolves_to or from)", q.User, request, answer.Depends[0])
 	}
 	return nil
 }

@@ -1,5 +1,4 @@
-// Package lint finds what is wrong between ConfigMaps that are each valid alone,
-// and checks assertions about them. It does no I/O.
+// Package lint finds inconsistencies between ConfigMaps that are each valid alone, and checks assertions about them. It does no I/O.
 package lint
 
 import (
@@ -17,13 +16,12 @@ import (
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
-// Across returns the problems that lie between ConfigMaps. Where no ConfigMap is of
-// the kind that should hold what is missing, the set is likely a part of a larger
-// one, and that is only a warning.
+// Across returns the inconsistencies between ConfigMaps. A missing counterpart is only a warning if there is no ConfigMap of its kind
+// at all, because the set is then probably part of a larger one.
 func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
-	l := linter{Catalog: c, now: now, kinds: map[configmap.Kind]bool{}, bound: map[place][]binding{}}
+	l := linter{Catalog: c, now: now, kinds: map[configmap.Kind]bool{}, bound: map[listenPoint][]binding{}}
 	for _, item := range c.Items {
-		l.survey(item)
+		l.collect(item)
 	}
 	var imported []discovery.Import
 	for _, item := range c.Items {
@@ -56,11 +54,11 @@ type linter struct {
 	kinds     map[configmap.Kind]bool
 	listens   []access.Pattern
 	openPorts []uint16 // that rules open to other machines
-	bound     map[place][]binding
+	bound     map[listenPoint][]binding
 }
 
-// A place is a port or a socket, at the end of a route.
-type place struct {
+// A listenPoint is a port or a socket, at the end of a route.
+type listenPoint struct {
 	route string
 	on    address.Address // with no host
 }
@@ -73,7 +71,7 @@ func (l *linter) add(configMap string, at configmap.Place, warning bool, format 
 	l.problems = append(l.problems, configmap.Problem{ConfigMap: configMap, Place: at, Warning: warning, Cause: fmt.Sprintf(format, args...)})
 }
 
-func (l *linter) survey(item catalog.Item) {
+func (l *linter) collect(item catalog.Item) {
 	l.kinds[item.Kind] = true
 	for _, entry := range item.Entries {
 		l.listens = append(l.listens, entry.Listen...)
@@ -87,17 +85,17 @@ func (l *linter) survey(item catalog.Item) {
 	}
 }
 
-// kustomizeHash is the suffix of a generated name. Its alphabet spells no words.
+// kustomizeHash matches the suffix of a generated name. Its alphabet has no vowels, so it does not match words.
 var kustomizeHash = regexp.MustCompile(`-[bcdfghkmt2456789]{10}$`)
 
 func (l *linter) checkName(item catalog.Item) {
 	if kustomizeHash.MatchString(item.Name) {
-		l.add(item.Name, configmap.Place{}, true, "the name ends in a kustomize hash, so an edit makes a new ConfigMap and the old one stays in force "+
-			"(set disableNameSuffixHash: true, and delete the old ones)")
+		l.add(item.Name, configmap.Place{}, true, "the name ends in a kustomize hash, so an edit makes a new ConfigMap "+
+			"and the old one stays in force (set disableNameSuffixHash: true, and delete the old ones)")
 	}
 }
 
-// checkKeyless passes over a group with restrictions: binding a user to those is a use of a ConfigMap with no key.
+// checkKeyless accepts a group with restrictions, because a ConfigMap with no key can serve to apply them to a user.
 func (l *linter) checkKeyless(item catalog.Item) {
 	if item.Authorized == nil || len(item.Authorized.Keys) > 0 || configmap.Invalid(item.Problems) {
 		return
@@ -105,7 +103,7 @@ func (l *linter) checkKeyless(item catalog.Item) {
 	members := item.Authorized.Members
 	if len(members) > 0 && !slices.ContainsFunc(members, func(m access.Member) bool { return l.Restricts(m.Group) }) {
 		l.add(item.Name, configmap.Place{Key: access.GroupsKey}, true,
-			"grants nothing, because groups go with the keys of the same ConfigMap and this one has none (move groups to the one with the keys)")
+			"grants nothing, because groups apply to the keys in the same ConfigMap, which has none (move groups to the one with the keys)")
 	}
 }
 
@@ -113,20 +111,22 @@ func (l *linter) checkEntry(entry *access.Entry) {
 	at, subject := configmap.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String()}, entry.Subject
 	switch grants := len(entry.Dial)+len(entry.Listen) > 0; {
 	case !subject.Group && l.HasMembers(subject.Name) && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
-		l.add(entry.ConfigMap, at, false, "%s is no user but a group (write group:%[1]s)", subject)
-	case !grants:
+		l.add(entry.ConfigMap, at, false, "%s is a group, not a user (write group:%[1]s)", subject)
+	case !grants && (!entry.Restricts() || entry.Unreadable || !l.kinds[configmap.Authorized]):
+	case !grants && !subject.Group:
 		l.checkRestricted(entry, at)
-	case !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
+	case grants && !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
 		l.add(entry.ConfigMap, at, false, "the grant expired at %s (remove it, or renew it)", entry.Expires.Format(time.RFC3339))
 	case subject.Group && !l.HasMembers(subject.Name):
 		l.add(entry.ConfigMap, at, true, "no key belongs to this group%s", l.SuggestGroup(subject.Name))
 	case !subject.Group && l.KeysOf(subject.Name) == nil:
-		l.add(entry.ConfigMap, at, !l.kinds[configmap.Authorized], "%s has no key, so the grant is of no use (no valid authorized ConfigMap lists one)", subject)
+		l.add(entry.ConfigMap, at, !l.kinds[configmap.Authorized],
+			"%s has no key, so the grant has no effect (no valid authorized ConfigMap lists one)", subject)
 	}
 	if len(entry.Deny) == 0 {
 		return
 	}
-	for _, other := range l.entriesBeside(subject) {
+	for _, other := range l.entriesAffectedBy(subject) {
 		if deny, grant, found := access.DenyByNameBeside(entry.Deny, other.Dial); found && other != entry {
 			l.add(entry.ConfigMap, at, true, "%s; that grant is in %s", access.AliasWarning(deny, grant), other.ConfigMap)
 			return
@@ -134,19 +134,10 @@ func (l *linter) checkEntry(entry *access.Entry) {
 	}
 }
 
-// checkRestricted looks for a slip in the name of an entry that only restricts, as that
-// fails open. A lock may well outlast its user's keys, so a name must be near another.
+// checkRestricted looks for a typo in the user of an entry that only restricts, because that would fail open. A lock may outlast its
+// user's keys, so it warns only if the name is similar to another.
 func (l *linter) checkRestricted(entry *access.Entry, at configmap.Place) {
 	subject := entry.Subject
-	if !entry.Restricts() || entry.Unreadable || !l.kinds[configmap.Authorized] {
-		return
-	}
-	if subject.Group {
-		if !l.HasMembers(subject.Name) {
-			l.add(entry.ConfigMap, at, true, "no key belongs to this group%s", l.SuggestGroup(subject.Name))
-		}
-		return
-	}
 	keys := l.KeysOf(subject.Name)
 	if slices.ContainsFunc(keys, func(key *access.Key) bool { return key.User == subject.Name }) {
 		return
@@ -160,8 +151,8 @@ func (l *linter) checkRestricted(entry *access.Entry, at configmap.Place) {
 	}
 }
 
-// entriesBeside returns those whose grants a subject's deny is set against.
-func (l *linter) entriesBeside(subject access.Subject) []*access.Entry {
+// entriesAffectedBy returns the entries whose grants a subject's deny limits.
+func (l *linter) entriesAffectedBy(subject access.Subject) []*access.Entry {
 	entries := l.EntriesFor(subject)
 	if !subject.Group {
 		return entries
@@ -174,7 +165,7 @@ func (l *linter) entriesBeside(subject access.Subject) []*access.Entry {
 	return entries
 }
 
-// checkCondition only warns: facts are mostly an extension's to write, and not in Git.
+// checkCondition only warns, because facts are usually written by an extension and are not in Git.
 func (l *linter) checkCondition(entry *access.Entry) {
 	if entry.When == nil {
 		return
@@ -192,16 +183,17 @@ func (l *linter) checkCondition(entry *access.Entry) {
 func (l *linter) checkRule(configMap string, r rule.Rule) {
 	for _, route := range r.Bind.Routes {
 		for _, on := range r.Bind.Addresses {
-			where, mine := place{route.String(), address.Address{Port: on.Port, Path: on.Path}}, binding{configMap, r.ID(), on.Host}
-			if i := slices.IndexFunc(l.bound[where], mine.clashesWith); i >= 0 {
-				l.add(configMap, configmap.Place{Key: rule.TunnelKey}, false, "two rules listen on %s: this one, and one in %s", r.Bind, l.bound[where][i].configMap)
+			where, mine := listenPoint{route.String(), address.Address{Port: on.Port, Path: on.Path}}, binding{configMap, r.ID(), on.Host}
+			if i := slices.IndexFunc(l.bound[where], mine.conflictsWith); i >= 0 {
+				l.add(configMap, configmap.Place{Key: rule.TunnelKey}, false,
+					"two rules listen on %s: this one, and one in %s", r.Bind, l.bound[where][i].configMap)
 			}
 			l.bound[where] = append(l.bound[where], mine)
 		}
 	}
 }
 
-func (b binding) clashesWith(other binding) bool {
+func (b binding) conflictsWith(other binding) bool {
 	return b.ruleID != other.ruleID && (b.host == other.host || b.host == "" || other.host == "")
 }
 

@@ -62,22 +62,32 @@ func TestProblemsBetweenConfigMaps(t *testing.T) {
 		docs docs
 		want string
 	}{
-		"all is well":             {docs{aliceKeys, allows("alice: {dial: [db:1]}"), imported, tunnel(":10001", "db:1")}, ""},
-		"no key":                  {docs{aliceKeys, allows("bob: {dial: [db:1]}")}, "bob: bob has no key"},
-		"no key, in a part":       {docs{allows("bob: {dial: [db:1]}")}, "warning: bob has no key"},
-		"a lock needs no key":     {docs{aliceKeys, allows("bob: {locked: true}")}, ""},
-		"a misspelt lock":         {docs{aliceKeys, allows("alcie: {locked: true}")}, "warning: alcie has no key, so this restricts nobody (did you mean alice?)"},
-		"a deny in capitals":      {docs{aliceKeys, allows("Alice: {deny: [db:1]}")}, "did you mean alice?"},
-		"misspelt, beside a CA":   {docs{anyoneByCA, allows("alice: {dial: [db:1]}"), allows("alcie: {locked: true}")}, "warning: nothing else names alcie (did you mean alice?)"},
-		"a lock on a CA's user":   {docs{anyoneByCA, allows("alice: {dial: [db:1]}\nalina: {dial: [db:1]}"), allows("alina: {locked: true}")}, ""},
+		"no problem":          {docs{aliceKeys, allows("alice: {dial: [db:1]}"), imported, tunnel(":10001", "db:1")}, ""},
+		"no key":              {docs{aliceKeys, allows("bob: {dial: [db:1]}")}, "bob: bob has no key"},
+		"no key, in a part":   {docs{allows("bob: {dial: [db:1]}")}, "warning: bob has no key"},
+		"a lock needs no key": {docs{aliceKeys, allows("bob: {locked: true}")}, ""},
+		"a misspelt lock": {
+			docs{aliceKeys, allows("alcie: {locked: true}")}, "warning: alcie has no key, so this restricts nobody (did you mean alice?)",
+		},
+		"a deny in capitals": {docs{aliceKeys, allows("Alice: {deny: [db:1]}")}, "did you mean alice?"},
+		"misspelt, beside a CA": {
+			docs{anyoneByCA, allows("alice: {dial: [db:1]}"), allows("alcie: {locked: true}")}, "warning: nothing else names alcie (did you mean alice?)",
+		},
+		"a lock on a CA's user": {
+			docs{anyoneByCA, allows("alice: {dial: [db:1]}\nalina: {dial: [db:1]}"), allows("alina: {locked: true}")}, "",
+		},
 		"a misspelt group's deny": {docs{aliceKeys, allows("group:dab: {deny: [db:1]}")}, "warning: no key belongs"},
 		"a group with no prefix":  {docs{aliceKeys, allows("dba: {deny: [db:1]}")}, "write group:dba"},
 		"an empty group":          {docs{aliceKeys, allows("group:ops: {dial: [db:1]}")}, "warning: no key belongs"},
 		"expired":                 {docs{aliceKeys, allows("alice: {dial: [db:1], expires: 2027-01-01T00:00:00Z}")}, "the grant expired"},
-		"her deny by name":        {docs{aliceKeys, allows("alice: {deny: [db:1]}"), allows(`group:dba: {dial: ["*:1"]}`)}, "that grant is in c"},
-		"her group's deny":        {docs{aliceKeys, allows("group:dba: {deny: [db:1]}"), allows(`alice: {dial: ["*:1"]}`)}, "that grant is in c"},
+		"her deny by name": {
+			docs{aliceKeys, allows("alice: {deny: [db:1]}"), allows(`group:dba: {dial: ["*:1"]}`)}, "that grant is in c",
+		},
+		"her group's deny": {
+			docs{aliceKeys, allows("group:dba: {deny: [db:1]}"), allows(`alice: {dial: ["*:1"]}`)}, "that grant is in c",
+		},
 		"one port":                {docs{tunnel(":1", "db:1"), tunnel("127.0.0.1:1", "web:1")}, "b: tunnel: two rules listen"},
-		"one port, spelt apart":   {docs{tunnel("0.0.0.0:1", "db:1"), tunnel("127.0.0.1:1", "web:1")}, "two rules listen"},
+		"one port, two spellings": {docs{tunnel("0.0.0.0:1", "db:1"), tunnel("127.0.0.1:1", "web:1")}, "two rules listen"},
 		"two interfaces":          {docs{tunnel("127.0.0.1:1", "db:1"), tunnel("127.0.0.2:1", "web:1")}, ""},
 		"one rule, twice":         {docs{tunnel(":1", "db:1"), tunnel(":1", "db:1")}, ""},
 		"an import with no rule":  {docs{imported, tunnel(":10002", "db:1")}, "ports: no rule serves targetPort 10001"},

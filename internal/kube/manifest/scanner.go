@@ -78,7 +78,8 @@ func (s *Scanner) Scan(ctx context.Context, touched func() []string, visit func(
 		if pass == maxPasses {
 			// A file that is empty or missing now is more likely being saved than deleted.
 			for _, path := range unsettled {
-				if known, ok := s.files[path]; ok && scope.files[path].size() == 0 && !gone {
+				info := scope.files[path].info
+				if known, ok := s.files[path]; ok && !gone && (info == nil || info.Size() == 0) {
 					scope.files[path] = known
 				}
 			}
@@ -180,14 +181,6 @@ func firstReadErr(files map[string]scanned) error {
 		}
 	}
 	return nil
-}
-
-// size is 0 for a file that is missing.
-func (f scanned) size() int64 {
-	if f.info == nil {
-		return 0
-	}
-	return f.info.Size()
 }
 
 // read returns the files of a listing, and the paths that differ from before.

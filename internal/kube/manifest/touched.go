@@ -35,7 +35,7 @@ func (s *Scanner) Sweep(limit int) []string {
 	for _, path := range s.unswept[:count] {
 		if _, isFolder := s.folders[path]; isFolder {
 			paths = append(paths, s.newIn(path)...)
-		} else if file, known := s.files[path]; known && !sameContent(file.info, statOrNil(path)) {
+		} else if file, known := s.files[path]; known && !sameContent(file.info, lookUp(path).info) {
 			paths = append(paths, path)
 		}
 	}
@@ -45,12 +45,12 @@ func (s *Scanner) Sweep(limit int) []string {
 
 // staleIndirect returns the symlinks whose target or content has changed, and all paths that could not be read.
 func (s *Scanner) staleIndirect() (paths []string) {
-	if root, known := s.folders[s.dir]; !known || !os.SameFile(root, statOrNil(s.dir)) {
+	if root, known := s.folders[s.dir]; !known || !os.SameFile(root, lookUp(s.dir).info) {
 		return []string{s.dir}
 	}
 	for path := range s.indirect {
 		folder, isFolder := s.folders[path]
-		if now := statOrNil(path); isFolder && !os.SameFile(folder, now) || !isFolder && !sameContent(s.files[path].info, now) {
+		if now := lookUp(path).info; isFolder && !os.SameFile(folder, now) || !isFolder && !sameContent(s.files[path].info, now) {
 			paths = append(paths, path)
 		}
 	}
@@ -59,7 +59,7 @@ func (s *Scanner) staleIndirect() (paths []string) {
 
 // newIn returns the paths that were added to a folder since it was last listed.
 func (s *Scanner) newIn(folder string) (paths []string) {
-	info := statOrNil(folder)
+	info := lookUp(folder).info
 	if sameContent(s.folders[folder], info) {
 		return nil
 	}
@@ -80,8 +80,3 @@ func (s *Scanner) newIn(folder string) (paths []string) {
 }
 
 func isHidden(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }
-
-func statOrNil(path string) os.FileInfo {
-	info, _ := os.Stat(path)
-	return info
-}

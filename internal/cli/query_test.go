@@ -30,5 +30,5 @@ func TestAnAnswerNamesThePrincipalThatItNeeds(t *testing.T) {
 
 	query.Principals = []string{"dev"}
 	succeed(t, query.WhoCan(t.Context(), s.console(""), "db:1"))
-	assertPrinted(t, &s.err, "nobody may dial db:1, by the ConfigMaps in namespace gate of context east")
+	assertPrinted(t, &s.err, "nobody may dial db:1, according to the ConfigMaps in namespace gate of context east")
 }

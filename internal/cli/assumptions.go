@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"strings"
 	"time"
@@ -14,9 +15,16 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// supposeFacts puts the files' facts in place of the catalog's.
-func supposeFacts(con Console, c *catalog.Catalog, files []string) error {
-	for _, argument := range files {
+// Assumptions are the time, the client and the facts for which access is evaluated.
+type Assumptions struct {
+	At    time.Time
+	From  netip.Addr // zero if it is unknown
+	Facts []string   // each is [NAME=]FILE
+}
+
+// applyFacts replaces the catalog's facts with those in the files.
+func (a Assumptions) applyFacts(con Console, c *catalog.Catalog) error {
+	for _, argument := range a.Facts {
 		name, path, named := strings.Cut(argument, "=")
 		if !named {
 			path = argument
@@ -24,7 +32,7 @@ func supposeFacts(con Console, c *catalog.Catalog, files []string) error {
 		}
 		text, err := manifest.ReadText(path, con.In)
 		if err == nil {
-			err = supposeText(c, name, text)
+			err = applyFactsText(c, name, text)
 		}
 		if err != nil {
 			return fmt.Errorf("--facts %s: %w", argument, err)
@@ -33,16 +41,15 @@ func supposeFacts(con Console, c *catalog.Catalog, files []string) error {
 	return nil
 }
 
-func supposeText(c *catalog.Catalog, name, text string) error {
+func applyFactsText(c *catalog.Catalog, name, text string) error {
 	file := manifest.Reader{LabelKey: c.Settings.LabelKey}.Parse(name, []byte(text))
 	if file.Err == nil && file.ConfigMaps != nil {
 		for _, doc := range file.ConfigMaps {
-			doc.Limits = c.Settings.Limits
-			fact, problems := access.ParseFacts(doc, c.Settings.FactsLifetime, time.Now())
-			if fact == nil {
-				return errors.New(problems[0].String())
+			item := catalog.Parser{Settings: c.Settings}.Parse(configmap.Facts, doc)
+			if item.Fact == nil {
+				return errors.New(item.Problems[0].String())
 			}
-			c.Suppose(doc.Name, fact)
+			c.Suppose(doc.Name, item.Fact)
 		}
 		return nil
 	}

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"net/netip"
 	"slices"
@@ -17,50 +16,24 @@ import (
 
 // A Query holds the options of can-i and who-can.
 type Query struct {
+	Assumptions
 	Source Source
 	Output Format
 
 	Listen     bool
-	At, From   string // as typed; either may be empty
 	Resolved   []netip.Addr
 	Principals []string
-	Facts      []string // each [NAME=]FILE
 }
 
-// questionAt reads --at and --from, either of which may be empty.
-func questionAt(at, from string) (q catalog.Question, err error) {
-	if q.At = time.Now(); at != "" {
-		if q.At, err = access.ParseTime(at); err != nil {
-			return q, fmt.Errorf("--at: %w", err)
-		}
-	}
-	if from != "" {
-		if q.Source, err = catalog.ParseIP(from); err != nil {
-			return q, fmt.Errorf("--from: %w", err)
-		}
-	}
-	return q, nil
-}
-
-// An inquiry is a question, and the ConfigMaps that answer it.
-type inquiry struct {
-	question catalog.Question
-	catalog  *catalog.Catalog
-	where    string
-}
-
-func (o Query) prepare(ctx context.Context, con Console, target string) (inquiry, error) {
-	q, err := questionAt(o.At, o.From)
-	if err != nil {
-		return inquiry{}, err
-	}
-	q.Resolved, q.Principals = o.Resolved, o.Principals
+// prepare returns the question, the catalog that answers it, and the name of its source.
+func (o Query) prepare(ctx context.Context, con Console, target string) (q catalog.Question, c *catalog.Catalog, where string, err error) {
+	q = catalog.Question{At: o.At, Source: o.From, Resolved: o.Resolved, Principals: o.Principals}
 	if err := q.SetTarget(target, o.Listen); err != nil {
-		return inquiry{}, err
+		return q, nil, "", err
 	}
-	c, where, err := o.Source.read(ctx, con)
+	c, where, err = o.Source.read(ctx, con)
 	if err != nil {
-		return inquiry{}, err
+		return q, nil, "", err
 	}
 	for _, item := range c.Items {
 		first := slices.IndexFunc(item.Problems, func(p configmap.Problem) bool { return !p.Warning })
@@ -68,7 +41,7 @@ func (o Query) prepare(ctx context.Context, con Console, target string) (inquiry
 			con.warn("%s", item.Problems[first])
 		}
 	}
-	return inquiry{q, c, where}, supposeFacts(con, c, o.Facts)
+	return q, c, where, o.applyFacts(con, c)
 }
 
 // CanI prints whether a user may reach a target. It returns ErrNo if not.
@@ -76,13 +49,13 @@ func (o Query) CanI(ctx context.Context, con Console, user, target string) error
 	if err := access.CheckName(user); err != nil {
 		return err
 	}
-	in, err := o.prepare(ctx, con, target)
+	q, c, where, err := o.prepare(ctx, con, target)
 	if err != nil {
 		return err
 	}
-	in.question.User = user
-	answer := in.catalog.Ask(in.question)
-	if unknown := in.catalog.Unknown(access.Subject{Name: user}, in.where); unknown != "" && !answer.Allowed {
+	q.User = user
+	answer := c.Ask(q)
+	if unknown := c.Unknown(access.Subject{Name: user}, where); unknown != "" && !answer.Allowed {
 		con.warn("%s", unknown)
 	}
 	if o.Output != "" {
@@ -117,4 +90,34 @@ func printAnswer(out io.Writer, a catalog.Answer) {
 	for _, unknown := range a.Depends {
 		say(out, "it depends on %s", unknown)
 	}
+}
+
+// WhoCan prints the users who may reach a target.
+func (o Query) WhoCan(ctx context.Context, con Console, target string) error {
+	q, c, where, err := o.prepare(ctx, con, target)
+	if err != nil {
+		return err
+	}
+	answers := c.WhoCan(q)
+	if o.Output != "" {
+		return printData(con.Out, o.Output, answers)
+	} else if len(answers) == 0 {
+		say(con.Err, "nobody may %s %s, according to the ConfigMaps in %s", q.Action, q.Target, where)
+		return nil
+	}
+	rows := [][]string{{"USER", "ALLOWED", "CONFIGMAP", "GRANTED TO", "PATTERN", "UNTIL", "DEPENDS ON"}}
+	for _, a := range answers {
+		allowed, until := "maybe", "-"
+		if a.Allowed && a.Principals == nil {
+			allowed = "yes"
+		}
+		if !a.Until.IsZero() {
+			until = a.Until.Format(time.RFC3339)
+		}
+		rows = append(rows, []string{
+			a.User, allowed, cmp.Or(a.ConfigMap, "-"), cmp.Or(a.Subject, "-"), cmp.Or(a.Pattern, "-"), until, strings.Join(a.Depends, "; "),
+		})
+	}
+	printTable(con.Out, rows)
+	return nil
 }

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/postern-dev/postern/internal/cli"
+	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/configmap"
+)
+
+// registerQuery adds the flags of a command that asks about access.
+func registerQuery(cmd *cobra.Command, query *cli.Query) *clusterFlags {
+	flags := cmd.Flags()
+	flags.BoolVar(&query.Listen, "listen", false, "ask about listening on the target with ssh -R")
+	flags.Var(&listFlag[netip.Addr]{&query.Resolved, catalog.ParseIP}, "resolves-to", "the target's `addresses` in the gateway's DNS")
+	flags.StringSliceVar(&query.Principals, "principals", nil, "the `names` in the user's certificate, besides the user's own")
+	flags.StringVar(&query.Source.Dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
+	flags.StringVar(&query.Source.SocketDir, "socket-dir", configmap.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
+	registerAssumptions(flags, &query.Assumptions)
+	registerOutput(cmd, &query.Output)
+	return registerCluster(cmd, &query.Source.Cluster)
+}
+
+func registerAssumptions(flags *pflag.FlagSet, a *cli.Assumptions) {
+	a.At = time.Now()
+	flags.Func("at", "evaluate access at this `time`, such as 2027-01-31T18:00:00Z", parseInto(&a.At, access.ParseTime))
+	flags.Func("from", "the client's `address`; an assertion may give its own", parseInto(&a.From, catalog.ParseIP))
+	flags.StringArrayVar(&a.Facts, "facts", nil,
+		"assume these facts: `[NAME=]FILE` holds the YAML of facts.NAME, which never goes stale, or facts ConfigMaps; repeatable")
+}
+
+func newCanICommand() *cobra.Command {
+	var query cli.Query
+	cmd := &cobra.Command{
+		Use:   "can-i USER TARGET",
+		Short: "Show whether a user may reach a target, and why",
+		Long: `Ask the gateway's own decision code whether USER, with any of their keys, may reach TARGET. It names
+the ConfigMap and pattern that decide, and whatever else the answer depends on. Exits with 0 for yes,
+1 for no, and 2 on an error.`,
+		Example: `  postern can-i alice postgres:5432
+  postern can-i alice db.internal:5432 --resolves-to 10.2.0.7 --dir ./config`,
+		Args:        takes(2, 2),
+		Annotations: map[string]string{answersByStatus: "true"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return query.CanI(cmd.Context(), console(cmd), args[0], args[1])
+		},
+	}
+	cmd.ValidArgsFunction = registerQuery(cmd, &query).completeUser
+	return cmd
+}
+
+func newWhoCanCommand() *cobra.Command {
+	var query cli.Query
+	cmd := &cobra.Command{
+		Use:   "who-can TARGET",
+		Short: "List the users who may reach a target",
+		Long: `Ask the gateway's own decision code which users may reach TARGET. The user * stands for anyone else
+who has a certificate from a trusted authority.`,
+		Example:           "  postern who-can postgres:5432",
+		Args:              takes(1, 1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return query.WhoCan(cmd.Context(), console(cmd), args[0])
+		},
+	}
+	registerQuery(cmd, &query)
+	return cmd
+}
