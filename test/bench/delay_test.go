@@ -5,6 +5,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/postern-dev/postern/test/testbed"
 )
 
 // A relay holds up to 64 MiB in each direction, which at 25 ms allows 2.6 GB/s.
@@ -26,7 +28,7 @@ type parcel struct {
 // TCP's own handshake.
 func startDelay(b *testing.B, target string, delay time.Duration) string {
 	return serve(b, func(near *net.TCPConn) {
-		conn, err := net.Dial("tcp", target)
+		conn, err := testbed.TryDial(target)
 		if err != nil {
 			return
 		}

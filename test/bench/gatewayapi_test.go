@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -75,7 +74,7 @@ func (e *edge) hasStatus(name string) bool {
 
 // serves keeps one connection for all hosts, so that a new one is no part of the time.
 func (e *edge) serves(name string) bool {
-	request, err := http.NewRequest(http.MethodGet, fmt.Sprint("http://pod:", e.port), nil)
+	request, err := http.NewRequestWithContext(e.b.Context(), http.MethodGet, fmt.Sprint("http://pod:", e.port), nil)
 	e.must(err)
 	request.Host = name + ".test"
 	response, err := e.island.Client.Do(request)
@@ -186,7 +185,7 @@ func BenchmarkHTTPRequests(b *testing.B) {
 	for _, config := range []string{originConfig, staticConfig} {
 		file := filepath.Join(b.TempDir(), "haproxy.cfg")
 		e.must(os.WriteFile(file, []byte("global\n  maxconn 1000\n"+config), 0o600))
-		e.island.Start(b, exec.Command(testbed.Program(b, "haproxy"), "-db", "-f", file))
+		e.island.Start(b, testbed.Command(testbed.Program(b, "haproxy"), "-db", "-f", file))
 	}
 	e.Apply(b, "Service", "origin", "spec: {ports: [{port: 80}]}")
 	e.Apply(b, "EndpointSlice", "origin", "addressType: IPv4, ports: [{port: 9001}], endpoints: [{addresses: [10.1.0.1]}]")

@@ -3,7 +3,6 @@ package bench
 import (
 	"flag"
 	"os"
-	"os/exec"
 	"syscall"
 	"testing"
 
@@ -47,7 +46,7 @@ func measureIdle(b *testing.B, link contender) figures {
 // parkStreams opens streams, echoes 1 KiB on each, and leaves them with a sleeping child. Both ends
 // in this process would take twice the descriptors that a gateway needs.
 func parkStreams(b *testing.B, addr string, count int) {
-	holder := exec.Command(testbed.Program(b, "sleep"), "3600")
+	holder := testbed.Command(testbed.Program(b, "sleep"), "3600")
 	message := make([]byte, 1<<10)
 	for range count {
 		conn, err := open(addr, askEcho)

@@ -3,7 +3,6 @@ package bench
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -97,7 +96,7 @@ func (s site) startSSH(addr, server, user string, key testbed.Key, options ...st
 		forward = "-R"
 	}
 	options = append(options, "-F", testbed.SSHConfig(s.b, key), "-N", forward, addr+":"+s.backend.addr, "ssh://"+user+"@"+s.distant(server))
-	return testbed.Start(s.b, exec.Command(testbed.Program(s.b, "ssh"), options...))
+	return testbed.Start(s.b, testbed.Command(testbed.Program(s.b, "ssh"), options...))
 }
 
 // startEast starts a gateway at which west may dial the backend and listen on addr.
@@ -148,5 +147,5 @@ listen rule
   bind %s
   server backend %s
 `, addr, s.backend.addr))
-	return route{addr, []*testbed.Process{testbed.Start(s.b, exec.Command(testbed.Program(s.b, "haproxy"), "-db", "-f", config))}}
+	return route{addr, []*testbed.Process{testbed.Start(s.b, testbed.Command(testbed.Program(s.b, "haproxy"), "-db", "-f", config))}}
 }

@@ -172,7 +172,7 @@ func (t turn) besideBulk() (figures, error) {
 // open connects, and sends the first message.
 func open(addr string, ask byte) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: testbed.Patience, KeepAlive: -1}
-	conn, err := dialer.Dial("tcp", addr)
+	conn, err := dialer.DialContext(context.Background(), "tcp", addr)
 	if err != nil {
 		return nil, err
 	}

@@ -109,7 +109,7 @@ func (e *edge) load() (assertNoneFailed func()) {
 		workers.Go(func() {
 			for last := false; !last; {
 				last = stopped.Load()
-				response, err := client.Post(e.url("web/?delay=2ms"), "", nil)
+				response, err := testbed.Request(client, http.MethodPost, e.url("web/?delay=2ms"))
 				outcome := fmt.Sprint(err)
 				if err == nil {
 					outcome = response.Status

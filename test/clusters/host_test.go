@@ -35,7 +35,7 @@ func (h *host) configure(format string, args ...any) {
 // feed runs a program on the host, with input.
 func (h *host) feed(input, program string, args ...string) {
 	h.t.Helper()
-	cmd := exec.Command(testbed.Program(h.t, program), args...)
+	cmd := testbed.Command(testbed.Program(h.t, program), args...)
 	cmd.Stdin = strings.NewReader(input + "\n")
 	var output []byte
 	var err error

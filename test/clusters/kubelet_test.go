@@ -47,8 +47,8 @@ func (s *side) addReplica() *replica {
 }
 
 func (r *replica) passes(probe *corev1.Probe) bool {
-	client := http.Client{Timeout: testbed.Patience, Transport: &http.Transport{DialContext: r.dialContext, DisableKeepAlives: true}}
-	response, err := client.Get("http://" + hostPort(r.ip, r.port(probe.HTTPGet.Port)) + probe.HTTPGet.Path)
+	client := &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{DialContext: r.dialContext, DisableKeepAlives: true}}
+	response, err := testbed.Request(client, http.MethodGet, "http://"+hostPort(r.ip, r.port(probe.HTTPGet.Port))+probe.HTTPGet.Path)
 	if err != nil {
 		return false
 	}

@@ -3,7 +3,6 @@ package clusters
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -82,7 +81,7 @@ func (n *node) join(cluster *testbed.Cluster) {
 		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: n.ip}}},
 	}, metav1.CreateOptions{})
 	must(n.t, err)
-	n.start(exec.Command(testbed.Tool(n.t, "kube-proxy"),
+	n.start(testbed.Command(testbed.Tool(n.t, "kube-proxy"),
 		"--kubeconfig="+n.reach(cluster.Admin).Kubeconfig(n.t),
 		"--hostname-override="+registered.Name,
 		"--proxy-mode=nftables",

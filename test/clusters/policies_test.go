@@ -78,7 +78,7 @@ func (n *node) enforcePolicies(cluster *testbed.Cluster) {
 	if output, err := build.CombinedOutput(); err != nil {
 		n.t.Fatalf("building the enforcer: %v\n%s", err, output)
 	}
-	enforcer := n.start(exec.Command(program, "--kubeconfig", n.reach(cluster.Admin).Kubeconfig(n.t)))
+	enforcer := n.start(testbed.Command(program, "--kubeconfig", n.reach(cluster.Admin).Kubeconfig(n.t)))
 	if enforcer.Stderr.WaitFor("packets", "queued"); enforcer.Stderr.Contains("packets cannot be queued") {
 		testbed.Skip(n.t, "the kernel has no NFQUEUE target: %s", enforcer.Stderr)
 	}

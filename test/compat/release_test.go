@@ -88,7 +88,7 @@ func extractRelease(target string) error {
 // runIn returns a program's standard output. Unlike testbed.MustRun, it has no time limit, which a cold build would pass.
 func runIn(dir, program string, args ...string) (string, error) {
 	var stderr strings.Builder
-	cmd := exec.Command(program, args...)
+	cmd := testbed.Command(program, args...)
 	cmd.Dir, cmd.Stderr = dir, &stderr
 	stdout, err := cmd.Output()
 	if err != nil {

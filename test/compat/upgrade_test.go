@@ -33,7 +33,7 @@ func TestNoNewConnectionFailsThroughARollingUpgrade(t *testing.T) {
 	waitEchoes(t, imported).Close()
 	waitForTraffic := startTraffic(t, map[string]func() error{
 		"a login":              func() error { return echoThroughLogin(service.addr, key, db) },
-		"a stream of the peer": func() error { return echoOnce(net.Dial("tcp", imported)) },
+		"a stream of the peer": func() error { return echoOnce(testbed.TryDial(imported)) },
 	})
 	waitForTraffic()
 
@@ -86,7 +86,7 @@ func startBalancer(t *testing.T, target string) *balancer {
 	b := &balancer{}
 	b.target.Store(new(target))
 	b.addr = testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(client net.Conn) error {
-		server, err := net.Dial("tcp", *b.target.Load())
+		server, err := testbed.TryDial(*b.target.Load())
 		if err != nil {
 			return err
 		}

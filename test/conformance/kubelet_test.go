@@ -46,7 +46,10 @@ func startKubelet(t *testing.T, c *cluster) {
 		if stops[pod.UID] == nil {
 			ctx, stop := context.WithCancel(t.Context())
 			stops[pod.UID] = stop
-			running.Go(func() { k.runPod(ctx, pod) })
+			running.Go(func() {
+				defer stop()
+				k.runPod(ctx, pod)
+			})
 		}
 		if gone || pod.DeletionTimestamp != nil {
 			stops[pod.UID]()

@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -55,7 +56,7 @@ func build() error {
 	if err != nil {
 		return err
 	}
-	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
+	module, err := exec.CommandContext(context.Background(), "go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api").Output()
 	if err != nil {
 		return fmt.Errorf("find the Gateway API's module: %w", err)
 	}
@@ -68,7 +69,7 @@ func runNode() error {
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
 		path = append([]string{assets}, path...)
 	}
-	node := exec.Command("/proc/self/exe", os.Args[1:]...)
+	node := exec.CommandContext(context.Background(), "/proc/self/exe", os.Args[1:]...)
 	node.Env = append(os.Environ(), roleVariable+"=node", "PATH="+strings.Join(path, ":"))
 	node.Stdout, node.Stderr = os.Stdout, os.Stderr
 	node.SysProcAttr = &syscall.SysProcAttr{Cloneflags: isolated, Pdeathsig: syscall.SIGKILL}

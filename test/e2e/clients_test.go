@@ -16,7 +16,7 @@ import (
 // the user's home.
 func withoutHome(t *testing.T, program string, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(testbed.Program(t, program), args...)
+	cmd := testbed.Command(testbed.Program(t, program), args...)
 	home := t.TempDir()
 	cmd.Env = append(os.Environ(), "HOME="+home, "PUTTYDIR="+home, "SSH_AUTH_SOCK=")
 	return cmd

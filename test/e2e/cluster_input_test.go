@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -65,7 +64,7 @@ func TestAPastedPrivateKeyIsExplainedAndNeverLogged(t *testing.T) {
 		"private key": func(_ *testing.T, key testbed.Key) string { return key.Path },
 		"PuTTY private key": func(t *testing.T, key testbed.Key) string {
 			path := filepath.Join(t.TempDir(), "key.ppk")
-			testbed.MustRun(t, exec.Command(testbed.Program(t, "puttygen"), key.Path, "-o", path))
+			testbed.MustRun(t, testbed.Command(testbed.Program(t, "puttygen"), key.Path, "-o", path))
 			return path
 		},
 	} {

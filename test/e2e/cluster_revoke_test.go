@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"sync"
 	"testing"
 	"time"
@@ -21,7 +20,7 @@ func TestKubectlLabelOpensAStockSSHTunnelAndUnlabelCutsIt(t *testing.T) {
 	unlabelled.Labels = nil
 	s.start(s.aliceKeys(), unlabelled)
 	label := func(change string) {
-		testbed.MustRun(t, exec.Command(testbed.Tool(t, "kubectl"), "label", "configmap", "alice-db", change,
+		testbed.MustRun(t, testbed.Command(testbed.Tool(t, "kubectl"), "label", "configmap", "alice-db", change,
 			"--kubeconfig", s.ns.Cluster.Admin.Kubeconfig(t), "--namespace", s.ns.Name, "--cache-dir", t.TempDir()))
 	}
 	local := testbed.FreeAddr(t)

@@ -14,13 +14,15 @@ func TestDemoFetchesAPageShowsTheCutAndCleansUp(t *testing.T) {
 	t.Parallel()
 	testbed.Program(t, "ssh")
 	// The demo builds its web server, which with a cold cache takes longer than a test waits.
-	if output, err := exec.Command("go", "build", "-o", os.DevNull, testbed.RepoPath("examples", "demo", "web")).CombinedOutput(); err != nil {
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", os.DevNull, testbed.RepoPath("examples", "demo", "web"))
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	scratch := testbed.SocketDir(t)
-	goCache, err := exec.Command("go", "env", "GOCACHE").Output() // which would otherwise move with the gateway's own cache
+	// Go's cache would otherwise move with the gateway's own.
+	goCache, err := exec.CommandContext(t.Context(), "go", "env", "GOCACHE").Output()
 	must(t, err)
-	cmd := exec.Command(testbed.RepoPath("scripts", "demo.sh"), testbed.Binary(t))
+	cmd := testbed.Command(testbed.RepoPath("scripts", "demo.sh"), testbed.Binary(t))
 	cmd.Env = append(os.Environ(), "TMPDIR="+scratch, "XDG_CACHE_HOME="+testbed.SocketDir(t), "GOCACHE="+strings.TrimSpace(string(goCache)))
 	output := testbed.MustRun(t, cmd)
 

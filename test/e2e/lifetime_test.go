@@ -61,7 +61,7 @@ func TestAFastLinkSurvivesABulkStreamOnASlowPath(t *testing.T) {
 	})
 	far.admit("west", near.identity, "dial: [%q]", sink.Addr)
 	path := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(conn net.Conn) error {
-		server, err := net.Dial("tcp", far.SSHAddr)
+		server, err := testbed.TryDial(far.SSHAddr)
 		if err != nil {
 			return err
 		}

@@ -3,9 +3,7 @@ package e2e
 import (
 	"fmt"
 	"io"
-	"net"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -35,7 +33,7 @@ func TestStreamsThatSendNoRequestCountAgainstTheLimit(t *testing.T) {
 
 func limitDescriptors(t *testing.T, process *testbed.Process, limit int) {
 	t.Helper()
-	testbed.MustRun(t, exec.Command(testbed.Program(t, "prlimit"), fmt.Sprint("--pid=", process.PID()), fmt.Sprint("--nofile=", limit)))
+	testbed.MustRun(t, testbed.Command(testbed.Program(t, "prlimit"), fmt.Sprint("--pid=", process.PID()), fmt.Sprint("--nofile=", limit)))
 }
 
 func TestRulesThatLeadBackToThemselvesAreStoppedAndSaySo(t *testing.T) {
@@ -80,7 +78,7 @@ func TestARuleThatUsesUpItsDescriptorsLeavesSomeForOthers(t *testing.T) {
 	addr := s.forwardByRule(testbed.FreeAddr(t), s.backend.Addr)
 	first := echoing(t, addr)
 	for range descriptors {
-		if conn, err := net.Dial("tcp", addr); err == nil { // a refusal can be quicker than the dial's return
+		if conn, err := testbed.TryDial(addr); err == nil { // a refusal can be quicker than the dial's return
 			testbed.NewStream(t, conn)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -116,7 +115,8 @@ func TestASessionThatAsksForNoShellHoldsNoInput(t *testing.T) {
 // idleFrom connects from a source address, and says nothing once the gateway has spoken.
 func idleFrom(t *testing.T, source, addr string) *testbed.Stream {
 	t.Helper()
-	conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}}).Dial("tcp", addr)
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}}
+	conn, err := dialer.DialContext(t.Context(), "tcp", addr)
 	must(t, err)
 	idle := testbed.NewStream(t, conn)
 	must(t, conn.SetReadDeadline(time.Now().Add(2*testbed.Patience)))
@@ -210,7 +210,7 @@ func TestOutOfDescriptorsOpenStreamsGoOnAndTheGatewayRecovers(t *testing.T) {
 	t.Parallel()
 	const descriptors = 40
 	s := startSite(t)
-	testbed.MustRun(t, exec.Command(testbed.Program(t, "prlimit"), fmt.Sprint("--pid=", s.PID()), fmt.Sprint("--nofile=", descriptors)))
+	testbed.MustRun(t, testbed.Command(testbed.Program(t, "prlimit"), fmt.Sprint("--pid=", s.PID()), fmt.Sprint("--nofile=", descriptors)))
 	client := s.login()
 	open := client.Open(s.backend.Addr)
 

@@ -93,7 +93,7 @@ func startHeldLink(t *testing.T, kind *linkKind) *heldLink {
 	l.grant()
 	l.replica.Store(l.far.site)
 	lanes := testbed.Serve(t, testbed.Listen(t, "127.0.0.1:0"), func(near net.Conn) error {
-		far, err := net.Dial("tcp", l.replica.Load().SSHAddr)
+		far, err := testbed.TryDial(l.replica.Load().SSHAddr)
 		if err == nil {
 			go l.toNear.carry(near, far)
 			l.toFar.carry(far, near)

@@ -185,7 +185,7 @@ func resolvingBy(t *testing.T, hosts string, cmd *exec.Cmd) *exec.Cmd {
 	const script = `mount --bind "$1" /etc/hosts && mount --bind "$2" /etc/nsswitch.conf && shift 2 && exec "$@"`
 	unshare, nsswitch := testbed.Program(t, "unshare"), testbed.TempFile(t, "nsswitch.conf", "hosts: files\n")
 	prefix := []string{unshare, "--map-root-user", "--mount", "sh", "-c", script, "sh", hosts, nsswitch}
-	if probe := testbed.Run(t, exec.Command(unshare, append(prefix[1:], "true")...)); probe.Wait() != 0 {
+	if probe := testbed.Run(t, testbed.Command(unshare, append(prefix[1:], "true")...)); probe.Wait() != 0 {
 		testbed.Skip(t, "cannot make a mount namespace: %s", probe.Stderr)
 	}
 	cmd.Path, cmd.Args = unshare, append(prefix, cmd.Args...)

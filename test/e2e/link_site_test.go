@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"runtime"
 	"strings"
 	"testing"
@@ -116,7 +115,7 @@ func waitEchoing(t *testing.T, addr string) *testbed.Stream {
 // assertLeadsNowhere fails the test if a new connection to addr reaches a backend.
 func assertLeadsNowhere(t *testing.T, addr string) {
 	t.Helper()
-	if conn, err := net.Dial("tcp", addr); err == nil && testbed.NewStream(t, conn).Echo() == nil {
+	if conn, err := testbed.TryDial(addr); err == nil && testbed.NewStream(t, conn).Echo() == nil {
 		t.Fatalf("%s leads to a backend", addr)
 	}
 }

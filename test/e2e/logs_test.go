@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -92,7 +91,7 @@ func TestABlockedAuditLogRefusesWhatIsNewUntilItIsReadAgain(t *testing.T) {
 	assertMentions(t, fmt.Sprint(err), auditDown)
 	assertCannotListen(t, client, freeAddr)
 	for _, addr := range []string{ruleAddr, reverseAddr} {
-		if conn, err := net.Dial("tcp", addr); err == nil { // the reset can be quicker than the dial's return
+		if conn, err := testbed.TryDial(addr); err == nil { // the reset can be quicker than the dial's return
 			testbed.NewStream(t, conn).WaitClosed()
 		}
 	}

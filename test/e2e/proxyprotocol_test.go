@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"fmt"
 	"net"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -39,14 +38,15 @@ listen ssh
   bind %s
   server postern %s source %s %s
 `, addr, s.SSHAddr, balancerIP, option))
-	testbed.Start(s.t, exec.Command(testbed.Program(s.t, "haproxy"), "-db", "-f", config))
+	testbed.Start(s.t, testbed.Command(testbed.Program(s.t, "haproxy"), "-db", "-f", config))
 	testbed.Dial(s.t, addr).Close()
 	return addr
 }
 
 func dialFrom(t *testing.T, ip, addr string) *testbed.Stream {
 	t.Helper()
-	conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(ip)}}).Dial("tcp", addr)
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(ip)}}
+	conn, err := dialer.DialContext(t.Context(), "tcp", addr)
 	must(t, err)
 	must(t, conn.SetDeadline(time.Now().Add(testbed.Patience)))
 	return testbed.NewStream(t, conn)

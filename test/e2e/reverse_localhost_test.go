@@ -9,7 +9,7 @@ import (
 
 func TestLocalhostIsEachLoopbackAddressThatIsGranted(t *testing.T) {
 	t.Parallel()
-	probe, err := net.Listen("tcp", "[::1]:0")
+	probe, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "[::1]:0")
 	if err != nil {
 		t.Skipf("this machine has no IPv6: %v", err)
 	}

@@ -166,7 +166,7 @@ func TestPortOfAVanishedClientIsFreedWithinTwentySeconds(t *testing.T) {
 	s.holdThenVanish(addr)
 
 	testbed.Within(t, 20*time.Second, "the port can be bound", func() bool {
-		listener, err := net.Listen("tcp", addr)
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", addr)
 		return err == nil && listener.Close() == nil
 	})
 }

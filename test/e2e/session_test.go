@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -44,7 +43,7 @@ func TestCommandInTheListingWorksWhenCopied(t *testing.T) {
 	// The proposed local port may be taken here, where client and backend share a machine.
 	args = regexp.MustCompile(`-L \d+:`).ReplaceAllString(args, "-L "+local+":")
 
-	testbed.Start(t, exec.Command("sh", "-c", `exec ssh -F "$0" `+args, testbed.SSHConfig(t, s.key)))
+	testbed.Start(t, testbed.Command("sh", "-c", `exec ssh -F "$0" `+args, testbed.SSHConfig(t, s.key)))
 	echoing(t, local)
 }
 

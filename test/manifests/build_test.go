@@ -3,7 +3,6 @@ package manifests
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -100,7 +99,7 @@ func kustomizations(t *testing.T, root string) []string {
 // build uses kustomize itself, as GitOps tools do. Installing uses the older one inside kubectl.
 func build(t *testing.T, dir string) string {
 	t.Helper()
-	process := testbed.Run(t, exec.Command(testbed.Tool(t, "kustomize"), "build", dir))
+	process := testbed.Run(t, testbed.Command(testbed.Tool(t, "kustomize"), "build", dir))
 	if process.Wait() != 0 || process.Stderr.String() != "" {
 		t.Fatalf("%s does not build without complaint", dir)
 	}

@@ -45,7 +45,7 @@ func TestMakeAsksForAnImageRatherThanGuessARegistry(t *testing.T) {
 // makeCommand runs make against the shared cluster, and no other.
 func makeCommand(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(testbed.Program(t, "make"), args...)
+	cmd := testbed.Command(testbed.Program(t, "make"), args...)
 	cmd.Dir = testbed.RepoPath()
 	cmd.Env = append(os.Environ(),
 		"NAMESPACE=postern",

@@ -3,7 +3,6 @@ package manifests
 import (
 	"encoding/json"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -174,7 +173,7 @@ func installMonitoringCRDs(t *testing.T) {
 
 func promtool(t *testing.T, args ...string) {
 	t.Helper()
-	testbed.MustRun(t, exec.Command(testbed.Tool(t, "promtool"), args...))
+	testbed.MustRun(t, testbed.Command(testbed.Tool(t, "promtool"), args...))
 }
 
 func yamlFile(t *testing.T, content object) string {

@@ -42,7 +42,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	for _, variables := range [][]string{{"IMAGE=" + posternImage}, {"IMAGE=" + haproxyImage, "TARGET=haproxy"}} {
-		cmd := exec.Command("make", append([]string{"-C", testbed.RepoPath(), "image"}, variables...)...)
+		cmd := testbed.Command("make", append([]string{"-C", testbed.RepoPath(), "image"}, variables...)...)
 		if output, err := cmd.CombinedOutput(); err != nil {
 			log.Fatalf("%s: %v\n%s", cmd, err, output)
 		}

@@ -76,7 +76,7 @@ type traffic struct {
 func (c client) startTraffic(url string) traffic {
 	c.ns.t.Helper()
 	// It has no timeout, as it may outlast several waits.
-	cmd := exec.Command("kubectl", c.probe("traffic", url).Args[1:]...)
+	cmd := testbed.Command("kubectl", c.probe("traffic", url).Args[1:]...)
 	return traffic{c.ns, url, testbed.Start(c.ns.t, cmd).Stdout}
 }
 

@@ -30,7 +30,7 @@ func (n *namespace) grant(name string, targets ...string) user {
 
 // shell returns a command that runs a line as the user would paste it. ssh uses their key alone.
 func (u user) shell(line string) *exec.Cmd {
-	cmd := exec.Command("bash", "-c", `ssh() { exec ssh -F "$SSH_CONFIG" -o ConnectionAttempts=30 "$@"; }; `+line)
+	cmd := testbed.Command("bash", "-c", `ssh() { exec ssh -F "$SSH_CONFIG" -o ConnectionAttempts=30 "$@"; }; `+line)
 	cmd.Env = append(os.Environ(), "SSH_CONFIG="+testbed.SSHConfig(u.t, u.key))
 	return cmd
 }
@@ -44,9 +44,9 @@ func (u user) ssh(gateway, options string) *testbed.Process {
 // waitAnswer waits until a request to host:port, from the node's own network, leads to the named pod.
 func waitAnswer(t *testing.T, addr, pod string) {
 	t.Helper()
-	client := http.Client{Timeout: testbed.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 	waitFor(t, answerOf(pod), func() (string, error) {
-		response, err := client.Get("http://" + addr)
+		response, err := testbed.Request(client, http.MethodGet, "http://"+addr)
 		if err != nil {
 			return "", err
 		}

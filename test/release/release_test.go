@@ -86,7 +86,7 @@ func assertWorks(t *testing.T, binary string) {
 	grant := testbed.Allows("alice-db", "alice: {dial: [%q]}", backend.Addr)
 	dir := testbed.NewDir(t, testbed.Authorized("alice-key", "alice", key.Line), grant)
 	sshAddr, local := testbed.FreeAddr(t), testbed.FreeAddr(t)
-	serve := exec.Command(binary, "run", "--dir", dir.Path, "--ssh-listen", sshAddr, "--admin-listen", "127.0.0.1:0")
+	serve := testbed.Command(binary, "run", "--dir", dir.Path, "--ssh-listen", sshAddr, "--admin-listen", "127.0.0.1:0")
 	serve.Dir, serve.Env = elsewhere, append(os.Environ(), testbed.HomeEnv(t)...)
 	gateway := testbed.Gateway{Process: testbed.Start(t, serve), SSHAddr: sshAddr}
 	gateway.WaitLog("listening for SSH")

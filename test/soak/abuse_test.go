@@ -44,7 +44,7 @@ func exceedCounts(s *site, c chance) {
 	a.exceed("logins", func() (io.Closer, error) {
 		return ssh.Dial("tcp", c.replica.sshAddr, testbed.ClientConfig("mallory", s.key))
 	})
-	a.exceed("unauthenticated", func() (io.Closer, error) { return net.Dial("tcp", c.replica.sshAddr) })
+	a.exceed("unauthenticated", func() (io.Closer, error) { return testbed.TryDial(c.replica.sshAddr) })
 	s.waitHealthy()
 }
 

@@ -175,7 +175,7 @@ func (e *editor) askForWhatWasNeverGranted(r *replica) {
 		e.t.Errorf("%s let a stranger log in", r.pod)
 		return
 	}
-	if conn, err := net.Dial("tcp", r.forbiddenImport); err == nil {
+	if conn, err := testbed.TryDial(r.forbiddenImport); err == nil {
 		_ = conn.SetDeadline(time.Now().Add(5 * pace)) // the link may be down, and edits must go on
 		echoes(conn)
 		reset(conn)

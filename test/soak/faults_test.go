@@ -52,7 +52,7 @@ var faults = []fault{
 		defer s.peer.Signal(syscall.SIGCONT)
 		testbed.Eventually(s.t, "the peer stays silent", func() bool {
 			client := &http.Client{Timeout: c.length, Transport: &http.Transport{DisableKeepAlives: true}}
-			response, err := client.Get("http://" + s.peer.AdminAddr + "/healthz")
+			response, err := testbed.Request(client, http.MethodGet, "http://"+s.peer.AdminAddr+"/healthz")
 			if err == nil {
 				response.Body.Close()
 			}

@@ -100,7 +100,7 @@ type route struct {
 
 func tcpRoute(name, addr string) *route {
 	return &route{name: name, tellsResets: true, open: func() (net.Conn, func(), error) {
-		conn, err := net.Dial("tcp", addr)
+		conn, err := testbed.TryDial(addr)
 		return conn, func() { reset(conn) }, err
 	}}
 }

@@ -35,7 +35,7 @@ func StartBackend(t testing.TB) *Backend {
 // Listen listens on host:port or on the path of a unix socket until the test ends.
 func Listen(t testing.TB, addr string) net.Listener {
 	t.Helper()
-	listener, err := net.Listen(networkOf(addr), addr)
+	listener, err := new(net.ListenConfig).Listen(t.Context(), networkOf(addr), addr)
 	must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	return listener

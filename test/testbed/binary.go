@@ -44,7 +44,7 @@ func Binary(t testing.TB) string {
 
 var build = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(buildDir, "postern")
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", hasRaceDetector()), "-o", path, "./cmd/postern")
+	cmd := Command("go", "build", fmt.Sprintf("-race=%t", hasRaceDetector()), "-o", path, "./cmd/postern")
 	cmd.Dir = RepoPath()
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building postern: %w\n%s", err, output)
@@ -66,7 +66,7 @@ func Postern(t testing.TB, args ...string) *exec.Cmd {
 // PosternAt is Postern for the binary at path, such as that of an earlier release.
 func PosternAt(t testing.TB, path string, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(path, args...)
+	cmd := Command(path, args...)
 	cmd.Dir = t.TempDir() // nothing that it writes can land in the checkout
 	// The race detector would otherwise sleep for a second at each exit.
 	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")

@@ -3,7 +3,6 @@ package testbed
 import (
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -30,7 +29,7 @@ func startDaemon(t testing.TB, dir, program string, args ...string) *daemon {
 	must(t, err)
 	defer log.Close()
 
-	cmd := exec.Command("sh", append([]string{"-c", killOnEOF, "sh", program}, args...)...)
+	cmd := Command("sh", append([]string{"-c", killOnEOF, "sh", program}, args...)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	d.lifeline, err = cmd.StdinPipe()

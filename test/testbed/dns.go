@@ -15,7 +15,7 @@ func (i *Island) StartDeadDNS(t testing.TB) *DeadDNS {
 	t.Helper()
 	var conn net.PacketConn
 	must(t, i.inside(t.Context(), func() (err error) {
-		conn, err = net.ListenPacket("udp4", "127.0.0.1:53")
+		conn, err = new(net.ListenConfig).ListenPacket(t.Context(), "udp4", "127.0.0.1:53")
 		return err
 	}))
 	dns, done := &DeadDNS{}, make(chan struct{})

@@ -129,8 +129,8 @@ func (g *Gateway) Ready() bool {
 func (g *Gateway) Get(path string) (status int, body string) {
 	g.t.Helper()
 	// A kept connection would show in the gateway's count of descriptors.
-	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
-	response, err := client.Get("http://" + g.AdminAddr + path)
+	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := Request(client, http.MethodGet, "http://"+g.AdminAddr+path)
 	must(g.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

@@ -67,7 +67,7 @@ func (n *Namespace) InstallGatewayAPI(t testing.TB) *GatewayAPI {
 }
 
 func (g *GatewayAPI) installCRDs(t testing.TB, cluster *Cluster) {
-	list := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api")
+	list := Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api")
 	list.Dir = RepoPath()
 	dir := filepath.Join(strings.TrimSpace(MustRun(t, list)), "config", "crd", "standard")
 	for _, resource := range []string{"gatewayclasses", "gateways", "httproutes", "tcproutes", "referencegrants"} {

@@ -42,7 +42,7 @@ func NewIsland(t testing.TB) *Island {
 	if err := <-left; err != nil {
 		Skip(t, "cannot make a network namespace (see docs/testing.md): %v", err)
 	}
-	ip := exec.Command(Program(t, "ip"), "-batch", "-")
+	ip := Command(Program(t, "ip"), "-batch", "-")
 	ip.Stdin = strings.NewReader("link set lo up\naddress add 10.1.0.1/16 dev lo\n")
 	if i.Start(t, ip).Wait() != 0 {
 		t.Fatal("cannot give the island its addresses")
@@ -92,7 +92,7 @@ func (i *Island) Start(t testing.TB, cmd *exec.Cmd) (process *Process) {
 func (i *Island) Listen(t testing.TB, addr string) (listener net.Listener) {
 	t.Helper()
 	must(t, i.inside(t.Context(), func() (err error) {
-		listener, err = net.Listen("tcp4", addr)
+		listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp4", addr)
 		return err
 	}))
 	t.Cleanup(func() { listener.Close() })
@@ -102,7 +102,7 @@ func (i *Island) Listen(t testing.TB, addr string) (listener net.Listener) {
 // Dial connects to a port of the island, whatever host addr names.
 func (i *Island) Dial(ctx context.Context, _, addr string) (conn net.Conn, err error) {
 	err = i.inside(ctx, func() (err error) {
-		conn, err = net.DialTimeout("tcp4", "127.0.0.1:"+Port(addr), Patience)
+		conn, err = TryDial("127.0.0.1:" + Port(addr))
 		return err
 	})
 	return conn, err
@@ -110,7 +110,7 @@ func (i *Island) Dial(ctx context.Context, _, addr string) (conn net.Conn, err e
 
 // Fetch returns the body of a 200, and else the status or the error.
 func Fetch(client *http.Client, url string) string {
-	response, err := client.Get(url)
+	response, err := Request(client, http.MethodGet, url)
 	if err != nil {
 		return err.Error()
 	}

@@ -4,7 +4,6 @@ import (
 	"crypto/ed25519"
 	"encoding/pem"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -38,7 +37,7 @@ func NewKey(t testing.TB) Key {
 func Keygen(t testing.TB, args ...string) Key {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "key")
-	MustRun(t, exec.Command(Program(t, "ssh-keygen"), append([]string{"-q", "-N", "", "-f", path}, args...)...))
+	MustRun(t, Command(Program(t, "ssh-keygen"), append([]string{"-q", "-N", "", "-f", path}, args...)...))
 	return LoadKey(t, path)
 }
 
@@ -62,7 +61,7 @@ func (k Key) Certify(t testing.TB, args ...string) Key {
 	key := NewKey(t)
 	must(t, os.WriteFile(key.Path+".pub", []byte(key.Line+"\n"), 0o600))
 	args = append([]string{"-q", "-s", k.Path, "-I", t.Name()}, args...)
-	MustRun(t, exec.Command(Program(t, "ssh-keygen"), append(args, key.Path+".pub")...))
+	MustRun(t, Command(Program(t, "ssh-keygen"), append(args, key.Path+".pub")...))
 	certificate, _, _, _, err := ssh.ParseAuthorizedKey([]byte(ReadFile(t, key.Path+"-cert.pub")))
 	must(t, err)
 	key.Signer, err = ssh.NewCertSigner(certificate.(*ssh.Certificate), key.Signer)

@@ -13,7 +13,7 @@ import (
 func (a Account) Kubectl(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	global := []string{"--kubeconfig", a.Kubeconfig(t), "--cache-dir", filepath.Join(buildDir, "kubectl")}
-	return exec.Command(Tool(t, "kubectl"), append(global, args...)...)
+	return Command(Tool(t, "kubectl"), append(global, args...)...)
 }
 
 // Overlay writes a kustomization that puts the one in dir into the namespace, and returns its

@@ -22,7 +22,7 @@ func FreeAddr(t testing.TB) string {
 	t.Helper()
 	return Retry(t, "a port is free", func() (string, error) {
 		port := firstPort + (portOffset+int(portsTaken.Add(1)))%portCount
-		listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(port))
 		if err != nil {
 			return "", err
 		}

@@ -23,6 +23,12 @@ type Process struct {
 	exited chan struct{}
 }
 
+// Command returns a command that is not tied to the test's context. That context ends before the clean-ups, which still run
+// commands, and which stop each Process in order.
+func Command(program string, args ...string) *exec.Cmd {
+	return exec.Command(program, args...) //nolint:noctx // the clean-up that Start registers kills the process
+}
+
 // Start starts cmd and collects its output, which is shown if the test fails. A report from the
 // race detector fails the test. If cmd has a Stdout, that is kept.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {

@@ -44,7 +44,7 @@ func (p Proxy) serve(client net.Conn) error {
 	if err != nil {
 		return err
 	}
-	target, err := net.Dial("tcp", addr)
+	target, err := TryDial(addr)
 	if err != nil {
 		return err
 	}

@@ -99,7 +99,7 @@ func (r *Relay) Accepted() int {
 }
 
 func (r *Relay) serve(client net.Conn) {
-	server, err := net.Dial("tcp", r.target)
+	server, err := TryDial(r.target)
 	if err != nil {
 		client.Close()
 		return

@@ -34,7 +34,7 @@ func ClientConfig(user string, keys ...Key) *ssh.ClientConfig {
 
 // Connect logs in at addr.
 func Connect(t testing.TB, addr string, config *ssh.ClientConfig) (*Client, error) {
-	conn, err := net.DialTimeout("tcp", addr, Patience)
+	conn, err := TryDial(addr)
 	if err != nil {
 		return nil, err
 	}

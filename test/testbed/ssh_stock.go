@@ -29,5 +29,5 @@ func (g *Gateway) SSH(user string, key Key, args ...string) *exec.Cmd {
 	host, port, err := net.SplitHostPort(g.SSHAddr)
 	must(g.t, err)
 	login := []string{"-F", SSHConfig(g.t, key), "-p", port, user + "@" + host}
-	return exec.Command(Program(g.t, "ssh"), append(login, args...)...)
+	return Command(Program(g.t, "ssh"), append(login, args...)...)
 }

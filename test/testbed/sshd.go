@@ -3,7 +3,6 @@ package testbed
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"os/user"
 	"testing"
 )
@@ -36,7 +35,7 @@ PidFile none
 	for _, key := range hostKeys {
 		config += fmt.Sprintf("HostKey %q\n", key.Path)
 	}
-	s.Process = Start(t, exec.Command(program, "-D", "-e", "-f", TempFile(t, "sshd_config", config)))
+	s.Process = Start(t, Command(program, "-D", "-e", "-f", TempFile(t, "sshd_config", config)))
 	s.Stderr.WaitFor("Server listening")
 	return s
 }

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -29,13 +30,20 @@ func NewStream(t testing.TB, conn net.Conn) *Stream {
 func Dial(t testing.TB, addr string) *Stream {
 	t.Helper()
 	return NewStream(t, Retry(t, addr+" accepts connections", func() (net.Conn, error) {
-		return net.DialTimeout(networkOf(addr), addr, Patience)
+		return TryDial(addr)
 	}))
+}
+
+// TryDial makes one attempt to connect to host:port or to the path of a unix socket. The caller closes the connection.
+func TryDial(addr string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	return new(net.Dialer).DialContext(ctx, networkOf(addr), addr)
 }
 
 // Listening reports whether something accepts connections at addr.
 func Listening(addr string) bool {
-	conn, err := net.DialTimeout(networkOf(addr), addr, Patience)
+	conn, err := TryDial(addr)
 	if err == nil {
 		conn.Close()
 	}

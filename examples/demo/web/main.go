@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"net"
@@ -11,7 +12,7 @@ import (
 )
 
 func main() {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -19,7 +20,8 @@ func main() {
 
 	http.HandleFunc("/", page)
 	http.HandleFunc("/ticks", ticks)
-	log.Fatal(http.Serve(listener, nil))
+	server := http.Server{ReadHeaderTimeout: time.Minute}
+	log.Fatal(server.Serve(listener))
 }
 
 func page(w http.ResponseWriter, _ *http.Request) {

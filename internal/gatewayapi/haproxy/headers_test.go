@@ -44,7 +44,7 @@ func TestHeadersAreEditedAlikeByLuaAndByRules(t *testing.T) {
 	check := func(when string, hasRules bool) {
 		r.apply(host("", matches...))
 		for i, c := range cases {
-			request, err := http.NewRequest(http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/%d", r.ports[0], i), nil)
+			request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/%d", r.ports[0], i), nil)
 			r.must(err)
 			request.Header["X-Note"], request.Close = []string{"old", "older"}, true
 			response, err := http.DefaultClient.Do(request)
@@ -106,7 +106,7 @@ func TestTheLargestEditsAreMadeToMessagesThatFillABuffer(t *testing.T) {
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, ForceAttemptHTTP2: true}
 	defer transport.CloseIdleConnections()
 	post := func(url string) (atBackend string, atClient int) {
-		request, err := http.NewRequest(http.MethodPost, url, strings.NewReader(body))
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
 		r.must(err)
 		request.Header.Set("X-Padding", padding)
 		response, err := transport.RoundTrip(request)

@@ -106,7 +106,7 @@ func (r *rig) get(request string, headers ...string) string {
 	if name != "" {
 		headers = append(headers, "Host: "+name)
 	}
-	conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", r.ports[0]))
+	conn, err := testbed.TryDial(fmt.Sprint("127.0.0.1:", r.ports[0]))
 	if err != nil {
 		return err.Error()
 	}

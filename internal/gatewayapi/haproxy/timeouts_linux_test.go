@@ -25,7 +25,7 @@ func (r *rig) silentServer() netip.AddrPort {
 	raw, err := listener.SyscallConn()
 	r.must(err)
 	r.must(raw.Control(func(fd uintptr) { r.must(syscall.Listen(int(fd), 0)) }))
-	filler, err := net.Dial("tcp", listener.Addr().String())
+	filler, err := testbed.TryDial(listener.Addr().String())
 	r.must(err)
 	r.t.Cleanup(func() { filler.Close() })
 	return netip.MustParseAddrPort(listener.Addr().String())
@@ -80,7 +80,7 @@ func TestAnIdleConnectionStaysOpenLongerThanTheHeaderTimeout(t *testing.T) {
 		return regexp.MustCompile(`timeout http-request \S+`).ReplaceAllString(text, "timeout http-request 1s")
 	})
 	dial := func() net.Conn {
-		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", r.ports[0]))
+		conn, err := testbed.TryDial(fmt.Sprint("127.0.0.1:", r.ports[0]))
 		r.must(err)
 		t.Cleanup(func() { conn.Close() })
 		r.must(conn.SetDeadline(time.Now().Add(testbed.Patience)))

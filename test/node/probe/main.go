@@ -9,6 +9,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ func run(args []string) error {
 	case len(args) == 2 && args[0] == "get":
 		return get(args[1], os.Stdout)
 	case len(args) == 2 && args[0] == "lookup":
-		addresses, err := net.LookupHost(args[1])
+		addresses, err := net.DefaultResolver.LookupHost(context.Background(), args[1])
 		fmt.Println(strings.Join(addresses, "\n"))
 		return err
 	case len(args) == 2 && args[0] == "traffic":
@@ -58,7 +59,11 @@ func answer(w http.ResponseWriter, _ *http.Request) {
 
 func get(url string, body io.Writer) error {
 	client := http.Client{Timeout: requestTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
-	response, err := client.Get(url)
+	request, err := http.NewRequestWithContext(context.Background(), http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
 	if err != nil {
 		return err
 	}
