@@ -94,9 +94,9 @@ func (r *rig) assertCertificates(labelByName map[string]string) {
 	r.t.Helper()
 	for name, want := range labelByName {
 		dialer := tls.Dialer{Config: &tls.Config{ServerName: name, InsecureSkipVerify: true}}
-		conn, err := dialer.DialContext(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", r.ports[0]))
+		conn, err := dialer.DialContext(r.t.Context(), "tcp", fmt.Sprint("127.0.0.1:", r.ports[0]))
 		r.must(err)
-		if got := conn.ConnectionState().PeerCertificates[0].Subject.Organization[0]; got != want {
+		if got := conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.Organization[0]; got != want {
 			r.t.Errorf("%q got the certificate %q, want %q", name, got, want)
 		}
 		conn.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"strings"
@@ -33,12 +34,8 @@ func (c *CertificateChecker) Refusals(ctx context.Context, pems []string) (map[s
 		}
 	}
 	err := c.check(ctx, unchecked)
-	refusals := map[string]string{}
-	for pem, reason := range c.refusals {
-		if reason != "" {
-			refusals[pem] = reason
-		}
-	}
+	refusals := maps.Clone(c.refusals)
+	maps.DeleteFunc(refusals, func(_, reason string) bool { return reason == "" })
 	return refusals, err
 }
 

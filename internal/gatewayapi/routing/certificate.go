@@ -71,15 +71,10 @@ func namesIn(leaf *x509.Certificate) (names []string) {
 }
 
 func weak(c *x509.Certificate) bool {
-	switch key := c.PublicKey.(type) {
-	case *rsa.PublicKey:
-		if key.N.BitLen() < 2048 {
-			return true
-		}
-	case *ecdsa.PublicKey:
-		if key.Params().BitSize < 256 {
-			return true
-		}
+	rsaKey, isRSA := c.PublicKey.(*rsa.PublicKey)
+	ecdsaKey, isECDSA := c.PublicKey.(*ecdsa.PublicKey)
+	if isRSA && rsaKey.N.BitLen() < 2048 || isECDSA && ecdsaKey.Params().BitSize < 256 {
+		return true
 	}
 	otherSigner := len(c.AuthorityKeyId) > 0 && len(c.SubjectKeyId) > 0 && !slices.Equal(c.AuthorityKeyId, c.SubjectKeyId)
 	isRoot := slices.Equal(c.RawIssuer, c.RawSubject) && !otherSigner // nobody checks a root's signature
