@@ -177,7 +177,8 @@ func (s *Snapshot) CheckRead() error {
 	case s.ReplicasErr == nil && len(s.Replicas) == 0:
 		return s.Gateway.NoReplica()
 	case reported != "" && reported != s.Settings.LabelKey:
-		return fmt.Errorf("the gateway in %s reads the label %s, not %s (leave out --label-key)", s.Gateway.Where(), reported, s.Settings.LabelKey)
+		return fmt.Errorf("the gateway in %s reads the label %s, not %s (leave out --label-key)",
+			s.Gateway.Where(), reported, s.Settings.LabelKey)
 	}
 	return nil
 }

@@ -53,7 +53,8 @@ func TestRevokeEditsOnlyTheUsersEntry(t *testing.T) {
 		},
 
 		"ferry's allows": {
-			`{"alice":{"direct-tcpip":{"allows":["db:1"],"blocks":["web:1"]},"tcpip-forward":{}}}`, "", `{"alice":{"direct-tcpip":{"blocks":["web:1"]}}}`,
+			`{"alice":{"direct-tcpip":{"allows":["db:1"],"blocks":["web:1"]},"tcpip-forward":{}}}`, "",
+			`{"alice":{"direct-tcpip":{"blocks":["web:1"]}}}`,
 		},
 		"ferry's default": {`{"alice":{"direct-tcpip":{"allows":["db:1"],"default":true}}}`, "db:1", ""},
 		"ferry's socket": {
@@ -98,7 +99,8 @@ func TestRevokeSaysWhatItLeaves(t *testing.T) {
 			has: configMaps{keys, authorized("ca", "*", "", "cert-authority "+keyLine(2))}, note: "can still log in, through ca",
 		},
 		"a CA's group": {
-			has: configMaps{authorized("ca", "*", "dba", "cert-authority "+keyLine(2))}, groups: []string{"dba"}, note: "still puts alice in group:dba",
+			has: configMaps{authorized("ca", "*", "dba", "cert-authority "+keyLine(2))}, groups: []string{"dba"},
+			note: "still puts alice in group:dba",
 		},
 		"her key, as another": {
 			has: configMaps{keys, authorized("ci", "deploy", "", keyLine(1))}, note: "still logs in as deploy, through ci",
@@ -119,7 +121,8 @@ func TestRevokeSaysWhatItLeaves(t *testing.T) {
 			has: configMaps{immutable(keys.DeepCopy())}, groups: []string{"dba"}, note: "postern lock", skipped: "keys is immutable",
 		},
 		"the edit would fix another's grant": {
-			has: configMaps{allows("a", "bob: {dial: [db:1]}\nalice: {dial: [db:1]}\ndeny: [db:1]")}, note: "a is invalid", skipped: "a cannot be edited",
+			has:  configMaps{allows("a", "bob: {dial: [db:1]}\nalice: {dial: [db:1]}\ndeny: [db:1]")},
+			note: "a is invalid", skipped: "a cannot be edited",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

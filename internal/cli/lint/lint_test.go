@@ -2,6 +2,7 @@ package lint
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,8 +15,8 @@ var now = time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func document(kind configmap.Kind, keysAndValues ...string) configmap.Document {
 	doc := configmap.Document{Labels: map[string]string{"kind": string(kind)}}
-	for i := 0; i < len(keysAndValues); i += 2 {
-		doc.Values = append(doc.Values, configmap.Value{Key: keysAndValues[i], Text: keysAndValues[i+1]})
+	for pair := range slices.Chunk(keysAndValues, 2) {
+		doc.Values = append(doc.Values, configmap.Value{Key: pair[0], Text: pair[1]})
 	}
 	return doc
 }
@@ -71,7 +72,8 @@ func TestProblemsBetweenConfigMaps(t *testing.T) {
 		},
 		"a deny in capitals": {docs{aliceKeys, allows("Alice: {deny: [db:1]}")}, "did you mean alice?"},
 		"misspelt, beside a CA": {
-			docs{anyoneByCA, allows("alice: {dial: [db:1]}"), allows("alcie: {locked: true}")}, "warning: nothing else names alcie (did you mean alice?)",
+			docs{anyoneByCA, allows("alice: {dial: [db:1]}"), allows("alcie: {locked: true}")},
+			"warning: nothing else names alcie (did you mean alice?)",
 		},
 		"a lock on a CA's user": {
 			docs{anyoneByCA, allows("alice: {dial: [db:1]}\nalina: {dial: [db:1]}"), allows("alina: {locked: true}")}, "",
