@@ -204,7 +204,7 @@ func (r *RuntimeController) Ready() error {
 // Keep the other controllers running until then, so that revocations still apply to the streams that are draining.
 func (r *RuntimeController) Run(ctx context.Context) error {
 	if err := r.build(ctx); ctx.Err() != nil {
-		return nil //nolint:nilerr // being stopped while waiting for the keys is no failure
+		return nil // being stopped while waiting for the keys is no failure
 	} else if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ var (
 )
 
 var hasIPv6 = sync.OnceValue(func() bool {
-	probe, err := net.ListenPacket("udp6", "[::]:0") //nolint:noctx // it does not block
+	probe, err := net.ListenPacket("udp6", "[::]:0")
 	return err == nil && probe.Close() == nil
 })
 

@@ -25,7 +25,7 @@ const (
 	PortsKey     = "ports"
 )
 
-// AnyNamespace, in Options.Namespaces, allows every namespace.
+// AnyNamespace allows every namespace when it is in Options.Namespaces.
 const AnyNamespace = "*"
 
 const maxPorts = 100
