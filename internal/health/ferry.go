@@ -16,7 +16,7 @@ const firstPort, portCount = 10000, 22768
 // rule or an import names a port, even if nothing listens there yet.
 func ServeFerry(mux *http.ServeMux, ready func() error, reserved func(port uint16) bool) {
 	var mu sync.Mutex
-	start, tried := rand.IntN(portCount), 0 // at random, so that replicas and restarts seldom pick the same port
+	start, tried := rand.IntN(portCount), 0 //nolint:gosec // it is random only so that replicas and restarts seldom pick the same port
 	mux.Handle("GET /health", probe(ready))
 	mux.HandleFunc("GET /ports/unused", func(w http.ResponseWriter, r *http.Request) {
 		if err := ready(); err != nil {

@@ -17,7 +17,7 @@ type Backoff struct{ last time.Duration }
 // Next returns how long to wait this time.
 func (b *Backoff) Next() time.Duration {
 	b.last = min(max(firstWait, 2*b.last), longestWait)
-	return b.last/2 + rand.N(b.last/2)
+	return b.last/2 + rand.N(b.last/2) //nolint:gosec // jitter need not be unpredictable
 }
 
 // Wait sleeps for the next wait. It reports false if ctx ended first.

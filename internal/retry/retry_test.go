@@ -11,8 +11,8 @@ import (
 
 func TestABackoffDoublesWithJitterAndStaysUnderTwoSeconds(t *testing.T) {
 	var backoff Backoff
-	for _, ms := range []time.Duration{50, 100, 200, 400, 800, 1500, 1500} {
-		longest := ms * time.Millisecond
+	for _, ms := range []int{50, 100, 200, 400, 800, 1500, 1500} {
+		longest := time.Duration(ms) * time.Millisecond
 		if got := backoff.Next(); got < longest/2 || got >= longest {
 			t.Errorf("got %s, want from %s to %s", got, longest/2, longest)
 		}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"testing"
@@ -66,7 +67,14 @@ type site struct {
 	b       *testing.B
 	backend *backend
 	rtt     time.Duration
-	export  bool // clients connect to the side that was dialled, as with ssh -R
+	export  bool   // clients connect to the side that was dialled, as with ssh -R
+	binary  string // if empty, the checkout's postern
+}
+
+func (s site) startGateway(args ...string) *testbed.Gateway {
+	gateway := testbed.LaunchGatewayAt(s.b, cmp.Or(s.binary, testbed.Binary(s.b)), args...)
+	gateway.WaitReady()
+	return gateway
 }
 
 // distant returns an address that leads to addr over the site's round trip.
@@ -104,7 +112,7 @@ func (s site) startEast(addr string, west, hostKey testbed.Key) *testbed.Gateway
 	dir := testbed.NewDir(s.b,
 		testbed.Authorized("west-key", "west", west.Line),
 		testbed.Allows("west-grant", "west: {dial: [%q], listen: [%q]}", s.backend.addr, addr))
-	return testbed.StartGateway(s.b, "--dir", dir.Path, "--identity", hostKey.Path)
+	return s.startGateway("--dir", dir.Path, "--identity", hostKey.Path)
 }
 
 func (s site) startLink() route {
@@ -116,7 +124,7 @@ func (s site) startLink() route {
 	}
 	hop := "ssh://west@" + s.distant(east.SSHAddr) + "?host_key=" + hostKey.Fingerprint
 	dir := testbed.NewDir(s.b, testbed.Rules("rule", rule, addr, s.backend.addr, hop))
-	west := testbed.StartGateway(s.b, "--dir", dir.Path, "--identity", key.Path)
+	west := s.startGateway("--dir", dir.Path, "--identity", key.Path)
 	return route{addr, []*testbed.Process{west.Process, east.Process}}
 }
 
@@ -130,7 +138,7 @@ func (s site) startPlainLink() route {
 func (s site) startLocalRule() route {
 	addr := testbed.FreeAddr(s.b)
 	dir := testbed.NewDir(s.b, testbed.Rules("rule", `[{bind: [%q], proxy: [%q]}]`, addr, s.backend.addr))
-	return route{addr, []*testbed.Process{testbed.StartGateway(s.b, "--dir", dir.Path).Process}}
+	return route{addr, []*testbed.Process{s.startGateway("--dir", dir.Path).Process}}
 }
 
 // startHAProxy lets HAProxy splice, which it does not by default.

@@ -113,7 +113,8 @@ func TestAnIncomingConnectionCountsUntilTheFrontHasFreedIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if incoming, err := net.Dial("tcp", listener.Address().String()); err == nil { // the reset may be quicker
+	incoming, err := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Address().String())
+	if err == nil { // the reset may come first
 		_, _ = incoming.Read(make([]byte, 1))
 		incoming.Close()
 	}

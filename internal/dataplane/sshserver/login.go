@@ -109,7 +109,7 @@ func (l *login) dial(offer sshwire.Offer) {
 		offer.Refuse(sshwire.ErrUnsupported)
 		return
 	}
-	asked := offer.Endpoint.String()
+	asked := offer.String()
 	target, err := offer.Address()
 	if err != nil {
 		offer.Refuse(&stream.Refusal{Code: stream.Prohibited, Reason: l.admitted.Deny(access.Dial, asked, err)})

@@ -29,10 +29,10 @@ func must(t *testing.T, err error) {
 // connect returns both ends of a connection. Unlike net.Pipe, it lets both speak first.
 func connect(t *testing.T) (dialled, accepted net.Conn) {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
 	defer listener.Close()
-	dialled, err = net.Dial("tcp", listener.Addr().String())
+	dialled, err = new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
 	must(t, err)
 	accepted, err = listener.Accept()
 	must(t, err)

@@ -8,15 +8,15 @@ import (
 	"unsafe"
 )
 
-// A direct socket reads and writes without telling Go's scheduler, which is safe as
-// neither call ever blocks. Told, the scheduler takes each slow call for one that does,
-// and wakes other threads, which costs more than the call itself.
+// A direct socket reads and writes with raw system calls, which bypass Go's scheduler. That is safe because
+// the socket is non-blocking. Otherwise the scheduler treats each slow call as blocked, and wakes other
+// threads, which costs more than the call itself. BenchmarkOptimisations measures the gain.
 type direct struct {
 	*net.TCPConn
 	raw syscall.RawConn
 }
 
-// Direct returns conn, or a faster equal of it.
+// Direct returns conn, or a faster equivalent.
 func Direct(conn net.Conn) net.Conn {
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		if raw, err := tcp.SyscallConn(); err == nil {
@@ -28,7 +28,8 @@ func Direct(conn net.Conn) net.Conn {
 
 func transfer(trap, fd uintptr, p []byte) (int, syscall.Errno) {
 	for {
-		n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p))) //nolint:gosec // as syscall.Read does
+		//nolint:gosec // syscall.Read passes its buffer in the same way
+		n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
 		if errno == 0 {
 			return int(n), 0
 		} else if errno != syscall.EINTR {
@@ -51,7 +52,8 @@ func (d direct) readChunk(size func() int) (c *chunk, n int, err error) {
 	var errno syscall.Errno
 	err = d.raw.Read(func(fd uintptr) bool {
 		c = chunks.Get().(*chunk)
-		if n, errno = transfer(syscall.SYS_READ, fd, c[:size()]); n == 0 {
+		n, errno = transfer(syscall.SYS_READ, fd, c[:size()])
+		if n == 0 {
 			chunks.Put(c)
 			c = nil
 		}
@@ -77,7 +79,8 @@ func (d direct) Write(p []byte) (written int, err error) {
 	err = d.raw.Write(func(fd uintptr) bool {
 		for written < len(p) {
 			var n int
-			if n, errno = transfer(syscall.SYS_WRITE, fd, p[written:]); errno != 0 {
+			n, errno = transfer(syscall.SYS_WRITE, fd, p[written:])
+			if errno != 0 {
 				return errno != syscall.EAGAIN
 			}
 			written += n

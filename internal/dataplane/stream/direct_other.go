@@ -4,5 +4,5 @@ package stream
 
 import "net"
 
-// Direct returns conn. On Linux it returns a faster equal of it.
+// Direct returns conn. On Linux it returns a faster equivalent.
 func Direct(conn net.Conn) net.Conn { return conn }
