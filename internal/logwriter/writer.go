@@ -11,11 +11,8 @@ import (
 )
 
 const (
-	// A line that closely follows another waits this long at most, to share a write. That
-	// much can be lost if the process is killed.
-	batchDelay = 5 * time.Millisecond
-	batchSize  = 32 << 10
-
+	// A backlog is written in pieces of about this size, so that a slow output does not count as blocked.
+	batchSize = 32 << 10
 	// A write that has not returned after this long counts as blocked.
 	blockedAfter = 2 * time.Second
 	// A write that failed is repeated after this long.
@@ -108,14 +105,12 @@ func (w *Writer) Close() {
 func (w *Writer) drain(batch []byte) {
 	for len(batch) > 0 {
 		written, err := w.conf.Out.Write(batch)
-		queued, dropped := w.wrote(written, err)
+		dropped := w.wrote(written, err)
 		if dropped > 0 {
 			w.conf.CaughtUp(dropped)
 		}
 		if err != nil {
 			time.Sleep(retryDelay)
-		} else if queued < batchSize {
-			time.Sleep(batchDelay)
 		}
 		w.mu.Lock()
 		batch = w.nextBatch(batch)
@@ -124,7 +119,7 @@ func (w *Writer) drain(batch []byte) {
 }
 
 // wrote records the result of a write. If that emptied the queue, it returns how many lines were dropped before.
-func (w *Writer) wrote(written int, err error) (queued, dropped int) {
+func (w *Writer) wrote(written int, err error) (dropped int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.queue.Next(written)
@@ -132,7 +127,7 @@ func (w *Writer) wrote(written int, err error) (queued, dropped int) {
 	if w.queue.Len() == 0 {
 		dropped, w.dropped = w.dropped, 0
 	}
-	return w.queue.Len(), dropped
+	return dropped
 }
 
 // nextBatch copies whole lines from the head of the queue. If it returns none, draining has ended.

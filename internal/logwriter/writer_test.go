@@ -25,13 +25,13 @@ func writeLines(w *Writer, text string) {
 	}
 }
 
-func TestLinesThatCloselyFollowAnotherShareAWriteAndWaitOnlyBriefly(t *testing.T) {
+func TestLinesThatArriveDuringAWriteFollowItWithoutDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		out, began := make(writes, 3), time.Now()
+		out, began := make(writes), time.Now()
 		w := New(Config{Out: out, Capacity: 100})
 		defer w.Close()
 		writeLines(w, "a\nb\nc\n")
-		if first, second := <-out, <-out; first != "a\n" || second != "b\nc\n" || time.Since(began) > batchDelay {
+		if first, second := <-out, <-out; first != "a\n" || second != "b\nc\n" || time.Since(began) > 0 {
 			t.Errorf("got %q, and %q after %s", first, second, time.Since(began))
 		}
 	})

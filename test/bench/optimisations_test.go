@@ -28,8 +28,6 @@ func BenchmarkOptimisations(b *testing.B) {
 		site.startLink, upload, connections, roundTrips)
 	compare("gc-pacing", sourceEdit{"cmd/postern/gc.go", "debug.SetGCPercent(percent)", "debug.SetGCPercent(100)"},
 		site.startPlainLink, upload, connections)
-	compare("batched-log-writes", sourceEdit{"internal/logwriter/writer.go", "time.Sleep(batchDelay)", ""},
-		site.startLink, connections)
 }
 
 // A sourceEdit replaces a text in one file of the checkout.

@@ -97,6 +97,7 @@ func TestACleanEndAResetAndALostConnectionReadDifferently(t *testing.T) {
 				_, err := io.WriteString(opened, "data")
 				must(t, err)
 				c.end(opened)
+				time.Sleep(25 * time.Millisecond) // a reader that is a little late must still see how the stream ended
 				if got, err := io.ReadAll(accepted); string(got) != "data" || !errors.Is(err, c.want) {
 					t.Errorf("got %q and %v, want the data and %v", got, err, c.want)
 				}
