@@ -1,15 +1,20 @@
 package soak
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"net"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
+	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/test/testbed"
 )
 
@@ -120,7 +125,9 @@ spec:
   matchingPrecedence: 2
   rules:
   - subjects: [{kind: ServiceAccount, serviceAccount: {namespace: %s, name: postern}}]
-    resourceRules: [{verbs: ["*"], apiGroups: ["*"], resources: [%q], namespaces: ["*"]}]
+    resourceRules:
+    - {verbs: ["*"], apiGroups: ["*"], resources: [%q], namespaces: ["*"]}
+    - {verbs: [create], apiGroups: [""], resources: [events], namespaces: ["*"]}
 `
 
 // throttle returns once the API server refuses the replicas' new requests for a resource, which may be "*".
@@ -128,14 +135,40 @@ func (s *site) throttle(resource string) (end func()) {
 	manifest := testbed.TempFile(s.t, "throttle.yaml", fmt.Sprintf(throttleManifest, s.ns.Name, resource))
 	testbed.MustRun(s.t, s.ns.Cluster.Admin.Kubectl(s.t, "create", "--validate=false", "--filename", manifest))
 	asReplica := s.account.Client(s.t).CoreV1().RESTClient()
+	release := s.occupyPriorityLevel(asReplica)
 	testbed.Eventually(s.t, "the API server throttles", func() bool {
 		err := asReplica.Get().Namespace(s.ns.Name).Resource("configmaps").MaxRetries(0).Do(s.t.Context()).Error()
 		return apierrors.IsTooManyRequests(err)
 	})
-	return func() { testbed.MustRun(s.t, s.ns.Cluster.Admin.Kubectl(s.t, "delete", "--filename", manifest)) }
+	return func() {
+		release()
+		testbed.MustRun(s.t, s.ns.Cluster.Admin.Kubectl(s.t, "delete", "--filename", manifest))
+	}
 }
 
-// waitThrottled waits until the API server has refused a further request, which only a replica can have made.
+// occupyPriorityLevel keeps a request running, because even a level without seats admits a request when it has no other. The request
+// is for an Event whose body never ends. It is repeated, as the first ones may arrive before the FlowSchema applies.
+func (s *site) occupyPriorityLevel(asReplica rest.Interface) (release func()) {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	var requests sync.WaitGroup
+	requests.Go(func() {
+		for retry.Sleep(ctx, 100*time.Millisecond) {
+			requests.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+				defer cancel()
+				body, writer := io.Pipe()
+				context.AfterFunc(ctx, func() { writer.Close() })
+				asReplica.Post().Namespace(s.ns.Name).Resource("events").MaxRetries(0).Body(body).Do(ctx)
+			})
+		}
+	})
+	return func() {
+		cancel()
+		requests.Wait()
+	}
+}
+
+// waitThrottled waits until the API server has refused a further request that is not for an Event, which only a replica can have made.
 func (s *site) waitThrottled() {
 	before := s.throttledRequests()
 	testbed.Eventually(s.t, "a replica gets 429", func() bool { return s.throttledRequests() > before })
@@ -147,7 +180,7 @@ func (s *site) throttledRequests() (count float64) {
 		s.t.Fatal(err)
 	}
 	for line := range strings.Lines(string(metrics)) {
-		if strings.HasPrefix(line, `apiserver_flowcontrol_rejected_requests_total{flow_schema="throttled"`) {
+		if strings.HasPrefix(line, `apiserver_request_terminations_total{code="429"`) && !strings.Contains(line, `resource="events"`) {
 			value, _ := strconv.ParseFloat(strings.Fields(line)[1], 64) // the API server writes only numbers there
 			count += value
 		}
