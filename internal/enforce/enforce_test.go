@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -336,4 +337,32 @@ func TestACutNamesEveryConfigMapOfTheChangeThatTouchedTheUser(t *testing.T) {
 	if want := "harmless, keys"; cut.Change != want {
 		t.Errorf("the change is %q, want %q", cut.Change, want)
 	}
+}
+
+func TestLargeEditsDoNotMakeTheHoldKeepEveryTable(t *testing.T) {
+	s := newSite(t)
+	s.setKeys(s.list(), s.keyLine)
+	s.setAllows(s.list(), "grant", grant)
+	s.keys.Broken(errors.New("unreachable"), false)
+	var large strings.Builder
+	for i := range largeEdit + 1 {
+		fmt.Fprintf(&large, "user%d: {dial: [db:1]}\n", i)
+	}
+	for range 5 {
+		s.setAllows(Progress{}, "large", large.String())
+	}
+	kept := slices.DeleteFunc(slices.Clone(s.current.Load().hold), func(edit heldEdit) bool { return edit.replaced == nil })
+	if len(kept) != maxLargeEdits {
+		t.Errorf("%d tables are kept", len(kept))
+	}
+
+	s.setAllows(Progress{}, "grant", `alice: {dial: ["10.0.0.1:*"]}`)
+	s.expect(t, "what she had before her first edit", true)
+	s.request.Target.Port++
+	s.expect(t, "what that edit adds", false)
+	s.request.Target.Port--
+	s.setAllows(Progress{}, "grant", grant)
+	s.expect(t, "after a second edit, whose table is not kept", false)
+	s.catchUp()
+	s.expect(t, "after catching up", true)
 }

@@ -1,7 +1,6 @@
 package enforce
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -16,25 +15,56 @@ import (
 // therefore also pass every table that an edit of its user has replaced. What is open already
 // is judged by the current table alone, so that a key or a grant that merely moved cuts nothing.
 //
-// It holds those tables by user, with access.AnyUser for edits that touch everyone. It is nil
-// while no input is behind, and is never changed in place.
-type hold map[string][]*access.Table
+// It lists the edits since it began. It is nil while no input is behind, and is never changed in place.
+type hold []heldEdit
 
-// maxHeldTables bounds the tables that are kept for one user. Past it, the user is refused.
-const maxHeldTables = 16
+type heldEdit struct {
+	touched causes
+	// replaced is nil if keeping it would take too much memory.
+	replaced *access.Table
+}
+
+const (
+	// maxHeldTables bounds the tables that one request is decided on. Past it, the user is refused.
+	maxHeldTables = 16
+	// An edit that touches more than largeEdit users copies most of the table, so that the tables before and after it share little.
+	// None is kept after maxLargeEdits of those, or after maxKeptTables edits of any size.
+	largeEdit, maxLargeEdits, maxKeptTables = 1000, 2, 1000
+)
 
 const catchingUp = "the gateway is catching up with its ConfigMaps, and admits nothing that it did not admit before"
 
 // with returns the hold after an edit has replaced a table.
 func (h hold) with(replaced *access.Table, touched causes) hold {
-	next := hold{}
-	maps.Copy(next, h)
-	for user := range touched {
-		if len(next[user]) <= maxHeldTables {
-			next[user] = append(slices.Clip(next[user]), replaced)
+	if len(touched) == 0 {
+		return h
+	}
+	large := 0
+	for _, edit := range h {
+		if len(edit.touched) > largeEdit {
+			large++
 		}
 	}
-	return next
+	if large >= maxLargeEdits || len(h) >= maxKeptTables {
+		replaced = nil
+	}
+	return append(slices.Clip(h), heldEdit{touched, replaced})
+}
+
+// tablesOf returns the tables that edits of a user have replaced, and whether all of them are there.
+func (h hold) tablesOf(user string) (tables []*access.Table, complete bool) {
+	for _, edit := range h {
+		switch {
+		case edit.touched[user] == nil && edit.touched[access.AnyUser] == nil:
+		case tables == nil && edit.replaced == nil: // until the user's first edit, every table decides as the first one does
+			tables = append(tables, h[0].replaced)
+		case edit.replaced == nil || len(tables) == maxHeldTables:
+			return tables, false
+		default:
+			tables = append(tables, edit.replaced)
+		}
+	}
+	return tables, true
 }
 
 // narrow returns what both the verdict and every held table allow.
@@ -43,10 +73,11 @@ func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict 
 		return verdict
 	}
 	refusal := access.Verdict{Reason: catchingUp}
-	if len(h[req.User]) > maxHeldTables || len(h[access.AnyUser]) > maxHeldTables {
+	tables, complete := h.tablesOf(req.User)
+	if !complete {
 		return refusal
 	}
-	for _, table := range slices.Concat(h[req.User], h[access.AnyUser]) {
+	for _, table := range tables {
 		earlier := table.Decide(req, time.Now())
 		if earlier.Refused() {
 			return refusal
@@ -64,7 +95,8 @@ func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict 
 
 // narrowOverview leaves out the grants that a held table lacks.
 func (h hold) narrowOverview(overview access.Overview, login access.Login) access.Overview {
-	for _, table := range slices.Concat(h[login.User], h[access.AnyUser]) {
+	tables, _ := h.tablesOf(login.User)
+	for _, table := range tables {
 		held := map[access.Pattern]bool{}
 		for _, grant := range table.Overview(login, time.Now()).Grants {
 			held[grant.Pattern] = true

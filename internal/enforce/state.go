@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-
 	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/configmap"
@@ -39,7 +37,6 @@ type State struct {
 
 	admissions admissions
 	clock      clockRechecks
-	overviews  singleflight.Group
 }
 
 // A snapshot is all that a decision reads. It never changes.
@@ -78,14 +75,10 @@ func (now *snapshot) decide(req access.Request) access.Verdict {
 	return now.table.Decide(req, time.Now())
 }
 
-// Overview lists what a login may do now. The result must not be changed: equal logins that
-// ask at the same time share it, so that many sessions of one client cost as much as one.
+// Overview lists what a login may do now.
 func (s *State) Overview(login access.Login) access.Overview {
 	now := s.current.Load()
-	shared, _, _ := s.overviews.Do(fmt.Sprintf("%p %v", now, login), func() (any, error) {
-		return now.hold.narrowOverview(now.table.Overview(login, time.Now()), login), nil
-	})
-	return shared.(access.Overview)
+	return now.hold.narrowOverview(now.table.Overview(login, time.Now()), login)
 }
 
 // TooStale says why nothing new is admitted, if MaxStaleness is the reason.

@@ -31,7 +31,7 @@ func BenchmarkCutUnderLoad(b *testing.B) {
 		{"silent-streams", 200, (*loadedGateway).openSilentStreams},
 		{"rule-loop", 200, (*loadedGateway).enterRuleLoop},
 		{"dead-dns", 200, (*loadedGateway).dialManyNames},
-		{"large-configmaps", 20, (*loadedGateway).editLargeConfigMaps},
+		{"large-configmaps", 8, (*loadedGateway).editLargeConfigMaps},
 	} {
 		runOnce(b, load.name, func(b *testing.B) figures {
 			g := startLoadedGateway(b)

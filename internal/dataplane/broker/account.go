@@ -17,6 +17,7 @@ type account struct {
 	logins, streams, listeners *quota.Quota
 	descriptors                *quota.Share
 	lookups                    *semaphore.Weighted
+	listing                    *semaphore.Weighted
 	streamGroup                *stream.Group
 	buffered                   atomic.Int64 // an estimate of the bytes that are buffered for the user
 
@@ -48,6 +49,7 @@ func (a *accounts) acquire(user string) *account {
 			listeners:   quota.New(user, quota.Listeners, limits.Listeners),
 			descriptors: a.conf.Descriptors.Share(user),
 			lookups:     semaphore.NewWeighted(int64(limits.Lookups)),
+			listing:     semaphore.NewWeighted(1),
 			streamGroup: stream.NewGroup(stream.Budget{Owner: "user", Bytes: a.conf.StallBuffer}),
 		}
 		found.alive, found.evict = context.WithCancelCause(context.Background())

@@ -74,7 +74,7 @@ func (l *Login) listen(asked ListenRequest) (*Listener, access.Verdict) {
 	picked := on.Path == "" && on.Port == 0
 	candidates := []uint16{on.Port}
 	if picked {
-		candidates = l.Overview().ListenPorts()
+		l.WithOverview(func(o access.Overview) { candidates = o.ListenPorts() })
 	}
 	var verdict access.Verdict
 	for _, on.Port = range candidates {

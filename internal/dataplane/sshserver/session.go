@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/printable"
 )
 
@@ -81,7 +82,9 @@ func (l *login) session(newChannel ssh.NewChannel) {
 
 // printWelcome counts the text towards the user's memory, because it stays buffered until the client reads it.
 func (l *login) printWelcome(s *session) {
-	text := welcome(l.admitted.User(), l.admitted.Overview(), cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String()))
+	gateway := cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String())
+	var text string
+	l.admitted.WithOverview(func(o access.Overview) { text = welcome(l.admitted.User(), o, gateway) })
 	if l.admitted.Buffered(len(text)) == nil {
 		s.print(s, text)
 	}
