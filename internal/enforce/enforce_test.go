@@ -348,8 +348,8 @@ func TestLargeEditsDoNotMakeTheHoldKeepEveryTable(t *testing.T) {
 	for i := range largeEdit + 1 {
 		fmt.Fprintf(&large, "user%d: {dial: [db:1]}\n", i)
 	}
-	for range 5 {
-		s.setAllows(Progress{}, "large", large.String())
+	for i := range 5 {
+		s.setAllows(Progress{}, fmt.Sprint("large-", i), large.String())
 	}
 	kept := slices.DeleteFunc(slices.Clone(s.current.Load().hold), func(edit heldEdit) bool { return edit.replaced == nil })
 	if len(kept) != maxLargeEdits {

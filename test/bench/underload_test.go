@@ -265,7 +265,7 @@ func (g *loadedGateway) editLargeConfigMaps() {
 	g.ns.Apply(g.b, large...)
 	g.beforeCut = func() {
 		for _, cm := range large {
-			cm.Data["allows"] += "#\n"
+			cm.Data["allows"] += fmt.Sprintf("newcomer-%d: {dial: [db:5432]}\n", len(cm.Data["allows"]))
 			if _, err := g.ns.ConfigMaps().Update(g.b.Context(), cm, metav1.UpdateOptions{}); err != nil {
 				g.b.Fatal(err)
 			}

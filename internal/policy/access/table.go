@@ -135,31 +135,81 @@ func (t *Table) touch(party Party, touched Touched) {
 	}
 }
 
-// SetAllows replaces what one ConfigMap says. nil removes it.
+// SetAllows replaces what one ConfigMap says. nil removes it. The entries of a subject stay in place if they are unchanged, so that a
+// small edit of a large ConfigMap copies little of the table and touches few users.
 func (t *Table) SetAllows(configMap string, now []*Entry, touched Touched) {
 	by := t.generation
-	for _, was := range t.allows.get(configMap) {
-		for _, entry := range was.value {
+	var was []*Entry
+	for _, held := range t.allows.get(configMap) {
+		was = held.value
+	}
+	changed := changedSubjects(was, now)
+	var inForce []*Entry
+	for _, entry := range was {
+		t.unindexEntry(configMap, entry)
+		if changed[entry.Subject] {
 			t.entries.remove(by, entry.Subject, configMap)
-			for _, fact := range entry.factsRead() {
-				t.readers.remove(by, fact, configMap)
-			}
 			t.touchSubject(entry.Subject, touched)
+		} else {
+			inForce = append(inForce, entry)
 		}
+	}
+	for _, entry := range now {
+		if changed[entry.Subject] {
+			t.entries.add(by, entry.Subject, configMap, entry)
+			t.touchSubject(entry.Subject, touched)
+			inForce = append(inForce, entry)
+		}
+	}
+	for _, entry := range inForce {
+		t.indexEntry(configMap, entry)
 	}
 	t.allows.remove(by, configMap, configMap)
-	if now == nil {
-		return
+	if inForce != nil {
+		t.allows.add(by, configMap, configMap, inForce)
 	}
+}
 
-	t.allows.add(by, configMap, configMap, now)
-	for _, entry := range now {
-		t.entries.add(by, entry.Subject, configMap, entry)
-		for _, fact := range entry.factsRead() {
-			t.readers.add(by, fact, configMap, entry.Subject)
-		}
-		t.touchSubject(entry.Subject, touched)
+// indexEntry adds an entry to the indexes that say whom other inputs affect.
+func (t *Table) indexEntry(configMap string, entry *Entry) {
+	for _, fact := range entry.factsRead() {
+		t.readers.add(t.generation, fact, configMap, entry.Subject)
 	}
+}
+
+// unindexEntry undoes indexEntry, also for the ConfigMap's other entries under the same keys.
+func (t *Table) unindexEntry(configMap string, entry *Entry) {
+	for _, fact := range entry.factsRead() {
+		t.readers.remove(t.generation, fact, configMap)
+	}
+}
+
+// changedSubjects returns the subjects whose entries differ. One that has several entries always counts as changed.
+func changedSubjects(was, now []*Entry) map[Subject]bool {
+	changed, before := map[Subject]bool{}, make(map[Subject]*Entry, len(was))
+	for _, entry := range was {
+		if before[entry.Subject] != nil {
+			changed[entry.Subject] = true
+		}
+		before[entry.Subject] = entry
+	}
+	for _, entry := range now {
+		if old := before[entry.Subject]; old == nil || !old.decidesLike(entry) {
+			changed[entry.Subject] = true
+		}
+		delete(before, entry.Subject)
+	}
+	for subject := range before {
+		changed[subject] = true
+	}
+	return changed
+}
+
+// decidesLike compares all that decisions read of two entries of one subject.
+func (e *Entry) decidesLike(o *Entry) bool {
+	return slices.Equal(e.Dial, o.Dial) && slices.Equal(e.Listen, o.Listen) && slices.Equal(e.Deny, o.Deny) &&
+		e.NotBefore.Equal(o.NotBefore) && e.Expires.Equal(o.Expires) && e.Condition() == o.Condition() &&
+		e.Locked == o.Locked && e.Unreadable == o.Unreadable
 }
 
 func (t *Table) touchSubject(subject Subject, touched Touched) {

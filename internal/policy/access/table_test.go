@@ -107,3 +107,25 @@ func TestAPrincipalNeedNotComeFromAnAuthorizedConfigMap(t *testing.T) {
 	f.SetAuthorized("elsewhere/1", nil, func(string) {})
 	expect(t, f.ask("ann", key("ann"), "web:80"), "not authorized")
 }
+
+func TestAnEditTouchesExactlyTheSubjectsThatItChanges(t *testing.T) {
+	const bob = "\nbob: {dial: [web:80], when: facts.x.ok}"
+	entries := []string{
+		"{}", "{dial: [web:80]}", "{dial: [web:81]}", "{listen: [':80']}", "{deny: [web:80]}", "{locked: true}", "{deny: [no-port]}",
+		"{dial: [web:80], expires: 2030-01-01T00:00Z}", "{dial: [web:80], not_before: 2030-01-01T00:00Z}", `{dial: [web:80], when: "false"}`,
+	}
+	for _, was := range entries {
+		for _, now := range entries {
+			f := withUsers().allow("grants", "alice: "+was+bob)
+			parsed, _ := ParseAllows(document("grants", AllowsKey, "# a comment"+bob+"\nalice: "+now), "")
+			touched := map[string]bool{}
+			f.SetAllows("grants", parsed, func(user string) { touched[user] = true })
+			if touched["alice"] != (was != now) || touched["bob"] {
+				t.Errorf("from %s to %s, it touches %v", was, now, touched)
+			}
+			if f.SetFacts("facts-x", nil, func(user string) { touched[user] = true }); !touched["bob"] {
+				t.Fatal("an unchanged entry no longer follows its facts")
+			}
+		}
+	}
+}
