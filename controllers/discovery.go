@@ -24,6 +24,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/imports"
+	"github.com/postern-dev/postern/internal/policy/service"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -160,7 +161,9 @@ func (s *DiscoveryController) change(edit func()) {
 // guard passes the imports' ports and the replicas' addresses to access decisions. The caller holds s.mu.
 func (s *DiscoveryController) guard() (finish func()) {
 	ports, replicas := map[uint16]bool{}, slices.Clone(s.ips)
+	names := map[service.Name]bool{}
 	for _, imported := range s.inForce() {
+		names[service.Name(imported.Service)] = true
 		for _, port := range imported.Ports {
 			ports[port.TargetPort] = true
 		}
@@ -170,7 +173,7 @@ func (s *DiscoveryController) guard() (finish func()) {
 	}
 	slices.SortFunc(replicas, netip.Addr.Compare)
 	return s.state.SetGatewayAddrs("imports", func(own *access.GatewayAddrs) {
-		own.ImportPorts, own.Replicas = ports, slices.Compact(replicas)
+		own.Imports, own.ImportPorts, own.Replicas = names, ports, slices.Compact(replicas)
 	})
 }
 

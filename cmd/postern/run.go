@@ -36,6 +36,7 @@ func run(ctx context.Context, f *runFlags) error {
 		w.authorized(store).Run,
 		w.facts(store).Run,
 		w.unknownKinds(store).Run,
+		w.services(store).Run,
 		discovery.Run,
 		w.healthServer(store, runtime.Ready, &serving, &importFailures, &team),
 		w.controlServer(runtime.Open),

@@ -24,6 +24,7 @@ type runFlags struct {
 	clusterFlags
 	formatFlags
 	policyFlags
+	serviceFlags
 	networkPolicies  bool
 	policyNamespaces []string
 
@@ -102,6 +103,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.Var(&listFlag[string]{&f.policyNamespaces, parseNamespace}, "network-policy-namespaces",
 		"further `namespaces` to keep NetworkPolicies in, or *")
 	f.policyFlags.register(flags)
+	f.serviceFlags.register(flags)
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0,
 		"after SIGTERM, the SSH port and rules keep accepting until no stream has begun for this long")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may continue after --shutdown-delay")
@@ -131,6 +133,9 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	}
 	if f.dir != "" && f.kubeconfig+f.context != "" {
 		return errDirAndCluster
+	}
+	if f.dir != "" && f.serviceNamespaces != nil {
+		return errors.New("--service-namespaces needs a cluster, so it cannot go with --dir")
 	}
 	if f.dir != "" && f.networkPolicies {
 		return errors.New("--network-policies needs a cluster, so it cannot go with --dir")

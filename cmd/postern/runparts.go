@@ -71,6 +71,13 @@ func (w *wiring) facts(store *reload.Store) *controllers.FactsController {
 	})
 }
 
+func (w *wiring) services(store *reload.Store) *controllers.ServiceController {
+	return controllers.NewServiceController(&controllers.ServiceControllerConfig{
+		Namespace: w.cluster.Namespace, Namespaces: w.serviceNamespaces, Clientset: w.cluster.Clientset, Store: store, Logger: w.log,
+		ClusterDomain: string(w.clusterDomain), SearchList: localSearchList(),
+	})
+}
+
 func (w *wiring) unknownKinds(store *reload.Store) *feed.Follower {
 	source := feed.NewSource((*feed.Directory)(w.directory), w.cluster.Clientset, w.cluster.Namespace)
 	return feed.NewUnknownKinds(string(w.labelKey), source, stateOf(store), w.log)

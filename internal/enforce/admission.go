@@ -1,9 +1,6 @@
 package enforce
 
 import (
-	"cmp"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,7 +11,7 @@ import (
 // A Cut is the reason why an admitted login, listener or stream lost access.
 type Cut struct {
 	Reason string // the new verdict's
-	Change string // the ConfigMaps whose edit led to it, or CauseExpiry
+	Change string // the ConfigMaps or the Service whose edit led to it, or CauseExpiry
 }
 
 func (c Cut) Error() string { return "revoked: " + c.Reason }
@@ -123,62 +120,4 @@ func (a *Admission) setTimers(verdict access.Verdict) {
 		a.state.clock.move(a, a.condition, condition)
 		a.condition = condition
 	}
-}
-
-// admissions are all that are open, by user.
-type admissions struct {
-	mu     sync.Mutex
-	byUser map[string]map[*Admission]struct{}
-}
-
-func (r *admissions) add(a *Admission) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.byUser == nil {
-		r.byUser = map[string]map[*Admission]struct{}{}
-	}
-	if r.byUser[a.request.User] == nil {
-		r.byUser[a.request.User] = map[*Admission]struct{}{}
-	}
-	r.byUser[a.request.User][a] = struct{}{}
-}
-
-func (r *admissions) remove(a *Admission) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.byUser[a.request.User], a)
-	if len(r.byUser[a.request.User]) == 0 {
-		delete(r.byUser, a.request.User)
-	}
-}
-
-// recheck decides the admissions of the touched users again. Users with the fewest
-// come first, so that they never wait for a user with thousands of streams.
-func (r *admissions) recheck(touched causes) {
-	open := r.of(touched)
-	slices.SortFunc(open, func(a, b []*Admission) int { return cmp.Compare(len(a), len(b)) })
-	for _, ofUser := range open {
-		cause := touched.of(ofUser[0].request.User)
-		for _, a := range ofUser {
-			if a.decidedOn.Load() != a.state.current.Load().table.Generation() {
-				a.recheck(cause)
-			}
-		}
-	}
-}
-
-// of returns the admissions of each touched user who has any.
-func (r *admissions) of(touched causes) (open [][]*Admission) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	users := maps.Keys(touched)
-	if _, everyone := touched[access.AnyUser]; everyone {
-		users = maps.Keys(r.byUser)
-	}
-	for user := range users {
-		if ofUser := r.byUser[user]; ofUser != nil {
-			open = append(open, slices.Collect(maps.Keys(ofUser)))
-		}
-	}
-	return open
 }

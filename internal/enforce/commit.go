@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +24,8 @@ type Update struct {
 	// Edit, if set, changes the table. It must be quick, and do nothing else. touchedBy
 	// returns what to pass to the table's setter for a ConfigMap.
 	Edit func(table *access.Table, touchedBy func(configMap string) access.Touched)
+	// EditServices is like Edit, for the Services in the table.
+	EditServices func(table *access.Table, affectedBy func(object string) access.Affected)
 	// Problems replace those of each ConfigMap in the batch.
 	Problems map[string][]configmap.Problem
 
@@ -49,7 +52,10 @@ func (f *Feed) Begin(progress Progress) *Update {
 // No admission is missed: what registers after the commit is decided on the new table,
 // and what registered before it is found by finish.
 func (s *State) Commit(updates ...*Update) (finish func()) {
-	touched := causes{}
+	touched, addresses := causes{}, addressCauses{}
+	affectedBy := func(object string) access.Affected {
+		return access.Affected{User: touched.touchedBy(object), Address: func(ip netip.Addr) { addresses[ip] = object }}
+	}
 	s.mu.Lock()
 	next := *s.current.Load()
 	replaced := next.table
@@ -57,6 +63,9 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 	for _, u := range updates {
 		if u.Edit != nil {
 			u.Edit(next.table, touched.touchedBy)
+		}
+		if u.EditServices != nil {
+			u.EditServices(next.table, affectedBy)
 		}
 		u.feed.advance(u)
 	}
@@ -68,7 +77,7 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 	s.mu.Unlock()
 
 	return func() {
-		s.admissions.recheck(touched)
+		s.admissions.recheck(touched, addresses)
 		for _, u := range updates {
 			u.finish()
 		}
@@ -91,11 +100,14 @@ func (u *Update) finish() {
 	// An edit that the hold keeps from widening access is not yet enforced.
 	behind := s.anyBehind()
 	for _, feed := range s.feeds {
-		if !behind || !feed.status.Kind.DecidesAccess() {
+		if !behind || !feed.decidesAccess {
 			feed.status.Version = feed.finishedVersion
 		}
 	}
 }
+
+// addressCauses maps each address whose streams a change affects to an object that changed.
+type addressCauses map[netip.Addr]string
 
 // causes maps each user whom a change touches to the ConfigMaps that touched them.
 type causes map[string][]string

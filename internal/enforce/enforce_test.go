@@ -55,7 +55,8 @@ func (s *site) keysUpdate(p Progress, text string) *Update {
 }
 
 func (s *site) allowsUpdate(p Progress, name, text string) *Update {
-	entries, _ := access.ParseAllows(configmap.Document{Name: name, Values: []configmap.Value{{Key: "allows", Text: text}}}, "")
+	entries, _ := access.ParseAllows(configmap.Document{Name: name, Values: []configmap.Value{{Key: "allows", Text: text}}},
+		access.AllowsOptions{})
 	update := s.allows.Begin(p)
 	update.Edit = func(table *access.Table, touchedBy func(string) access.Touched) {
 		table.SetAllows(name, entries, touchedBy(name))

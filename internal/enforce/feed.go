@@ -16,10 +16,11 @@ type Feed struct {
 	// Relist asks the controller for a fresh list.
 	Relist chan struct{}
 
-	state    *State
-	status   FeedStatus
-	problems map[string][]configmap.Problem // by ConfigMap; only those that have any
-	lastSeen time.Time                      // while the watch is broken: when the source was last known to be reachable
+	state         *State
+	decidesAccess bool
+	status        FeedStatus
+	problems      map[string][]configmap.Problem // by ConfigMap; only those that have any
+	lastSeen      time.Time                      // while the watch is broken: when the source was last known to be reachable
 
 	// A feed is behind if its last list began before the last break of any feed, because whatever broke one watch may have stalled
 	// the others too. These are the values of State.breaks when its last list began, and when its last committed list began.
@@ -34,7 +35,9 @@ type Feed struct {
 
 // FeedStatus describes the state of one feed.
 type FeedStatus struct {
+	// Kind is a kind of ConfigMap, unless Input is set. It is then the name that InputFeed was given.
 	Kind        configmap.Kind
+	Input       bool
 	Synced      bool
 	Version     string    // the resourceVersion enforced
 	Trouble     error     // why the watch is broken, or nil
@@ -44,12 +47,21 @@ type FeedStatus struct {
 
 // Feed registers a controller. Nothing is admitted until each has had its
 // first list, so register them all before running any.
-func (s *State) Feed(kind configmap.Kind) *Feed {
+func (s *State) Feed(kind configmap.Kind) *Feed { return s.register(FeedStatus{Kind: kind}) }
+
+// InputFeed is Feed for an input to decisions that is not a kind of ConfigMap.
+func (s *State) InputFeed(name string) *Feed {
+	return s.register(FeedStatus{Kind: configmap.Kind(name), Input: true})
+}
+
+func (s *State) register(status FeedStatus) *Feed {
+	kind := status.Kind
+	status.LastContact = time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f := &Feed{Relist: make(chan struct{}, 1), state: s, problems: map[string][]configmap.Problem{}}
-	f.status = FeedStatus{Kind: kind, LastContact: time.Now()}
-	if s.feeds[kind] != nil && kind.DecidesAccess() { // the first would no longer be waited for
+	f.status, f.decidesAccess = status, status.Input || kind.DecidesAccess()
+	if s.feeds[kind] != nil && f.decidesAccess { // the first would no longer be waited for
 		s.duplicateFeed = fmt.Errorf("two controllers of %s share a store, which admits nobody (give each a store of its own)", kind)
 	}
 	s.feeds[kind] = f
@@ -80,8 +92,8 @@ func (s *State) publish(next snapshot) {
 
 // anyBehind reports whether the table may lack an edit that is older than one that it has.
 func (s *State) anyBehind() bool {
-	for kind, f := range s.feeds {
-		if kind.DecidesAccess() && (f.listed < s.breaks || f.outOfOrder) {
+	for _, f := range s.feeds {
+		if f.decidesAccess && (f.listed < s.breaks || f.outOfOrder) {
 			return true
 		}
 	}
@@ -91,11 +103,11 @@ func (s *State) anyBehind() bool {
 // requestRelists asks the feeds that are behind for a list, once the broken ones have recovered.
 func (s *State) requestRelists() {
 	var behind []*Feed
-	for kind, f := range s.feeds {
+	for _, f := range s.feeds {
 		if f.broken {
 			return
 		}
-		if kind.DecidesAccess() && f.listing < s.breaks {
+		if f.decidesAccess && f.listing < s.breaks {
 			behind = append(behind, f)
 		}
 	}
@@ -114,11 +126,11 @@ func (s *State) unsynced() error {
 	}
 	var waiting error
 	gated := false
-	for _, kind := range configmap.Kinds {
+	for _, kind := range slices.Sorted(maps.Keys(s.feeds)) {
 		f := s.feeds[kind]
-		gated = gated || f != nil
+		gated = gated || kind != configmap.Unknown
 		switch {
-		case f == nil || f.status.Synced:
+		case kind == configmap.Unknown || f.status.Synced:
 		case f.status.Trouble != nil:
 			return f.status.Trouble
 		default:
@@ -210,7 +222,7 @@ func (f *Feed) Broken(cause error, silent bool) {
 		if silent {
 			f.lastSeen = f.status.LastContact
 		}
-		if f.status.Kind.DecidesAccess() {
+		if f.decidesAccess {
 			f.broken = true
 			f.state.breaks++
 		}

@@ -97,11 +97,12 @@ func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict 
 func (h hold) narrowOverview(overview access.Overview, login access.Login) access.Overview {
 	tables, _ := h.tablesOf(login.User)
 	for _, table := range tables {
-		held := map[access.Pattern]bool{}
-		for _, grant := range table.Overview(login, time.Now()).Grants {
+		earlier, held := table.Overview(login, time.Now()), map[access.Pattern]bool{}
+		for _, grant := range slices.Concat(earlier.Grants, earlier.Services) {
 			held[grant.Pattern] = true
 		}
-		overview.Grants = slices.DeleteFunc(overview.Grants, func(grant access.Grant) bool { return !held[grant.Pattern] })
+		isNew := func(grant access.Grant) bool { return !held[grant.Pattern] }
+		overview.Grants, overview.Services = slices.DeleteFunc(overview.Grants, isNew), slices.DeleteFunc(overview.Services, isNew)
 	}
 	return overview
 }

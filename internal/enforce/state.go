@@ -7,6 +7,7 @@ package enforce
 
 import (
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // A State is safe for use from any goroutine.
@@ -51,6 +53,7 @@ type snapshot struct {
 // New returns a State that admits nobody.
 func New(socketDir string) *State {
 	s := &State{SocketDir: socketDir, feeds: map[configmap.Kind]*Feed{}, synced: make(chan struct{})}
+	s.admissions.byUser, s.admissions.byAddress = admissionSets[string]{}, admissionSets[netip.Addr]{}
 	s.current.Store(&snapshot{table: access.NewTable()})
 	return s
 }
@@ -92,6 +95,19 @@ func (s *State) tooStale(now *snapshot) error {
 		s.MaxStaleness)
 }
 
+// Table returns the table in force. It must not be edited.
+func (s *State) Table() *access.Table { return s.current.Load().table }
+
+// SetScope says which names are those of Services. Call it before any controller runs.
+func (s *State) SetScope(scope service.Scope) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := *s.current.Load()
+	next.table = next.table.Clone()
+	next.table.SetScope(scope)
+	s.current.Store(&next)
+}
+
 // GatewayAddrs returns what decisions know about the gateway.
 func (s *State) GatewayAddrs() access.GatewayAddrs { return *s.current.Load().table.GatewayAddrs }
 
@@ -108,7 +124,7 @@ func (s *State) SetGatewayAddrs(cause string, edit func(*access.GatewayAddrs)) (
 		return func() {}
 	}
 	s.current.Store(&next)
-	return func() { s.admissions.recheck(causes{access.AnyUser: {cause}}) }
+	return func() { s.admissions.recheck(causes{access.AnyUser: {cause}}, nil) }
 }
 
 // Wake registers loops to wake whenever Status may have changed.

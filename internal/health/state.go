@@ -45,7 +45,12 @@ func (g Gateway) Collect(out chan<- prometheus.Metric) {
 		kind := string(feed.Kind)
 		gauge(metrics.WatchUp, is[feed.Synced && feed.Trouble == nil], kind)
 		gauge(metrics.ContactAge, time.Since(feed.LastContact).Seconds(), kind)
-		gauge(metrics.InvalidConfigMaps, countConfigMaps(feed.Problems), kind)
+		if !feed.Input {
+			gauge(metrics.InvalidConfigMaps, countConfigMaps(feed.Problems), kind)
+		}
+	}
+	for _, unreadable := range g.State.Table().Unreadable() {
+		gauge(metrics.Unreadable, 1, unreadable.Resource+"/"+unreadable.Namespace)
 	}
 	gauge(metrics.FailingConfigMaps, countConfigMaps(g.Serving.Get().Failures), string(configmap.Rules))
 	gauge(metrics.FailingConfigMaps, countConfigMaps(g.ImportFailures.Get()), string(configmap.Service))

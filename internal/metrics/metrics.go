@@ -76,6 +76,8 @@ var (
 	WatchUp    = describe("postern_watch_up", "1 while the kind has synced and its watch is not known to be broken.", "kind")
 	ContactAge = describe("postern_api_contact_age_seconds",
 		"Time since the source last answered. A watch with no events is checked every 20 s.", "kind")
+	Unreadable = describe("postern_watch_forbidden",
+		"1 while the gateway may not read the Services or EndpointSlices of a namespace.", "kind")
 	InvalidConfigMaps = describe("postern_invalid_configmaps", "ConfigMaps with an error in them.", "kind")
 	FailingConfigMaps = describe("postern_failing_configmaps", "Valid ConfigMaps with a rule or an import that does not work.", "kind")
 	Leader            = describe("postern_leader", "1 on the replica that writes.")

@@ -36,6 +36,9 @@ type Subject struct {
 	Action    string `json:"action,omitempty"`
 	Target    string `json:"target,omitempty"`
 	ConfigMap string `json:"configMap,omitempty"`
+	// Service is the NAMESPACE/NAME that the target leads to. Address is the one that the gateway dialled.
+	Service string `json:"service,omitempty"`
+	Address string `json:"address,omitempty"`
 }
 
 // Printable returns the Subject with the fields that a client chooses made safe to print.

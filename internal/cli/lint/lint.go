@@ -127,7 +127,7 @@ func (l *linter) checkEntry(entry *access.Entry) {
 		return
 	}
 	for _, other := range l.entriesAffectedBy(subject) {
-		if deny, grant, found := access.DenyByNameBeside(entry.Deny, other.Dial); found && other != entry {
+		if deny, grant, found := access.DenyByNameBeside(entry.Deny, other.Dial, l.Settings.Services); found && other != entry {
 			l.add(entry.ConfigMap, at, true, "%s; that grant is in %s", access.AliasWarning(deny, grant), other.ConfigMap)
 			return
 		}

@@ -21,19 +21,29 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	prohibited := func(verdict access.Verdict) *stream.Refusal {
 		return &stream.Refusal{Code: stream.Prohibited, Reason: l.deny(access.Dial, asked, verdict)}
 	}
+	request := access.Request{Login: l.who.Login, Action: access.Dial, Target: target}
 	failed := func(code stream.RefusalCode, verdict access.Verdict, err error) *stream.Refusal {
 		err = cmp.Or(context.Cause(l.ctx), err)
-		l.broker.conf.Audit.Fail(l.who.Subject(access.Dial, asked, verdict.ConfigMap), err)
+		l.broker.conf.Audit.Fail(l.who.decided(access.Dial, asked, verdict), err)
 		return &stream.Refusal{Code: code, Reason: printable.String(asked + ": " + err.Error())}
 	}
+	// The user has a grant by now, and so may learn the state of the Service.
+	unreachable := func(verdict access.Verdict, err error) *stream.Refusal {
+		if cause := l.broker.conf.State.Table().ExplainFailure(verdict.Service, target.Port); cause != nil {
+			err = fmt.Errorf("%w (%w)", cause, err)
+		}
+		return failed(stream.ConnectFailed, verdict, err)
+	}
 
-	request := access.Request{Login: l.who.Login, Action: access.Dial, Target: target}
 	verdict, err := l.resolve(&request)
 	if err != nil {
-		return failed(stream.ConnectFailed, verdict, err)
+		return unreachable(verdict, err)
 	}
 	if !verdict.Allowed() {
 		return prohibited(verdict)
+	}
+	if err := l.broker.conf.State.Table().CheckPort(verdict.Service, target.Port); err != nil {
+		return failed(stream.ConnectFailed, verdict, err)
 	}
 	if err := l.account.descriptors.Take(1); err != nil {
 		return failed(stream.OverLimit, verdict, err)
@@ -41,7 +51,7 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	defer l.account.descriptors.Release(1)
 	socket, dialled, err := l.connect(target, verdict.Addresses)
 	if err != nil {
-		return failed(stream.ConnectFailed, verdict, err)
+		return unreachable(verdict, err)
 	}
 	request.Dialled = dialled
 	verdict, _ = l.carry(request, socket, nil, func(context.Context) (stream.Conn, error) { return accept() })
@@ -51,16 +61,26 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	return nil
 }
 
-// resolve decides the request. If the verdict depends on the target's addresses, it looks the name up once.
+// resolve decides the request. If the verdict depends on the target's addresses, it looks the name up.
 func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	byName := l.broker.conf.State.Decide(*request)
 	if !byName.Unresolved() {
 		return byName, nil
 	}
-	ips, err := l.broker.lookups.lookUp(l.ctx, l.account, byName.Lookup)
+	name := byName.Lookup
+	ips, err := l.broker.lookups.lookUp(l.ctx, l.account, name)
+	// Any other error leaves open whether the name is a Service's, and a denial may depend on that.
+	if dnsErr, ok := errors.AsType[*net.DNSError](err); ok && dnsErr.IsNotFound && byName.Fallback != "" {
+		name = byName.Fallback
+		ips, err = l.broker.lookups.lookUp(l.ctx, l.account, name)
+	}
 	if err == nil && len(ips) > 0 {
-		request.Resolved, request.LookedUp = ips, byName.Lookup
-		return l.broker.conf.State.Decide(*request), nil
+		request.Resolved, request.LookedUp = ips, name
+		verdict := l.broker.conf.State.Decide(*request)
+		if byName.Outcome == access.RefusedByName && !verdict.Allowed() && verdict.Service.Name != "" {
+			verdict = verdict.ShownAs(byName) // as if the Service did not exist
+		}
+		return verdict, nil
 	}
 	if byName.Outcome == access.RefusedByName { // the user must not learn whether the name exists
 		return byName, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync/atomic"
 
 	"github.com/postern-dev/postern/internal/audit"
@@ -129,8 +130,8 @@ func (l *Login) Deny(action access.Action, target string, cause error) string {
 }
 
 func (l *Login) deny(action access.Action, target string, verdict access.Verdict) string {
-	l.broker.conf.Audit.Deny(l.who.Subject(action, target, verdict.ConfigMap), verdict.Reason)
-	message := printable.String(fmt.Sprintf("%.300s: %s", target, verdict.Reason))
+	l.broker.conf.Audit.Deny(l.who.decided(action, target, verdict), verdict.Reason)
+	message := printable.String(fmt.Sprintf("%.300s: %s", target, verdict.ClientReason()))
 	if action == access.Listen { // SSH's reply has no field for the reason
 		l.notify("cannot listen on %s", message)
 	}
@@ -168,7 +169,10 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 		socket.Reset()
 		return verdict, err
 	}
-	subject := l.who.Subject(request.Action, request.Target.String(), verdict.ConfigMap)
+	subject := l.who.decided(request.Action, request.Target.String(), verdict)
+	if request.Dialled.IsValid() {
+		subject.Address = netip.AddrPortFrom(request.Dialled, request.Target.Port).String()
+	}
 	activity := l.broker.conf.Audit.Begin(ctx, sessions.Stream, subject)
 	client, target := channel, stream.Conn(socket)
 	reverse := request.Action == access.Listen

@@ -22,14 +22,15 @@ const refusedByOpenSSH = "'`;&<>|(){}"
 // welcome is what a plain ssh to the gateway shows.
 func welcome(user string, overview access.Overview, gateway string) string {
 	var text strings.Builder
-	if len(overview.Grants) == 0 {
+	grants := withServices(overview)
+	if len(grants) == 0 {
 		fmt.Fprintf(&text, "postern: you are logged in as %s, but no grant lets you reach anything.\n", user)
 	} else {
 		fmt.Fprintf(&text, "postern: you are logged in as %s, and may:\n\n", user)
 	}
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	ports, login := newLocalPorts(overview.Grants), destination(user, gateway)
-	for _, grant := range overview.Grants {
+	ports, login := newLocalPorts(grants), destination(user, gateway)
+	for _, grant := range grants {
 		until := ""
 		if !grant.Expires.IsZero() {
 			until = " until " + grant.Expires.Format(time.RFC3339)
@@ -41,7 +42,10 @@ func welcome(user string, overview access.Overview, gateway string) string {
 			forwardOption(grant, ports), login)
 	}
 	_ = table.Flush()
-	if len(overview.Grants) > 0 && strings.ContainsAny(user, refusedByOpenSSH) {
+	if overview.MoreServices {
+		text.WriteString("\nYour grants may open more Services than are listed here.\n")
+	}
+	if len(grants) > 0 && strings.ContainsAny(user, refusedByOpenSSH) {
 		fmt.Fprintf(&text, "\nIf ssh says that the name has invalid characters, leave it out of the command, "+
 			"and put this under the gateway's Host in ~/.ssh/config:\n\n  User %q\n", user)
 	}
@@ -50,6 +54,22 @@ func welcome(user string, overview access.Overview, gateway string) string {
 	}
 	text.WriteString("\nThere is no shell here. This stays open for your forwards; Ctrl-C ends it.\n")
 	return text.String()
+}
+
+// withServices returns the grants, and then the Services that they open and that none of them names.
+func withServices(overview access.Overview) []access.Grant {
+	named := map[address.Address]bool{}
+	for _, grant := range overview.Grants {
+		target, _ := grant.Pattern.Exact()
+		named[target] = named[target] || dialsOneTarget(grant)
+	}
+	grants := slices.Clone(overview.Grants)
+	for _, grant := range overview.Services {
+		if target, _ := grant.Pattern.Exact(); !named[target] {
+			grants = append(grants, grant)
+		}
+	}
+	return grants
 }
 
 // forwardOption returns the option of ssh that uses a grant.

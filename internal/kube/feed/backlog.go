@@ -91,7 +91,7 @@ func (f *Follower) parseFrom(ctx context.Context, lane workqueue.TypedInterface[
 		wanted := f.backlog.isLatest(e)
 		f.mu.Unlock()
 		if wanted {
-			item := f.conf.Parser.Parse(f.conf.Kind, e.doc)
+			item := f.parse(e.doc)
 			f.mu.Lock()
 			f.backlog.complete(e, &item)
 			f.mu.Unlock()

@@ -31,7 +31,7 @@ type Config struct {
 	Source   Source
 	State    *enforce.State
 	Log      logr.Logger
-	// Parser gets its SocketDir and Limits from the State.
+	// Parser gets its SocketDir, Limits and Services from the State.
 	Parser catalog.Parser
 	// Enforce, if set, applies the parts of a batch that do not go into the State's table, and returns any further problems. Calls
 	// do not overlap. The first call gets the whole first list, even if it is empty; later calls get only changes.
@@ -111,13 +111,19 @@ func (f *Follower) Add(doc configmap.Document) {
 		f.Del(doc.Name)
 		return
 	}
-	item := f.conf.Parser.Parse(f.conf.Kind, doc)
+	item := f.parse(doc)
 	f.mu.Lock()
 	if f.remember(doc, true) {
 		f.backlog.addParsed(&item)
 	}
 	f.mu.Unlock()
 	f.apply(true)()
+}
+
+func (f *Follower) parse(doc configmap.Document) catalog.Item {
+	parser := f.conf.Parser
+	parser.Services = f.conf.State.Table().Scope() // read now, because the controllers may be made in any order
+	return parser.Parse(f.conf.Kind, doc)
 }
 
 // Del removes a ConfigMap until the source delivers it again.

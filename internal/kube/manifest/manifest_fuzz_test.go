@@ -28,7 +28,7 @@ func FuzzAFileThatDoesNotParseGrantsNothing(f *testing.F) {
 			if file.Err == nil {
 				continue
 			}
-			entries, _ := access.ParseAllows(doc, configmap.DefaultSocketDir)
+			entries, _ := access.ParseAllows(doc, access.AllowsOptions{SocketDir: configmap.DefaultSocketDir})
 			authorized, _ := access.ParseAuthorized(doc)
 			if len(authorized.Keys) > 0 || slices.ContainsFunc(entries, func(e *access.Entry) bool { return len(e.Dial)+len(e.Listen) > 0 }) {
 				t.Fatalf("%+v grants, despite: %v", doc, file.Err)

@@ -31,7 +31,7 @@ func edited(old, replacement string) string { return strings.Replace(limits, old
 // restrictsAlice reports whether any of the documents denies her something or locks her.
 func restrictsAlice(docs []configmap.Document) bool {
 	return slices.ContainsFunc(docs, func(doc configmap.Document) bool {
-		entries, _ := access.ParseAllows(doc, "")
+		entries, _ := access.ParseAllows(doc, access.AllowsOptions{})
 		return doc.Labels[labelKey] == string(configmap.Allows) && slices.ContainsFunc(entries, func(e *access.Entry) bool {
 			return e.Subject == access.Subject{Name: "alice"} && (e.Locked || len(e.Deny) > 0)
 		})

@@ -58,6 +58,8 @@ func (r *Replica) report() report.Report {
 		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Serving: r.conf.Serving.Get(),
 	}
 	now.Failures = slices.Concat(now.Failures, r.conf.ImportFailures.Get())
+	table := r.conf.State.Table()
+	now.Settings.Services, now.Unreadable = table.Scope(), table.Unreadable()
 	feeds := r.conf.State.Status()
 	now.Enforced, now.BrokenWatches = r.versions.report(feeds)
 	for _, feed := range feeds {
@@ -78,6 +80,9 @@ func (v *versionReporter) report(feeds []enforce.FeedStatus) (enforced, broken m
 	for _, feed := range feeds {
 		if feed.Trouble != nil {
 			broken[feed.Kind] = fmt.Sprintf("%.400s", feed.Trouble)
+		}
+		if feed.Input { // the commands edit only ConfigMaps, and so wait for nothing else
+			continue
 		}
 		if feed.Trouble != nil || v.beforeBreak[feed.Kind] == feed.Version {
 			enforced[feed.Kind], omitted[feed.Kind] = "", feed.Version

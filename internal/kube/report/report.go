@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // Version is the version of the format.
@@ -48,6 +49,9 @@ type Report struct {
 	// BrokenWatches has the cause for each kind whose edits may be missed. The version of such a kind in Enforced is empty, which
 	// every release reads as not enforced.
 	BrokenWatches map[configmap.Kind]string `json:"brokenWatches,omitempty"`
+
+	// Unreadable are the namespaces whose Services the replica follows and may not read.
+	Unreadable []service.Unreadable `json:"unreadable,omitempty"`
 
 	Serving
 	// Problems are the errors and warnings in the text of ConfigMaps.
@@ -131,6 +135,7 @@ func (r Report) Encode() string {
 	const maxSize = 128 << 10 // half of the limit on an object's annotations
 	r.Version = Version
 	r.Problems, r.Failures, r.Links = shorten(&r, r.Problems), shorten(&r, r.Failures), slices.Clone(r.Links)
+	r.Unreadable = truncate(&r, r.Unreadable, MostListed)
 	for i, link := range r.Links {
 		r.Links[i].Error = fmt.Sprintf("%.400s", link.Error)
 	}

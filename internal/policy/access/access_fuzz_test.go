@@ -32,7 +32,7 @@ func FuzzAllowsGrantsOnlyWhatItListsAndLiftsNoRestriction(f *testing.F) {
 		}
 
 		doc := document("fuzzed", AllowsKey, text)
-		sound, problems := ParseAllows(doc, "/sockets")
+		sound, problems := ParseAllows(doc, AllowsOptions{SocketDir: "/sockets"})
 		for _, entry := range sound {
 			if entry.Unreadable && !configmap.Invalid(problems) {
 				t.Fatalf("%s is locked without a word", entry.Subject)
@@ -46,7 +46,7 @@ func FuzzAllowsGrantsOnlyWhatItListsAndLiftsNoRestriction(f *testing.F) {
 			}
 		}
 		doc.Fault = "in doubt"
-		doubted, _ := ParseAllows(doc, "/sockets")
+		doubted, _ := ParseAllows(doc, AllowsOptions{SocketDir: "/sockets"})
 		if slices.ContainsFunc(doubted, func(e *Entry) bool { return len(e.Dial)+len(e.Listen) > 0 }) {
 			t.Fatal("a document that is in doubt grants")
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/condition"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
@@ -17,57 +18,8 @@ import (
 // AllowsKey is the data key of an allows ConfigMap.
 const AllowsKey = "allows"
 
-// An Entry is what one allows ConfigMap says about one subject.
-type Entry struct {
-	ConfigMap string
-	Subject   Subject
-	Line      int
-
-	// Grants. They are empty in an invalid entry, and hold from NotBefore until
-	// Expires, where those are set.
-	Dial, Listen       []Pattern
-	NotBefore, Expires time.Time
-	When               *condition.Condition // narrows them further, if set
-
-	// Restrictions. They hold at all times, in an invalid entry too.
-	Deny   []Pattern
-	Locked bool
-	// Unreadable marks a lock that replaces a restriction that could not be read.
-	Unreadable bool
-
-	dataKey                           string // the data key that Line refers to
-	dialIndex, listenIndex, denyIndex patternIndex
-}
-
-// firstGrant returns the position in Grants of the first pattern that matches, or -1.
-func (e *Entry) firstGrant(action Action, m match) int {
-	if action == Listen {
-		return e.listenIndex.first(e.Listen, m)
-	}
-	return e.dialIndex.first(e.Dial, m)
-}
-
-// Grants returns the entry's patterns for an action.
-func (e *Entry) Grants(action Action) []Pattern {
-	if action == Listen {
-		return e.Listen
-	}
-	return e.Dial
-}
-
-// Restricts reports whether the entry denies or locks.
-func (e *Entry) Restricts() bool { return e.Locked || len(e.Deny) > 0 }
-
-// Condition returns the text of When, or "".
-func (e *Entry) Condition() string {
-	if e.When == nil {
-		return ""
-	}
-	return e.When.Text
-}
-
-func (e *Entry) void() { e.Dial, e.Listen = nil, nil }
-
+// entryFields are the fields that void an entry if they stand beside it instead of in it. ServicesField is not one of them, because a
+// stored ConfigMap may have a user or a data key of that name.
 var entryFields = []string{"dial", "listen", "deny", "locked", "expires", "not_before", "when"}
 
 func isEntryField(key string) bool {
@@ -77,17 +29,27 @@ func isEntryField(key string) bool {
 
 // shapedLikeEntry distinguishes the entry of a user named "deny" from a misplaced deny.
 func shapedLikeEntry(node *yamltree.Node) bool {
-	return node.Kind == yamltree.Map && !slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return !isEntryField(f.Key) })
+	isUnknown := func(f yamltree.Field) bool { return !isEntryField(f.Key) && f.Key != ServicesField }
+	return node.Kind == yamltree.Map && !slices.ContainsFunc(node.Fields, isUnknown)
 }
 
 func hasEntryField(node *yamltree.Node) bool {
-	return slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return isEntryField(f.Key) })
+	return slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return isEntryField(f.Key) || f.Key == ServicesField })
+}
+
+// AllowsOptions are what the meaning of an allows ConfigMap depends on.
+type AllowsOptions struct {
+	SocketDir string
+	Scope     service.Scope
+	// ParseSelector reads a Kubernetes label selector. It is an option so that the data plane does not depend on Kubernetes.
+	ParseSelector func(string) (LabelSelector, error)
 }
 
 // ParseAllows reads an allows ConfigMap. It returns whatever can safely be
 // enforced, however many problems there are.
-func ParseAllows(doc configmap.Document, socketDir string) ([]*Entry, []configmap.Problem) {
-	p := allowsParser{Report: configmap.Report{ConfigMap: doc.Name}, socketDir: socketDir, limits: doc.Limits, lockedNames: map[Subject]bool{}}
+func ParseAllows(doc configmap.Document, options AllowsOptions) ([]*Entry, []configmap.Problem) {
+	p := allowsParser{Report: configmap.Report{ConfigMap: doc.Name}, AllowsOptions: options, limits: doc.Limits,
+		lockedNames: map[Subject]bool{}}
 	strays := doc.Check(&p.Report, AllowsKey)
 	p.parseText(AllowsKey, doc.Text(AllowsKey), doc.Fault == "")
 	p.readStrays(strays, doc.Text(UserKey))
@@ -100,10 +62,10 @@ func ParseAllows(doc configmap.Document, socketDir string) ([]*Entry, []configma
 
 type allowsParser struct {
 	configmap.Report
-	socketDir string
-	limits    configmap.Limits
-	key       string // the data key being read
-	entries   []*Entry
+	AllowsOptions
+	limits  configmap.Limits
+	key     string // the data key being read
+	entries []*Entry
 
 	// inNotes is set while reading a data key that may be notes rather than entries.
 	inNotes bool
@@ -190,7 +152,7 @@ func (p *allowsParser) parseEntry(subject Subject, field yamltree.Field) *Entry 
 	if p.Errors() > errorsBefore {
 		entry.void()
 	}
-	if deny, grant, found := DenyByNameBeside(entry.Deny, entry.Dial); found {
+	if deny, grant, found := DenyByNameBeside(entry.Deny, entry.Dial, p.Scope); found {
 		p.Warnf(p.at(field.Line, field.Key+".deny"), "%s", AliasWarning(deny, grant))
 	}
 	return entry
@@ -222,6 +184,8 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 		entry.Dial = append(entry.Dial, p.patterns(path, field.Value, Dial, "")...)
 	case "listen":
 		entry.Listen = append(entry.Listen, p.patterns(path, field.Value, Listen, "")...)
+	case ServicesField:
+		entry.Services = append(entry.Services, p.serviceGrants(path, field.Value)...)
 	case "deny":
 		p.parseDeny(entry, path, field.Value, "")
 	case "locked":
@@ -242,7 +206,7 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 			p.parseFerryChannel(entry, path, field.Value, channel)
 			return
 		}
-		p.unknownField(entry, path, field, entryFields)
+		p.unknownField(entry, path, field, append(slices.Clip(entryFields), ServicesField))
 	}
 	if p.Errors() > errorsBefore {
 		p.lockIfNested(entry, field)
@@ -290,7 +254,7 @@ func (p *allowsParser) pattern(node *yamltree.Node, action Action, scheme string
 	}
 	pattern, err := ParsePattern(text, action)
 	if err == nil && action != anyAction {
-		err = address.Address{Path: pattern.path}.CheckUnder(p.socketDir)
+		err = address.Address{Path: pattern.path}.CheckUnder(p.SocketDir)
 	}
 	return pattern, err
 }
@@ -329,25 +293,4 @@ func ParseTime(text string) (time.Time, error) {
 		}
 	}
 	return time.Time{}, fmt.Errorf("%q is not a date with a time and a zone (write it like 2027-01-31T18:00:00Z)", text)
-}
-
-// DenyByNameBeside finds a deny by name, and a grant under which the same
-// host could be reached by another name or by its address.
-func DenyByNameBeside(denies, grants []Pattern) (deny, grant Pattern, found bool) {
-	const maxCompared = 1000 // it is only for a warning, and must not make parsing quadratic
-	wide := slices.DeleteFunc(slices.Clone(grants), func(grant Pattern) bool { return grant.path != "" || grant.oneHost() })
-	for _, deny := range denies {
-		for _, grant := range wide[:min(len(wide), maxCompared)] {
-			if deny.name != "" && grant.low <= deny.high && deny.low <= grant.high {
-				return deny, grant, true
-			}
-		}
-	}
-	return Pattern{}, Pattern{}, false
-}
-
-// AliasWarning explains a result of DenyByNameBeside.
-func AliasWarning(deny, grant Pattern) string {
-	return fmt.Sprintf("%q stops only that name; %q may reach the same host by an alias or its address (deny the address too)",
-		deny.Text, grant.Text)
 }

@@ -260,7 +260,7 @@ func TestAVerdictEndsWithTheFirstOfKeyAndGrant(t *testing.T) {
 
 func TestAnEditTouchesOnlyItsUsers(t *testing.T) {
 	f := withUsers("alice", "bob").authorize("team", UserKey, "carol", GroupsKey, "dba")
-	entries, _ := ParseAllows(document("grant", AllowsKey, `{alice: {}, "group:dba": {}}`), "")
+	entries, _ := ParseAllows(document("grant", AllowsKey, `{alice: {}, "group:dba": {}}`), AllowsOptions{})
 	var touched []string
 	f.SetAllows("grant", entries, func(user string) { touched = append(touched, user) })
 	if want := []string{"alice", "carol"}; !slices.Equal(touched, want) {

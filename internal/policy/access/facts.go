@@ -113,6 +113,7 @@ func (s *loginState) holds(line admittingLine, entry *Entry, action Action, targ
 	}
 	return entry.When.Holds(condition.Input{
 		User: s.login.User, Groups: line.Groups, Fingerprint: s.login.Fingerprint, Source: s.login.Source,
-		Host: host, Port: target.Port, Action: string(action), Now: s.now, Facts: s.facts,
+		Host: host, Port: target.Port, Service: s.service.Name, Namespace: s.service.Namespace,
+		Action: string(action), Now: s.now, Facts: s.facts,
 	})
 }

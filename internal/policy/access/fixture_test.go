@@ -98,7 +98,7 @@ func (f *fixture) allow(name, text string) *fixture {
 }
 
 func (f *fixture) allowFrom(doc configmap.Document) *fixture {
-	entries, problems := ParseAllows(doc, "/sockets")
+	entries, problems := ParseAllows(doc, AllowsOptions{SocketDir: "/sockets"})
 	f.SetAllows(doc.Name, entries, func(string) {})
 	f.note(problems)
 	return f

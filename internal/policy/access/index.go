@@ -3,12 +3,13 @@ package access
 import (
 	"cmp"
 	"hash/maphash"
+	"iter"
 	"maps"
 	"slices"
 )
 
-// An index finds values by key. Each key's values are in the order of their
-// ConfigMaps' names, so verdicts do not depend on the order of edits.
+// An index finds values by key. Each key's values are in the order of the names of their
+// sources, such as ConfigMaps, so verdicts do not depend on the order of edits.
 //
 // It is copy-on-write: a copy of the struct shares all its content, and an edit
 // copies only the shard and the list that it changes. The zero index is empty.
@@ -34,8 +35,8 @@ type list[V any] struct {
 }
 
 type indexed[V any] struct {
-	configMap string
-	value     V
+	source string
+	value  V
 }
 
 var shardSeed = maphash.MakeSeed()
@@ -52,14 +53,40 @@ func (x *index[K, V]) get(key K) []indexed[V] {
 	return nil
 }
 
-func (x *index[K, V]) add(by generation, key K, configMap string, value V) {
-	_, end := span(x.get(key), configMap)
-	x.replace(by, key, end, end, indexed[V]{configMap, value})
+// only returns the first value under a key, or the zero value.
+func (x *index[K, V]) only(key K) (value V) {
+	if values := x.get(key); len(values) > 0 {
+		return values[0].value
+	}
+	return value
 }
 
-// remove drops all of a ConfigMap's values under a key.
-func (x *index[K, V]) remove(by generation, key K, configMap string) {
-	if start, end := span(x.get(key), configMap); start < end {
+// all yields every value, in no particular order.
+func (x *index[K, V]) all() iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for _, s := range x.shards {
+			if s == nil {
+				continue
+			}
+			for _, l := range s.lists {
+				for _, item := range l.values {
+					if !yield(item.value) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+func (x *index[K, V]) add(by generation, key K, source string, value V) {
+	_, end := span(x.get(key), source)
+	x.replace(by, key, end, end, indexed[V]{source, value})
+}
+
+// remove drops all of a source's values under a key.
+func (x *index[K, V]) remove(by generation, key K, source string) {
+	if start, end := span(x.get(key), source); start < end {
 		x.replace(by, key, start, end)
 	}
 }
@@ -84,11 +111,11 @@ func (x *index[K, V]) replace(by generation, key K, start, end int, values ...in
 	lists[key] = list[V]{madeBy: by, values: edited}
 }
 
-// span returns where a ConfigMap's values lie, or would lie.
-func span[V any](values []indexed[V], configMap string) (start, end int) {
+// span returns where a source's values lie, or would lie.
+func span[V any](values []indexed[V], source string) (start, end int) {
 	search := func(name string) int {
-		i, _ := slices.BinarySearchFunc(values, name, func(v indexed[V], name string) int { return cmp.Compare(v.configMap, name) })
+		i, _ := slices.BinarySearchFunc(values, name, func(v indexed[V], name string) int { return cmp.Compare(v.source, name) })
 		return i
 	}
-	return search(configMap), search(configMap + "\x00")
+	return search(source), search(source + "\x00")
 }

@@ -251,7 +251,7 @@ func TestAnInvalidConfigMapDoesNotMultiplyItsNames(t *testing.T) {
 	if len(authorized.Members) > 0 || len(authorized.Locked) != len(names) {
 		t.Errorf("%d members and %d locks, want each user locked once", len(authorized.Members), len(authorized.Locked))
 	}
-	entries, _ := ParseAllows(document("bad", AllowsKey, "deny\n--- "+strings.Join(names, "\n--- ")), "")
+	entries, _ := ParseAllows(document("bad", AllowsKey, "deny\n--- "+strings.Join(names, "\n--- ")), AllowsOptions{})
 	if len(entries) > 3*len(names) {
 		t.Errorf("%d entries for %d names", len(entries), len(names))
 	}

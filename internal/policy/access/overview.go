@@ -2,14 +2,21 @@ package access
 
 import (
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // An Overview is what a login may do, for the person who logged in.
 type Overview struct {
 	Grants []Grant
-	Denied []string
+	// Services are the ports of known Services that the selectors and the wildcards open now. MoreServices means that the list is cut short.
+	Services     []Grant
+	MoreServices bool
+	Denied       []string
 }
 
 // A Grant is one pattern that holds for a login.
@@ -29,10 +36,12 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 		return o
 	}
 	listed := map[Grant]bool{}
+	var entries []*Entry
 	for line, entry := range s.grantingEntries {
 		if entry.inactiveReason(now) != "" || line.noForwarding || login.cert != nil && !login.cert.mayForward {
 			continue
 		}
+		entries = append(entries, entry)
 		for _, action := range []Action{Dial, Listen} {
 			for _, pattern := range entry.Grants(action) {
 				grant := Grant{action, pattern, earlier(line.until, entry.Expires), entry.When != nil}
@@ -43,6 +52,7 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 			}
 		}
 	}
+	o.Services, o.MoreServices = s.openServices(entries)
 	for _, entry := range s.restrictions {
 		for _, pattern := range entry.Deny {
 			o.Denied = append(o.Denied, pattern.Text)
@@ -63,6 +73,58 @@ func (s *loginState) refuses(grant Grant) bool {
 	}
 	verdict := s.decide(Request{Login: s.login, Action: grant.Action, Target: target})
 	return verdict.Refused() && verdict.ConditionErr == nil
+}
+
+// openServices decides the ports of the Services that the entries' selectors and wildcards match. Its work is bounded, because any user
+// can ask for it.
+func (s *loginState) openServices(entries []*Entry) (open []Grant, more bool) {
+	const maxGrants, maxDecided, maxListed = 100, 1000, 200
+	var selectors []*ServiceGrant
+	var wildcards []Pattern
+	for _, entry := range entries {
+		selectors = append(selectors, entry.Services...)
+		for _, p := range entry.Dial {
+			if p.everyHost() || p.name != "" && !p.oneHost() {
+				wildcards = append(wildcards, p)
+			}
+		}
+	}
+	if len(selectors)+len(wildcards) == 0 {
+		return nil, false
+	}
+	services := s.Services()
+	more = len(services) > 0 && max(len(selectors), len(wildcards)) > maxGrants
+	selectors, wildcards = selectors[:min(len(selectors), maxGrants)], wildcards[:min(len(wildcards), maxGrants)]
+	decided := 0
+	for _, svc := range services {
+		ref := s.names.Ref(svc.Name, "")
+		picked := slices.ContainsFunc(selectors, func(g *ServiceGrant) bool { return g.Picks(svc) })
+		for _, port := range s.ClientPorts(svc) {
+			if !picked && !s.anyCovers(wildcards, ref, port.Number) {
+				continue
+			}
+			if decided == maxDecided || len(open) == maxListed {
+				return open, true
+			}
+			decided++
+			target := address.Address{Host: s.names.Usual(ref), Port: port.Number}
+			verdict := s.decide(Request{Login: s.login, Action: Dial, Target: target, Resolved: s.Resolve(ref), LookedUp: ref.Full})
+			if verdict.Allowed() || verdict.Outcome == AllowedByName {
+				pattern := Pattern{Text: target.String(), name: target.Host, low: target.Port, high: target.Port}
+				open = append(open, Grant{Dial, pattern, verdict.Until, verdict.Condition != ""})
+			}
+		}
+	}
+	return open, more
+}
+
+func (s *loginState) anyCovers(patterns []Pattern, ref service.Ref, port uint16) bool {
+	for host := range s.Spellings(ref) {
+		if slices.ContainsFunc(patterns, func(p Pattern) bool { return p.coversDial(address.Address{Host: host, Port: port}, netip.Addr{}) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // ListenPorts proposes ports for a client that leaves the choice to the

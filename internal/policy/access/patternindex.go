@@ -48,6 +48,8 @@ type match struct {
 	covers func(Pattern) bool
 	// everyAddress removes that requirement, at the cost of searching the whole list.
 	everyAddress bool
+	// picks, if set, makes it a match for the items of services instead of the patterns.
+	picks func(*ServiceGrant) bool
 }
 
 // first returns the position of the first pattern that matches, or -1.
@@ -74,4 +76,11 @@ func (x patternIndex) first(patterns []Pattern, m match) int {
 		search(bucket{ip: ip})
 	}
 	return found
+}
+
+// and returns a match for the patterns that also meet a further test.
+func (m match) and(also func(Pattern) bool) match {
+	covers := m.covers
+	m.covers = func(p Pattern) bool { return also(p) && covers(p) }
+	return m
 }

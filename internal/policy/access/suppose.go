@@ -32,6 +32,7 @@ func (t *Table) ByAddress(req Request, now time.Time) (grants, denies []string) 
 	if s.Table == nil {
 		return nil, nil
 	}
+	s.asked = req.Target
 	collect := func(into *[]string, patterns []Pattern) {
 		for _, p := range patterns {
 			if p.prefix.IsValid() && p.hasPort(req.Target.Port) && !slices.Contains(*into, p.Text) {
@@ -40,7 +41,7 @@ func (t *Table) ByAddress(req Request, now time.Time) (grants, denies []string) 
 		}
 	}
 	for line, entry := range s.grantingEntries {
-		if _, err := s.holds(line, entry, Dial, req.Target); err == nil && s.obstacle(line, entry, Dial, req.Target) == "" {
+		if _, err := s.holds(line, entry, Dial, req.Target); err == nil && s.obstacle(line, entry, Dial) == "" {
 			collect(&grants, entry.Dial)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/postern-dev/postern/internal/policy/condition"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // A Table holds every grant and restriction, indexed so that an edit and a
@@ -31,6 +32,7 @@ type Table struct {
 	readers  index[string, Subject] // the subjects whose conditions read each fact
 	facts    *condition.Facts
 
+	serviceTable
 	*GatewayAddrs
 }
 
@@ -41,14 +43,16 @@ type GatewayAddrs struct {
 	Replicas    []netip.Addr    // the addresses of all replicas
 	RulePorts   map[uint16]bool // where rules listen
 	RuleSockets map[string]bool
-	ImportPorts map[uint16]bool // where imported Services lead
+	ImportPorts map[uint16]bool       // where imported Services lead
+	Imports     map[service.Name]bool // the Services that imports make
 	Service     ServiceAddresses
 }
 
 // Equal reports whether two GatewayAddrs lead to the same decisions.
 func (s GatewayAddrs) Equal(o GatewayAddrs) bool {
 	return slices.Equal(s.Own, o.Own) && slices.Equal(s.Replicas, o.Replicas) && s.Service.equal(o.Service) &&
-		maps.Equal(s.RulePorts, o.RulePorts) && maps.Equal(s.RuleSockets, o.RuleSockets) && maps.Equal(s.ImportPorts, o.ImportPorts)
+		maps.Equal(s.RulePorts, o.RulePorts) && maps.Equal(s.RuleSockets, o.RuleSockets) &&
+		maps.Equal(s.ImportPorts, o.ImportPorts) && maps.Equal(s.Imports, o.Imports)
 }
 
 var generations atomic.Uint64
@@ -175,12 +179,18 @@ func (t *Table) indexEntry(configMap string, entry *Entry) {
 	for _, fact := range entry.factsRead() {
 		t.readers.add(t.generation, fact, configMap, entry.Subject)
 	}
+	for _, grant := range entry.Services {
+		t.selectors.add(t.generation, grant.Namespace, configMap, selector{grant, entry.Subject})
+	}
 }
 
 // unindexEntry undoes indexEntry, also for the ConfigMap's other entries under the same keys.
 func (t *Table) unindexEntry(configMap string, entry *Entry) {
 	for _, fact := range entry.factsRead() {
 		t.readers.remove(t.generation, fact, configMap)
+	}
+	for _, grant := range entry.Services {
+		t.selectors.remove(t.generation, grant.Namespace, configMap)
 	}
 }
 
@@ -209,6 +219,7 @@ func changedSubjects(was, now []*Entry) map[Subject]bool {
 func (e *Entry) decidesLike(o *Entry) bool {
 	return slices.Equal(e.Dial, o.Dial) && slices.Equal(e.Listen, o.Listen) && slices.Equal(e.Deny, o.Deny) &&
 		e.NotBefore.Equal(o.NotBefore) && e.Expires.Equal(o.Expires) && e.Condition() == o.Condition() &&
+		slices.EqualFunc(e.Services, o.Services, func(a, b *ServiceGrant) bool { return a.text == b.text }) &&
 		e.Locked == o.Locked && e.Unreadable == o.Unreadable
 }
 

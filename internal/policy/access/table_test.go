@@ -113,11 +113,16 @@ func TestAnEditTouchesExactlyTheSubjectsThatItChanges(t *testing.T) {
 	entries := []string{
 		"{}", "{dial: [web:80]}", "{dial: [web:81]}", "{listen: [':80']}", "{deny: [web:80]}", "{locked: true}", "{deny: [no-port]}",
 		"{dial: [web:80], expires: 2030-01-01T00:00Z}", "{dial: [web:80], not_before: 2030-01-01T00:00Z}", `{dial: [web:80], when: "false"}`,
+		`{services: {namespace: db, selector: "*"}}`, `{services: {namespace: db, selector: "*", ports: 80}}`,
+	}
+	// A field that decidesLike overlooks would be an edit that never takes effect.
+	if fields := reflect.TypeFor[Entry]().NumField(); fields != 18 {
+		t.Errorf("Entry has %d fields: compare a new one in decidesLike, and give it a case here", fields)
 	}
 	for _, was := range entries {
 		for _, now := range entries {
 			f := withUsers().allow("grants", "alice: "+was+bob)
-			parsed, _ := ParseAllows(document("grants", AllowsKey, "# a comment"+bob+"\nalice: "+now), "")
+			parsed, _ := ParseAllows(document("grants", AllowsKey, "# a comment"+bob+"\nalice: "+now), AllowsOptions{})
 			touched := map[string]bool{}
 			f.SetAllows("grants", parsed, func(user string) { touched[user] = true })
 			if touched["alice"] != (was != now) || touched["bob"] {

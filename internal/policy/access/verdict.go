@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/condition"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // An Action is what a request is for.
@@ -31,7 +33,7 @@ type Request struct {
 	// Resolved holds the addresses of the target's name. Leave it empty at first: the
 	// verdict says whether it is needed.
 	Resolved []netip.Addr
-	// LookedUp is the Verdict.Lookup that Resolved came from, if it came from one.
+	// LookedUp is the Verdict.Lookup or Verdict.Fallback that Resolved came from, if it came from one.
 	LookedUp string
 	// Dialled is the one of them that a stream is connected to, once it is.
 	Dialled netip.Addr
@@ -55,7 +57,9 @@ const (
 // A Verdict is the answer to a Request. The zero Verdict refuses.
 type Verdict struct {
 	Outcome Outcome
-	Reason  string // for a refusal: why, in words for the client
+	Reason  string // for a refusal
+	// redactedReason, if set, replaces a Reason that would tell the client about a Service that it has no grant for.
+	redactedReason string
 
 	ConfigMap string  // that decided, if one did
 	Subject   Subject // of the entry in it that granted
@@ -75,6 +79,22 @@ type Verdict struct {
 	Addresses []netip.Addr
 	// Lookup is the name to resolve, if the verdict is Unresolved. With a trailing dot it is absolute.
 	Lookup string
+	// Fallback, if set, is the name to resolve if Lookup does not exist.
+	Fallback string
+
+	// Service is the one that the target is known to lead to.
+	Service service.Name
+	// IfService is set if an Unresolved verdict would be the opposite for the Service that the target's name may lead to.
+	IfService *Verdict
+}
+
+// ClientReason returns the reason for a refusal, as the client may see it.
+func (v Verdict) ClientReason() string { return cmp.Or(v.redactedReason, v.Reason) }
+
+// ShownAs returns a refusal that looks to the client like another one.
+func (v Verdict) ShownAs(other Verdict) Verdict {
+	v.redactedReason = other.ClientReason()
+	return v
 }
 
 // Allowed reports whether the request may go ahead.
@@ -89,15 +109,29 @@ func (v Verdict) Unresolved() bool { return v.Outcome == AllowedByName || v.Outc
 // Again returns when an allowed request must be decided again at the latest, or zero.
 func (v Verdict) Again() time.Time { return earlier(v.Until, v.Recheck) }
 
-// urgency ranks refusals: first a missing source address, then a condition that its author must fix, then the rest.
-func (v Verdict) urgency() int {
+// An urgency ranks refusals, so that the most useful reason is given.
+type urgency int
+
+const (
+	nothingMatched urgency = iota
+	grantUnusable
+	conditionFalse
+	conditionBroken // its author must fix it
+	sourceUnknown   // the caller of a command can supply it
+)
+
+func (v Verdict) urgency() urgency {
 	switch {
 	case errors.Is(v.ConditionErr, condition.ErrNoSource):
-		return 2
-	case v.ConditionErr != nil && !errors.Is(v.ConditionErr, condition.ErrFalse):
-		return 1
+		return sourceUnknown
+	case errors.Is(v.ConditionErr, condition.ErrFalse):
+		return conditionFalse
+	case v.ConditionErr != nil:
+		return conditionBroken
+	case v.Pattern != "":
+		return grantUnusable
 	}
-	return 0
+	return nothingMatched
 }
 
 func refuse(configMap, pattern, format string, args ...any) Verdict {

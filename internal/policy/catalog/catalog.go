@@ -13,6 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/condition"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 	"github.com/postern-dev/postern/internal/policy/spelling"
 )
 
@@ -46,6 +47,8 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 		keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{},
 	}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
+	c.Table.Imports = map[service.Name]bool{}
+	c.Table.SetScope(settings.Services)
 	byName := func(a, b configmap.Document) int { return cmp.Compare(a.Name, b.Name) }
 	for _, doc := range slices.SortedStableFunc(slices.Values(docs), byName) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
@@ -73,6 +76,7 @@ func (c *Catalog) add(item Item) {
 		r.Claim(c.Table.RulePorts, c.Table.RuleSockets)
 	}
 	if item.Import != nil {
+		c.Table.Imports[service.Name(item.Import.Service)] = true
 		for _, port := range item.Import.Ports {
 			c.Table.ImportPorts[port.TargetPort] = true
 		}
@@ -143,7 +147,7 @@ func (c *Catalog) Unknown(subject access.Subject, where string) string {
 		where = " in " + where
 	}
 	switch {
-	case slices.ContainsFunc(c.entries[subject], func(e *access.Entry) bool { return len(e.Dial)+len(e.Listen) > 0 }):
+	case slices.ContainsFunc(c.entries[subject], (*access.Entry).HasGrants):
 	case subject.Group && !c.groups[subject.Name]:
 		return subject.String() + " has no member and no grant" + where + c.SuggestGroup(subject.Name)
 	case !subject.Group && c.keys[subject.Name] == nil:

@@ -87,7 +87,9 @@ func (p Parser) parse(item *Item, doc configmap.Document) {
 	case configmap.Authorized:
 		item.Authorized, item.Problems = access.ParseAuthorized(doc)
 	case configmap.Allows:
-		item.Entries, item.Problems = access.ParseAllows(doc, p.SocketDir)
+		item.Entries, item.Problems = access.ParseAllows(doc, access.AllowsOptions{
+			SocketDir: p.SocketDir, Scope: p.Services, ParseSelector: parseSelector,
+		})
 	case configmap.Facts:
 		item.Fact, item.Problems = access.ParseFacts(doc, cmp.Or(p.FactsLifetime, access.DefaultFactsLifetime), time.Now())
 	case configmap.Rules:

@@ -16,18 +16,22 @@ const (
 	readsSource
 	readsHost
 	readsPort
+	readsService
+	readsNamespace
 	readsAction
 	readsFacts
 )
 
 var variablesByName = map[string]variableSet{
 	"user": readsUser, "groups": readsGroups, "key.fingerprint": readsKey, "source.ip": readsSource,
-	"target.host": readsHost, "target.port": readsPort, "action": readsAction, "facts": readsFacts,
+	"target.host": readsHost, "target.port": readsPort, "target.service": readsService, "target.namespace": readsNamespace,
+	"action": readsAction, "facts": readsFacts,
 }
 
 // A question is the part of an Input that a condition reads. Equal questions have one answer.
 type question struct {
 	user, groups, fingerprint, host, action string
+	service, namespace                      string
 	source                                  netip.Addr
 	port                                    uint16
 	facts                                   uint64 // their version
@@ -38,6 +42,7 @@ func (in *Input) question(read variableSet) question {
 	q := question{
 		user: ifRead(read&readsUser, in.User), fingerprint: ifRead(read&readsKey, in.Fingerprint), source: ifRead(read&readsSource, in.Source),
 		host: ifRead(read&readsHost, in.Host), port: ifRead(read&readsPort, in.Port), action: ifRead(read&readsAction, in.Action),
+		service: ifRead(read&readsService, in.Service), namespace: ifRead(read&readsNamespace, in.Namespace),
 		groups: strings.Join(ifRead(read&readsGroups, in.Groups), ","), second: in.Now.Unix(),
 	}
 	if read&readsFacts != 0 {

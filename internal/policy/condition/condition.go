@@ -37,6 +37,7 @@ var conditionEnv = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable("user", cel.StringType), cel.Variable("groups", cel.ListType(cel.StringType)),
 		cel.Variable("key.fingerprint", cel.StringType), cel.Variable("source.ip", cel.StringType),
 		cel.Variable("target.host", cel.StringType), cel.Variable("target.port", cel.IntType),
+		cel.Variable("target.service", cel.StringType), cel.Variable("target.namespace", cel.StringType),
 		cel.Variable("action", cel.StringType), cel.Variable("now", cel.TimestampType),
 		cel.Variable("facts", cel.MapType(cel.StringType, cel.DynType)))
 })
@@ -139,6 +140,8 @@ type Input struct {
 	Source      netip.Addr // if not known, a condition that needs it fails
 	Host        string
 	Port        uint16
+	Service     string // empty, like Namespace, if the target is no Service
+	Namespace   string
 	Action      string
 	Now         time.Time
 	Facts       *Facts
@@ -208,6 +211,10 @@ func (a *activation) ResolveName(name string) (any, bool) {
 		return types.String(a.Host), true
 	case "target.port":
 		return types.Int(a.Port), true
+	case "target.service":
+		return types.String(a.Service), true
+	case "target.namespace":
+		return types.String(a.Namespace), true
 	case "action":
 		return types.String(a.Action), true
 	case "now":

@@ -1,6 +1,10 @@
 package configmap
 
-import "time"
+import (
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/service"
+)
 
 // Settings are the gateway's flags that affect what its ConfigMaps mean. Replicas
 // report them, so that the command line reads ConfigMaps as the gateway does.
@@ -14,4 +18,5 @@ type Settings struct {
 	Limits           Limits              `json:"limits,omitzero"`
 	Namespace        string              `json:"namespace,omitempty"`
 	ImportNamespaces []string            `json:"importNamespaces,omitempty"`
+	Services         service.Scope       `json:"services,omitzero"`
 }

@@ -40,7 +40,8 @@ func NewTable(users ...string) *Table {
 
 // Allow replaces all grants with those of one allows text.
 func (t *Table) Allow(text string) {
-	entries, _ := access.ParseAllows(configmap.Document{Name: "grants", Values: []configmap.Value{{Key: "allows", Text: text}}}, "")
+	entries, _ := access.ParseAllows(configmap.Document{Name: "grants", Values: []configmap.Value{{Key: "allows", Text: text}}},
+		access.AllowsOptions{})
 	t.apply(func(table *access.Table, blame func(string) access.Touched) {
 		table.SetAllows("grants", entries, blame("grants"))
 	})
