@@ -39,6 +39,10 @@ func startBareWatch(b *testing.B, ns *testbed.Namespace, kind string) *bareWatch
 	if err != nil {
 		b.Fatal(err)
 	}
+	return newBareWatch(b, ns, watcher)
+}
+
+func newBareWatch(b *testing.B, ns *testbed.Namespace, watcher watch.Interface) *bareWatch {
 	w := &bareWatch{b: b, ns: ns, arrivals: make(chan arrival)}
 	var reader sync.WaitGroup
 	b.Cleanup(reader.Wait)
@@ -63,11 +67,15 @@ type timedWrite struct {
 }
 
 func (w *bareWatch) write(cm *corev1.ConfigMap) *timedWrite {
-	write := &timedWrite{watch: w, began: time.Now()}
-	write.request.Go(func() error {
+	return w.start(func() error {
 		_, err := w.ns.ConfigMaps().Update(w.b.Context(), cm, metav1.UpdateOptions{})
 		return err
 	})
+}
+
+func (w *bareWatch) start(request func() error) *timedWrite {
+	write := &timedWrite{watch: w, began: time.Now()}
+	write.request.Go(request)
 	return write
 }
 

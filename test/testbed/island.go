@@ -18,7 +18,7 @@ import (
 const WebPort = 8000
 
 // Island is a network namespace with no link, in which all of 10.1.0.0/16 is local. Unlike loopback
-// addresses, those may be in an EndpointSlice.
+// addresses, those may be in an EndpointSlice. The ClusterIPs of a test cluster are local too.
 type Island struct {
 	// Client keeps connections open, and takes any host name for the island.
 	Client *http.Client
@@ -43,7 +43,7 @@ func NewIsland(t testing.TB) *Island {
 		Skip(t, "cannot make a network namespace (see docs/testing.md): %v", err)
 	}
 	ip := Command(Program(t, "ip"), "-batch", "-")
-	ip.Stdin = strings.NewReader("link set lo up\naddress add 10.1.0.1/16 dev lo\n")
+	ip.Stdin = strings.NewReader("link set lo up\naddress add 10.1.0.1/16 dev lo\naddress add 10.96.0.1/16 dev lo\n")
 	if i.Start(t, ip).Wait() != 0 {
 		t.Fatal("cannot give the island its addresses")
 	}
