@@ -2,6 +2,7 @@ package health
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -12,6 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // Gateway is what the probes and the gauges of postern run are read from.
@@ -45,12 +47,12 @@ func (g Gateway) Collect(out chan<- prometheus.Metric) {
 		kind := string(feed.Kind)
 		gauge(metrics.WatchUp, is[feed.Synced && feed.Trouble == nil], kind)
 		gauge(metrics.ContactAge, time.Since(feed.LastContact).Seconds(), kind)
-		if !feed.Input {
+		if feed.Input {
+			forbidden := func(u service.Unreadable) bool { return u.Resource+"/"+u.Namespace == kind }
+			gauge(metrics.Unreadable, is[slices.ContainsFunc(g.State.Table().Unreadable(), forbidden)], kind)
+		} else {
 			gauge(metrics.InvalidConfigMaps, countConfigMaps(feed.Problems), kind)
 		}
-	}
-	for _, unreadable := range g.State.Table().Unreadable() {
-		gauge(metrics.Unreadable, 1, unreadable.Resource+"/"+unreadable.Namespace)
 	}
 	gauge(metrics.FailingConfigMaps, countConfigMaps(g.Serving.Get().Failures), string(configmap.Rules))
 	gauge(metrics.FailingConfigMaps, countConfigMaps(g.ImportFailures.Get()), string(configmap.Service))

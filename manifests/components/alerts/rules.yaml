@@ -60,6 +60,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "A rule or an import in {{ $labels.namespace }} does not work; postern status has the cause."
+        - alert: PosternServicesUnreadable
+          expr: postern_watch_forbidden == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.pod }} may not read {{ $labels.kind }}, so grants that need them are off."
         - alert: PosternLinkDown
           expr: postern_links{state="down"} > 0
           for: 5m

@@ -79,6 +79,14 @@
   fires: false
   series:
     'postern_failing_configmaps{namespace="ns", pod="a"}': 0 1 1 0x40
+- alert: PosternServicesUnreadable
+  fires: true
+  series:
+    'postern_watch_forbidden{namespace="ns", pod="a", kind="services/db"}': 1x40
+- alert: PosternServicesUnreadable
+  fires: false
+  series:
+    'postern_watch_forbidden{namespace="ns", pod="a", kind="services/db"}': 1 1 0x40
 - alert: PosternLinkDown
   fires: true
   series:
