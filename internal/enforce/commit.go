@@ -1,6 +1,8 @@
 package enforce
 
 import (
+	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -77,7 +79,7 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 	s.mu.Unlock()
 
 	return func() {
-		s.admissions.recheck(touched, addresses)
+		s.admissions.recheck(touched, addresses.withClusterIPs(next.table))
 		for _, u := range updates {
 			u.finish()
 		}
@@ -108,6 +110,17 @@ func (u *Update) finish() {
 
 // addressCauses maps each address whose streams a change affects to an object that changed.
 type addressCauses map[netip.Addr]string
+
+// withClusterIPs adds the ClusterIPs that lead to the addresses.
+func (c addressCauses) withClusterIPs(table *access.Table) addressCauses {
+	all := maps.Clone(c)
+	for ip, cause := range c {
+		for clusterIP := range table.ClusterIPsTo(ip) {
+			all[clusterIP] = cmp.Or(c[clusterIP], cause)
+		}
+	}
+	return all
+}
 
 // causes maps each user whom a change touches to the ConfigMaps that touched them.
 type causes map[string][]string

@@ -42,8 +42,10 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 	if !verdict.Allowed() {
 		return prohibited(verdict)
 	}
-	if err := l.broker.conf.State.Table().CheckPort(verdict.Service, target.Port); err != nil {
-		return failed(stream.ConnectFailed, verdict, err)
+	for _, ip := range verdict.Addresses {
+		if err := l.broker.conf.State.Table().CheckPort(ip, target.Port); err != nil {
+			return failed(stream.ConnectFailed, verdict, err)
+		}
 	}
 	if err := l.account.descriptors.Take(1); err != nil {
 		return failed(stream.OverLimit, verdict, err)
@@ -69,9 +71,12 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	}
 	name := byName.Lookup
 	ips, err := l.broker.lookups.lookUp(l.ctx, l.account, name)
-	// Any other error leaves open whether the name is a Service's, and a denial may depend on that.
-	if dnsErr, ok := errors.AsType[*net.DNSError](err); ok && dnsErr.IsNotFound && byName.Fallback != "" {
-		name = byName.Fallback
+	for _, fallback := range byName.Fallbacks {
+		// Any other error leaves open whether the name is a Service's, and a denial may depend on that.
+		if dnsErr, ok := errors.AsType[*net.DNSError](err); !ok || !dnsErr.IsNotFound {
+			break
+		}
+		name = fallback
 		ips, err = l.broker.lookups.lookUp(l.ctx, l.account, name)
 	}
 	if err == nil && len(ips) > 0 {
@@ -84,6 +89,9 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	}
 	if byName.Outcome == access.RefusedByName { // the user must not learn whether the name exists
 		return byName, nil
+	}
+	if byName.IfService != nil { // nor whether a Service exists that they are denied
+		return *byName.IfService, nil
 	}
 	cause := "no address"
 	if dnsErr, ok := errors.AsType[*net.DNSError](err); ok {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -67,6 +68,8 @@ type Watcher[O Object, L runtime.Object, V any] struct {
 	Convert func(O) V
 	// Relist, if set, requests a fresh list: each value received leads to Listing and then Replace.
 	Relist <-chan struct{}
+	// NeedsWatch withholds lists while watching is forbidden, so that the handler sees one lasting outage instead of many short ones.
+	NeedsWatch bool
 	// Log, if set, receives notable events that do not break the watch, such as throttling.
 	Log logr.Logger
 }
@@ -114,6 +117,7 @@ func (w Watcher[O, L, V]) Run(ctx context.Context, h Handler[V]) {
 			f.pause(ctx, nextWait(&backoff, err, time.Since(began)))
 		default:
 			f.mustList, f.broken = true, true
+			f.synced = f.synced && (!w.NeedsWatch || !apierrors.IsForbidden(err))
 			f.locked(func() { h.Broken(err) })
 			retry.Sleep(ctx, nextWait(&backoff, err, time.Since(began)))
 		}

@@ -37,7 +37,7 @@ func New(state *enforce.State, clientset kubernetes.Interface, log logr.Logger) 
 		services := newInput(state, "services", followed, log, (*access.Table).SetService)
 		services.kind = "Service"
 		serviceWatcher := listwatch.Watcher[*corev1.Service, *corev1.ServiceList, object[service.Service]]{
-			Resource: services.resource, Client: clientset.CoreV1().Services(namespace), Selector: labels.Everything(),
+			Resource: services.resource, Client: clientset.CoreV1().Services(namespace), Selector: labels.Everything(), NeedsWatch: true,
 			Convert: converter(catalog.ServiceOf), Relist: services.feed.Relist, Log: services.log,
 		}
 
@@ -45,7 +45,7 @@ func New(state *enforce.State, clientset kubernetes.Interface, log logr.Logger) 
 		endpoints := newInput(state, "endpointslices", followed, log, (*access.Table).SetSlice)
 		endpoints.kind, endpoints.serial = "EndpointSlice", true
 		sliceWatcher := listwatch.Watcher[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList, object[service.Slice]]{
-			Resource: endpoints.resource, Client: clientset.DiscoveryV1().EndpointSlices(namespace), Selector: labels.Everything(),
+			Resource: endpoints.resource, Client: clientset.DiscoveryV1().EndpointSlices(namespace), Selector: labels.Everything(), NeedsWatch: true,
 			Convert: converter(catalog.SliceOf), Relist: endpoints.feed.Relist, Log: endpoints.log,
 		}
 

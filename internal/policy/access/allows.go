@@ -55,7 +55,7 @@ func ParseAllows(doc configmap.Document, options AllowsOptions) ([]*Entry, []con
 	p.readStrays(strays, doc.Text(UserKey))
 	p.reportLocks()
 	for _, entry := range p.entries {
-		entry.dialIndex, entry.listenIndex, entry.denyIndex = indexPatterns(entry.Dial), indexPatterns(entry.Listen), indexPatterns(entry.Deny)
+		entry.buildIndexes()
 	}
 	return p.entries, p.Problems
 }

@@ -114,10 +114,15 @@ func (c *cluster) dial(target string) (Request, Verdict) {
 	verdict := c.Decide(req, noon)
 	if verdict.Unresolved() {
 		req.LookedUp = verdict.Lookup
-		if c.dns[req.LookedUp] == nil {
-			req.LookedUp = verdict.Fallback
+		for _, fallback := range verdict.Fallbacks {
+			if c.dns[req.LookedUp] == nil {
+				req.LookedUp = fallback
+			}
 		}
 		req.Resolved = c.dns[req.LookedUp]
+		if req.Resolved == nil && verdict.Outcome == AllowedByName && verdict.IfService != nil {
+			return req, *verdict.IfService
+		}
 		if req.Resolved == nil {
 			verdict.Reason = cmp.Or(verdict.Reason, "no such host")
 			return req, verdict

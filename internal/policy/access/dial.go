@@ -41,7 +41,7 @@ func (s *loginState) resolvedDestination(target address.Address, lookedUp string
 	if absolute {
 		d.ref = s.names.Parse(name, true)
 	} else if lookedUp == "" { // the caller resolved the name by itself
-		if ref := s.refOfName(target); !ref.Short || s.LookupService(ref.Service) != nil {
+		if ref := s.refOfName(target); !ref.Short || s.exists(ref) {
 			d.ref = ref
 		}
 	}
@@ -55,7 +55,7 @@ func (s *loginState) decideUnresolved(target address.Address) Verdict {
 	if !ref.IsValid() {
 		return s.decideByName(destination{named: target})
 	}
-	exists := s.LookupService(ref.Service) != nil
+	exists := s.exists(ref)
 	verdict := s.decideByName(destination{named: target, ref: ref, relative: target.Host != ref.Full[:len(ref.Full)-1]})
 	verdict.Lookup = ref.Full
 	if exists || !ref.Short {
@@ -77,9 +77,20 @@ func (s *loginState) decideUnresolved(target address.Address) Verdict {
 		verdict = verdict.ShownAs(asHost)
 	}
 	if !exists && !asHost.Refused() && asHost.Lookup != ref.Full {
-		verdict.Fallback = asHost.Lookup
+		verdict.Fallbacks = append(s.otherFullNames(target, ref), asHost.Lookup)
 	}
 	return verdict
+}
+
+// otherFullNames returns the further Services and pods that the search list could lead a name to, unless they are known not to exist.
+// Looking them up by their full names lets their denials apply.
+func (s *loginState) otherFullNames(target address.Address, ref service.Ref) (names []string) {
+	for _, other := range s.names.OtherRefs(target.Host) {
+		if ref.Short && (s.exists(other) || !s.Reads(other.Service.Namespace)) {
+			names = append(names, other.Full)
+		}
+	}
+	return names
 }
 
 // spellsOutService reports whether a verdict comes from a pattern that can only mean the Service, so that it need not wait for a lookup.
@@ -88,12 +99,14 @@ func (s *loginState) spellsOutService(verdict Verdict, ref service.Ref) bool {
 		return false
 	}
 	pattern, err := ParsePattern(verdict.Pattern, anyAction)
-	return err == nil && s.meansOnlyService(pattern, ref)
+	// A denial of *.dev.svc must wait, or it would refuse go.dev. Such a grant leads only to the Service's full name.
+	grantsNamespace := verdict.Outcome == AllowedByName && s.names.NamespaceIn(pattern.name) == ref.Service.Namespace
+	return err == nil && (grantsNamespace || s.namesExactly(pattern, ref))
 }
 
-// meansOnlyService reports whether a pattern that matches a spelling of ref cannot have been meant for a host outside the cluster.
-func (s *loginState) meansOnlyService(p Pattern, ref service.Ref) bool {
-	return s.names.NamespaceIn(p.name) == ref.Service.Namespace || p.name != "" && p.oneHost() && ref.Pod == ""
+// namesExactly reports whether a pattern that matches a spelling of ref is the name of just that Service or pod.
+func (s *loginState) namesExactly(p Pattern, ref service.Ref) bool {
+	return p.name != "" && p.oneHost() && (ref.Pod == "" || s.names.NamespaceIn(p.name) != "" && strings.HasPrefix(p.name, ref.Pod+"."))
 }
 
 // eitherOf returns the verdict on a name that is not known to be a Service.
@@ -160,7 +173,7 @@ func (s *loginState) decideAddresses(d destination, ips []netip.Addr, dialled ne
 	for _, ip := range candidates {
 		ip = ip.Unmap().WithZone("")
 		s.service = d.ref.Service
-		if owner := s.serviceAt(ip); owner != nil && !d.ref.IsValid() {
+		if owner := s.serviceAt(ip); owner != nil { // the name may be an ExternalName, or an alias outside the cluster
 			s.service = owner.Name
 		}
 		verdict := s.grantedWithinLimits(d, ip, s.guard(ip, d.named.Port))
@@ -174,7 +187,7 @@ func (s *loginState) decideAddresses(d destination, ips []netip.Addr, dialled ne
 	}
 	// These denials come last, so that only a user with a grant learns which Service an address belongs to.
 	if result.Allowed() {
-		if denial, denied := s.deniedAsService(d, ips); denied {
+		if denial, denied := s.deniedAsService(d, candidates); denied {
 			denial.Service = result.Service
 			return denial
 		}

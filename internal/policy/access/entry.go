@@ -30,6 +30,14 @@ type Entry struct {
 
 	dataKey                           string // the data key that Line refers to
 	dialIndex, listenIndex, denyIndex patternIndex
+	deniesNames, deniesAddresses      bool
+}
+
+// buildIndexes must be called once the entry's patterns are complete.
+func (e *Entry) buildIndexes() {
+	e.dialIndex, e.listenIndex, e.denyIndex = indexPatterns(e.Dial), indexPatterns(e.Listen), indexPatterns(e.Deny)
+	e.deniesNames = slices.ContainsFunc(e.Deny, func(p Pattern) bool { return p.name != "" })
+	e.deniesAddresses = slices.ContainsFunc(e.Deny, func(p Pattern) bool { return p.prefix.IsValid() })
 }
 
 // firstGrant returns the text of the first grant that matches, or "".

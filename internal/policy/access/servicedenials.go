@@ -11,13 +11,13 @@ import (
 
 // This file finds the denials that cover a Service under another spelling, or by an address that leads to it.
 
-// deniedAsSpelling matches the denials against the spellings of the Service or the pod that d leads to. If it leads to none, a denial that
-// can only mean a Service still holds for the name, because that Service may appear at any time.
+// deniedAsSpelling matches the denials against the spellings of the Service or the pod that d leads to. If it leads to none, a denial of
+// exactly that Service still holds for the name, because that Service may appear at any time.
 func (s *loginState) deniedAsSpelling(d destination) (Verdict, bool) {
 	ref, applies := d.ref, func(Pattern) bool { return true }
 	if len(s.restrictions) > 0 && !ref.IsValid() && d.relative {
 		ref = s.refOfName(d.named)
-		applies = func(p Pattern) bool { return s.meansOnlyService(p, ref) }
+		applies = func(p Pattern) bool { return s.namesExactly(p, ref) }
 	}
 	if len(s.restrictions) == 0 || !ref.IsValid() {
 		return Verdict{}, false
@@ -39,10 +39,23 @@ func (s *loginState) deniedByName(ref service.Ref, port uint16, applies func(Pat
 	return Verdict{}, false
 }
 
-// A servicePort is a port of a Service, by which a denial may name a destination.
+// maxWalk bounds the endpoints and slices that one decision visits. Whoever owns a namespace chooses how many there are.
+const maxWalk = 50_000
+
+// A servicePort is a port of a Service or of one of its pods, by which a denial may name a destination.
 type servicePort struct {
 	service service.Name
+	pod     string
 	port    uint16
+}
+
+// A denialWalk follows a destination to its endpoints, and from those to the other Services that lead to them.
+type denialWalk struct {
+	*loginState
+	byName, byAddress bool // whether the login has any such denial
+	tried             map[servicePort]struct{}
+	steps             int
+	refusal           Verdict
 }
 
 // deniedAsService matches the denials against every Service and endpoint that a stream to one of the addresses could reach.
@@ -53,60 +66,95 @@ func (s *loginState) deniedAsService(d destination, ips []netip.Addr) (Verdict, 
 	if verdict, denied := s.deniedAsSpelling(d); denied {
 		return verdict, true
 	}
-	var reached []servicePort
-	for _, ip := range ips {
-		target := netip.AddrPortFrom(ip.Unmap().WithZone(""), d.named.Port)
-		reached = s.appendServicesOf(reached, target)
-		for _, owner := range s.clusterIPs.get(target.Addr()) {
-			reached = append(reached, servicePort{owner.value.Name, target.Port()})
-			for endpoint := range s.endpointsBehind(owner.value, target.Port()) {
-				byAddress := dialing(address.Address{Port: endpoint.Port()}, endpoint.Addr()).and(func(p Pattern) bool { return p.prefix.IsValid() })
-				if verdict, denied := s.denied(byAddress); denied {
-					return verdict, true
-				}
-				reached = s.appendServicesOf(reached, endpoint)
-			}
-		}
+	w := denialWalk{loginState: s, tried: map[servicePort]struct{}{{d.ref.Service, "", d.named.Port}: {}}}
+	for _, entry := range s.restrictions {
+		w.byName, w.byAddress = w.byName || entry.deniesNames, w.byAddress || entry.deniesAddresses
 	}
-	for _, r := range reached {
-		if r == (servicePort{d.ref.Service, d.named.Port}) { // deniedAsSpelling has tried it
-			continue
-		}
-		if verdict, denied := s.deniedByName(s.names.Ref(r.service, ""), r.port, func(Pattern) bool { return true }); denied {
-			return verdict, true
+	for _, ip := range ips {
+		if w.deniesTarget(netip.AddrPortFrom(ip.Unmap().WithZone(""), d.named.Port)) {
+			return w.refusal, true
 		}
 	}
 	return Verdict{}, false
 }
 
-// appendServicesOf adds the ports of Services that lead to an endpoint, unless the list has them.
-func (t *Table) appendServicesOf(list []servicePort, endpoint netip.AddrPort) []servicePort {
-	add := func(name service.Name, port uint16) {
-		if !slices.Contains(list, servicePort{name, port}) {
-			list = append(list, servicePort{name, port})
-		}
+func (w *denialWalk) deniesTarget(target netip.AddrPort) bool {
+	if w.deniesServicesOf(target) {
+		return true
 	}
-	for slice := range t.slicesWith(endpoint.Addr()) {
-		svc := t.LookupService(slice.Service)
-		if svc != nil && svc.Headless && len(svc.Ports) == 0 { // its name leads to every port of the pod
-			add(svc.Name, endpoint.Port())
+	for _, owner := range w.clusterIPs.get(target.Addr()) {
+		if w.deniesPort(servicePort{owner.value.Name, "", target.Port()}) {
+			return true
 		}
-		for _, target := range slice.Ports {
-			if target.Number != endpoint.Port() {
-				continue
-			}
-			if svc == nil || svc.Headless { // clients of a headless Service use the target port
-				add(slice.Service, target.Number)
-			}
-			if svc == nil {
-				continue
-			}
-			if port, found := service.PortNamed(svc.Ports, target.Name); found {
-				add(svc.Name, port.Number)
+		for endpoint := range w.endpointsBehind(owner.value, target.Port()) {
+			if w.deniesAddress(endpoint) || w.deniesServicesOf(endpoint) {
+				return true
 			}
 		}
 	}
-	return list
+	return false
+}
+
+// exhausted counts a step, and refuses once there have been too many.
+func (w *denialWalk) exhausted() bool {
+	w.steps++
+	if w.steps > maxWalk {
+		w.refusal = refuse("", "", "the target leads to more than %d endpoints and Services, which is too many to check the denials", maxWalk)
+	}
+	return w.steps > maxWalk
+}
+
+func (w *denialWalk) deniesAddress(endpoint netip.AddrPort) (denied bool) {
+	if w.byAddress {
+		port, ip := endpoint.Port(), endpoint.Addr()
+		covers := func(p Pattern) bool { return p.prefix.Contains(ip) && p.hasPort(port) }
+		w.refusal, denied = w.denied(match{target: address.Address{Port: port}, ips: []netip.Addr{ip}, covers: covers})
+	}
+	return denied || w.exhausted()
+}
+
+func (w *denialWalk) deniesPort(p servicePort) (denied bool) {
+	if _, tried := w.tried[p]; tried || !w.byName {
+		return false
+	}
+	w.tried[p] = struct{}{}
+	w.refusal, denied = w.deniedByName(w.names.Ref(p.service, p.pod), p.port, func(Pattern) bool { return true })
+	return denied
+}
+
+// deniesServicesOf tries the pod's own names, and each port of a Service that leads to an endpoint.
+func (w *denialWalk) deniesServicesOf(endpoint netip.AddrPort) bool {
+	if !w.byName {
+		return false
+	}
+	for slice := range w.slicesWith(endpoint.Addr()) {
+		pod, _ := slice.Find(endpoint.Addr())
+		if w.exhausted() || pod.Hostname != "" && w.deniesPort(servicePort{slice.Service, pod.Hostname, endpoint.Port()}) {
+			return true
+		}
+		svc := w.LookupService(slice.Service)
+		target, isTarget := service.PortNumbered(slice.Ports, endpoint.Port())
+		// Clients of a headless Service use the target port. If it has no ports, its name leads to every port of the pod.
+		direct := isTarget && (svc == nil || svc.Headless) || svc != nil && svc.Headless && len(svc.Ports) == 0
+		if direct && w.deniesPort(servicePort{slice.Service, "", endpoint.Port()}) {
+			return true
+		}
+		if isTarget && svc != nil && w.deniesPortsTo(svc, slice, target.Number) {
+			return true
+		}
+	}
+	return false
+}
+
+// deniesPortsTo tries the ports of a Service that have a target port. There may be several.
+func (w *denialWalk) deniesPortsTo(svc *service.Service, slice *service.Slice, targetPort uint16) bool {
+	return slices.ContainsFunc(slice.Ports, func(target service.Port) bool {
+		if target.Number != targetPort {
+			return false
+		}
+		port, found := service.PortNamed(svc.Ports, target.Name)
+		return w.exhausted() || found && w.deniesPort(servicePort{svc.Name, "", port.Number})
+	})
 }
 
 // unreadableDenial describes a denial of the login that may name a Service whose addresses the gateway should know and cannot read.

@@ -22,7 +22,7 @@ func (s *loginState) grantedAsService(d destination, ip netip.Addr, limit reach,
 		private = s.grantedAsSpelling(d.ref, limit)
 	default:
 		public = better(public, s.grantedAsSpelling(d.ref, limit))
-		if !public.Allowed() && d.ref.Pod != "" && known != nil && known.Headless && s.belongsTo(known, ip) {
+		if !public.Allowed() && public.ConditionErr == nil && d.ref.Pod != "" && known != nil && known.Headless && s.belongsTo(known, ip) {
 			private = s.grantedAsSpelling(s.names.Ref(known.Name, ""), limit)
 		}
 	}
@@ -77,7 +77,10 @@ func (s *loginState) grantedBySelector(svc *service.Service) Verdict {
 	if s.selectors.get(svc.Name.Namespace) == nil || !s.selectable(svc) {
 		return Verdict{}
 	}
-	port, _ := s.portOf(svc, s.asked.Port)
+	port, found := s.portOf(svc, s.asked.Port)
+	if !found {
+		port = service.Port{}
+	}
 	picks := func(g *ServiceGrant) bool {
 		return g.Picks(svc) && (g.coversPort(port) || g.coversPort(service.Port{Number: s.asked.Port}))
 	}
@@ -92,7 +95,7 @@ func (s *loginState) checkSelected(verdict Verdict, svc *service.Service, ip net
 		return nil
 	}
 	if _, found := s.portOf(svc, s.asked.Port); !found {
-		return noSuchPort(svc, s.asked.Port)
+		return s.noSuchPort(svc, s.asked.Port)
 	}
 	if !s.belongsTo(svc, ip) {
 		return fmt.Errorf("%s is not an address of the Service %s (DNS may be out of date)", ip, svc.Name)

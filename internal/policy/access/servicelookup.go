@@ -18,6 +18,11 @@ import (
 // LookupService returns nil for a Service that is not known.
 func (t *Table) LookupService(name service.Name) *service.Service { return t.services.only(name) }
 
+// exists reports whether a Service, or the pod of one, is known.
+func (t *Table) exists(ref service.Ref) bool {
+	return t.LookupService(ref.Service) != nil && (ref.Pod == "" || t.Resolve(ref) != nil)
+}
+
 // Services returns the known Services, by namespace and name.
 func (t *Table) Services() []*service.Service {
 	return slices.SortedFunc(t.services.all(), func(a, b *service.Service) int {
@@ -128,17 +133,21 @@ func (t *Table) endpointsBehind(svc *service.Service, number uint16) iter.Seq[ne
 	}
 }
 
-// portOf returns the port of a Service that a client reaches at a number. For a headless Service that may be the target port.
+// portOf returns the port of a Service that a client reaches at a number. For a headless Service that is the target port.
 func (t *Table) portOf(svc *service.Service, number uint16) (service.Port, bool) {
-	if port, found := service.PortNumbered(svc.Ports, number); found || !svc.Headless {
+	port, found := service.PortNumbered(svc.Ports, number)
+	if !svc.Headless {
 		return port, found
 	}
 	for _, slice := range t.slicesOf.get(svc.Name) {
-		if target, found := service.PortNumbered(slice.value.Ports, number); found {
+		if target, isTarget := service.PortNumbered(slice.value.Ports, number); isTarget {
 			return service.PortNamed(svc.Ports, target.Name)
 		}
+		if _, leadsElsewhere := service.PortNamed(slice.value.Ports, port.Name); leadsElsewhere {
+			found = false
+		}
 	}
-	return service.Port{}, false
+	return port, found
 }
 
 // ClientPorts returns the ports at which clients reach a Service. Those of a headless Service are the target ports, where they are known.
@@ -154,14 +163,14 @@ func (t *Table) ClientPorts(svc *service.Service) []service.Port {
 	return ports
 }
 
-// CheckPort returns an error if a Service's ClusterIP does not serve a port. A connection to it would only time out.
-func (t *Table) CheckPort(name service.Name, port uint16) error {
-	svc := t.LookupService(name)
-	if svc == nil || len(svc.ClusterIPs) == 0 {
+// CheckPort returns an error if an address is a ClusterIP that does not serve a port. A connection to it would only time out.
+func (t *Table) CheckPort(ip netip.Addr, port uint16) error {
+	svc := t.serviceAt(ip)
+	if svc == nil {
 		return nil
 	}
 	if _, found := t.portOf(svc, port); !found {
-		return noSuchPort(svc, port)
+		return t.noSuchPort(svc, port)
 	}
 	return nil
 }
@@ -173,8 +182,8 @@ func (t *Table) ExplainFailure(name service.Name, number uint16) error {
 		return nil
 	}
 	port, found := t.portOf(svc, number)
-	if !found && len(svc.Ports) > 0 {
-		return noSuchPort(svc, number)
+	if !found && svc.Headless && len(svc.Ports) > 0 {
+		return t.noSuchPort(svc, number)
 	}
 	for _, slice := range t.slicesOf.get(name) {
 		_, served := service.PortNamed(slice.value.Ports, port.Name)
@@ -185,10 +194,10 @@ func (t *Table) ExplainFailure(name service.Name, number uint16) error {
 	return fmt.Errorf("the Service %s has no ready endpoint", name)
 }
 
-func noSuchPort(svc *service.Service, number uint16) error {
+func (t *Table) noSuchPort(svc *service.Service, number uint16) error {
 	const maxListed = 10
 	var numbers []string
-	for _, port := range svc.Ports[:min(len(svc.Ports), maxListed)] {
+	for _, port := range t.ClientPorts(svc)[:min(len(svc.Ports), maxListed)] {
 		numbers = append(numbers, strconv.Itoa(int(port.Number)))
 	}
 	return fmt.Errorf("the Service %s has no TCP port %d (it has %s)", svc.Name, number, cmp.Or(strings.Join(numbers, ", "), "none"))

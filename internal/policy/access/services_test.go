@@ -3,8 +3,10 @@ package access
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -105,6 +107,11 @@ func TestNoSpellingBypassesACondition(t *testing.T) {
 	c.allow(`ann: {dial: ["*:*"], when: 'target.service != "web" && target.namespace != "gw"'}`)
 	c.expect(t, "is false", append([]string{"10.96.0.1:80", "alias.example.org:80", "web.far:80", "wiki:80"}, webSpellings...)...)
 	c.expect(t, allowed, "twin.db:90", "example.com:80")
+	c.dns["alias.far.svc.cluster.local."] = ips("10.96.0.1") // an ExternalName
+	c.expect(t, "is false", "alias.far:80")
+
+	c.allow(`ann: {dial: ["*.db.svc:5432"], when: '!target.host.startsWith("pg-0.")'}`)
+	c.expect(t, "is false", "pg-0.pg.db:5432", "pg-0.pg.db.svc:5432", "pg-0.pg.db.svc.cluster.local:5432")
 
 	c.allow(`ann: {dial: ["*:*"], when: 'target.service == ""'}`)
 	c.expect(t, allowed, "example.com:80", "www.example.com:80", "192.0.2.1:80")
@@ -148,7 +155,7 @@ func TestAHeadlessServiceIsSelectedAtItsTargetPort(t *testing.T) {
 	c := newCluster(`ann: {services: [{namespace: db, selector: "access=dev", ports: http}]}`)
 	c.add("db/peers", "None", "access=dev", "http:80:8080 admin:81:8081", "10.1.1.1")
 	c.expect(t, allowed, "peers-0.peers.db:8080")
-	c.expect(t, noGrant, "peers-0.peers.db:8081")
+	c.expect(t, noGrant, "peers-0.peers.db:8081", "peers-0.peers.db:80")
 }
 
 func TestASelectorNeverPicksAServiceThatCanLeadAnywhere(t *testing.T) {
@@ -284,11 +291,12 @@ func TestTheOverviewListsTheServicesThatAreOpen(t *testing.T) {
 }
 
 func TestAFailureIsExplainedByTheServicesState(t *testing.T) {
-	c, web := newCluster(""), nameOf("db/web")
-	if err := errors.Join(c.CheckPort(web, 80), c.ExplainFailure(web, 80), c.CheckPort(nameOf("db/pg"), 22)); err != nil {
+	c, web, clusterIP := newCluster(""), nameOf("db/web"), ips("10.96.0.1")[0]
+	if err := errors.Join(c.CheckPort(clusterIP, 80), c.ExplainFailure(web, 80), c.CheckPort(ips("10.1.0.1")[0], 8080),
+		c.ExplainFailure(web, 8080)); err != nil {
 		t.Error(err)
 	}
-	if err := c.CheckPort(web, 8080); err == nil {
+	if err := c.CheckPort(clusterIP, 8080); err == nil {
 		t.Error("the ClusterIP is said to serve its target port")
 	}
 	c.editSlice("db/web", NobodyAffected, func(s *service.Slice) { s.Endpoints[0].Ready, s.Endpoints[1].Ready = false, false })
@@ -303,6 +311,9 @@ func TestEveryChangeOfAVerdictIsReported(t *testing.T) {
 	names := []string{"db/web", "db/twin", "db/pg", "db/dual"}
 	pods := ips("10.1.0.1", "10.1.0.2", "10.1.0.5", "10.1.0.6", "10.1.0.7")
 	changes := []func(c *cluster, name string, affected Affected){
+		func(c *cluster, name string, a Affected) {
+			c.editSlice(name, a, func(s *service.Slice) { s.Endpoints[0].Hostname = "renamed" })
+		},
 		func(c *cluster, name string, a Affected) {
 			c.editService(name, a, func(s *service.Service) { s.Labels = nil })
 		},
@@ -329,6 +340,7 @@ func TestEveryChangeOfAVerdictIsReported(t *testing.T) {
 	}
 	policies := []string{
 		selectDev, `ann: {dial: ["*.db.svc:*"]}`, `ann: {dial: ["*:*"], deny: ["pg.db:*"]}`, `ann: {dial: ["*:*"], deny: ["dual.db:80"]}`,
+		`ann: {dial: ["*:*"], deny: ["renamed.*:*"]}`,
 		`ann: {dial: ["*:*"], deny: ["10.1.0.7:*", "10.1.0.1:5432"]}`, `ann: {dial: ["*:*"], when: 'target.service != "twin"'}`,
 	}
 	targets := []string{"web.db:80", "twin.db:90", "pg-0.pg.db:5432", "10.96.0.1:80", "10.1.0.1:5432", "10.1.0.2:80", "10.96.9.9:90"}
@@ -344,6 +356,11 @@ func TestEveryChangeOfAVerdictIsReported(t *testing.T) {
 		}
 		reported := map[netip.Addr]bool{}
 		changes[change](c, name, Affected{User: func(string) {}, Address: func(ip netip.Addr) { reported[ip] = true }})
+		for _, ip := range slices.Collect(maps.Keys(reported)) {
+			for clusterIP := range c.ClusterIPsTo(ip) {
+				reported[clusterIP] = true
+			}
+		}
 		for _, req := range open {
 			if c.Decide(req, noon).Allowed() {
 				continue
@@ -370,4 +387,52 @@ func TestAChangeOfAnEndpointAffectsOnlyWhatLeadsThere(t *testing.T) {
 	if got := strings.Join(reported, " "); got != "10.1.0.1 10.96.0.1" {
 		t.Errorf("got %s", got)
 	}
+}
+
+func TestADenialOfAPodHoldsForItsAddress(t *testing.T) {
+	c := newCluster(`ann: {dial: ["*:*"], deny: ["pg-0.pg.db.svc:*"]}`)
+	c.expect(t, denied, "pg-0.pg.db:5432", "10.1.0.5:22", "pg.db:5432")
+	c.expect(t, allowed, "pg-1.pg.db:5432")
+}
+
+func TestADenialHoldsWhereverTheSearchListLeads(t *testing.T) {
+	c := newCluster(`ann: {dial: ["*:*"], deny: ["kv.gw.svc:*", "web.far.svc:*"]}`)
+	scope := c.Scope()
+	scope.Search = append(scope.Search, "far.svc.cluster.local")
+	c.SetScope(scope)
+	c.SetUnreadable(service.Unreadable{Namespace: "gw", Resource: "services", Cause: "forbidden"}, NobodyAffected)
+	c.dns["kv-0.kv.gw.svc.cluster.local."], c.dns["kv-0.kv"], c.dns["web"] = ips("10.1.2.1"), ips("10.1.2.1"), ips("10.96.9.9")
+	c.expect(t, denied, "kv-0.kv:80", "web:80")
+	c.expect(t, allowed, "example.com:80")
+}
+
+func TestANamespaceNamedLikeATopLevelDomainHidesNoHost(t *testing.T) {
+	c := newCluster(`ann: {dial: ["*:*"], deny: ["*.com.svc:*"]}`)
+	c.expect(t, allowed, "example.com:80", "www.example.com:80")
+	c.expect(t, denied, "absent.com:80") // as it would be if there were such a Service
+
+	c.allow("ann: {dial: [www.example.com:80]}").add("com/example", "10.96.0.9", "", ":80:80")
+	c.expect(t, allowed, "www.example.com:80")
+}
+
+func TestAStreamIsNotCutForAnAddressThatItDoesNotUse(t *testing.T) {
+	c := newCluster(`ann: {dial: [pg.db.svc:5432], deny: ["vault.db.svc:*"]}`)
+	open, _ := c.dial("pg.db:5432")
+	c.add("db/vault", "10.96.0.9", "", ":5432:5432", "10.1.0.6")
+	expect(t, c.Decide(open, noon), allowed)
+	c.add("db/vault", "10.96.0.9", "", ":5432:5432", open.Dialled.String())
+	expect(t, c.Decide(open, noon), denied)
+}
+
+func TestTheWorkOfADecisionIsBounded(t *testing.T) {
+	c := newCluster(`ann: {dial: ["*:*"], deny: ["web.db.svc:*"]}`)
+	var pods []string
+	for i := range 100 {
+		pods = append(pods, fmt.Sprint("10.2.0.", i))
+	}
+	for i := range 300 {
+		c.add(fmt.Sprint("db/many-", i), fmt.Sprintf("10.97.%d.%d", i/256, i%256), "", ":80:80", pods...)
+	}
+	c.expect(t, "too many to check the denials", "many-1.db:80")
+	c.allow(`ann: {dial: ["*:*"]}`).expect(t, allowed, "many-1.db:80")
 }

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"iter"
 	"net/netip"
 	"slices"
@@ -32,7 +33,8 @@ type selector struct {
 // Affected is told of the decisions that a change of a Service may alter. A stream depends on Services only through the address that it
 // is connected to, so most changes affect no user as a whole.
 type Affected struct {
-	User    Touched
+	User Touched
+	// Address also stands for the ClusterIPs that lead to it. ClusterIPsTo finds those later, so that other edits do not wait for that.
 	Address func(netip.Addr)
 }
 
@@ -106,12 +108,12 @@ func (t *Table) SetSlice(name service.Name, now *service.Slice, affected Affecte
 	}
 	for ip := range endpointsOnlyIn(was, now) {
 		t.endpoints.remove(by, ip, key)
-		t.touchEndpoint(ip, affected)
+		affected.Address(ip)
 		t.touchClusterIPs(was.Service, affected)
 	}
 	for ip := range endpointsOnlyIn(now, was) {
 		t.endpoints.add(by, ip, key, struct{}{})
-		t.touchEndpoint(ip, affected)
+		affected.Address(ip)
 	}
 	if was != nil && now != nil && was.Service == now.Service && was.Writer == now.Writer && slices.Equal(was.Ports, now.Ports) {
 		return
@@ -122,39 +124,46 @@ func (t *Table) SetSlice(name service.Name, now *service.Slice, affected Affecte
 		}
 	}
 	for ip := range endpointsOnlyIn(was, nil) { // the slice may have moved to another Service
-		t.touchEndpoint(ip, affected)
+		affected.Address(ip)
 	}
 }
 
-// endpointsOnlyIn yields the addresses that one slice has and another lacks. Either may be nil.
+// endpointsOnlyIn yields the addresses that one slice has and another lacks, or has under another host name. Either may be nil.
 func endpointsOnlyIn(slice, other *service.Slice) iter.Seq[netip.Addr] {
 	return func(yield func(netip.Addr) bool) {
 		if slice == nil {
 			return
 		}
 		for _, endpoint := range slice.Endpoints {
-			if !other.Has(endpoint.IP) && !yield(endpoint.IP) {
+			own, _ := slice.Find(endpoint.IP) // the first, if the address is repeated
+			same, found := other.Find(endpoint.IP)
+			if (!found || same.Hostname != own.Hostname) && !yield(endpoint.IP) {
 				return
 			}
 		}
 	}
 }
 
-// touchService reports every address that leads to a Service or to one of its endpoints.
+// touchService reports the ClusterIPs and the endpoints of a Service.
 func (t *Table) touchService(name service.Name, affected Affected) {
 	t.touchClusterIPs(name, affected)
 	for _, slice := range t.slicesOf.get(name) {
 		for _, endpoint := range slice.value.Endpoints {
-			t.touchEndpoint(endpoint.IP, affected)
+			affected.Address(endpoint.IP)
 		}
 	}
 }
 
-// touchEndpoint reports an address, and the ClusterIPs that lead to it.
-func (t *Table) touchEndpoint(ip netip.Addr, affected Affected) {
-	affected.Address(ip)
-	for slice := range t.slicesWith(ip) {
-		t.touchClusterIPs(slice.Service, affected)
+// ClusterIPsTo yields the ClusterIPs of the Services that have an address as an endpoint.
+func (t *Table) ClusterIPsTo(ip netip.Addr) iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) {
+		for slice := range t.slicesWith(ip) {
+			for _, clusterIP := range cmp.Or(t.LookupService(slice.Service), &service.Service{}).ClusterIPs {
+				if !yield(clusterIP) {
+					return
+				}
+			}
+		}
 	}
 }
 

@@ -33,7 +33,7 @@ type Request struct {
 	// Resolved holds the addresses of the target's name. Leave it empty at first: the
 	// verdict says whether it is needed.
 	Resolved []netip.Addr
-	// LookedUp is the Verdict.Lookup or Verdict.Fallback that Resolved came from, if it came from one.
+	// LookedUp is the Verdict.Lookup, or the one of its Fallbacks, that Resolved came from, if it came from one.
 	LookedUp string
 	// Dialled is the one of them that a stream is connected to, once it is.
 	Dialled netip.Addr
@@ -79,8 +79,8 @@ type Verdict struct {
 	Addresses []netip.Addr
 	// Lookup is the name to resolve, if the verdict is Unresolved. With a trailing dot it is absolute.
 	Lookup string
-	// Fallback, if set, is the name to resolve if Lookup does not exist.
-	Fallback string
+	// Fallbacks are the names to resolve in turn if Lookup does not exist.
+	Fallbacks []string
 
 	// Service is the one that the target is known to lead to.
 	Service service.Name

@@ -10,9 +10,10 @@ import (
 type Names struct {
 	suffix string // ".svc.DOMAIN"
 	// These say which short forms the search list completes.
-	local       string // the namespace of a bare NAME, or ""
-	viaServices bool   // NAME.NAMESPACE
-	viaDomain   bool   // NAME.NAMESPACE.svc
+	local       string   // the namespace of a bare NAME, or ""
+	further     []string // the namespaces that are searched after it
+	viaServices bool     // NAME.NAMESPACE
+	viaDomain   bool     // NAME.NAMESPACE.svc
 }
 
 // Names returns those of the Scope's resolver.
@@ -22,9 +23,13 @@ func (s Scope) Names() Names {
 	}
 	n := Names{suffix: ".svc." + s.Domain}
 	n.viaServices, n.viaDomain = slices.Contains(s.Search, n.suffix[1:]), slices.Contains(s.Search, s.Domain)
-	for _, entry := range slices.Backward(s.Search) {
-		if namespace, found := strings.CutSuffix(entry, n.suffix); found && !strings.Contains(namespace, ".") {
+	for _, entry := range s.Search {
+		switch namespace, found := strings.CutSuffix(entry, n.suffix); {
+		case !found || strings.Contains(namespace, "."):
+		case n.local == "":
 			n.local = namespace
+		default:
+			n.further = append(n.further, namespace)
 		}
 	}
 	return n
@@ -79,6 +84,24 @@ func (n Names) Parse(host string, absolute bool) Ref {
 	}
 	ref.Short = ref.IsValid()
 	return ref
+}
+
+// OtherRefs returns what else than Parse's result the search list may complete a short name to.
+func (n Names) OtherRefs(host string) (refs []Ref) {
+	pod, name, isPair := strings.Cut(host, ".")
+	namespaces := n.further
+	switch {
+	case n.local == "" || strings.Contains(name, "."):
+		return nil
+	case isPair:
+		namespaces = append([]string{n.local}, n.further...)
+	default:
+		pod, name = "", host
+	}
+	for _, namespace := range namespaces {
+		refs = append(refs, n.Ref(Name{namespace, name}, pod))
+	}
+	return refs
 }
 
 // parseLabels reads NAME.NAMESPACE or POD.NAME.NAMESPACE.

@@ -85,11 +85,20 @@ type Endpoint struct {
 	Ready    bool
 }
 
-// Has reports whether an address is one of the slice's endpoints. A nil Slice has none.
-func (s *Slice) Has(ip netip.Addr) bool {
+// Find returns the endpoint that has an address. A nil Slice has none.
+func (s *Slice) Find(ip netip.Addr) (Endpoint, bool) {
 	if s == nil {
-		return false
+		return Endpoint{}, false
 	}
-	_, found := slices.BinarySearchFunc(s.Endpoints, ip, func(e Endpoint, ip netip.Addr) int { return e.IP.Compare(ip) })
+	i, found := slices.BinarySearchFunc(s.Endpoints, ip, func(e Endpoint, ip netip.Addr) int { return e.IP.Compare(ip) })
+	if !found {
+		return Endpoint{}, false
+	}
+	return s.Endpoints[i], true
+}
+
+// Has reports whether an address is one of the slice's endpoints.
+func (s *Slice) Has(ip netip.Addr) bool {
+	_, found := s.Find(ip)
 	return found
 }
