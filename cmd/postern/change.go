@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -24,8 +25,10 @@ func registerWriting(cmd *cobra.Command, w *cli.Writing) {
 	registerOutput(cmd, &w.Output)
 }
 
+type changeFunc = func(cli.Change, context.Context, cli.Console, access.Subject) error
+
 // registerChange makes cmd run a workflow that changes access in one cluster. Its arguments are a subject and any targets.
-func registerChange(cmd *cobra.Command, change *cli.Change, run func(cli.Change, context.Context, cli.Console, access.Subject) error) {
+func registerChange(cmd *cobra.Command, change *cli.Change, run changeFunc) *clusterFlags {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		subject, err := access.ParseSubject(args[0])
 		if err != nil {
@@ -34,7 +37,17 @@ func registerChange(cmd *cobra.Command, change *cli.Change, run func(cli.Change,
 		change.Targets = append(change.Targets, args[1:]...)
 		return run(*change, cmd.Context(), console(cmd), subject)
 	}
-	cmd.ValidArgsFunction = registerCluster(cmd, &change.Cluster).completeUser
+	f := registerCluster(cmd, &change.Cluster)
+	cmd.ValidArgsFunction = f.completeUser
 	registerWriting(cmd, &change.Writing)
 	cmd.Flags().BoolVar(&change.Wait, "wait", false, "return only when every replica has enforced the change")
+	return f
+}
+
+// registerTargetChange is registerChange for a command that takes targets and selectors.
+func registerTargetChange(cmd *cobra.Command, change *cli.Change, run changeFunc) {
+	f := registerChange(cmd, change, run)
+	f.assumed.registerAssumedDomain(cmd.Flags())
+	registerSelection(cmd.Flags(), &change.Selection, cmd.Name())
+	cmd.ValidArgsFunction = f.completeUserAndTargets(math.MaxInt)
 }

@@ -28,7 +28,9 @@ type clusterFlags struct {
 	kubeconfig, context, namespace string
 	serviceName                    string
 	labelKey                       labelKey
-	flags                          *pflag.FlagSet
+	// assumed are registered only by the commands that need them.
+	assumed serviceFlags
+	flags   *pflag.FlagSet
 }
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
@@ -45,6 +47,8 @@ func registerCluster(cmd *cobra.Command, into *cli.Cluster) *clusterFlags {
 		*into = f.cluster()
 		if dir, _ := f.flags.GetString("dir"); dir != "" && into.Named {
 			return errDirAndCluster
+		} else if dir != "" && into.ServiceNamespaces != nil {
+			return errors.New("--service-namespaces needs a cluster, so it cannot go with --dir")
 		}
 		return nil
 	}
@@ -81,6 +85,8 @@ func (f *clusterFlags) cluster() cli.Cluster {
 		Named:     f.kubeconfig+f.context != "",
 		Namespace: f.namespace,
 		LabelKey:  string(f.labelKey),
+
+		ClusterDomain: string(f.assumed.clusterDomain), ServiceNamespaces: f.assumed.serviceNamespaces,
 	}
 	for _, name := range []string{"kubeconfig", "context", "namespace", "service-name", "label-key"} {
 		if f.flags.Changed(name) {
@@ -150,9 +156,30 @@ func (f *clusterFlags) completeUser(cmd *cobra.Command, args []string, _ string)
 	if len(args) > 0 || cmd.PreRunE(cmd, args) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
+	return f.source().Users(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeUserAndTargets is for a command that takes a user, and then at most that many targets.
+func (f *clusterFlags) completeUserAndTargets(targets int) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 0 || len(args) > targets {
+			return f.completeUser(cmd, args, typed)
+		}
+		return f.completeTarget(cmd, nil, typed)
+	}
+}
+
+func (f *clusterFlags) completeTarget(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if listen, _ := f.flags.GetBool("listen"); listen || len(args) > 0 || cmd.PreRunE(cmd, args) != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return f.source().Targets(cmd.Context(), typed), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (f *clusterFlags) source() cli.Source {
 	dir, _ := f.flags.GetString("dir") // not every command has these two flags
 	socketDir, _ := f.flags.GetString("socket-dir")
-	return cli.Source{Cluster: f.cluster(), Dir: dir, SocketDir: socketDir}.Users(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
+	return cli.Source{Cluster: f.cluster(), Dir: dir, SocketDir: socketDir}
 }
 
 // labelKey is the value of --label-key.

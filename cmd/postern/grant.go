@@ -18,10 +18,13 @@ func newGrantCommand() *cobra.Command {
 		Use:   "grant USER [TARGET...]",
 		Short: "Give a user keys, groups or targets",
 		Long: `Write the ConfigMaps that let USER, or group:NAME, reach each TARGET: a pattern such as
-postgres:5432 or "*.staging.svc:*". It is safe to repeat. Each target gets a ConfigMap of its own,
-and a grant that lasts longer is never shortened.`,
+postgres:5432 or "*.staging.svc:*", or a Service as svc/NAME[.NAMESPACE][:PORT]. A Service's port may
+be a name, and may be left out if it has only one. It is safe to repeat. Each target gets a ConfigMap of
+its own, and a grant that lasts longer is never shortened.`,
 		Example: `  postern grant alice postgres:5432 --key alice.pub --for 2h
   curl -fsS https://github.com/bob.keys | postern grant bob --key - --group dba
+  postern grant alice svc/web.shop:http
+  postern grant group:payments --selector access=dev --service-namespace payments
   postern grant group:dba postgres:5432 --dry-run > dba.yaml`,
 		Args: takes(1, math.MaxInt),
 	}
@@ -35,7 +38,7 @@ and a grant that lasts longer is never shortened.`,
 		return err
 	})
 	flags.BoolVar(&change.Listen, "listen", false, "the targets are addresses on which ssh -R may listen")
-	registerChange(cmd, &change, cli.Change.Grant)
+	registerTargetChange(cmd, &change, cli.Change.Grant)
 	return cmd
 }
 

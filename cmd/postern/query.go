@@ -23,7 +23,10 @@ func registerQuery(cmd *cobra.Command, query *cli.Query) *clusterFlags {
 	flags.StringVar(&query.Source.SocketDir, "socket-dir", configmap.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
 	registerAssumptions(flags, &query.Assumptions)
 	registerOutput(cmd, &query.Output)
-	return registerCluster(cmd, &query.Source.Cluster)
+	query.Source.SearchList = localSearchList()
+	f := registerCluster(cmd, &query.Source.Cluster)
+	f.assumed.registerAssumed(flags, "(default: those that selectors name)")
+	return f
 }
 
 func registerAssumptions(flags *pflag.FlagSet, a *cli.Assumptions) {
@@ -43,6 +46,7 @@ func newCanICommand() *cobra.Command {
 the ConfigMap and pattern that decide, and whatever else the answer depends on. Exits with 0 for yes,
 1 for no, and 2 on an error.`,
 		Example: `  postern can-i alice postgres:5432
+  postern can-i alice svc/web.shop:http
   postern can-i alice db.internal:5432 --resolves-to 10.2.0.7 --dir ./config`,
 		Args:        takes(2, 2),
 		Annotations: map[string]string{answersByStatus: "true"},
@@ -50,7 +54,7 @@ the ConfigMap and pattern that decide, and whatever else the answer depends on. 
 			return query.CanI(cmd.Context(), console(cmd), args[0], args[1])
 		},
 	}
-	cmd.ValidArgsFunction = registerQuery(cmd, &query).completeUser
+	cmd.ValidArgsFunction = registerQuery(cmd, &query).completeUserAndTargets(1)
 	return cmd
 }
 
@@ -59,15 +63,14 @@ func newWhoCanCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "who-can TARGET",
 		Short: "List the users who may reach a target",
-		Long: `Ask the gateway's own decision code which users may reach TARGET. The user * stands for anyone else
-who has a certificate from a trusted authority.`,
-		Example:           "  postern who-can postgres:5432",
-		Args:              takes(1, 1),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Long: `Ask the gateway's own decision code which users may reach TARGET, by any spelling of its Service. The user *
+stands for anyone else who has a certificate from a trusted authority.`,
+		Example: "  postern who-can postgres:5432",
+		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return query.WhoCan(cmd.Context(), console(cmd), args[0])
 		},
 	}
-	registerQuery(cmd, &query)
+	cmd.ValidArgsFunction = registerQuery(cmd, &query).completeTarget
 	return cmd
 }

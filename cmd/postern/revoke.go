@@ -13,15 +13,17 @@ func newRevokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke USER [TARGET...]",
 		Short: "Remove a user's keys and grants, or some targets",
-		Long: `Remove every key and grant of USER, or of group:NAME, from all ConfigMaps. With TARGET or --group,
-remove only that. Nobody else's access changes, and no restriction is removed. It warns of anything that
-still gives them access.`,
+		Long: `Remove every key and grant of USER, or of group:NAME, from all ConfigMaps. With TARGET, --selector or
+--group, remove only that. A TARGET covers every spelling of its Service, and svc/NAME[.NAMESPACE] with no
+port covers all its ports. Nobody else's access changes, and no restriction is removed. It warns of
+anything that still gives them access.`,
 		Example: `  postern revoke alice --wait
   postern revoke alice postgres:5432
+  postern revoke group:payments --selector access=dev --service-namespace payments
   postern revoke alice --group dba`,
 		Args: takes(1, math.MaxInt),
 	}
 	cmd.Flags().StringSliceVar(&change.Groups, "group", nil, "remove the user from this `group`; repeatable")
-	registerChange(cmd, &change, cli.Change.Revoke)
+	registerTargetChange(cmd, &change, cli.Change.Revoke)
 	return cmd
 }

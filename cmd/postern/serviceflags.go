@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/postern-dev/postern/internal/cli/edit"
 	"github.com/postern-dev/postern/internal/policy/service"
 )
 
@@ -21,6 +23,37 @@ func (f *serviceFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&f.clusterDomain, "cluster-domain", "the cluster's DNS `domain` (default: from the resolver's search list, or cluster.local)")
 	flags.Var(&listFlag[string]{&f.serviceNamespaces, parseNamespace}, "service-namespaces",
 		"further `namespaces` whose Services grants and denials know by address and label, or *")
+}
+
+// registerAssumed is for a command that takes these settings where no gateway reports them.
+func (f *serviceFlags) registerAssumed(flags *pflag.FlagSet, defaultNamespaces string) {
+	f.registerAssumedDomain(flags)
+	flags.Var(&listFlag[string]{&f.serviceNamespaces, parseNamespace}, "service-namespaces",
+		"the further `namespaces` that the gateway follows, unless it reports them "+defaultNamespaces)
+}
+
+func (f *serviceFlags) registerAssumedDomain(flags *pflag.FlagSet) {
+	flags.Var(&f.clusterDomain, "cluster-domain", "the cluster's DNS `domain`, unless a gateway reports it (default: cluster.local)")
+}
+
+// registerSelection adds the flags that pick Services by label. An empty value is refused, because it would widen the command.
+func registerSelection(flags *pflag.FlagSet, s *edit.Selection, verb string) {
+	nonEmpty := func(name, usage string, set func(text string)) {
+		flags.Func(name, usage, func(text string) error {
+			if len(splitList(text)) == 0 {
+				return errors.New("it is empty")
+			}
+			set(strings.TrimSpace(text))
+			return nil
+		})
+	}
+	nonEmpty("selector", verb+" the Services that this label `selector` picks, or * for all", func(text string) {
+		s.Selector = strings.TrimPrefix(s.Selector+","+text, ",") // each of several must match
+	})
+	nonEmpty("service-namespace", "the `namespace` of --selector (default: the gateway's)", func(text string) { s.Namespace = text })
+	nonEmpty("ports", "limit --selector to these `ports`: names, numbers or ranges", func(text string) {
+		s.Ports = append(s.Ports, splitList(text)...)
+	})
 }
 
 // localSearchList returns the search list of this machine's resolver, which has none if its file cannot be read.

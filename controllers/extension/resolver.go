@@ -37,16 +37,22 @@ type (
 		Keys   []string `json:"keys"`
 	}
 	grantView struct {
-		ConfigMap string   `json:"configMap"`
-		Subject   string   `json:"subject"`
-		Dial      []string `json:"dial"`
-		Listen    []string `json:"listen"`
-		Deny      []string `json:"deny"`
-		Locked    bool     `json:"locked"`
-		When      string   `json:"when"`
+		ConfigMap string         `json:"configMap"`
+		Subject   string         `json:"subject"`
+		Dial      []string       `json:"dial"`
+		Listen    []string       `json:"listen"`
+		Deny      []string       `json:"deny"`
+		Services  []selectorView `json:"services"`
+		Locked    bool           `json:"locked"`
+		When      string         `json:"when"`
 
 		NotBefore time.Time `json:"notBefore,omitzero"`
 		Expires   time.Time `json:"expires,omitzero"`
+	}
+	selectorView struct {
+		Namespace string   `json:"namespace"`
+		Selector  string   `json:"selector"`
+		Ports     []string `json:"ports"` // empty for all
 	}
 	ruleView struct {
 		ConfigMap string `json:"configMap"`
@@ -177,9 +183,13 @@ func grantOf(entry *access.Entry) grantView {
 		}
 		return all
 	}
+	services := []selectorView{}
+	for _, g := range entry.Services {
+		services = append(services, selectorView{g.Namespace, g.Selector, append([]string{}, g.Ports...)})
+	}
 	return grantView{
 		ConfigMap: entry.ConfigMap, Subject: entry.Subject.String(),
-		Dial: texts(entry.Dial), Listen: texts(entry.Listen), Deny: texts(entry.Deny),
+		Dial: texts(entry.Dial), Listen: texts(entry.Listen), Deny: texts(entry.Deny), Services: services,
 		Locked: entry.Locked, When: entry.Condition(), NotBefore: entry.NotBefore, Expires: entry.Expires,
 	}
 }

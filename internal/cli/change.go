@@ -9,7 +9,9 @@ import (
 	"github.com/postern-dev/postern/internal/cli/cluster"
 	"github.com/postern-dev/postern/internal/cli/edit"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // A Change holds the options of the commands that change access in one cluster.
@@ -20,6 +22,8 @@ type Change struct {
 
 	// Targets and Groups are what to grant or revoke.
 	Targets, Groups []string
+	// Selection picks Services by label, if it has a Selector.
+	Selection edit.Selection
 	// KeyFiles, ReplaceKeys, Listen and For apply only to Grant. For is how long the Targets are granted, or zero for no limit.
 	KeyFiles            []string
 	ReplaceKeys, Listen bool
@@ -35,11 +39,15 @@ type plan struct {
 	worksOffline bool
 	// needsGateway means that nothing is written if no gateway would read it.
 	needsGateway bool
+	// needsServices means that the edit names or selects Services.
+	needsServices bool
 }
 
 // Grant gives keys, groups or targets to a subject.
 func (c Change) Grant(ctx context.Context, con Console, subject access.Subject) (err error) {
-	grant := edit.Grant{Subject: subject, Action: access.Dial, Targets: c.Targets, Groups: c.Groups, ReplaceKeys: c.ReplaceKeys}
+	grant := edit.Grant{
+		Subject: subject, Action: access.Dial, Targets: c.Targets, Selection: c.Selection, Groups: c.Groups, ReplaceKeys: c.ReplaceKeys,
+	}
 	if c.Listen {
 		grant.Action = access.Listen
 	}
@@ -49,13 +57,24 @@ func (c Change) Grant(ctx context.Context, con Console, subject access.Subject) 
 	if grant.KeyLines, err = readKeys(con, c.KeyFiles); err != nil {
 		return err
 	}
-	return c.apply(ctx, con, plan{edit: func(d *edit.Draft) error { return d.Grant(grant) }, worksOffline: true})
+	add := func(d *edit.Draft) error { return d.Grant(grant) }
+	return c.apply(ctx, con, plan{edit: add, worksOffline: true, needsServices: c.dials()})
+}
+
+func (c Change) dials() bool { return !c.Listen && (c.Targets != nil || c.Selection.Selector != "") }
+
+func (c Change) snapshot(ctx context.Context, con Console, p plan) (*cluster.Snapshot, error) {
+	snapshot, err := c.Cluster.snapshot(ctx)
+	if err == nil && p.needsServices {
+		c.Cluster.readServices(ctx, con, snapshot, serviceInterest{targets: c.Targets, selected: c.Selection.Namespace})
+	}
+	return snapshot, err
 }
 
 // Revoke removes keys, groups or targets from a subject.
 func (c Change) Revoke(ctx context.Context, con Console, subject access.Subject) error {
-	revocation := edit.Revocation{Subject: subject, Targets: c.Targets, Groups: c.Groups}
-	return c.apply(ctx, con, plan{edit: func(d *edit.Draft) error { return d.Revoke(revocation) }})
+	revocation := edit.Revocation{Subject: subject, Targets: c.Targets, Selection: c.Selection, Groups: c.Groups}
+	return c.apply(ctx, con, plan{edit: func(d *edit.Draft) error { return d.Revoke(revocation) }, needsServices: c.dials()})
 }
 
 // Lock blocks a subject's logins. With Wait the lock is written even if no gateway runs, and then the wait fails.
@@ -83,7 +102,7 @@ func (c Change) apply(ctx context.Context, con Console, p plan) error {
 	const attempts = 8
 	versions, outcome := cluster.Versions{}, "nothing to change in"
 	for attempt := 1; ; attempt++ {
-		snapshot, err := c.Cluster.snapshot(ctx)
+		snapshot, err := c.snapshot(ctx, con, p)
 		if err != nil {
 			return err
 		}
@@ -133,13 +152,14 @@ func (c Change) wait(ctx context.Context, con Console, snapshot *cluster.Snapsho
 
 func (c Change) preview(ctx context.Context, con Console, p plan) error {
 	var draft *edit.Draft
-	switch snapshot, err := c.Cluster.snapshot(ctx); {
+	switch snapshot, err := c.snapshot(ctx, con, p); {
 	case err == nil:
 		con.warnOf(snapshot.CheckWorking())
 		draft = c.Cluster.draft(snapshot)
 	case p.worksOffline && !c.Cluster.Named:
 		con.warn("assuming an empty namespace: %v", err)
 		settings := configmap.Settings{LabelKey: c.Cluster.LabelKey, SocketDir: configmap.DefaultSocketDir, Namespace: c.Cluster.Namespace}
+		settings.Services = catalog.PodScope(c.Cluster.Namespace, c.Cluster.ClusterDomain, []string{service.AnyNamespace})
 		draft = edit.NewDraft(nil, settings, time.Now())
 	default:
 		return err

@@ -16,8 +16,13 @@ import (
 // A Check validates manifests, with no cluster.
 type Check struct {
 	Assumptions
-	Settings   configmap.Settings
-	Assertions []string // files
+	Settings configmap.Settings
+	// Namespace is the gateway's. It defaults to that of the ConfigMaps.
+	Namespace string
+	// ClusterDomain and ServiceNamespaces are the gateway's settings. With no ServiceNamespaces, all are taken as followed.
+	ClusterDomain     string
+	ServiceNamespaces []string
+	Assertions        []string // files
 	// Strict fails on warnings too.
 	Strict bool
 	Output Format
@@ -25,11 +30,16 @@ type Check struct {
 
 // Run checks files, folders and, for "-", standard input. It returns ErrNo if it has printed an error.
 func (o Check) Run(con Console, paths []string) error {
-	files, err := manifest.Reader{LabelKey: o.Settings.LabelKey}.Read(paths, con.In)
+	reader := manifest.Reader{LabelKey: o.Settings.LabelKey, Types: []manifest.Type{manifest.Service, manifest.EndpointSlice}, Lenient: true}
+	files, err := reader.Read(paths, con.In)
 	if err != nil {
 		return err
 	}
+	o.Settings.Services = o.scope(files)
 	result, c := check(files, o.Settings)
+	if skipped := addServices(c, files); c.SelectedNamespaces() != nil {
+		result.add(skipped...)
+	}
 	if err := o.applyFacts(con, c); err != nil {
 		return err
 	}

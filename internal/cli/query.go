@@ -28,13 +28,21 @@ type Query struct {
 // prepare returns the question, the catalog that answers it, and the name of its source.
 func (o Query) prepare(ctx context.Context, con Console, target string) (q catalog.Question, c *catalog.Catalog, where string, err error) {
 	q = catalog.Question{At: o.At, Source: o.From, Resolved: o.Resolved, Principals: o.Principals}
-	if err := q.SetTarget(target, o.Listen); err != nil {
+	interest := &serviceInterest{targets: []string{target}}
+	if o.Listen {
+		interest = nil
+	}
+	if err := q.SetTarget(target, o.Listen); err != nil && (o.Listen || !catalog.MayNameService(target)) {
 		return q, nil, "", err
 	}
-	c, where, err = o.Source.read(ctx, con)
+	c, where, err = o.Source.read(ctx, con, interest)
+	if err == nil && !o.Listen {
+		err = c.SetDialTarget(&q, target)
+	}
 	if err != nil {
 		return q, nil, "", err
 	}
+	con.warnOf(c.CheckTarget(q.Target.String()))
 	for _, item := range c.Items {
 		first := slices.IndexFunc(item.Problems, func(p configmap.Problem) bool { return !p.Warning })
 		if item.Kind != configmap.Rules && item.Kind != configmap.Service && first >= 0 {
@@ -113,6 +121,9 @@ func (o Query) WhoCan(ctx context.Context, con Console, target string) error {
 		}
 		if !a.Until.IsZero() {
 			until = a.Until.Format(time.RFC3339)
+		}
+		if a.As != "" {
+			a.Depends = append(a.Depends, "the spelling: allowed as "+a.As)
 		}
 		rows = append(rows, []string{
 			a.User, allowed, cmp.Or(a.ConfigMap, "-"), cmp.Or(a.Subject, "-"), cmp.Or(a.Pattern, "-"), until, strings.Join(a.Depends, "; "),

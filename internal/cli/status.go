@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,9 +16,11 @@ import (
 type status struct {
 	ConfigMaps []cluster.ConfigMapStatus `json:"configMaps"`
 	Replicas   []cluster.Replica         `json:"replicas"`
+	// ServiceNamespaces are those whose Services the replicas follow.
+	ServiceNamespaces []cluster.NamespaceStatus `json:"serviceNamespaces"`
 }
 
-// Status prints the ConfigMaps, replicas, links and host keys. It fails if no gateway is running.
+// Status prints the ConfigMaps, replicas, followed namespaces, links and host keys. It fails if no gateway is running.
 func Status(ctx context.Context, con Console, from Cluster, output Format) error {
 	snapshot, err := from.snapshot(ctx)
 	if err != nil {
@@ -25,7 +28,7 @@ func Status(ctx context.Context, con Console, from Cluster, output Format) error
 	} else if snapshot.ReplicasErr != nil {
 		return snapshot.ReplicasErr
 	}
-	s := status{snapshot.Status(time.Now()), snapshot.Replicas}
+	s := status{snapshot.Status(time.Now()), snapshot.Replicas, snapshot.Namespaces()}
 	if output != "" {
 		err = printData(con.Out, output, s)
 	} else {
@@ -79,12 +82,30 @@ func (s status) print(w io.Writer) {
 	} else {
 		printTable(w, configMaps)
 	}
-	for _, table := range [][][]string{replicas, links, hostKeys} {
+	for _, table := range [][][]string{replicas, s.namespaceRows(), links, hostKeys} {
 		if len(table) > 1 {
 			say(w, "")
 			printTable(w, table)
 		}
 	}
+}
+
+// namespaceRows has one row for each problem or note, and at least one for each namespace.
+func (s status) namespaceRows() [][]string {
+	rows := [][]string{{"SERVICES OF", "STATE", "DETAIL"}}
+	for _, n := range s.ServiceNamespaces {
+		details := slices.Clone(n.Problems)
+		for _, note := range n.Notes {
+			details = append(details, "note: "+note)
+		}
+		if details == nil {
+			details = []string{""}
+		}
+		for _, detail := range details {
+			rows = append(rows, []string{n.Namespace, string(n.State), detail})
+		}
+	}
+	return rows
 }
 
 func age(since time.Time) string { return duration.HumanDuration(max(0, time.Since(since))) }

@@ -58,7 +58,7 @@ func (o Who) Run(ctx context.Context, con Console) error {
 
 // warnIfUnknown says nothing without permission to list ConfigMaps, which who does not otherwise need.
 func (o Who) warnIfUnknown(ctx context.Context, con Console) {
-	c, where, err := Source{Cluster: o.Cluster}.read(ctx, Console{Err: io.Discard})
+	c, where, err := Source{Cluster: o.Cluster}.read(ctx, Console{Err: io.Discard}, nil)
 	if err != nil {
 		return
 	}

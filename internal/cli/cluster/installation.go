@@ -23,6 +23,7 @@ import (
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/kube/ownservice"
 	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
@@ -150,6 +151,10 @@ type Snapshot struct {
 	Replicas   []Replica
 	// ReplicasErr says why the replicas are not known. Settings are then the defaults.
 	ReplicasErr error
+	// ScopeAssumed means that no replica has reported, so that Settings.Services is that of a pod in the namespace.
+	ScopeAssumed bool
+	// Inventory has no Services until ReadServices is called.
+	Inventory catalog.Inventory
 }
 
 // Snapshot reads the gateway's current state. It needs only permission to list ConfigMaps.
@@ -167,6 +172,7 @@ func (g *Installation) Snapshot(ctx context.Context) (*Snapshot, error) {
 	g.LabelKey = cmp.Or(g.LabelKey, s.Settings.LabelKey, configmap.DefaultLabelKey)
 	s.Settings.LabelKey, s.Settings.Namespace = g.LabelKey, g.Namespace
 	s.Settings.SocketDir = cmp.Or(s.Settings.SocketDir, configmap.DefaultSocketDir)
+	s.takeScope()
 	return s, nil
 }
 

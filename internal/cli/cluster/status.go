@@ -19,6 +19,7 @@ import (
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 	"github.com/postern-dev/postern/internal/printable"
 )
 
@@ -32,7 +33,11 @@ type ConfigMapStatus struct {
 
 // Status derives each ConfigMap's conditions from the catalog, which parses it as the gateway does, and from the replicas' reports.
 func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
-	c := catalog.FromConfigMaps(s.ConfigMaps, s.Settings)
+	settings := s.Settings
+	if s.ScopeAssumed { // no namespace is known not to be followed
+		settings.Services.Required = []string{service.AnyNamespace}
+	}
+	c := catalog.FromConfigMaps(s.ConfigMaps, settings)
 	across := map[string][]configmap.Problem{}
 	for _, problem := range lint.Across(c, now) {
 		problem.Warning = true // the gateway still runs it

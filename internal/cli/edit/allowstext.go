@@ -9,8 +9,16 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
+// A removal says which grants to remove.
+type removal struct {
+	pattern   func(action access.Action, text string) bool
+	selection func(Selection) bool
+}
+
+var everyGrant = removal{func(access.Action, string) bool { return true }, func(Selection) bool { return true }}
+
 // withoutGrants edits the text of an allows ConfigMap. It returns "" if no entry is left.
-func withoutGrants(text string, subject access.Subject, drop func(action access.Action, pattern string) bool) string {
+func withoutGrants(text string, subject access.Subject, drop removal) string {
 	return editFields(text, subject.String(), func(entry *yaml.Node) (changed, keep bool) {
 		e := editor{drop: drop}
 		keep = e.keepsEntry(entry)
@@ -32,7 +40,7 @@ func filterFields(mapping *yaml.Node, keep func(key string, value *yaml.Node) bo
 }
 
 type editor struct {
-	drop    func(access.Action, string) bool
+	drop    removal
 	changed bool
 }
 
@@ -41,6 +49,11 @@ func (e *editor) keepsEntry(entry *yaml.Node) bool {
 	filterFields(entry, func(key string, value *yaml.Node) bool {
 		if action := access.Action(key); action == access.Dial || action == access.Listen {
 			keep := e.keepsPatterns(value, action, "")
+			grants = grants || keep
+			return keep
+		}
+		if key == access.ServicesField {
+			keep := e.keepsSelections(value)
 			grants = grants || keep
 			return keep
 		}
@@ -68,19 +81,48 @@ func (e *editor) editChannel(channel *yaml.Node, action access.Action, scheme st
 		return true
 	})
 	filterFields(channel, func(key string, _ *yaml.Node) bool {
-		dropped := key == "default" && (emptied || e.drop(action, "*:*"))
+		dropped := key == "default" && (emptied || e.drop.pattern(action, "*:*"))
 		e.changed = e.changed || dropped
 		return !dropped
 	})
 }
 
 func (e *editor) keepsPatterns(list *yaml.Node, action access.Action, scheme string) bool {
-	dropped := func(item *yaml.Node) bool {
+	return e.keepsItems(list, func(item *yaml.Node) bool {
 		pattern := strings.TrimSpace(item.Value)
 		if !strings.Contains(pattern, "://") {
 			pattern = scheme + pattern
 		}
-		drop := item.Kind == yaml.ScalarNode && e.drop(action, pattern)
+		return item.Kind == yaml.ScalarNode && e.drop.pattern(action, pattern)
+	})
+}
+
+func (e *editor) keepsSelections(list *yaml.Node) bool {
+	return e.keepsItems(list, func(item *yaml.Node) bool {
+		var s Selection
+		filterFields(item, func(key string, value *yaml.Node) bool {
+			switch text := strings.TrimSpace(value.Value); {
+			case key == "namespace":
+				s.Namespace = text
+			case key == "selector":
+				s.Selector = text
+			case key == "ports" && value.Kind == yaml.ScalarNode:
+				s.Ports = []string{text}
+			case key == "ports":
+				for _, port := range value.Content {
+					s.Ports = append(s.Ports, strings.TrimSpace(port.Value))
+				}
+			}
+			return true
+		})
+		return e.drop.selection(s)
+	})
+}
+
+// keepsItems removes items from a list, which may be written as its only item, and reports whether any is left.
+func (e *editor) keepsItems(list *yaml.Node, unwanted func(item *yaml.Node) bool) bool {
+	dropped := func(item *yaml.Node) bool {
+		drop := unwanted(item)
 		e.changed = e.changed || drop
 		return drop
 	}

@@ -26,6 +26,8 @@ func (c Change) Name() string { return cmp.Or(c.Now, c.Was).Name }
 type Draft struct {
 	// Location is used in the notes.
 	Location Location
+	// Inventory must be set before the first edit.
+	Inventory catalog.Inventory
 	// Notes are warnings for the operator.
 	Notes []string
 	// Skipped describes the changes that could not be made, and why.
@@ -74,6 +76,7 @@ func (d *Draft) Result() (configMaps []*corev1.ConfigMap) {
 func (d *Draft) catalog() *catalog.Catalog {
 	if d.parsed == nil {
 		d.parsed = catalog.FromConfigMaps(slices.Collect(maps.Values(d.is)), d.settings)
+		d.parsed.SetInventory(d.Inventory)
 	}
 	return d.parsed
 }

@@ -17,10 +17,11 @@ import (
 
 // A Grant is what to give a user or a group.
 type Grant struct {
-	Subject access.Subject
-	Action  access.Action
-	Targets []string
-	Expires time.Time // of the grant of Targets; zero for never
+	Subject   access.Subject
+	Action    access.Action
+	Targets   []string
+	Selection Selection
+	Expires   time.Time // of the grant of Targets and Selection; zero for never
 
 	KeyLines    []string
 	ReplaceKeys bool
@@ -28,9 +29,19 @@ type Grant struct {
 }
 
 // Grant adds a grant to the draft. Each target gets a ConfigMap of its own, so that it has its own expiry.
-func (d *Draft) Grant(g Grant) error {
+func (d *Draft) Grant(g Grant) (err error) {
 	if err := g.check(); err != nil {
 		return err
+	}
+	if g.Action == access.Dial {
+		if g.Targets, err = d.expandTargets(g.Targets, catalog.OnlyPort); err != nil {
+			return err
+		}
+		for _, target := range g.Targets {
+			if err := d.catalog().CheckTarget(target); err != nil {
+				d.note("%s: %v", target, err)
+			}
+		}
 	}
 	if g.KeyLines != nil {
 		d.addKeys(g)
@@ -44,19 +55,29 @@ func (d *Draft) Grant(g Grant) error {
 			return err
 		}
 	}
+	if g.Selection.Selector != "" {
+		if err := d.grantSelection(g); err != nil {
+			return err
+		}
+	}
 	d.noteObstacles(g)
 	return nil
 }
 
 func (g Grant) check() error {
-	switch {
-	case g.Targets == nil && g.KeyLines == nil && g.Groups == nil:
-		return errors.New("nothing to grant (give a target, --key or --group)")
+	selects := g.Selection.Selector != ""
+	switch err := g.Selection.check(); {
+	case err != nil:
+		return err
+	case selects && g.Action == access.Listen:
+		return errors.New("--selector picks Services to dial, so it cannot be used with --listen")
+	case g.Targets == nil && !selects && g.KeyLines == nil && g.Groups == nil:
+		return errors.New("nothing to grant (give a target, --selector, --key or --group)")
 	case g.Subject.Group && (g.KeyLines != nil || g.Groups != nil):
 		return errors.New("a group has no keys and no groups")
 	case g.ReplaceKeys && g.KeyLines == nil:
 		return errors.New("--replace-keys needs --key")
-	case !g.Expires.IsZero() && (g.Targets == nil || g.Groups != nil):
+	case !g.Expires.IsZero() && (g.Targets == nil && !selects || g.Groups != nil):
 		return errors.New("--for limits targets; keys and membership of a group do not expire (grant those separately)")
 	}
 	return checkGroups(g.Groups)
@@ -82,6 +103,11 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 	if g.Action == access.Listen {
 		words = []string{g.Subject.String(), "listen", strings.TrimPrefix(target, ":")}
 	}
+	return d.grantField(g, words, patternsField(g.Action, []string{target}))
+}
+
+// grantField writes a ConfigMap, named after the words, whose entry has one field besides its expiry.
+func (d *Draft) grantField(g Grant, words []string, field string) error {
 	if !g.Expires.IsZero() {
 		words = append(words, "temporary")
 	}
@@ -89,7 +115,7 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 	name := d.chooseName(words, func(cm *corev1.ConfigMap) bool { // reuse only one that holds exactly this grant
 		entries := d.parseAllows(cm).Entries
 		if len(entries) != 1 || len(cm.Data) != 1 || entries[0].Expires.IsZero() != g.Expires.IsZero() ||
-			cm.Data[access.AllowsKey] != entryText(g.Subject, g.Action, []string{target}, entries[0].Expires) {
+			cm.Data[access.AllowsKey] != entryText(g.Subject, field, entries[0].Expires) {
 			return false
 		}
 		if isImmutable(cm) && entries[0].Expires.Before(expires) {
@@ -101,15 +127,19 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 		}
 		return true
 	})
-	cm := d.put(name, configmap.Allows, map[string]string{access.AllowsKey: entryText(g.Subject, g.Action, []string{target}, expires)})
+	cm := d.put(name, configmap.Allows, map[string]string{access.AllowsKey: entryText(g.Subject, field, expires)})
 	if problems := d.parseAllows(cm).Problems; configmap.Invalid(problems) {
 		return errors.New(problems[0].Cause)
 	}
 	return nil
 }
 
-func entryText(subject access.Subject, action access.Action, targets []string, expires time.Time) string {
-	text := fmt.Sprintf("%s:\n  %s: %s\n", subjectKey(subject), action, flowList(targets...))
+func patternsField(action access.Action, targets []string) string {
+	return fmt.Sprintf("%s: %s", action, flowList(targets...))
+}
+
+func entryText(subject access.Subject, field string, expires time.Time) string {
+	text := fmt.Sprintf("%s:\n  %s\n", subjectKey(subject), field)
 	if !expires.IsZero() {
 		text += "  expires: " + expires.UTC().Format(time.RFC3339) + "\n"
 	}

@@ -58,7 +58,7 @@ func TestGrantDoesNotChangeAnUnrelatedConfigMapWithItsName(t *testing.T) {
 		"a former member":  authorized("alice-keys", "alice", "admin", ""),
 		"immutable keys":   immutable(authorized("alice-keys", "alice", "", keyLine(2))),
 		"a shared grant":   allows("alice-db-1-temporary", "alice: {dial: [db:1, web:1], expires: 2027-01-01T12:30:00Z}"),
-		"immutable expiry": immutable(allows("alice-db-1-temporary", entryText(alice, access.Dial, []string{"db:1"}, noon))),
+		"immutable expiry": immutable(allows("alice-db-1-temporary", entryText(alice, `dial: ["db:1"]`, noon))),
 	} {
 		d := draftOf(cm)
 		succeed(t, d.Grant(grantForAnHour(keyLine(1))))

@@ -130,7 +130,7 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 	exporter.Unlink(id)
 	importer.Unlink(id)
 	prefix := nameOf("link", l.Import.Name, id)
-	grantText := entryText(user, action, granted, time.Time{})
+	grantText := entryText(user, patternsField(action, granted), time.Time{})
 	err := errors.Join(
 		importer.putLinked(id, name, configmap.Service, map[string]string{
 			imports.NameKey: l.Import.Name, imports.NamespaceKey: l.Import.Namespace, imports.PortsKey: ports.String(),

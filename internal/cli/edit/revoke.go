@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"regexp"
@@ -9,13 +10,15 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
-// A Revocation is what to remove from a user or a group. With no Targets and no Groups, it removes everything.
+// A Revocation is what to remove from a user or a group. With no Targets, Selection or Groups, it removes everything.
 type Revocation struct {
-	Subject access.Subject
-	Targets []string
-	Groups  []string
+	Subject   access.Subject
+	Targets   []string
+	Selection Selection
+	Groups    []string
 }
 
 // Revoke adds a revocation to the draft. It changes nobody else's access, and lifts no restriction.
@@ -23,15 +26,15 @@ func (d *Draft) Revoke(r Revocation) error {
 	if r.Subject.Group && r.Groups != nil {
 		return errors.New("a group cannot be a member of a group")
 	}
-	if err := checkGroups(r.Groups); err != nil {
+	if err := cmp.Or(checkGroups(r.Groups), r.Selection.check()); err != nil {
 		return err
 	}
 	keys := d.keysOf(r.Subject)
 	for _, group := range r.Groups {
 		d.leaveGroup(r.Subject.Name, group)
 	}
-	if r.Targets != nil {
-		if err := d.revokeTargets(r.Subject, r.Targets); err != nil {
+	if r.Targets != nil || r.Selection.Selector != "" {
+		if err := d.revokeSome(r); err != nil {
 			return err
 		}
 	} else if r.Groups == nil {
@@ -56,54 +59,93 @@ func (d *Draft) revokeAll(subject access.Subject) {
 	if !subject.Group {
 		d.removeKeys(subject.Name, "")
 	}
-	d.removeGrants(subject, func(access.Action, string) bool { return true })
+	d.removeGrants(subject, everyGrant)
 	if login := d.askLogin(subject); login.Allowed && !subject.Group {
 		d.note("%s can still log in, through %s (%s stops that)", subject, login.ConfigMap, d.Location.lockCommand(subject))
 		d.noteRemaining(subject, func(access.Action, access.Pattern) bool { return true })
+		d.noteRemainingSelectors(subject, everyGrant.selection)
 	}
 }
 
-// revokeTargets removes the grants that one of the patterns covers completely.
-func (d *Draft) revokeTargets(subject access.Subject, targets []string) error {
-	patterns := map[access.Action][]access.Pattern{}
+// revokeSome removes the grants that one of the targets, or the selection, covers completely. It then notes what still gives access.
+func (d *Draft) revokeSome(r Revocation) error {
+	targets, err := d.expandTargets(r.Targets, catalog.AllPorts)
+	if err != nil {
+		return err
+	}
+	what := revoked{table: d.catalog().Table}
+	if err := what.addTargets(targets); err != nil {
+		return err
+	}
+	if r.Selection.Selector != "" {
+		if what.selector, err = d.parseSelection(r.Selection); err != nil {
+			return err
+		}
+	}
+	d.removeGrants(r.Subject, removal{what.coversPattern, what.coversSelection})
+
+	d.noteRemaining(r.Subject, what.overlapsPattern)
+	d.noteRemainingSelectors(r.Subject, what.overlapsSelection)
+	d.noteOpenServices(r.Subject, what)
+	for _, target := range targets {
+		d.noteUncertain(r.Subject, target)
+	}
+	if what.selector != nil {
+		d.noteUncertainSelector(r.Subject, what.selector)
+	}
+	return nil
+}
+
+// revoked is what a revocation names.
+type revoked struct {
+	table        *access.Table // for the spellings of Services
+	dial, listen []access.Pattern
+	selector     *access.ServiceGrant // or nil
+}
+
+func (r *revoked) addTargets(targets []string) error {
 	for _, target := range targets {
 		dial, dialErr := access.ParsePattern(target, access.Dial)
 		if dialErr == nil {
-			patterns[access.Dial] = append(patterns[access.Dial], dial)
+			r.dial = append(r.dial, dial)
 		}
 		if listen, err := access.ParsePattern(target, access.Listen); err == nil {
-			patterns[access.Listen] = append(patterns[access.Listen], listen)
+			r.listen = append(r.listen, listen)
 		} else if dialErr != nil {
 			return dialErr
-		}
-	}
-	d.removeGrants(subject, func(action access.Action, text string) bool {
-		granted, err := access.ParsePattern(text, action)
-		return err == nil && slices.ContainsFunc(patterns[action], func(p access.Pattern) bool { return p.Covers(granted, action) })
-	})
-	d.noteRemaining(subject, func(action access.Action, granted access.Pattern) bool {
-		return slices.ContainsFunc(patterns[action], func(p access.Pattern) bool { return p.Overlaps(granted, action) })
-	})
-	for _, target := range targets {
-		if q := (catalog.Question{User: subject.Name, At: d.now}); !subject.Group && q.SetTarget(target, false) == nil {
-			if answer := d.catalog().Ask(q); !answer.Allowed && answer.Depends != nil {
-				d.note("whether %s can still dial %s depends on %s", subject, target, answer.Depends[0])
-			}
 		}
 	}
 	return nil
 }
 
-func (d *Draft) noteRemaining(subject access.Subject, matters func(access.Action, access.Pattern) bool) {
-	for _, entry := range d.catalog().EntriesFor(subject) {
-		for _, action := range []access.Action{access.Dial, access.Listen} {
-			for _, pattern := range entry.Grants(action) {
-				if matters(action, pattern) && (entry.Expires.IsZero() || d.now.Before(entry.Expires)) {
-					d.note("%s can still %s %s, which %s grants to %s", subject, action, pattern.Text, entry.ConfigMap, entry.Subject)
-				}
-			}
-		}
+func (r *revoked) coversPattern(action access.Action, text string) bool {
+	granted, err := access.ParsePattern(text, action)
+	if action == access.Listen {
+		return err == nil && slices.ContainsFunc(r.listen, func(p access.Pattern) bool { return p.Covers(granted, action) })
 	}
+	return err == nil && slices.ContainsFunc(r.dial, func(p access.Pattern) bool { return r.table.CoversAnySpelling(p, granted) })
+}
+
+func (r *revoked) overlapsPattern(action access.Action, granted access.Pattern) bool {
+	if action == access.Listen {
+		return slices.ContainsFunc(r.listen, func(p access.Pattern) bool { return p.Overlaps(granted, action) })
+	}
+	return slices.ContainsFunc(r.dial, func(p access.Pattern) bool { return r.table.OverlapsAnySpelling(p, granted) })
+}
+
+// coversSelection also holds if a target covers every port of every Service of the namespace.
+func (r *revoked) coversSelection(s Selection) bool {
+	return r.selector != nil && selectionOf(r.selector).covers(s) || r.coversPattern(access.Dial, "*."+s.Namespace+".svc:*")
+}
+
+func (r *revoked) overlapsSelection(s Selection) bool {
+	return r.selector != nil && selectionOf(r.selector).sameServices(s) || r.coversSelection(s)
+}
+
+// coversPort reports whether a port of a Service is among what is revoked.
+func (r *revoked) coversPort(svc *service.Service, port uint16) bool {
+	return r.selector != nil && r.table.Opens(r.selector, svc, port) ||
+		slices.ContainsFunc(r.dial, func(p access.Pattern) bool { return r.table.CoversService(p, svc.Name, port) })
 }
 
 // noteIfInvalid warns of an invalid ConfigMap that could grant access to name once it is fixed.

@@ -2,13 +2,14 @@ package edit
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-func (d *Draft) removeGrants(subject access.Subject, drop func(action access.Action, pattern string) bool) {
+func (d *Draft) removeGrants(subject access.Subject, drop removal) {
 	for _, item := range d.catalog().Items {
 		if item.Kind == configmap.Unknown {
 			d.noteIfInvalid(item, subject.Name)
@@ -37,9 +38,17 @@ func (d *Draft) removeGrants(subject access.Subject, drop func(action access.Act
 }
 
 // grantsAny uses the result of the gateway's parser, which may find a grant that the editor missed.
-func grantsAny(entries []*access.Entry, subject access.Subject, wanted func(access.Action, string) bool) bool {
-	for s := range statements(entries) {
-		if s.subject == subject && s.action != "" && wanted(s.action, s.pattern) {
+func grantsAny(entries []*access.Entry, subject access.Subject, wanted removal) bool {
+	for _, entry := range entries {
+		if entry.Subject != subject {
+			continue
+		}
+		for _, action := range []access.Action{access.Dial, access.Listen} {
+			if slices.ContainsFunc(entry.Grants(action), func(p access.Pattern) bool { return wanted.pattern(action, p.Text) }) {
+				return true
+			}
+		}
+		if slices.ContainsFunc(entry.Services, func(g *access.ServiceGrant) bool { return wanted.selection(selectionOf(g)) }) {
 			return true
 		}
 	}
@@ -75,10 +84,14 @@ type statement struct {
 func statements(entries []*access.Entry) map[statement]bool {
 	all := map[statement]bool{}
 	for _, entry := range entries {
+		terms := fmt.Sprint(entry.NotBefore, entry.Expires, entry.Condition())
 		for _, action := range []access.Action{access.Dial, access.Listen} {
 			for _, pattern := range entry.Grants(action) {
-				all[statement{entry.Subject, action, pattern.Text, fmt.Sprint(entry.NotBefore, entry.Expires, entry.Condition())}] = true
+				all[statement{entry.Subject, action, pattern.Text, terms}] = true
 			}
+		}
+		for _, selector := range entry.Services {
+			all[statement{entry.Subject, access.Dial, selector.String(), terms}] = true
 		}
 		for _, pattern := range entry.Deny {
 			all[statement{subject: entry.Subject, pattern: pattern.Text}] = true

@@ -118,14 +118,23 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 
 func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed bool) error {
 	text, err := target.Word("a target such as postgres:5432, with no space after the colon")
-	if err == nil {
-		err = q.SetTarget(text, q.Action == access.Listen)
+	if err == nil && q.Action == access.Listen {
+		err = q.SetTarget(text, true)
+	} else if err == nil {
+		err = a.catalog.SetDialTarget(&q, text)
 	}
 	if err != nil {
 		return err
 	}
-	request := string(q.Action) + " " + text
-	switch answer := a.catalog.Ask(q); {
+	ask := a.catalog.AskAnySpelling // a Service is denied only if no spelling gets in
+	if allowed {
+		ask = a.catalog.Ask
+	}
+	answer, request := ask(q), string(q.Action)+" "+text
+	if answer.As != "" {
+		request += " (as " + answer.As + ")"
+	}
+	switch {
 	case allowed && !answer.Allowed:
 		reason := strings.Join(append([]string{answer.Reason}, answer.Depends...), "; it depends on ")
 		return fmt.Errorf("%s should be allowed to %s, but %s", q.User, request, reason)
@@ -135,6 +144,8 @@ func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed boo
 	case !allowed && answer.Allowed:
 		return fmt.Errorf("%s should not be allowed to %s, but %s grants %q to %s",
 			q.User, request, answer.ConfigMap, answer.Pattern, answer.Subject)
+	case !allowed && answer.DependsOnServices:
+		return fmt.Errorf("whether %s may %s depends on %s (add its manifest)", q.User, request, answer.Depends[0])
 	case !allowed && answer.Depends != nil: // a denial that is not certain proves nothing
 		return fmt.Errorf("whether %s may %s depends on %s (give resolves_to or from)", q.User, request, answer.Depends[0])
 	}

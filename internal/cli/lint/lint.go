@@ -30,6 +30,7 @@ func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
 		for _, entry := range item.Entries {
 			l.checkEntry(entry)
 			l.checkCondition(entry)
+			l.checkDeniedServices(entry)
 		}
 		for _, r := range item.Rules {
 			l.checkRule(item.Name, r)
@@ -109,7 +110,7 @@ func (l *linter) checkKeyless(item catalog.Item) {
 
 func (l *linter) checkEntry(entry *access.Entry) {
 	at, subject := configmap.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String()}, entry.Subject
-	switch grants := len(entry.Dial)+len(entry.Listen) > 0; {
+	switch grants := entry.HasGrants(); {
 	case !subject.Group && l.HasMembers(subject.Name) && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
 		l.add(entry.ConfigMap, at, false, "%s is a group, not a user (write group:%[1]s)", subject)
 	case !grants && (!entry.Restricts() || entry.Unreadable || !l.kinds[configmap.Authorized]):
@@ -129,6 +130,18 @@ func (l *linter) checkEntry(entry *access.Entry) {
 	for _, other := range l.entriesAffectedBy(subject) {
 		if deny, grant, found := access.DenyByNameBeside(entry.Deny, other.Dial, l.Settings.Services); found && other != entry {
 			l.add(entry.ConfigMap, at, true, "%s; that grant is in %s", access.AliasWarning(deny, grant), other.ConfigMap)
+			return
+		}
+	}
+}
+
+// checkDeniedServices warns once for each entry that denies a Service whose addresses the gateway does not know.
+func (l *linter) checkDeniedServices(entry *access.Entry) {
+	scope := l.Settings.Services
+	for _, deny := range entry.Deny {
+		if namespace := scope.Names().NamespaceIn(deny.HostName()); namespace != "" && !scope.Follows(namespace) {
+			l.add(entry.ConfigMap, configmap.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String() + ".deny"}, true,
+				"%q holds by name only, because the gateway does not follow the Services of %s (see --service-namespaces)", deny.Text, namespace)
 			return
 		}
 	}

@@ -80,6 +80,7 @@ func (p *parser) addConfigMap(object *yamltree.Node, labelLine int) error {
 	}
 	slices.SortFunc(doc.Values, func(a, b configmap.Value) int { return cmp.Compare(a.Key, b.Key) })
 	p.ConfigMaps = append(p.ConfigMaps, doc)
+	p.ConfigMapNamespace = cmp.Or(p.ConfigMapNamespace, metadata.Get("namespace").Text)
 	return nil
 }
 

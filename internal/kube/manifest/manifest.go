@@ -24,6 +24,8 @@ type Reader struct {
 	Types    []Type
 	// Namespace, if set, is the gateway's. It is the default for objects, and ConfigMaps of other namespaces are skipped.
 	Namespace string
+	// Lenient skips an object of the Types that cannot be decoded, instead of refusing its file.
+	Lenient bool
 }
 
 // A File is the content of one file of manifests.
@@ -31,6 +33,10 @@ type File struct {
 	Name       string
 	ConfigMaps []configmap.Document
 	Objects    []metav1.Object // of the Reader's Types
+	// Skipped says why a Lenient Reader has left out objects.
+	Skipped []error
+	// ConfigMapNamespace is the first namespace that one of the ConfigMaps names, or "".
+	ConfigMapNamespace string
 	// Warnings describe mistakes that only a file can have, because a cluster would hide or refuse the object.
 	Warnings []configmap.Problem
 	// Err says why the file does not parse. ConfigMaps then holds stand-ins, which keep any recognisable restrictions in force.
@@ -104,7 +110,7 @@ func (p *parser) add(object *yamltree.Node) error {
 	kind, items, labelLine := object.Get("kind").Text, object.Get("items"), findLabel(object, p.LabelKey)
 	labelled := labelLine > 0
 	for _, field := range object.Fields {
-		if field.Error != "" && (labelled || p.Types != nil) {
+		if field.Error != "" && (labelled || p.Types != nil && !p.Lenient) {
 			return fmt.Errorf("line %d: %s: %s; is a --- missing between two objects?", field.Line, field.Key, field.Error)
 		}
 	}
@@ -126,6 +132,8 @@ func (p *parser) add(object *yamltree.Node) error {
 		return fmt.Errorf("line %d: has items, but not kind: List", object.Line)
 	case labelled && resemblesConfigMap(object):
 		return fmt.Errorf("line %d: has the label %s, but not kind: ConfigMap", object.Line, p.LabelKey)
+	case p.Lenient:
+		p.addOrSkip(object)
 	case p.Types != nil:
 		if err := p.addObject(object); err != nil {
 			return fmt.Errorf("document %d: %w", p.document, err)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	strictjson "sigs.k8s.io/json"
@@ -28,6 +29,8 @@ var (
 	Service   = Type{"v1", "Service", func() metav1.Object { return &corev1.Service{} }}
 	Namespace = Type{"v1", "Namespace", func() metav1.Object { return &corev1.Namespace{} }}
 	Ingress   = Type{"networking.k8s.io/v1", "Ingress", func() metav1.Object { return &networkingv1.Ingress{} }}
+
+	EndpointSlice = Type{"discovery.k8s.io/v1", "EndpointSlice", func() metav1.Object { return &discoveryv1.EndpointSlice{} }}
 )
 
 // Objects returns the objects of one Go type in the files, in order.
@@ -58,6 +61,17 @@ func (p *parser) addObject(node *yamltree.Node) error {
 		}
 	}
 	return nil
+}
+
+// addOrSkip ignores documents that are no objects at all, such as the values of a Helm chart.
+func (p *parser) addOrSkip(node *yamltree.Node) {
+	if node.Kind != yamltree.Map {
+		return
+	}
+	before := len(p.Objects)
+	if err := p.addObject(node); err != nil {
+		p.Objects, p.Skipped = p.Objects[:before], append(p.Skipped, fmt.Errorf("line %d: %w", node.Line, err))
+	}
 }
 
 func (p *parser) decode(node *yamltree.Node, t Type) error {

@@ -25,6 +25,9 @@ type Question struct {
 	Resolved []netip.Addr
 	// Principals are those of the user's certificate, besides the user's name. nil means unknown.
 	Principals []string
+
+	// isService means that a short name is taken to lead to a Service.
+	isService bool
 }
 
 // SetTarget reads a target, to dial or to listen on.
@@ -68,6 +71,10 @@ type Answer struct {
 	Principals []string `json:"principals,omitempty"`
 	// Depends lists what the commands cannot see and could change the answer.
 	Depends []string `json:"depends,omitempty"`
+	// DependsOnServices means that the first of them is about Services.
+	DependsOnServices bool `json:"-"`
+	// As is set if the answer holds only for a client that types this spelling of the target.
+	As string `json:"as,omitempty"`
 }
 
 // Ask answers a question. Where one grant or key outlasts another, it names the later.
@@ -99,11 +106,23 @@ func (c *Catalog) nearMiss(q Question) string {
 			held, _ := pattern.Exact()
 			q.Target.Host, q.Resolved = held.Host, nil
 			if (strings.HasPrefix(held.Host, asked.Host+".") || strings.HasPrefix(asked.Host, held.Host+".")) && c.askOnce(q).Allowed {
-				return fmt.Sprintf(" (did you mean %s? Names are compared as typed)", q.Target)
+				return fmt.Sprintf(" (did you mean %s? %s)", q.Target, c.difference(asked, q.Target))
 			}
 		}
 	}
 	return ""
+}
+
+// difference says why two similar names are not one target.
+func (c *Catalog) difference(asked, held address.Address) string {
+	askedRef, heldRef := c.Table.RefOf(asked), c.Table.RefOf(held)
+	switch {
+	case !askedRef.IsValid() || !heldRef.IsValid():
+		return "Names are compared as typed"
+	case askedRef.Service.Namespace != heldRef.Service.Namespace && !strings.Contains(asked.Host, "."):
+		return "A name with no dot is in the gateway's namespace, " + askedRef.Service.Namespace
+	}
+	return "That is another target"
 }
 
 func (c *Catalog) askOnce(q Question) Answer {
@@ -170,7 +189,7 @@ func (a Answer) rank() int {
 
 func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 	request := access.Request{Login: key.Holder(q.User, q.Source, q.Principals...), Action: q.Action, Target: q.Target, Resolved: q.Resolved}
-	v := c.Table.Decide(request, q.At)
+	v := c.decide(request, q)
 	a := Answer{
 		User: q.User, Allowed: v.Allowed() || v.Outcome == access.AllowedByName, Reason: v.Reason,
 		ConfigMap: v.ConfigMap, Subject: v.Subject.String(), Pattern: v.Pattern, When: v.Condition, Until: v.Until, Key: key.Fingerprint,
@@ -188,6 +207,17 @@ func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 			depends("the gateway's DNS: denied if %s resolves to a loopback or link-local address, or to the gateway", q.Target.Host)
 		}
 	}
+	if q.Action == access.Dial {
+		unseen := c.unseenFor(request, q.At, a)
+		if ref := c.Table.RefOf(q.Target); v.IfService != nil && c.mayBeUnseenService(ref) {
+			outcome := "allowed"
+			if a.Allowed {
+				outcome = "denied"
+			}
+			unseen = append(unseen, fmt.Sprintf("%s: %s if it exists", c.unseenService(ref.Service), outcome))
+		}
+		a.Depends, a.DependsOnServices = append(unseen, a.Depends...), unseen != nil
+	}
 	if errors.Is(v.ConditionErr, condition.ErrNoSource) {
 		depends("the client's address (--from), which the condition in %s reads", v.ConfigMap)
 	}
@@ -200,12 +230,68 @@ func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 	return a
 }
 
-// WhoCan asks for every user, and returns the answers that are or may be yes. The
+// decide asks as the gateway does: by name, and then with the addresses of the name, if the Services that were seen give them.
+func (c *Catalog) decide(request access.Request, q Question) access.Verdict {
+	verdict, ref := c.Table.Decide(request, q.At), c.Table.RefOf(q.Target)
+	if !verdict.Unresolved() || !ref.IsValid() {
+		return verdict
+	}
+	if verdict.Lookup != ref.Full { // a grant with a trailing dot leads the name out of the cluster
+		if q.isService {
+			return access.Verdict{}
+		}
+		return verdict
+	}
+	if ips := c.seen.Resolve(ref); len(ips) > 0 {
+		request.Resolved, request.LookedUp = ips, ref.Full
+		return c.Table.Decide(request, q.At)
+	}
+	if verdict.IfService != nil && (q.isService || ref.Pod == "" && c.seen.LookupService(ref.Service) != nil) {
+		return *verdict.IfService
+	}
+	return verdict
+}
+
+// AskAnySpelling is Ask for a user who may type any spelling of the target's Service. That matters where permitopen or a condition
+// tells the spellings apart.
+func (c *Catalog) AskAnySpelling(q Question) Answer {
+	best, typed, ref := c.Ask(q), q.Target, c.Table.RefOf(q.Target)
+	uncertain := c.mayBeUnseenService(ref)
+	isHost := ref.Short && !uncertain && c.seen.LookupService(ref.Service) == nil
+	if best.Allowed || q.Action != access.Dial || !ref.IsValid() || isHost {
+		return best
+	}
+	hosts := slices.Collect(c.Table.Spellings(ref))
+	if svc := c.seen.LookupService(ref.Service); svc != nil && ref.Pod == "" && q.Resolved == nil {
+		for _, ip := range svc.ClusterIPs {
+			hosts = append(hosts, ip.String())
+		}
+	}
+	q.isService = true
+	for _, host := range hosts {
+		q.Target = address.Address{Host: host, Port: typed.Port}
+		if q.Target == typed {
+			continue
+		}
+		answer := c.Ask(q)
+		if answer.Allowed && uncertain {
+			answer.Allowed, answer.DependsOnServices = false, true
+			answer.Depends = slices.Insert(answer.Depends, 0, c.unseenService(ref.Service)+": allowed if it exists")
+		}
+		if answer.rank() > best.rank() && (answer.Allowed || answer.Depends != nil) {
+			answer.As = q.Target.String()
+			best = answer
+		}
+	}
+	return best
+}
+
+// WhoCan asks for every user and every spelling, and returns the answers that are or may be yes. The
 // user "*" stands for anyone else whom a CA names.
 func (c *Catalog) WhoCan(q Question) []Answer {
 	answers := []Answer{}
 	for _, q.User = range c.Users() {
-		if answer := c.Ask(q); answer.Allowed || answer.Depends != nil {
+		if answer := c.AskAnySpelling(q); answer.Allowed || answer.Depends != nil {
 			answers = append(answers, answer)
 		}
 	}

@@ -28,6 +28,11 @@ type Catalog struct {
 	keys    map[string][]*access.Key // by user
 	groups  map[string]bool          // the groups that have a member
 	entries map[access.Subject][]*access.Entry
+
+	inventory Inventory
+	// seen holds all the Services of the inventory, including those that the gateway knows only through DNS.
+	seen       *access.Table
+	namespaces map[string]bool // that a setting, a selector or a Service names
 }
 
 // FromConfigMaps is Read for objects from an API server.
@@ -43,7 +48,7 @@ func FromConfigMaps(configMaps []*corev1.ConfigMap, settings configmap.Settings)
 func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	settings.FactsLifetime = cmp.Or(settings.FactsLifetime, access.DefaultFactsLifetime)
 	c := &Catalog{
-		Settings: settings, Table: access.NewTable(),
+		Settings: settings, Table: access.NewTable(), seen: access.NewTable(), namespaces: map[string]bool{},
 		keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{},
 	}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
@@ -55,6 +60,7 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 			c.add(Parser{Settings: settings}.Parse(configmap.KindOf(doc.Labels[settings.LabelKey]), doc))
 		}
 	}
+	c.addNamespaces(slices.Concat(c.SelectedNamespaces(), settings.Services.Required, []string{settings.Services.Own})...)
 	return c
 }
 
