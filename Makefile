@@ -74,10 +74,9 @@ docs:
 tools:
 	scripts/tools.sh etcd kube-apiserver kubectl kustomize promtool $(if $(filter linux,$(shell go env GOOS)),kube-proxy)
 
-# The quick tier: the tests beside each package, which need only Go. Those of internal/gatewayapi/haproxy run HAProxy, so only
-# make test runs them.
+# The quick tier: the tests beside each package. With -short, those that need an outside program are skipped.
 unit:
-	go test -count=1 $(TESTFLAGS) $(filter-out $(MODULE)/test/% %/gatewayapi/haproxy,$(shell go list ./...)) ./test/layout
+	go test -short -count=1 $(TESTFLAGS) $(filter-out $(MODULE)/test/%,$(shell go list ./...)) ./test/layout
 
 # A tool that cannot be installed does not stop the run: the tests that need it say so and skip.
 # Results are never cached, as Go cannot see that the end-to-end tests depend on the binary.
