@@ -20,7 +20,7 @@ var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", 
 // file's name. defaults has the time and the source for assertions that give none.
 func Assert(c *catalog.Catalog, name, text string, defaults catalog.Question) (count int, problems []configmap.Problem) {
 	a := asserter{Report: configmap.Report{ConfigMap: name}, catalog: c}
-	documents, err := yamltree.Parse(text)
+	documents, err := yamltree.ParseWithin(text, c.Settings.Limits)
 	if err != nil {
 		a.Errorf(configmap.Place{Line: err.Line}, "%s", err.Cause)
 	}

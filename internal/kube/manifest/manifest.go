@@ -53,6 +53,10 @@ func (r Reader) Parse(name string, content []byte) (file File) {
 	}()
 	documents, syntaxErr := parseDocuments(text)
 	if syntaxErr != nil {
+		// The flags that the error names limit only the text inside a ConfigMap.
+		if cause, _, isLimit := strings.Cut(syntaxErr.Cause, " (see --max-yaml-"); isLimit {
+			syntaxErr.Cause = cause + " (a fixed limit for a file of manifests)"
+		}
 		return r.unreadable(name, text, syntaxErr)
 	}
 	p := parser{Reader: r, File: File{Name: name}}

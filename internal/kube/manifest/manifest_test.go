@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -123,5 +124,17 @@ func TestTwoEqualConfigMapsAreOne(t *testing.T) {
 	docs := Combine([]File{reader.Parse("a", []byte(limits)), reader.Parse("b", []byte(limitsJSON))})
 	if len(docs) != 1 || docs[0].Fault != "" {
 		t.Errorf("got %+v", docs)
+	}
+}
+
+func TestTheLimitsOfAFileNameNoFlag(t *testing.T) {
+	aliases := "a0: &a0 [x, x, x, x, x, x, x, x]\n"
+	for i := range 7 {
+		aliases += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 8))
+	}
+	for _, text := range []string{aliases, "a: " + strings.Repeat("[", 1001) + strings.Repeat("]", 1001)} {
+		if got := fmt.Sprint(reader.Parse("big.yaml", []byte(text)).Err); !strings.HasSuffix(got, "(a fixed limit for a file of manifests)") {
+			t.Errorf("got %s", got)
+		}
 	}
 }
