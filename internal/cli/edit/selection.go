@@ -116,8 +116,8 @@ func (d *Draft) noteIfOpensNothing(selector *access.ServiceGrant) {
 	case len(picked) == 0:
 		d.note("%q picks no Service in %s yet", selector.Selector, namespace)
 	case !slices.ContainsFunc(picked, opened):
-		d.note("%q opens nothing in %s yet: each Service that it picks, such as %s, lacks the ports or a pod selector, or has hand-made endpoints",
-			selector.Selector, namespace, picked[0].Name.Name)
+		d.note("%q opens nothing in %s yet: each Service that it picks, such as %s, lacks the ports or a pod selector, "+
+			"or has hand-made endpoints", selector.Selector, namespace, picked[0].Name.Name)
 	}
 }
 

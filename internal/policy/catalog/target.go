@@ -155,11 +155,11 @@ func (c *Catalog) CheckTarget(text string) error {
 		return fmt.Errorf("there is no Service %s%s", name, c.suggestService(name))
 	}
 
-	number, err := address.Port(target.port)
+	number, _ := address.Port(target.port) // it is 0 for a range
 	ports := c.seen.ClientPorts(svc)
 	_, found := service.PortNumbered(ports, number)
 	anyPortWorks := svc.Backing == service.ExternalName || svc.Headless && (ports == nil || !c.inventory.SlicesListed.Has(name.Namespace))
-	if isRange := err != nil; isRange || found || anyPortWorks {
+	if number == 0 || found || anyPortWorks {
 		return nil
 	}
 	return fmt.Errorf("the Service %s has no TCP port %d (it has %s)", name, number, describePorts(ports))
