@@ -32,6 +32,7 @@ import (
 	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/rule"
+	"github.com/postern-dev/postern/internal/portal"
 	"github.com/postern-dev/postern/internal/sessions"
 	"github.com/postern-dev/postern/reload"
 )
@@ -87,6 +88,9 @@ type RuntimeControllerConfig struct {
 	// fails or blocks, new logins, listeners and streams are refused.
 	Audit io.Writer
 
+	// SignIns, if set, lets users sign in and use the built-in commands.
+	SignIns *SignInController
+
 	// Serving receives the ports and links that are served. Only postern run sets it.
 	Serving *latest.Value[report.Serving]
 }
@@ -115,6 +119,7 @@ type RuntimeController struct {
 	conf    RuntimeControllerConfig
 	state   *enforce.State
 	audit   *audit.Log
+	portal  sshserver.Portal
 	open    *sessions.List
 	watcher *ConfigWatcher
 	changed *reload.Loop // kicked when the ports or links that are served change
@@ -133,6 +138,10 @@ func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
 	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), open: sessions.NewList(), changed: reload.NewLoop()}
 	r.conf.Serving = cmp.Or(conf.Serving, new(latest.Value[report.Serving]))
 	r.audit = audit.New(conf.Audit, r.open)
+	if conf.SignIns != nil {
+		conf.SignIns.service.SetAudit(r.audit)
+		r.portal = portal.New(conf.SignIns.service)
+	}
 	options := &rule.Options{
 		SocketDir: r.state.SocketDir, IdentityFiles: conf.IdentityFiles, HubPins: conf.HubPins, AcceptAnyHostKey: conf.InsecureAcceptAnyHostKey,
 	}
@@ -160,7 +169,7 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 		Limits: limits, Descriptors: descriptors, StallBuffer: cmp.Or(conf.LinkBuffer, fastlink.DefaultBudget),
 	})
 	r.server = sshserver.New(sshserver.Config{
-		Broker: r.broker, Audit: r.audit, HostKeys: conf.HostKeys, Log: conf.Logger, Links: links, Limits: limits,
+		Broker: r.broker, Audit: r.audit, Portal: r.portal, HostKeys: conf.HostKeys, Log: conf.Logger, Links: links, Limits: limits,
 		PublicAddress: r.publicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
 	})
 	r.tunnels = tunnel.New(tunnel.Config{

@@ -28,15 +28,19 @@ func run(ctx context.Context, f *runFlags) error {
 		serving        latest.Value[report.Serving]      // written by the runtime
 		importFailures latest.Value[[]configmap.Problem] // written by discovery
 		team           latest.Value[replica.Team]        // written by the replica
+		issuers        latest.Value[[]report.Issuer]     // written by the sign-ins
 	)
-	runtime := w.runtime(store, &serving)
+	signIns := w.signIns(store, &team, &issuers)
+	runtime := w.runtime(store, signIns, &serving)
 	discovery := w.discovery(store, &team, &importFailures)
 	parts := []part{
 		w.allows(store).Run,
 		w.authorized(store).Run,
 		w.facts(store).Run,
 		w.unknownKinds(store).Run,
+		w.issuers(store).Run,
 		w.services(store).Run,
+		signIns.Run,
 		discovery.Run,
 		w.healthServer(store, runtime.Ready, &serving, &importFailures, &team),
 		w.controlServer(runtime.Open),
@@ -45,7 +49,7 @@ func run(ctx context.Context, f *runFlags) error {
 	if w.directory != nil {
 		parts = append(parts, w.directory.Run)
 	} else {
-		parts = append(parts, w.endpoints(discovery.UpdateIPs).Run, w.replica(store, &serving, &importFailures, &team).Run)
+		parts = append(parts, w.endpoints(discovery.UpdateIPs).Run, w.replica(store, &serving, &importFailures, &issuers, &team).Run)
 	}
 	if f.networkPolicies {
 		parts = append(parts, w.policies(discovery, &team).Run)

@@ -25,6 +25,7 @@ type runFlags struct {
 	formatFlags
 	policyFlags
 	serviceFlags
+	signInFlags
 	networkPolicies  bool
 	policyNamespaces []string
 
@@ -104,6 +105,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 		"further `namespaces` to keep NetworkPolicies in, or *")
 	f.policyFlags.register(flags)
 	f.serviceFlags.register(flags)
+	f.signInFlags.register(flags)
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0,
 		"after SIGTERM, the SSH port and rules keep accepting until no stream has begun for this long")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may continue after --shutdown-delay")
@@ -146,6 +148,12 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 			return fmt.Errorf("give --identity FILE to keep the host key in, as %w", err)
 		}
 		f.rules.IdentityFiles = []string{filepath.Join(home, "postern", "identity")}
+	}
+	if err := f.signInFlags.check(f.dir != ""); err != nil {
+		return err
+	}
+	if f.dir != "" && f.stateDir == "" {
+		f.stateDir = f.rules.IdentityFiles[0] + ".state"
 	}
 	var err error
 	if f.podName, err = podNameOr(f.podName); err != nil {

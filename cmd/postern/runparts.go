@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/crypto/ssh"
@@ -33,6 +34,10 @@ type wiring struct {
 	// ConfigMaps come from the directory if there is one, and else from the cluster.
 	cluster   *cluster.Installation
 	directory *controllers.Directory
+
+	loading     sync.Once
+	identity    identity.Identity
+	identityErr error
 }
 
 func (f *runFlags) connect() (w *wiring, err error) {
@@ -71,6 +76,26 @@ func (w *wiring) facts(store *reload.Store) *controllers.FactsController {
 	})
 }
 
+func (w *wiring) issuers(store *reload.Store) *controllers.IssuerController {
+	return controllers.NewIssuerController(&controllers.IssuerControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
+		LabelSelector: w.labelKey.selector(configmap.Issuer),
+	})
+}
+
+func (w *wiring) signIns(store *reload.Store, team *latest.Value[replica.Team], issuers *latest.Value[[]report.Issuer],
+) *controllers.SignInController {
+	return controllers.NewSignInController(&controllers.SignInControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, StateDir: w.stateDir, ServiceName: w.serviceName,
+		Store: store, Logger: w.log, Team: team, Issuers: issuers,
+		ClientSecrets: w.clientSecrets, Refresh: w.signInRefresh, Grace: w.signInGrace, MaxPerUser: w.maxSignIns,
+		LoadSecret: func(ctx context.Context) ([]byte, error) {
+			id, err := w.loadIdentity(ctx)
+			return id.Secret, err
+		},
+	})
+}
+
 func (w *wiring) services(store *reload.Store) *controllers.ServiceController {
 	return controllers.NewServiceController(&controllers.ServiceControllerConfig{
 		Namespace: w.cluster.Namespace, Namespaces: w.serviceNamespaces, Clientset: w.cluster.Clientset, Store: store, Logger: w.log,
@@ -83,10 +108,11 @@ func (w *wiring) unknownKinds(store *reload.Store) *feed.Follower {
 	return feed.NewUnknownKinds(string(w.labelKey), source, stateOf(store), w.log)
 }
 
-func (w *wiring) runtime(store *reload.Store, serving *latest.Value[report.Serving]) *controllers.RuntimeController {
+func (w *wiring) runtime(store *reload.Store, signIns *controllers.SignInController, serving *latest.Value[report.Serving],
+) *controllers.RuntimeController {
 	return controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
-		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys,
+		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys, SignIns: signIns,
 		SSHListen: w.sshListen, ProxyProtocolFrom: w.balancers,
 		PublicAddress: w.publicAddress, ServiceName: w.serviceName, NodeAddress: w.nodeAddress,
 		HubPins: w.rules.HubPins, IdentityFiles: w.rules.IdentityFiles, InsecureAcceptAnyHostKey: w.rules.AcceptAnyHostKey,
@@ -95,15 +121,22 @@ func (w *wiring) runtime(store *reload.Store, serving *latest.Value[report.Servi
 	})
 }
 
-// loadKeys prefers --identity to the cluster's Secret.
 func (w *wiring) loadKeys(ctx context.Context) (host, client []ssh.Signer, err error) {
-	var id identity.Identity
-	if len(w.rules.IdentityFiles) > 0 {
-		id, err = identity.FromFiles(w.rules.IdentityFiles)
-	} else {
-		id, err = replica.LoadIdentity(ctx, w.cluster.Clientset.CoreV1().Secrets(w.cluster.Namespace), replica.SecretName(w.serviceName), w.log)
-	}
+	id, err := w.loadIdentity(ctx)
 	return id.HostKeys, id.ClientKeys, err
+}
+
+// loadIdentity prefers --identity to the cluster's Secret. It loads the keys once, for all the parts that need them.
+func (w *wiring) loadIdentity(ctx context.Context) (identity.Identity, error) {
+	w.loading.Do(func() {
+		if len(w.rules.IdentityFiles) > 0 {
+			w.identity, w.identityErr = identity.FromFiles(w.rules.IdentityFiles)
+			return
+		}
+		secrets := w.cluster.Clientset.CoreV1().Secrets(w.cluster.Namespace)
+		w.identity, w.identityErr = replica.LoadIdentity(ctx, secrets, replica.SecretName(w.serviceName), w.log)
+	})
+	return w.identity, w.identityErr
 }
 
 func (w *wiring) discovery(store *reload.Store, team *latest.Value[replica.Team], failures *latest.Value[[]configmap.Problem],
@@ -122,10 +155,10 @@ func (w *wiring) endpoints(updateIPs func([]string)) *controllers.EndpointWatche
 }
 
 func (w *wiring) replica(store *reload.Store, serving *latest.Value[report.Serving], importFailures *latest.Value[[]configmap.Problem],
-	team *latest.Value[replica.Team],
+	issuers *latest.Value[[]report.Issuer], team *latest.Value[replica.Team],
 ) *replica.Replica {
 	return replica.New(replica.Config{
-		State: stateOf(store), Serving: serving, ImportFailures: importFailures, Team: team,
+		State: stateOf(store), Serving: serving, ImportFailures: importFailures, Issuers: issuers, Team: team,
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Log: w.log,
 		ServiceName: w.serviceName, PodName: w.podName, PodUID: types.UID(w.podUID), PodIPs: w.podIPs,
 		Build: buildVersion(), Instance: w.instance, PublicAddress: w.publicAddress,

@@ -40,10 +40,12 @@ type event struct {
 	ID    uint64    `json:"id,omitempty"`
 	Subject
 	*sessions.Traffic
-	Seconds float64 `json:"seconds,omitempty"`
-	Reason  string  `json:"reason,omitempty"`
-	Change  string  `json:"change,omitempty"`
-	Count   int     `json:"count,omitempty"`
+	Sub     string   `json:"subject,omitempty"` // of a sign-in, at its provider
+	Groups  []string `json:"groups,omitempty"`
+	Seconds float64  `json:"seconds,omitempty"`
+	Reason  string   `json:"reason,omitempty"`
+	Change  string   `json:"change,omitempty"`
+	Count   int      `json:"count,omitempty"`
 }
 
 // A Log is safe for use from any goroutine.
@@ -51,14 +53,15 @@ type Log struct {
 	out  *logwriter.Writer // nil if the audit log is off
 	open *sessions.List
 
-	flood    *rate.Limiter // of the lines for failed logins
-	unlogged atomic.Int64  // failed logins past that limit
+	flood          *rate.Limiter // of the lines for failed logins
+	refusedSignIns *rate.Limiter
+	unlogged       atomic.Int64 // failed logins past that limit
 }
 
 // New returns a Log that writes to out, or nowhere if that is nil. It keeps the sessions that it records in open.
 func New(out io.Writer, open *sessions.List) *Log {
 	const burst = 10
-	l := &Log{open: open, flood: rate.NewLimiter(rate.Every(6*time.Second), burst)}
+	l := &Log{open: open, flood: rate.NewLimiter(rate.Every(6*time.Second), burst), refusedSignIns: rate.NewLimiter(1, 10*burst)}
 	metrics.AuditUp.Set(1)
 	if out != nil {
 		l.out = logwriter.New(logwriter.Config{

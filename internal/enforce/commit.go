@@ -26,8 +26,8 @@ type Update struct {
 	// Edit, if set, changes the table. It must be quick, and do nothing else. touchedBy
 	// returns what to pass to the table's setter for a ConfigMap.
 	Edit func(table *access.Table, touchedBy func(configMap string) access.Touched)
-	// EditServices is like Edit, for the Services in the table.
-	EditServices func(table *access.Table, affectedBy func(object string) access.Affected)
+	// EditObjects is like Edit, for the inputs that are not ConfigMaps.
+	EditObjects func(table *access.Table, affectedBy func(object string) access.Affected)
 	// Problems replace those of each ConfigMap in the batch.
 	Problems map[string][]configmap.Problem
 
@@ -66,8 +66,8 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 		if u.Edit != nil {
 			u.Edit(next.table, touched.touchedBy)
 		}
-		if u.EditServices != nil {
-			u.EditServices(next.table, affectedBy)
+		if u.EditObjects != nil {
+			u.EditObjects(next.table, affectedBy)
 		}
 		u.feed.advance(u)
 	}
@@ -80,6 +80,7 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 
 	return func() {
 		s.admissions.recheck(touched, addresses.withClusterIPs(next.table))
+		s.admissions.recheck(s.admissions.signedInMembers(next.table, touched), nil)
 		for _, u := range updates {
 			u.finish()
 		}

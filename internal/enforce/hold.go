@@ -52,10 +52,11 @@ func (h hold) with(replaced *access.Table, touched causes) hold {
 }
 
 // tablesOf returns the tables that edits of a user have replaced, and whether all of them are there.
-func (h hold) tablesOf(user string) (tables []*access.Table, complete bool) {
+func (h hold) tablesOf(current *access.Table, user string) (tables []*access.Table, complete bool) {
+	names := append(current.SignInGroups(user), user, access.AnyUser)
 	for _, edit := range h {
 		switch {
-		case edit.touched[user] == nil && edit.touched[access.AnyUser] == nil:
+		case !slices.ContainsFunc(names, func(name string) bool { return edit.touched[name] != nil }):
 		case tables == nil && edit.replaced == nil: // until the user's first edit, every table decides as the first one does
 			tables = append(tables, h[0].replaced)
 		case edit.replaced == nil || len(tables) == maxHeldTables:
@@ -68,12 +69,12 @@ func (h hold) tablesOf(user string) (tables []*access.Table, complete bool) {
 }
 
 // narrow returns what both the verdict and every held table allow.
-func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict {
+func (h hold) narrow(current *access.Table, verdict access.Verdict, req access.Request) access.Verdict {
 	if len(h) == 0 || verdict.Refused() {
 		return verdict
 	}
 	refusal := access.Verdict{Reason: catchingUp}
-	tables, complete := h.tablesOf(req.User)
+	tables, complete := h.tablesOf(current, req.User)
 	if !complete {
 		return refusal
 	}
@@ -94,8 +95,8 @@ func (h hold) narrow(verdict access.Verdict, req access.Request) access.Verdict 
 }
 
 // narrowOverview leaves out the grants that a held table lacks.
-func (h hold) narrowOverview(overview access.Overview, login access.Login) access.Overview {
-	tables, _ := h.tablesOf(login.User)
+func (h hold) narrowOverview(current *access.Table, overview access.Overview, login access.Login) access.Overview {
+	tables, _ := h.tablesOf(current, login.User)
 	for _, table := range tables {
 		earlier, held := table.Overview(login, time.Now()), map[access.Pattern]bool{}
 		for _, grant := range slices.Concat(earlier.Grants, earlier.Services) {

@@ -63,7 +63,7 @@ func (s *State) Decide(req access.Request) access.Verdict { return s.decideNew(s
 
 // decideNew judges a request that has not been admitted yet.
 func (s *State) decideNew(now *snapshot, req access.Request) access.Verdict {
-	verdict := now.hold.narrow(now.decide(req), req)
+	verdict := now.hold.narrow(now.table, now.decide(req), req)
 	if err := s.tooStale(now); err != nil && !verdict.Refused() {
 		return access.Verdict{Reason: err.Error()}
 	}
@@ -81,7 +81,7 @@ func (now *snapshot) decide(req access.Request) access.Verdict {
 // Overview lists what a login may do now.
 func (s *State) Overview(login access.Login) access.Overview {
 	now := s.current.Load()
-	return now.hold.narrowOverview(now.table.Overview(login, time.Now()), login)
+	return now.hold.narrowOverview(now.table, now.table.Overview(login, time.Now()), login)
 }
 
 // TooStale says why nothing new is admitted, if MaxStaleness is the reason.
@@ -97,6 +97,13 @@ func (s *State) tooStale(now *snapshot) error {
 
 // Table returns the table in force. It must not be edited.
 func (s *State) Table() *access.Table { return s.current.Load().table }
+
+// Current reports whether every input has been listed and none is known to be behind, so that what the table lacks is really gone.
+func (s *State) Current() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current.Load().synced && !s.anyBehind()
+}
 
 // SetScope says which names are those of Services. Call it before any controller runs.
 func (s *State) SetScope(scope service.Scope) {

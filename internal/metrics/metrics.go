@@ -57,7 +57,7 @@ var (
 		"Requests that were refused to someone who proved a listed key.", "action", "login", "dial", "listen")
 	Limited = counter(Registry, "postern_limited_total",
 		"Connections, logins, streams and listeners that a limit refused, and users who were disconnected to free memory.",
-		"limit", "unauthenticated", "logins", "streams", "listeners", "memory", "rule_streams", "lookups", "descriptors")
+		"limit", "unauthenticated", "logins", "streams", "listeners", "memory", "rule_streams", "lookups", "descriptors", "guests", "sign_ins")
 	Bytes = counter(Registry, "postern_bytes_total", "Bytes that streams carried, to the target (sent) and back (received).", "direction")
 	Links = gauge("postern_links", "SSH connections that rules keep to peers.", "state")
 
@@ -69,6 +69,16 @@ var (
 		Name: "postern_audit_up",
 		Help: "0 while the audit log cannot be written, so that new logins, listeners and streams are refused.",
 	})
+)
+
+// Metrics of sign-ins.
+var (
+	Issuers      = gauge("postern_issuers", "Valid issuers, by whether their discovery document and keys load.", "state", "up", "down")
+	SignIns      = declare.NewGauge(prometheus.GaugeOpts{Name: "postern_sign_ins", Help: "Sign-ins that are stored."})
+	SignInEvents = counter(Registry, "postern_sign_in_events_total", "Sign-ins that began, were refused, changed their groups or ended.",
+		"event", "sign-in", "sign-in-refused", "sign-in-groups", "sign-in-ended")
+	Refreshes = counter(Registry, "postern_sign_in_refreshes_total", "Refreshes that worked, that ended their sign-in, or that failed.",
+		"result", "ok", "refused", "failed")
 )
 
 // Gauges that are read from the gateway's state at each scrape.

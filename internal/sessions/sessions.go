@@ -36,6 +36,8 @@ type Subject struct {
 	Action    string `json:"action,omitempty"`
 	Target    string `json:"target,omitempty"`
 	ConfigMap string `json:"configMap,omitempty"`
+	// Issuer is the one that the key is signed in with.
+	Issuer string `json:"issuer,omitempty"`
 	// Service is the NAMESPACE/NAME that the target leads to. Address is the one that the gateway dialled.
 	Service string `json:"service,omitempty"`
 	Address string `json:"address,omitempty"`

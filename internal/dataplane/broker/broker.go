@@ -46,12 +46,14 @@ type Principal struct {
 	access.Login
 	// RemoteAddr is the source in the audit log.
 	RemoteAddr string
+	// Issuer is the one that the key was signed in with when it logged in, or "".
+	Issuer string
 }
 
 // Subject returns the principal's part of an audit record.
 func (p Principal) Subject(action access.Action, target, configMap string) audit.Subject {
 	return audit.Subject{
-		User: p.User, Key: p.Fingerprint, Source: p.RemoteAddr,
+		User: p.User, Key: p.Fingerprint, Source: p.RemoteAddr, Issuer: p.Issuer,
 		Action: string(action), Target: target, ConfigMap: configMap,
 	}
 }

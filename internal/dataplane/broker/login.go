@@ -38,6 +38,7 @@ var errLoggedOut = errors.New("the login ended")
 
 // LogIn admits a principal until ctx ends or they lose access. It audits a refusal, whose error is meant for the client.
 func (b *Broker) LogIn(ctx context.Context, who Principal) (*Login, error) {
+	who.Issuer = b.issuerOf(who)
 	l := &Login{broker: b, who: who, account: b.accounts.acquire(who.User), notices: make(chan string, 16)}
 	l.ctx, l.end = context.WithCancelCause(ctx)
 	verdict, err := l.admit()
@@ -74,9 +75,6 @@ func (l *Login) admit() (access.Verdict, error) {
 
 // Context ends when the login does, with the reason as its cause.
 func (l *Login) Context() context.Context { return l.ctx }
-
-// End ends the Context, and so all streams and listeners. The cause goes into their audit records.
-func (l *Login) End(cause error) { l.end(cause) }
 
 // Close ends the login and audits that. err is how the connection failed, or nil if the client
 // logged out. If the gateway ended the login first, its own reason is recorded instead. Call it once.

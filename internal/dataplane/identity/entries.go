@@ -39,6 +39,9 @@ func FromEntries(data map[string][]byte) (id Identity, filled bool, err error) {
 			id.ClientKeys = append(id.ClientKeys, key)
 		case !id.hasHostKey(key.PublicKey().Type()):
 			id.HostKeys = append(id.HostKeys, key)
+			if id.Secret == nil {
+				id.Secret = secretOf(data[entry.name])
+			}
 		}
 	}
 	return id, filled, nil

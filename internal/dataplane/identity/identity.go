@@ -26,13 +26,14 @@ import (
 type Identity struct {
 	HostKeys   []ssh.Signer // at most one of each type
 	ClientKeys []ssh.Signer
+	// Secret is the private part of the first host key, from which further keys are derived.
+	Secret []byte
 }
 
 // FromFiles uses each file as both a host key and a client key, and creates those
 // that are missing. Of two keys of one type, the first is the host key.
 func FromFiles(paths []string) (Identity, error) {
 	var id Identity
-	var seed []byte
 	for _, path := range paths {
 		content, err := readOrCreate(path)
 		if err != nil {
@@ -42,8 +43,8 @@ func FromFiles(paths []string) (Identity, error) {
 		if err != nil {
 			return Identity{}, fmt.Errorf("identity %s: %w", path, err)
 		}
-		if seed == nil {
-			seed = secretOf(content)
+		if id.Secret == nil {
+			id.Secret = secretOf(content)
 		}
 		id.ClientKeys = append(id.ClientKeys, key)
 		if !id.hasHostKey(key.PublicKey().Type()) {
@@ -51,8 +52,8 @@ func FromFiles(paths []string) (Identity, error) {
 		}
 	}
 	// Older Java clients do not support ed25519.
-	if seed != nil && !id.hasHostKey(ssh.KeyAlgoECDSA256) {
-		key, err := deriveECDSA(seed)
+	if id.Secret != nil && !id.hasHostKey(ssh.KeyAlgoECDSA256) {
+		key, err := deriveECDSA(id.Secret)
 		if err != nil {
 			return Identity{}, err
 		}

@@ -3,6 +3,7 @@ package sshserver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 
@@ -26,6 +27,7 @@ type authentication struct {
 	endPreAuth func()
 	transport  *sshwire.Transport
 	admitted   *broker.Login
+	guest      broker.Principal // who has logged in, if admitted is nil
 
 	lastRefused audit.Subject // of a key that was offered but not proven
 	lastReason  string
@@ -39,7 +41,7 @@ func (a *authentication) handshake(conn net.Conn) (_ *ssh.ServerConn, _ <-chan s
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if proxied, ok := conn.(*proxyproto.Conn); ok && proxied.ProxyHeader() != nil { // ProxyHeader waits for the header
 		a.endPreAuth() // until now the connection counted against the balancer's address
-		a.endPreAuth = a.preAuth.add(conn, a.conf.Limits.Unauthenticated)
+		a.endPreAuth = a.preAuth.add(conn)
 	}
 	a.transport, err = sshwire.Greet(conn, false, a.conf.Links)
 	if err != nil {
@@ -66,9 +68,12 @@ func (a *authentication) config() *ssh.ServerConfig {
 // offered decides whether to ask the client for a signature. It grants nothing: anyone can offer a public key.
 func (a *authentication) offered(conn ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
 	who, err := principal(conn, key)
+	if _, isCertificate := key.(*ssh.Certificate); err == nil && a.isMe(conn) && !isCertificate {
+		return nil, nil
+	}
 	if err == nil {
 		verdict := a.conf.Broker.DecideLogin(who)
-		if verdict.Outcome != access.UnknownKey {
+		if verdict.Outcome != access.UnknownKey || a.whyEnded(who) != "" { // the holder of the key is told why it is refused
 			return nil, nil
 		}
 		err = errors.New(verdict.Reason)
@@ -83,14 +88,47 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 		err = a.refuseLink()
 	}
 	if err == nil {
-		a.admitted, err = a.conf.Broker.LogIn(a.ctx, who)
+		err = a.logIn(conn, who)
 	}
 	if err != nil {
 		a.lastRefused = audit.Subject{}
 		return nil, &ssh.BannerError{Err: errKeyRefused, Message: "postern: " + printable.String(err.Error()) + "\r\n"}
 	}
-	a.transport.Trust(a.admitted.Buffered)
+	if a.admitted != nil {
+		a.transport.Trust(a.admitted.Buffered)
+	}
 	return nil, nil
+}
+
+// isMe is false for a postern, which has a name of its own and would only keep a guest's place.
+func (a *authentication) isMe(conn ssh.ConnMetadata) bool {
+	return a.conf.Portal != nil && a.conf.Broker.IsMe(conn.User()) && !sshwire.IsPostern(conn.ClientVersion())
+}
+
+func (a *authentication) whyEnded(who broker.Principal) string {
+	if a.conf.Portal == nil {
+		return ""
+	}
+	return a.conf.Portal.WhyEnded(who.Login)
+}
+
+// logIn admits the holder of a key as a user or as a guest.
+func (a *authentication) logIn(conn ssh.ConnMetadata, who broker.Principal) (err error) {
+	if a.isMe(conn) {
+		var signedIn bool
+		if who, signedIn = a.conf.Broker.SignedInAs(who); !signedIn {
+			a.guest = who
+			return a.conf.Broker.CheckGuest(who)
+		}
+	}
+	a.admitted, err = a.conf.Broker.LogIn(a.ctx, who)
+	if err == nil {
+		return nil
+	}
+	if why := a.whyEnded(who); why != "" {
+		return fmt.Errorf("your sign-in has ended: %s; to sign in again, log in as %s", why, access.Me)
+	}
+	return err
 }
 
 var errLinkRefused = errors.New("connection refused, as this replica is shutting down")

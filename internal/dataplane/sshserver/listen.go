@@ -21,16 +21,16 @@ type forward struct {
 }
 
 // listen serves -R.
-func (l *login) listen(request *ssh.Request) {
+func (l *login) listen(admitted *broker.Login, request *ssh.Request) {
 	refuse := func(reason string) { _ = request.Reply(false, ssh.Marshal(sshwire.Refusal{Reason: reason})) }
 	asked, on, err := decodeListen(request)
 	if err != nil {
-		refuse(l.admitted.Deny(access.Listen, asked.String(), err))
+		refuse(admitted.Deny(access.Listen, asked.String(), err))
 		return
 	}
 	answered := make(chan struct{}) // the client must get the reply before any connection or notice for this listener
 	defer close(answered)
-	listener, err := l.admitted.Listen(broker.ListenRequest{
+	listener, err := admitted.Listen(broker.ListenRequest{
 		On: on, Asked: asked.String(),
 		Open: func(ctx context.Context, incoming broker.Incoming) (stream.Conn, error) {
 			select {

@@ -1,6 +1,7 @@
 package sshserver
 
 import (
+	"context"
 	"errors"
 	"io"
 	"strings"
@@ -14,22 +15,34 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // The connection stays open this long for a terminal to print why its login ends.
 const printReasonTimeout = 200 * time.Millisecond
 
+// It stays open at most this long for a running command to deliver its result.
+const commandResultTimeout = 2 * time.Second
+
 // A login is one authenticated SSH connection.
 type login struct {
 	*Server
-	admitted  *broker.Login
+	// ctx ends when the connection must, with the reason as its cause.
+	ctx       context.Context
+	end       context.CancelCauseFunc
 	conn      *ssh.ServerConn
 	transport *sshwire.Transport
 	isLink    bool // the client is a postern
 
+	admitted  atomic.Pointer[broker.Login] // nil while the client is a guest
+	guest     *guest                       // nil unless it logged in as one
+	promoting sync.Mutex
+	visit     func() Visit // nil without a portal
+
 	forwards []forward // used only by the goroutine that answers requests
 
 	sessions      atomic.Int32
+	commands      sync.RWMutex  // each running command holds it for reading
 	reasonPrinted chan struct{} // signalled when a session has printed why the login ends
 }
 
@@ -37,7 +50,13 @@ func (l *login) run(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request
 	// Both queues are always drained: a full one freezes the connection.
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	handler := sshwire.Handler{Reserve: l.admitted.ReserveStream, Stream: l.dial, Session: l.session}
+	if l.conf.Portal != nil {
+		l.visit = sync.OnceValue(func() Visit { return l.conf.Portal.Visit(l) })
+	}
+	if l.guest != nil {
+		wg.Go(l.endIfStillGuest)
+	}
+	handler := sshwire.Handler{Reserve: l.reserveStream, Stream: l.dial, Session: l.session}
 	wg.Go(func() { l.transport.Serve(&wg, channels, handler) })
 	wg.Go(func() {
 		for request := range requests {
@@ -55,13 +74,26 @@ func (l *login) run(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request
 	if isLogout(err) {
 		err = nil
 	}
-	l.admitted.Close(err)
+	l.close(err)
+}
+
+// close ends the login after its connection has. err is how that failed, or nil.
+func (l *login) close(err error) {
+	l.promoting.Lock()
+	defer l.promoting.Unlock()
+	if admitted := l.admitted.Load(); admitted != nil {
+		admitted.Close(err)
+		l.end(context.Cause(admitted.Context()))
+		return
+	}
+	l.end(err)
+	l.conf.Audit.Unauthenticated(l.guest.who.Subject(access.LogIn, "", ""), "the guest did not sign in")
 }
 
 // silenceTimeout is short where another connection could take over. Other clients may be
 // suspended, or use a library that reads only when it is called.
 func (l *login) silenceTimeout() time.Duration {
-	if l.isLink || l.admitted.Listens() {
+	if admitted := l.admitted.Load(); l.isLink || admitted != nil && admitted.Listens() {
 		return sshwire.FailoverTimeout
 	}
 	return l.conf.Limits.ClientTimeout
@@ -74,7 +106,8 @@ func isLogout(err error) bool {
 }
 
 func (l *login) disconnectWhenEnded() {
-	<-l.admitted.Context().Done()
+	<-l.ctx.Done()
+	l.awaitCommands()
 	if l.sessions.Load() > 0 {
 		select {
 		case <-l.reasonPrinted:
@@ -84,12 +117,20 @@ func (l *login) disconnectWhenEnded() {
 	_ = l.transport.Close()
 }
 
+// awaitCommands lets a command that has ended its own login, such as logout, deliver its result. The streams are cut by then.
+func (l *login) awaitCommands() {
+	timeout := time.AfterFunc(commandResultTimeout, func() { _ = l.transport.Close() })
+	defer timeout.Stop()
+	l.commands.Lock()
+	defer l.commands.Unlock()
+}
+
 // announceLeaving makes a linked postern connect to another replica.
 func (l *login) announceLeaving() {
 	select {
 	case <-l.leaving:
 		_, _, _ = l.conn.SendRequest(sshwire.Leaving, false, nil)
-	case <-l.admitted.Context().Done():
+	case <-l.ctx.Done():
 	}
 }
 
@@ -98,8 +139,8 @@ func (l *login) endWhenDrained() {
 	select {
 	case <-l.conf.Broker.Stopped():
 		l.transport.AwaitNoChannels()
-		l.admitted.End(broker.ErrShuttingDown)
-	case <-l.admitted.Context().Done():
+		l.end(broker.ErrShuttingDown)
+	case <-l.ctx.Done():
 	}
 }
 
@@ -111,23 +152,40 @@ func (l *login) dial(offer sshwire.Offer) {
 	}
 	asked := offer.String()
 	target, err := offer.Address()
-	if err != nil {
-		offer.Refuse(&stream.Refusal{Code: stream.Prohibited, Reason: l.admitted.Deny(access.Dial, asked, err)})
-		return
+	admitted, notAdmitted := l.user()
+	var refusal *stream.Refusal
+	switch {
+	case err == nil && target == access.PortalTarget && l.visit != nil && (admitted == nil || admitted.HasPortal()):
+		if conn, err := offer.Accept(); err == nil {
+			l.visit().Serve(l.ctx, conn)
+		}
+	case notAdmitted != nil:
+		refusal = &stream.Refusal{Code: stream.Prohibited, Reason: printable.String(notAdmitted.Error())}
+	case admitted == nil:
+		refusal = &stream.Refusal{Code: stream.Prohibited, Reason: l.visit().Refusal()}
+	case err != nil:
+		refusal = &stream.Refusal{Code: stream.Prohibited, Reason: admitted.Deny(access.Dial, asked, err)}
+	default:
+		refusal = admitted.Dial(target, asked, offer.Accept)
 	}
-	if refusal := l.admitted.Dial(target, asked, offer.Accept); refusal != nil {
+	if refusal != nil {
 		offer.Refuse(refusal)
 	}
 }
 
 func (l *login) answer(request *ssh.Request) {
+	admitted, _ := l.user()
+	if admitted == nil {
+		_ = request.Reply(false, nil)
+		return
+	}
 	switch request.Type {
 	case sshwire.ListenTCP, sshwire.ListenSocket:
-		l.listen(request)
+		l.listen(admitted, request)
 	case sshwire.CancelTCP, sshwire.CancelSocket:
 		_ = request.Reply(l.cancelListen(request), nil)
 	case sshwire.Leaving:
-		l.admitted.MarkLeaving()
+		admitted.MarkLeaving()
 		_ = request.Reply(true, nil)
 	default:
 		_ = request.Reply(false, nil)

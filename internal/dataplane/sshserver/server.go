@@ -12,6 +12,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/pires/go-proxyproto"
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/postern-dev/postern/internal/audit"
@@ -22,8 +23,10 @@ import (
 
 // Config configures a Server.
 type Config struct {
-	Broker   *broker.Broker
-	Audit    *audit.Log
+	Broker *broker.Broker
+	Audit  *audit.Log
+	// Portal may be nil. Nobody can then sign in, and there are no commands.
+	Portal   Portal
 	HostKeys []ssh.Signer
 	Log      logr.Logger
 	Links    sshwire.Options
@@ -40,7 +43,8 @@ type Config struct {
 // A Server serves SSH connections from any number of listeners.
 type Server struct {
 	conf    Config
-	preAuth preAuthConns
+	preAuth connPool // the connections that have yet to log in
+	guests  connPool
 	leaving chan struct{}
 	hints   rate.Sometimes // limits log lines that unauthenticated clients can cause
 }
@@ -49,7 +53,8 @@ type Server struct {
 func New(conf Config) *Server {
 	conf.Limits = conf.Limits.OrDefaults()
 	s := &Server{conf: conf, leaving: make(chan struct{}), hints: rate.Sometimes{Interval: 10 * time.Second}}
-	s.preAuth.bySource = map[netip.Prefix][]*preAuthConn{}
+	s.preAuth.init("unauthenticated", conf.Limits.Unauthenticated)
+	s.guests.init("guests", maxGuests)
 	return s
 }
 
@@ -58,7 +63,9 @@ func (s *Server) Leave() { close(s.leaving) }
 
 // Serve runs one SSH connection until it ends, is revoked, or ctx ends.
 func (s *Server) Serve(ctx context.Context, conn net.Conn) {
-	auth := authentication{Server: s, ctx: ctx, endPreAuth: s.preAuth.add(conn, s.conf.Limits.Unauthenticated)}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	auth := authentication{Server: s, ctx: ctx, endPreAuth: s.preAuth.add(conn)}
 	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
 		conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE))
 	}
@@ -72,8 +79,16 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 	switch {
 	case err == nil:
 		l := &login{
-			Server: s, admitted: auth.admitted, conn: sshConn, transport: auth.transport,
+			Server: s, ctx: ctx, end: end, conn: sshConn, transport: auth.transport,
 			isLink: sshwire.IsPostern(sshConn.ClientVersion()), reasonPrinted: make(chan struct{}, 1),
+		}
+		if auth.admitted != nil {
+			l.adopt(auth.admitted)
+		} else {
+			l.guest = &guest{
+				who: auth.guest, leavePool: s.guests.add(conn), streams: semaphore.NewWeighted(maxGuestStreams), promoted: make(chan struct{}),
+			}
+			defer l.guest.leavePool()
 		}
 		l.run(channels, requests)
 	case auth.admitted != nil:

@@ -2,11 +2,11 @@ package sshserver
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -19,10 +19,18 @@ import (
 type session struct {
 	ssh.Channel
 	terminal bool
+
+	input      []byte // the start of standard input; complete once inputEnded is closed
+	inputEnded chan struct{}
 }
 
+const (
+	// maxInput is more than any command accepts, so that it can tell that its input is too long.
+	maxInput     = 20 << 10
+	inputTimeout = 30 * time.Second
+)
+
 func (l *login) session(newChannel ssh.NewChannel) {
-	ctx := l.admitted.Context()
 	channel, requests, err := newChannel.Accept()
 	if err != nil {
 		return
@@ -36,9 +44,11 @@ func (l *login) session(newChannel ssh.NewChannel) {
 		ssh.DiscardRequests(requests)
 	}()
 
-	s := &session{Channel: channel}
-	var notices <-chan string // nil until the client shows output
-	var quit <-chan struct{}  // nil until then too, and without a terminal
+	s := &session{Channel: channel, inputEnded: make(chan struct{})}
+	started := false             // the client has asked for a shell
+	var notices <-chan string    // nil until then, and for a guest
+	var promoted <-chan struct{} // set instead for a guest
+	var quit <-chan struct{}     // nil without a terminal
 	// Input is read from the start, because no budget covers what the SSH library buffers.
 	// So it can be seen before the requests that were sent ahead of it.
 	typedQuit := make(chan struct{})
@@ -50,45 +60,93 @@ func (l *login) session(newChannel ssh.NewChannel) {
 				return
 			}
 			switch {
-			case request.Type == "pty-req" && notices == nil:
+			case request.Type == "pty-req" && !started:
 				s.terminal = true
 				_ = request.Reply(true, nil)
-			case request.Type == "shell" && notices == nil:
+			case request.Type == "shell" && !started:
 				_ = request.Reply(true, nil)
-				l.printWelcome(s)
-				notices = l.admitted.Notices()
+				started = true
+				notices, promoted = l.greet(s)
 				if s.terminal {
 					quit = typedQuit
 				}
 			case request.Type == "exec":
 				_ = request.Reply(true, nil) // otherwise the client would not show the message
-				s.print(s.Stderr(), "postern runs no commands. Log in without one to see what you may reach.\n")
-				s.exit(1)
+				l.runCommand(s, request.Payload, requests)
 				return
 			default:
 				_ = request.Reply(false, nil)
 			}
 		case notice := <-notices:
 			s.print(s.Stderr(), "postern: "+notice+"\n")
+		case <-promoted:
+			notices, promoted = l.greet(s)
 		case <-quit:
 			s.exit(0)
 			return
-		case <-ctx.Done():
-			l.printEndReason(s, context.Cause(ctx))
+		case <-l.ctx.Done():
+			l.printEndReason(s, context.Cause(l.ctx))
 			return
 		}
 	}
 }
 
-// printWelcome counts the text towards the user's memory, because it stays buffered until the client reads it.
-func (l *login) printWelcome(s *session) {
-	gateway := cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String())
+// greet prints what the client may do. For a user it returns the login's notices, and for a guest the signal to greet it again.
+func (l *login) greet(s *session) (notices <-chan string, promoted <-chan struct{}) {
+	admitted, _ := l.user()
+	if admitted == nil {
+		s.print(s, l.visit().Welcome())
+		return nil, l.guest.promoted
+	}
+	// The text counts towards the user's memory, because it stays buffered until the client reads it.
 	var text string
-	l.admitted.WithOverview(func(o access.Overview) { text = welcome(l.admitted.User(), o, gateway) })
-	if l.admitted.Buffered(len(text)) == nil {
+	admitted.WithOverview(func(o access.Overview) { text = welcome(admitted.User(), o, l.gatewayAddress()) })
+	if admitted.Buffered(len(text)) == nil {
 		s.print(s, text)
 	}
-	_ = l.admitted.Buffered(-len(text))
+	_ = admitted.Buffered(-len(text))
+	return admitted.Notices(), nil
+}
+
+// runCommand runs a built-in command, and returns once the client has received its result and closed the session.
+func (l *login) runCommand(s *session, payload []byte, requests <-chan *ssh.Request) {
+	l.commands.RLock()
+	defer l.commands.RUnlock()
+	var discarding sync.WaitGroup
+	defer discarding.Wait()
+	discarding.Go(func() { ssh.DiscardRequests(requests) }) // a full queue would freeze the connection
+	defer s.Close()
+
+	result := Result{Status: 1, Stderr: "postern runs no commands. Log in without one to see what you may reach.\n"}
+	var exec struct{ Line string }
+	if l.visit != nil && ssh.Unmarshal(payload, &exec) == nil && l.ctx.Err() == nil {
+		command := Command{Line: exec.Line, Terminal: s.terminal, Input: func() string { return s.awaitInput(l.ctx) }}
+		if builtIn, known := l.visit().Run(l.ctx, command); known {
+			result = builtIn
+		} else {
+			result.Stderr += "For those that are built in, run help.\n"
+		}
+	}
+	s.print(s, result.Stdout)
+	s.print(s.Stderr(), result.Stderr)
+	s.exit(result.Status)
+}
+
+// awaitInput returns "" if standard input does not end in time.
+func (s *session) awaitInput(ctx context.Context) string {
+	hint := time.After(time.Second)
+	for timeout := time.After(inputTimeout); ; {
+		select {
+		case <-s.inputEnded:
+			return string(s.input)
+		case <-hint:
+			s.print(s.Stderr(), "postern: waiting for a job's token on standard input. A person signs in by running ssh without a command.\n")
+		case <-timeout:
+			return ""
+		case <-ctx.Done():
+			return ""
+		}
+	}
 }
 
 func (l *login) printEndReason(s *session, cause error) {
@@ -110,16 +168,21 @@ func (s *session) exit(status uint32) {
 	_, _ = s.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{status}))
 }
 
-// readInput closes quit at Ctrl-C or Ctrl-D. The end of input does not
-// end the session, because ssh -L in a script has no input.
+// readInput keeps the start of standard input for a command, and closes quit at Ctrl-C or Ctrl-D. The end of input does not end the
+// session, because ssh -L in a script has no input.
 func (s *session) readInput(quit chan<- struct{}) {
-	input := make([]byte, 256)
+	closeQuit, endInput := sync.OnceFunc(func() { close(quit) }), sync.OnceFunc(func() { close(s.inputEnded) })
+	defer endInput()
+	chunk := make([]byte, 256)
 	for {
-		n, err := s.Read(input)
-		if bytes.ContainsAny(input[:n], "\x03\x04") {
-			close(quit)
-			_, _ = io.Copy(io.Discard, s)
-			return
+		n, err := s.Read(chunk)
+		if bytes.ContainsAny(chunk[:n], "\x03\x04") {
+			closeQuit()
+		}
+		if len(s.input) < maxInput {
+			s.input = append(s.input, chunk[:n]...)
+		} else {
+			endInput()
 		}
 		if err != nil {
 			return

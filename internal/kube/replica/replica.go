@@ -45,6 +45,7 @@ type Config struct {
 	State          *enforce.State
 	Serving        *latest.Value[report.Serving]
 	ImportFailures *latest.Value[[]configmap.Problem]
+	Issuers        *latest.Value[[]report.Issuer]
 	// Team receives what this replica learns about all replicas.
 	Team *latest.Value[Team]
 
@@ -71,6 +72,7 @@ func New(conf Config) *Replica {
 	r.update(func() {})
 	conf.State.Wake(r.reportLoop, r.eventLoop)
 	conf.Serving.Wake(r.reportLoop)
+	conf.Issuers.Wake(r.reportLoop)
 	conf.ImportFailures.Wake(r.reportLoop, r.eventLoop)
 	conf.Team.Wake(r.eventLoop)
 	return r

@@ -55,7 +55,7 @@ func (r *Replica) report() report.Report {
 	r.mu.Unlock()
 	now := report.Report{
 		Pod: r.conf.PodName, IPs: r.conf.PodIPs, Build: r.conf.Build, Leader: leading, Instance: r.conf.Instance,
-		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Serving: r.conf.Serving.Get(),
+		PublicAddress: r.conf.PublicAddress, Settings: r.conf.Settings, Serving: r.conf.Serving.Get(), Issuers: r.conf.Issuers.Get(),
 	}
 	now.Failures = slices.Concat(now.Failures, r.conf.ImportFailures.Get())
 	table := r.conf.State.Table()
@@ -81,7 +81,7 @@ func (v *versionReporter) report(feeds []enforce.FeedStatus) (enforced, broken m
 		if feed.Trouble != nil {
 			broken[feed.Kind] = fmt.Sprintf("%.400s", feed.Trouble)
 		}
-		if feed.Input { // the commands edit only ConfigMaps, and so wait for nothing else
+		if feed.Input && feed.Version == "" { // no command waits for it
 			continue
 		}
 		if feed.Trouble != nil || v.beforeBreak[feed.Kind] == feed.Version {

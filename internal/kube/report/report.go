@@ -50,6 +50,7 @@ type Report struct {
 	// every release reads as not enforced.
 	BrokenWatches map[configmap.Kind]string `json:"brokenWatches,omitempty"`
 
+	Issuers []Issuer `json:"issuers,omitempty"`
 	// Unreadable are the namespaces whose Services the replica follows and may not read.
 	Unreadable []service.Unreadable `json:"unreadable,omitempty"`
 
@@ -83,6 +84,14 @@ type Link struct {
 	Fast    bool   `json:"fast,omitempty"`
 	HostKey string `json:"hostKey,omitempty"`
 	Error   string `json:"trouble,omitempty"`
+}
+
+// An Issuer is the state of a valid issuer at one replica.
+type Issuer struct {
+	Name string `json:"name"`
+	// Error says why nobody can sign in with it. Loading means that the replica has yet to try.
+	Error   string `json:"error,omitempty"`
+	Loading bool   `json:"loading,omitempty"`
 }
 
 // Ports are sorted, and stored as ranges: "8000,10001-11000".
@@ -135,7 +144,7 @@ func (r Report) Encode() string {
 	const maxSize = 128 << 10 // half of the limit on an object's annotations
 	r.Version = Version
 	r.Problems, r.Failures, r.Links = shorten(&r, r.Problems), shorten(&r, r.Failures), slices.Clone(r.Links)
-	r.Unreadable = truncate(&r, r.Unreadable, MostListed)
+	r.Unreadable, r.Issuers = truncate(&r, r.Unreadable, MostListed), truncate(&r, r.Issuers, MostListed)
 	for i, link := range r.Links {
 		r.Links[i].Error = fmt.Sprintf("%.400s", link.Error)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/dataplane/broker/brokertest"
 	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/feed"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/service"
@@ -24,9 +25,12 @@ var (
 	forbidden = apierrors.NewForbidden(corev1.Resource("services"), "", errors.New("no Role"))
 )
 
+type object = feed.Object[service.Name, service.Service]
+
 // A site is a State in which alice may dial the Service web, and an input that the test feeds.
 type site struct {
-	*input[service.Service]
+	*feed.Input[service.Name, service.Service]
+	state *enforce.State
 	table *brokertest.Table
 }
 
@@ -34,17 +38,18 @@ func newSite(t *testing.T) *site {
 	table := brokertest.NewTable("alice")
 	table.State.SetScope(service.Scope{Domain: "cluster.local", Required: []string{"db"}})
 	table.Allow("alice: {dial: [web.db.svc.cluster.local:80]}")
-	in := newInput(table.State, "services", "db", logr.Discard(), (*access.Table).SetService)
-	in.kind = "Service"
-	go in.run(t.Context())
-	return &site{in, table}
+	in := newInput(table.State, "services", "db", logr.Discard(), feed.InputConfig[service.Name, service.Service]{
+		Set: (*access.Table).SetService, Cause: func(name service.Name) string { return "Service " + name.String() },
+	})
+	go in.Run(t.Context())
+	return &site{in, table.State, table}
 }
 
-func webAt(ip netip.Addr) object[service.Service] {
-	return object[service.Service]{web, &service.Service{Name: web, ClusterIPs: []netip.Addr{ip}}}
+func webAt(ip netip.Addr) object {
+	return object{Name: web, Value: &service.Service{Name: web, ClusterIPs: []netip.Addr{ip}}}
 }
 
-func (s *site) list(objects ...object[service.Service]) {
+func (s *site) list(objects ...object) {
 	s.Listing()
 	s.Replace(objects, "")
 	synctest.Wait()
@@ -85,7 +90,7 @@ func TestNothingIsAdmittedBeforeServicesAreListed(t *testing.T) {
 
 func TestAChangeThatOnlyAListShowsCutsTheStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for what, after := range map[string][]object[service.Service]{"deleted": nil, "made again": {webAt(clusterIP.Next())}} {
+		for what, after := range map[string][]object{"deleted": nil, "made again": {webAt(clusterIP.Next())}} {
 			s := newSite(t)
 			s.list(webAt(clusterIP))
 			cut := s.open(t)
@@ -123,13 +128,13 @@ func TestOnlyALastingLossOfRightsCutsAStream(t *testing.T) {
 			s.fail(errors.New("connection refused"))
 			time.Sleep(time.Hour)
 			s.fail(forbidden)
-			time.Sleep(forbiddenGrace / 2)
+			time.Sleep(5 * time.Second)
 			s.fail(forbidden)
 		}
 		if cut.Reason != "" {
 			t.Fatalf("cut early: %s", cut.Reason)
 		}
-		time.Sleep(forbiddenGrace / 2)
+		time.Sleep(5 * time.Second)
 		s.fail(forbidden)
 		s.Update(webAt(clusterIP), "") // from the old watch
 		synctest.Wait()

@@ -4,6 +4,7 @@ package services
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/go-logr/logr"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/feed"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
@@ -34,24 +36,25 @@ func New(state *enforce.State, clientset kubernetes.Interface, log logr.Logger) 
 			namespace = metav1.NamespaceAll
 		}
 
-		services := newInput(state, "services", followed, log, (*access.Table).SetService)
-		services.kind = "Service"
-		serviceWatcher := listwatch.Watcher[*corev1.Service, *corev1.ServiceList, object[service.Service]]{
-			Resource: services.resource, Client: clientset.CoreV1().Services(namespace), Selector: labels.Everything(), NeedsWatch: true,
-			Convert: converter(catalog.ServiceOf), Relist: services.feed.Relist, Log: services.log,
+		services := newInput(state, "services", followed, log, feed.InputConfig[service.Name, service.Service]{
+			Set: (*access.Table).SetService, Cause: func(name service.Name) string { return "Service " + name.String() },
+		})
+		serviceWatcher := listwatch.Watcher[*corev1.Service, *corev1.ServiceList, feed.Object[service.Name, service.Service]]{
+			Resource: "services", Client: clientset.CoreV1().Services(namespace), Selector: labels.Everything(), NeedsWatch: true,
+			Convert: converter(catalog.ServiceOf), Relist: services.Relist(), Log: log,
 		}
 
-		// Endpoints may change faster than their streams can be decided again, so each batch waits for the one before it.
-		endpoints := newInput(state, "endpointslices", followed, log, (*access.Table).SetSlice)
-		endpoints.kind, endpoints.serial = "EndpointSlice", true
-		sliceWatcher := listwatch.Watcher[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList, object[service.Slice]]{
-			Resource: endpoints.resource, Client: clientset.DiscoveryV1().EndpointSlices(namespace), Selector: labels.Everything(), NeedsWatch: true,
-			Convert: converter(catalog.SliceOf), Relist: endpoints.feed.Relist, Log: endpoints.log,
+		endpoints := newInput(state, "endpointslices", followed, log, feed.InputConfig[service.Name, service.Slice]{
+			Set: (*access.Table).SetSlice, Cause: func(name service.Name) string { return "EndpointSlice " + name.String() }, Serial: true,
+		})
+		sliceWatcher := listwatch.Watcher[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList, feed.Object[service.Name, service.Slice]]{
+			Resource: "endpointslices", Client: clientset.DiscoveryV1().EndpointSlices(namespace), Selector: labels.Everything(), NeedsWatch: true,
+			Convert: converter(catalog.SliceOf), Relist: endpoints.Relist(), Log: log,
 		}
 
 		f.runs = append(f.runs,
-			services.run, func(ctx context.Context) { serviceWatcher.Run(ctx, services) },
-			endpoints.run, func(ctx context.Context) { sliceWatcher.Run(ctx, endpoints) })
+			services.Run, func(ctx context.Context) { serviceWatcher.Run(ctx, services) },
+			endpoints.Run, func(ctx context.Context) { sliceWatcher.Run(ctx, endpoints) })
 	}
 	return f
 }
@@ -65,14 +68,26 @@ func (f *Follower) Run(ctx context.Context) {
 	wg.Wait()
 }
 
-// An object is what is kept of a Service or an EndpointSlice. A nil value stands for one that the table does not need.
-type object[V any] struct {
-	name  service.Name
-	value *V
+// newInput completes the configuration of the input for one resource in one namespace, or in all.
+func newInput[V any](state *enforce.State, resource, namespace string, log logr.Logger, conf feed.InputConfig[service.Name, V],
+) *feed.Input[service.Name, V] {
+	conf.Name, conf.State, conf.Log = resource+"/"+namespace, state, log.WithValues("kind", resource, "namespace", namespace)
+	conf.SetForbidden = func(table *access.Table, cause string, affected access.Affected) {
+		table.SetUnreadable(service.Unreadable{Namespace: namespace, Resource: resource, Cause: cause}, affected)
+	}
+	conf.Forbidden = func(err error) {
+		const message = "the namespace's Services are known by name only, for lack of rights (see manifests/service-rights)"
+		if slices.Contains(state.Table().Scope().Required, namespace) {
+			conf.Log.Error(err, message)
+		} else { // the gateway's own namespace is followed only if it has the rights
+			conf.Log.Info(message)
+		}
+	}
+	return feed.NewInput(conf)
 }
 
-func converter[O metav1.Object, V any](convert func(O) *V) func(O) object[V] {
-	return func(o O) object[V] {
-		return object[V]{service.Name{Namespace: o.GetNamespace(), Name: o.GetName()}, convert(o)}
+func converter[O metav1.Object, V any](convert func(O) *V) func(O) feed.Object[service.Name, V] {
+	return func(o O) feed.Object[service.Name, V] {
+		return feed.Object[service.Name, V]{Name: service.Name{Namespace: o.GetNamespace(), Name: o.GetName()}, Value: convert(o)}
 	}
 }

@@ -16,14 +16,17 @@ const (
 	GroupsKey         = "groups"
 	AuthorizedKeysKey = "authorized_keys"
 	RevokedKeysKey    = "revoked_keys"
+	IssuersKey        = "issuers"
 )
 
-var authorizedDataKeys = []string{UserKey, GroupsKey, AuthorizedKeysKey, RevokedKeysKey}
+var authorizedDataKeys = []string{UserKey, GroupsKey, AuthorizedKeysKey, RevokedKeysKey, IssuersKey}
 
 // Authorized is what one authorized ConfigMap says.
 type Authorized struct {
 	ConfigMap string
 	Keys      []*Key
+	// Users are the names that it lists, valid or not. Only a sign-in from one of the Issuers may take them.
+	Users, Issuers []string
 
 	// Restrictions. They hold even if the ConfigMap is invalid.
 	Members []Member
@@ -69,6 +72,11 @@ func ParseAuthorized(doc configmap.Document) (*Authorized, []configmap.Problem) 
 	}
 	p.parties = partiesOf(user, keysText, strays)
 
+	for _, party := range p.parties {
+		if party.User != "" {
+			p.out.Users = append(p.out.Users, party.User)
+		}
+	}
 	groups := p.parseGroups(groupsText)
 	p.parseRevoked(RevokedKeysKey, doc.Text(RevokedKeysKey))
 	for _, stray := range append(strays, p.nestedIn(keysText)...) {
@@ -77,7 +85,7 @@ func ParseAuthorized(doc configmap.Document) (*Authorized, []configmap.Problem) 
 
 	valid := p.Errors() == 0
 	if keys := p.parseKeys(keysText, user, groups); valid {
-		p.out.Keys = keys
+		p.out.Keys, p.out.Issuers = keys, configmap.Words(comment.ReplaceAllString(doc.Text(IssuersKey), ""))
 	}
 	return p.out, p.Problems
 }
@@ -95,10 +103,10 @@ func (p *authorizedParser) parseGroups(text string) []string {
 	text = comment.ReplaceAllString(text, "")
 	p.bind(text)
 	var groups []string
-	for _, group := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", \t\r\n[]\"'", r) }) {
+	for _, group := range configmap.Words(text) {
 		if err := CheckGroupName(group); err != nil {
 			p.Errorf(configmap.Place{Key: GroupsKey}, "%v", err)
-		} else if group != "-" {
+		} else {
 			groups = append(groups, group)
 		}
 	}

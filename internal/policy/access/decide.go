@@ -32,7 +32,8 @@ type loginState struct {
 
 type admittingLine struct {
 	*Key
-	until time.Time
+	until  time.Time
+	lapses time.Time // when a sign-in ends unless it is refreshed
 }
 
 func (t *Table) loginStateOf(login Login, now time.Time) (loginState, Verdict) {
@@ -41,8 +42,9 @@ func (t *Table) loginStateOf(login Login, now time.Time) (loginState, Verdict) {
 		authority = login.cert.authority
 		lines = slices.Concat(t.keys.get(keyID{login.User, authority, true}), t.keys.get(keyID{AnyUser, authority, true}))
 	}
-	if len(lines) == 0 {
-		return loginState{}, Verdict{Outcome: UnknownKey, Reason: "the key is not authorized for " + login.User}
+	signedIn, signInErr := t.signInFor(login, now)
+	if len(lines) == 0 && signInErr != nil {
+		return loginState{}, Verdict{Outcome: UnknownKey, Reason: t.unknownKeyReason(login.User, signInErr)}
 	}
 
 	s := t.newLoginState(login, authority, now)
@@ -50,15 +52,19 @@ func (t *Table) loginStateOf(login Login, now time.Time) (loginState, Verdict) {
 	for _, line := range lines {
 		until, err := line.value.admits(login, now)
 		if err == nil {
-			s.lines = append(s.lines, admittingLine{line.value, until})
+			s.lines = append(s.lines, admittingLine{Key: line.value, until: until})
 		} else if verdict.Reason == "" {
 			verdict = refuse(line.source, "", "%v", err)
 		}
 	}
+	if signInErr == nil {
+		s.lines = append(s.lines, admittingLine{Key: signedIn.Line(), until: signedIn.Until, lapses: signedIn.Deadline})
+		s.restrictSignIn(signedIn)
+	}
 	if lockedOut, ok := s.lockedOut(login.Fingerprint, authority); ok {
 		verdict = lockedOut
 	} else if len(s.lines) > 0 {
-		verdict = Verdict{Outcome: Allowed, ConfigMap: s.lines[0].ConfigMap, Until: s.lines[0].until}
+		verdict = Verdict{Outcome: Allowed, ConfigMap: s.lines[0].ConfigMap, Until: s.lines[0].until, Recheck: s.lines[0].lapses}
 	}
 	return s, verdict
 }
@@ -66,15 +72,31 @@ func (t *Table) loginStateOf(login Login, now time.Time) (loginState, Verdict) {
 // newLoginState collects the restrictions that apply to a login, whichever line admits it.
 func (t *Table) newLoginState(login Login, authority string, now time.Time) loginState {
 	s := loginState{Table: t, now: now, login: login}
-	s.restrict(Subject{Name: login.User})
-	for _, party := range []Party{{User: login.User}, {Key: login.Fingerprint}, {Key: authority}} {
-		s.parties = append(s.parties, party)
-		for _, group := range t.groupsOf.get(party) {
-			s.parties = append(s.parties, Party{Group: group.value})
-			s.restrict(Subject{Name: group.value, Group: true})
-		}
-	}
+	s.addSubject(Subject{Name: login.User})
+	s.addParty(Party{Key: login.Fingerprint})
+	s.addParty(Party{Key: authority})
 	return s
+}
+
+// addSubject applies the restrictions of a user or a group to the login, unless they apply already.
+func (s *loginState) addSubject(subject Subject) {
+	party := Party{User: subject.Name}
+	if subject.Group {
+		party = Party{Group: subject.Name}
+	}
+	if !slices.Contains(s.parties, party) {
+		s.restrict(subject)
+		s.addParty(party)
+	}
+}
+
+// addParty also adds the groups that authorized ConfigMaps put the party in.
+func (s *loginState) addParty(party Party) {
+	s.parties = append(s.parties, party)
+	for _, group := range s.groupsOf.get(party) {
+		s.parties = append(s.parties, Party{Group: group.value})
+		s.restrict(Subject{Name: group.value, Group: true})
+	}
 }
 
 func (s *loginState) restrict(subject Subject) {

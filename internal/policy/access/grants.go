@@ -46,6 +46,7 @@ func (s *loginState) findGrant(action Action, target address.Address, m match) V
 			verdict.Recheck, verdict.ConditionErr = s.holds(line, entry, action, target)
 			if verdict.ConditionErr == nil {
 				verdict.Outcome, verdict.Until = Allowed, earlier(line.until, entry.Expires)
+				verdict.Recheck = earlier(verdict.Recheck, line.lapses)
 				verdict.ReadsClock = entry.When != nil && entry.When.ReadsClock
 				return verdict
 			}

@@ -149,3 +149,13 @@ func (o Overview) ListenPorts() []uint16 {
 	}
 	return ports[:min(len(ports), total)]
 }
+
+// GroupsOf returns the groups whose grants a login has.
+func (t *Table) GroupsOf(login Login, now time.Time) (groups []string) {
+	s, _ := t.loginStateOf(login, now)
+	for _, line := range s.lines {
+		groups = append(groups, line.Groups...)
+	}
+	slices.Sort(groups)
+	return slices.Compact(groups)
+}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/postern-dev/postern/internal/policy/condition"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/service"
 )
 
@@ -33,6 +34,7 @@ type Table struct {
 	facts    *condition.Facts
 
 	serviceTable
+	signInTable
 	*GatewayAddrs
 }
 
@@ -74,15 +76,16 @@ func (t *Table) Clone() *Table {
 // Generation is higher for each later clone.
 func (t *Table) Generation() uint64 { return uint64(t.generation) }
 
-// Touched is called for each user whose decisions an edit may have changed. AnyUser stands for everyone.
+// Touched is called for each user whose decisions an edit may have changed. AnyUser stands for everyone. It is also called
+// for groups that sign-ins may have: see IsSignInGroup.
 type Touched func(user string)
 
-// SetAuthorized replaces the keys and groups that come from one source, and nil removes them. The table treats the source's name as
-// an opaque key, so the source need not be a ConfigMap.
+// SetAuthorized replaces what one ConfigMap says. nil removes it.
 func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched) {
 	by := t.generation
 	for _, held := range t.authorized.get(configMap) {
 		was := held.value
+		t.indexNames(configMap, was, false, touched)
 		for _, key := range was.Keys {
 			t.keys.remove(by, key.id(), configMap)
 			touched(key.User)
@@ -107,6 +110,7 @@ func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched
 	}
 
 	t.authorized.add(by, configMap, configMap, now)
+	t.indexNames(configMap, now, true, touched)
 	for _, key := range now.Keys {
 		t.keys.add(by, key.id(), configMap, key)
 		touched(key.User)
@@ -129,6 +133,7 @@ func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched
 func (t *Table) touch(party Party, touched Touched) {
 	switch {
 	case party.Group != "":
+		t.touchSignIns(Subject{Name: party.Group, Group: true}, touched)
 		for _, member := range t.members.get(party.Group) {
 			t.touch(member.value, touched)
 		}
@@ -136,6 +141,7 @@ func (t *Table) touch(party Party, touched Touched) {
 		touched(AnyUser)
 	default:
 		touched(party.User)
+		t.touchSignIns(Subject{Name: party.User}, touched)
 	}
 }
 
@@ -176,6 +182,7 @@ func (t *Table) SetAllows(configMap string, now []*Entry, touched Touched) {
 
 // indexEntry adds an entry to the indexes that say whom other inputs affect.
 func (t *Table) indexEntry(configMap string, entry *Entry) {
+	t.indexCase(configmap.Allows, configMap, entry.Subject, true)
 	for _, fact := range entry.factsRead() {
 		t.readers.add(t.generation, fact, configMap, entry.Subject)
 	}
@@ -186,6 +193,7 @@ func (t *Table) indexEntry(configMap string, entry *Entry) {
 
 // unindexEntry undoes indexEntry, also for the ConfigMap's other entries under the same keys.
 func (t *Table) unindexEntry(configMap string, entry *Entry) {
+	t.indexCase(configmap.Allows, configMap, entry.Subject, false)
 	for _, fact := range entry.factsRead() {
 		t.readers.remove(t.generation, fact, configMap)
 	}
@@ -227,6 +235,6 @@ func (t *Table) touchSubject(subject Subject, touched Touched) {
 	if subject.Group {
 		t.touch(Party{Group: subject.Name}, touched)
 	} else {
-		touched(subject.Name)
+		t.touch(Party{User: subject.Name}, touched)
 	}
 }

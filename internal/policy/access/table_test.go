@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/crypto/ssh"
-
 	"github.com/postern-dev/postern/internal/policy/address"
 )
 
@@ -93,19 +91,6 @@ func TestAnAbsoluteNameIsLookedUpAsOne(t *testing.T) {
 			t.Errorf("addresses of %s: got %+v", request.LookedUp, got)
 		}
 	}
-}
-
-func TestAPrincipalNeedNotComeFromAnAuthorizedConfigMap(t *testing.T) {
-	f := withUsers().allow("grants", `"group:dev": {dial: [web:80, postgres:5432], deny: ["postgres:*"]}`)
-	f.SetAuthorized("elsewhere/1", &Authorized{
-		Keys:    []*Key{{User: "ann", Groups: []string{"dev"}, Fingerprint: ssh.FingerprintSHA256(key("ann"))}},
-		Members: []Member{{Who: Party{User: "ann"}, Group: "dev"}},
-	}, func(string) {})
-	expect(t, f.ask("ann", key("ann"), "web:80"), allowed)
-	expect(t, f.ask("ann", key("ann"), "postgres:5432"), "denied by grants")
-
-	f.SetAuthorized("elsewhere/1", nil, func(string) {})
-	expect(t, f.ask("ann", key("ann"), "web:80"), "not authorized")
 }
 
 func TestAnEditTouchesExactlyTheSubjectsThatItChanges(t *testing.T) {

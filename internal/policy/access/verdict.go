@@ -66,7 +66,7 @@ type Verdict struct {
 	Pattern   string  // in that ConfigMap
 
 	// Until is when the key or the grant that allows it expires. Recheck is when the
-	// facts of its condition go stale. Zero means never.
+	// facts of its condition go stale, or its sign-in lapses. Zero means never.
 	Until, Recheck time.Time
 	// ReadsClock means that the condition may stop holding at any second.
 	ReadsClock bool

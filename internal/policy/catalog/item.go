@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/condition"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/imports"
+	"github.com/postern-dev/postern/internal/policy/issuer"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
@@ -24,6 +25,7 @@ type Item struct {
 	Authorized *access.Authorized
 	Entries    []*access.Entry
 	Fact       *condition.Fact
+	Issuer     *issuer.Issuer
 	Fragments  []rule.Fragment
 	Rules      []rule.Rule // those of the Fragments
 	Import     *discovery.Import
@@ -38,6 +40,8 @@ func (item *Item) PutInto(table *access.Table, touched access.Touched) {
 		table.SetAllows(item.Name, item.Entries, touched)
 	case configmap.Facts:
 		table.SetFacts(item.Name, item.Fact, touched)
+	case configmap.Issuer:
+		table.SetIssuer(item.Name, item.Issuer, touched)
 	}
 }
 
@@ -92,6 +96,8 @@ func (p Parser) parse(item *Item, doc configmap.Document) {
 		})
 	case configmap.Facts:
 		item.Fact, item.Problems = access.ParseFacts(doc, cmp.Or(p.FactsLifetime, access.DefaultFactsLifetime), time.Now())
+	case configmap.Issuer:
+		item.Issuer, item.Problems = issuer.Parse(doc)
 	case configmap.Rules:
 		item.Fragments, item.Problems = rule.Parse(doc, p.ruleOptions())
 		for _, fragment := range item.Fragments {

@@ -32,16 +32,19 @@ const (
 	Rules      Kind = "rules"
 	Service    Kind = "service"
 	Facts      Kind = "facts"
+	Issuer     Kind = "issuer"
 
 	// Unknown stands for every other value of the label.
 	Unknown Kind = "unknown"
 )
 
 // Kinds lists the label values that mean something.
-var Kinds = []Kind{Authorized, Allows, Rules, Service, Facts}
+var Kinds = []Kind{Authorized, Allows, Rules, Service, Facts, Issuer}
 
 // DecidesAccess reports whether the kind is an input to decisions.
-func (k Kind) DecidesAccess() bool { return k == Authorized || k == Allows || k == Facts }
+func (k Kind) DecidesAccess() bool {
+	return k == Authorized || k == Allows || k == Facts || k == Issuer
+}
 
 // KindOf returns the kind that a label value names.
 func KindOf(labelValue string) Kind {
@@ -114,6 +117,12 @@ func (d Document) Text(key string) string {
 
 // Word returns a value that is one word, without the spaces and quotes that people put around it.
 func Word(text string) string { return strings.Trim(text, "\ufeff \t\r\n\"'") }
+
+// Words reads a list of words that are separated by commas or white space, or written as a YAML list.
+func Words(text string) []string {
+	words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", \t\r\n[]\"'", r) })
+	return slices.DeleteFunc(words, func(word string) bool { return word == "-" })
+}
 
 // Check reports the document's Fault and every key that is not one of the
 // known data keys, and returns the values under such keys.

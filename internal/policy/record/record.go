@@ -1,0 +1,103 @@
+// Package record defines what the gateway stores by itself, and seals it so that whoever can write the storage cannot forge it. The format
+// is stored, so fields may be added but never changed. It does no I/O, and must not import a Kubernetes client.
+package record
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/postern-dev/postern/internal/policy/access"
+)
+
+// Version is the version of the format.
+const Version = 1
+
+// Where a record is kept in a Lease.
+const (
+	// Label marks the Lease. Its value is the gateway's Service name.
+	Label             = "postern.dev/record-of"
+	PayloadAnnotation = "postern.dev/record"
+	SealAnnotation    = "postern.dev/seal"
+)
+
+// FeedName is the key of records among the versions that a replica reports as enforced.
+const FeedName = "records"
+
+// A Record is a sign-in, or the mark of a job's token. Exactly one of SignIn and Mark is set.
+type Record struct {
+	Version int `json:"version"`
+	// Deadline is when the record ends at the latest.
+	Deadline time.Time      `json:"deadline"`
+	SignIn   *access.SignIn `json:"signIn,omitempty"`
+	Mark     *Mark          `json:"mark,omitempty"`
+
+	// Groups are those of the SignIn that the audit log recorded last. Decisions do not read them.
+	Groups  []string `json:"groups,omitempty"`
+	Refresh Refresh  `json:"refresh,omitzero"`
+}
+
+// A Mark says which key presented a job's token first.
+type Mark struct {
+	Key  string `json:"key"`
+	User string `json:"user"`
+}
+
+// Refresh is the state of a sign-in's refreshes. It is zero if the provider gave no refresh token.
+type Refresh struct {
+	Token []byte `json:"token,omitempty"` // encrypted
+	// Attempted is when the last refresh began, or the sign-in. Running means that its result has not been stored.
+	Attempted time.Time `json:"attempted,omitzero"`
+	Running   bool      `json:"running,omitempty"`
+}
+
+// User returns the name that the record counts against.
+func (r *Record) User() string {
+	if r.SignIn != nil {
+		return r.SignIn.User
+	}
+	return r.Mark.User
+}
+
+// SignInName returns the name of the record of a key's sign-in, given the name of the gateway's Service.
+func SignInName(gateway, fingerprint string) string {
+	return hashedName(gateway, "sign-in", []byte(fingerprint))
+}
+
+// MarkName returns the name of the mark of a token. It takes the token's claims, because one token can have several valid signatures.
+func MarkName(gateway string, claims []byte) string { return hashedName(gateway, "token", claims) }
+
+var namePattern = regexp.MustCompile(`-(sign-in|token)-[0-9a-f]{32}$`)
+
+// IsName reports whether a name has the form of a record's.
+func IsName(name string) bool { return namePattern.MatchString(name) }
+
+// IsMarkName reports whether a name has the form of a mark's.
+func IsMarkName(name string) bool {
+	match := namePattern.FindStringSubmatch(name)
+	return match != nil && match[1] == "token"
+}
+
+func hashedName(gateway, role string, content []byte) string {
+	return fmt.Sprintf("%s-%s-%.16x", gateway, role, sha256.Sum256(content))
+}
+
+// ErrLaterVersion is the error of a record that a later release wrote.
+var ErrLaterVersion = errors.New("the record has a later version")
+
+// Decode reads a payload without checking its seal, which only the gateway can do.
+func Decode(payload string) (*Record, error) {
+	var r Record
+	switch err := json.Unmarshal([]byte(payload), &r); {
+	case r.Version > Version:
+		return nil, ErrLaterVersion
+	case err != nil:
+		return nil, fmt.Errorf("the record cannot be read: %w", err)
+	case r.Version != Version || (r.SignIn == nil) == (r.Mark == nil):
+		return nil, errors.New("the record is of no known type")
+	}
+	return &r, nil
+}
