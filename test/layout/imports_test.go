@@ -21,6 +21,7 @@ var rules = []struct {
 	{"internal/dataplane/", []string{"k8s.io/", "internal/kube/"}},
 	{"internal/dataplane/broker", []string{"internal/dataplane/ssh", "internal/dataplane/fastlink"}},
 	{"internal/kube/", []string{"controllers", "internal/dataplane/broker", "internal/cli"}},
+	{"internal/signin", []string{"internal/portal", "internal/dataplane/"}},
 	{"internal/cli", []string{"github.com/spf13/", "internal/dataplane/broker"}},
 	{"internal/", []string{"internal/gatewayapi"}},
 	{"controllers", []string{"internal/gatewayapi", "internal/cli"}},
