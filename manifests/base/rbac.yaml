@@ -17,7 +17,7 @@ rules:
     resources: [secrets]
     resourceNames: [postern-identity]
     verbs: [get, update]
-  # Leader election, and each replica's report.
+  # Leader election, each replica's report, and the records of sign-ins.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]

@@ -66,6 +66,15 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.namespace }}/{{ $labels.pod }} may not read {{ $labels.kind }}, so grants that need them are off."
+        - alert: PosternProviderUnreachable
+          expr: >-
+            max by (namespace, pod) (postern_issuers{state="down"}) > 0
+            or sum by (namespace, pod) (increase(postern_sign_in_refreshes_total{result="failed"}[6m])) > 0
+            unless sum by (namespace, pod) (increase(postern_sign_in_refreshes_total{result="ok"}[6m])) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.pod }} cannot use an identity provider, so sign-ins fail and will lapse."
         - alert: PosternLinkDown
           expr: postern_links{state="down"} > 0
           for: 5m

@@ -87,6 +87,22 @@
   fires: false
   series:
     'postern_watch_forbidden{namespace="ns", pod="a", kind="services/db"}': 1 1 0x40
+- alert: PosternProviderUnreachable
+  fires: true
+  series:
+    'postern_issuers{namespace="ns", pod="a", state="down"}': 1x40
+    'postern_sign_in_refreshes_total{namespace="ns", pod="a", result="ok"}': 0+1x40
+- alert: PosternProviderUnreachable
+  fires: true
+  series:
+    'postern_sign_in_refreshes_total{namespace="ns", pod="a", result="failed"}': 0+1x40
+    'postern_sign_in_refreshes_total{namespace="ns", pod="a", result="ok"}': 7x40
+- alert: PosternProviderUnreachable
+  fires: false
+  series:
+    'postern_issuers{namespace="ns", pod="a", state="down"}': 1 1 0x40
+    'postern_sign_in_refreshes_total{namespace="ns", pod="a", result="failed"}': 0+1x40
+    'postern_sign_in_refreshes_total{namespace="ns", pod="a", result="ok"}': 0+9x40
 - alert: PosternLinkDown
   fires: true
   series:
