@@ -72,7 +72,7 @@ docs:
 	go test ./cmd/postern -run TestTheCommandReferenceIsCurrent -update
 
 tools:
-	scripts/tools.sh etcd kube-apiserver kubectl kustomize promtool $(if $(filter linux,$(shell go env GOOS)),kube-proxy)
+	scripts/tools.sh etcd kube-apiserver kubectl kustomize promtool oidc-node $(if $(filter linux,$(shell go env GOOS)),kube-proxy)
 
 # The quick tier: the tests beside each package. With -short, those that need an outside program are skipped.
 unit:

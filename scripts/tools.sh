@@ -2,7 +2,7 @@
 # Makes the named programs available: scripts/tools.sh etcd kube-apiserver
 #
 # A program in KUBEBUILDER_ASSETS or on PATH is used as it is. Any other is installed, at the
-# version pinned here or in test/tools/go.mod, into .tools/bin, where the Makefile and the test
+# version pinned here or in test/tools, into .tools/bin, where the Makefile and the test
 # bed look for it. After changing a pin, remove .tools.
 set -euo pipefail
 
@@ -12,6 +12,7 @@ setup_envtest=0.25.3
 coredns=1.8.4
 kustomize=5.8.1
 golangci_lint=2.12.2
+nodejs=22.22.3
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 tools=$root/.tools
@@ -53,6 +54,24 @@ from_source() {
   GOBIN=$bin go install "$1@v$2"
 }
 
+# node_with_packages PROGRAM makes a program that runs Node with the packages of test/tools/package.json.
+node_with_packages() {
+  command -v micromamba >/dev/null || return
+  local prefix=$tools/conda/nodejs-$nodejs
+  if [[ ! -x $prefix/bin/node ]]; then
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "nodejs=$nodejs" || return
+  fi
+  mkdir -p "$tools/npm"
+  cp "$root"/test/tools/package{,-lock}.json "$tools/npm"
+  (cd "$tools/npm" && PATH=$prefix/bin:$PATH npm ci --ignore-scripts --no-audit --no-fund --silent) || return
+  cat >"$bin/$1" <<END
+#!/bin/sh
+tools=\$(dirname "\$0")/..
+NODE_PATH=\$tools/npm/node_modules exec "\$tools/conda/nodejs-$nodejs/bin/node" "\$@"
+END
+  chmod +x "$bin/$1"
+}
+
 install_program() {
   case $1 in
     # conda-forge has only etcd 3.4, on which the API server fails some watches.
@@ -64,6 +83,7 @@ install_program() {
     kustomize) from_conda "$1" kustomize $kustomize || from_source sigs.k8s.io/kustomize/kustomize/v5 $kustomize ;;
     # conda-forge's Prometheus lacks it. Until Debian 13 it was part of the server's package.
     promtool) from_debian "$1" promtool 2>/dev/null || from_debian "$1" prometheus ;;
+    oidc-node) node_with_packages "$1" ;;
     golangci-lint)
       from_conda "$1" golangci-lint $golangci_lint ||
         from_source github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_lint
