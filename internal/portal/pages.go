@@ -40,20 +40,20 @@ type page struct {
 
 // Serve implements sshserver.Visit. It answers one request, because a stream is cheap and an idle one would count against the client.
 func (v *visit) Serve(ctx context.Context, conn stream.Conn) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	defer conn.Close()
-	defer context.AfterFunc(ctx, conn.Reset)()
+	defer time.AfterFunc(requestTimeout, conn.Reset).Stop()
+	// Once the request is read, the end of the login must not reset the stream: signing in as somebody else ends it.
+	keepOpen := context.AfterFunc(ctx, conn.Reset)
 	request, err := http.ReadRequest(bufio.NewReader(io.LimitReader(conn, maxRequestSize)))
-	if errors.Is(err, io.EOF) {
+	if !keepOpen() || errors.Is(err, io.EOF) {
 		return
 	}
 	answer := problem(http.StatusBadRequest, "This is not an HTTP request, or it is too large.")
 	if err == nil {
 		answer = v.answer(ctx, request)
 	}
-	if answer.write(conn) == nil {
-		_ = conn.CloseWrite() // the stream is closed next anyway
+	if answer.write(conn) == nil && conn.CloseWrite() == nil {
+		_, _ = io.CopyN(io.Discard, conn, maxRequestSize) // the browser closes its side once it has the page
 	}
 }
 

@@ -67,6 +67,12 @@ func (s *Service) Finish(ctx context.Context, who Holder, f *Flow, query url.Val
 	if err != nil {
 		return access.SignedIn{}, s.refuse(who, *signedIn.SignIn, err)
 	}
+	if p.issuer.Refresh && p.refreshToken == "" {
+		s.adviceLog.Do(func() {
+			s.conf.Log.Info("the provider gave no refresh token, so the sign-in is not checked again, and ends after --sign-in-grace "+
+				"(many providers need prompt=consent in auth_params)", "issuer", f.issuer)
+		})
+	}
 	return signedIn, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -213,7 +214,7 @@ func (p *provider) get(ctx context.Context, location string) ([]byte, error) {
 	}
 	response, err := p.client.Do(request)
 	if err != nil {
-		return nil, err
+		return nil, explainTimeout(err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
@@ -254,12 +255,20 @@ func (p *provider) verify(ctx context.Context, token string) (*oidc.IDToken, err
 	return verified, nil
 }
 
+// explainTimeout replaces the libraries' several ways of saying that a request took too long.
+func explainTimeout(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("the provider did not answer within %s", requestTimeout)
+	}
+	return err
+}
+
 // withoutSecrets returns the text of an error that may quote what a provider was sent.
 func withoutSecrets(err error, secrets ...string) string {
 	text := err.Error()
 	for _, secret := range secrets {
 		if secret != "" {
-			text = strings.ReplaceAll(text, secret, "[redacted]")
+			text = strings.NewReplacer(url.QueryEscape(secret), "[redacted]", secret, "[redacted]").Replace(text)
 		}
 	}
 	return text

@@ -71,6 +71,7 @@ type Service struct {
 	providers  providers
 	tasks      tasks
 	failureLog rate.Sometimes
+	adviceLog  rate.Sometimes
 
 	writes   *rate.Limiter // of the sign-ins that are stored
 	failures *lru.Cache    // a *rate.Limiter for each netip.Prefix whose sign-ins have failed at a provider
@@ -87,8 +88,8 @@ func New(conf Config) *Service {
 	conf.MaxPerUser = cmp.Or(conf.MaxPerUser, DefaultMaxPerUser)
 	s := &Service{
 		conf: conf, audit: audit.New(nil, sessions.NewList()), writes: rate.NewLimiter(50, 100), changed: make(chan struct{}),
-		failureLog: rate.Sometimes{Interval: 10 * time.Second},
-		failures:   lru.New(remembered), ending: lru.New(remembered), ended: lru.New(remembered),
+		failureLog: rate.Sometimes{Interval: 10 * time.Second}, adviceLog: rate.Sometimes{Interval: time.Minute},
+		failures: lru.New(remembered), ending: lru.New(remembered), ended: lru.New(remembered),
 	}
 	s.providers.ownCluster, s.providers.byName = conf.OwnCluster, map[string]*provider{}
 	s.tasks.running = map[string]map[string]bool{}
@@ -206,6 +207,9 @@ func (s *Service) write(ctx context.Context, name string, change func(*record.Re
 	if s.writes.Wait(ctx) != nil {
 		return errBusy
 	}
+	// The end of the connection must not interrupt it, or a sign-in could be stored but audited as refused.
+	ctx, cancelEdit := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancelEdit()
 	err := s.records.Edit(ctx, name, change)
 	if err != nil && !errors.Is(err, errOtherKey) {
 		return fmt.Errorf("the gateway cannot store the sign-in: %w", err)

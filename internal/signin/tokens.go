@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -68,14 +70,14 @@ func clientSecret(folder string, i *issuer.Issuer) (string, error) {
 		}
 		return strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
 	}
-	secret, url, caText := read(".client_secret"), read(".url"), read(".ca")
+	secret, namedURL, caText := read(".client_secret"), read(".url"), read(".ca")
 	ca, err := issuer.CanonicalCA(caText)
 	switch {
 	case failure != nil:
 		return "", fmt.Errorf("cannot read the client secret of %s: %w", i.Name, failure)
 	case secret == "":
 		return "", nil
-	case url != i.URL:
+	case namedURL != i.URL:
 		return "", fmt.Errorf("the client secret of %[1]s is not used, because %[1]s.url beside it is not the issuer's url", i.Name)
 	case err != nil || ca != i.CA:
 		return "", fmt.Errorf("the client secret of %[1]s is not used, because %[1]s.ca beside it is not the issuer's ca", i.Name)
@@ -92,15 +94,20 @@ var errRefused = errors.New("the provider refused")
 
 // explain turns an error of the token endpoint into one that contains no token.
 func (c *client) explain(err error, sent string) error {
+	secrets := []string{sent}
+	if secret := c.oauth.ClientSecret; secret != "" {
+		basicAuth := url.QueryEscape(c.oauth.ClientID) + ":" + url.QueryEscape(secret)
+		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(basicAuth)), secret)
+	}
 	answer, answered := errors.AsType[*oauth2.RetrieveError](err)
 	if !answered {
-		return fmt.Errorf("the request to the provider failed: %.300s", withoutSecrets(err, sent, c.oauth.ClientSecret))
+		return fmt.Errorf("the request to the provider failed: %.300s", withoutSecrets(explainTimeout(err), secrets...))
 	}
 	status := answer.Response.StatusCode
 	if answer.ErrorCode == "" {
 		return fmt.Errorf("the provider answered with status %d", status)
 	}
-	detail := withoutSecrets(errors.New(strings.TrimSuffix(answer.ErrorCode+": "+answer.ErrorDescription, ": ")), sent, c.oauth.ClientSecret)
+	detail := withoutSecrets(errors.New(strings.TrimSuffix(answer.ErrorCode+": "+answer.ErrorDescription, ": ")), secrets...)
 	// invalid_client is a mistake in the gateway's configuration, and says nothing about the user.
 	if status == http.StatusBadRequest && answer.ErrorCode != "invalid_client" {
 		return fmt.Errorf("%w: %.300s", errRefused, detail)
@@ -132,7 +139,7 @@ func (c *client) claims(ctx context.Context, token *oauth2.Token, id *oidc.IDTok
 			err = info.Claims(&claims)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("the provider's userinfo failed: %.300s", withoutSecrets(err, token.AccessToken))
+			return nil, fmt.Errorf("the provider's userinfo failed: %.300s", withoutSecrets(explainTimeout(err), token.AccessToken))
 		}
 		if info.Subject != subject {
 			return nil, errOtherSubject

@@ -1,6 +1,7 @@
 package sshserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -21,7 +22,7 @@ import (
 // The connection stays open this long for a terminal to print why its login ends.
 const printReasonTimeout = 200 * time.Millisecond
 
-// It stays open at most this long for a running command to deliver its result.
+// It stays open at most this long for a running command or page to deliver its result.
 const commandResultTimeout = 2 * time.Second
 
 // A login is one authenticated SSH connection.
@@ -42,7 +43,7 @@ type login struct {
 	forwards []forward // used only by the goroutine that answers requests
 
 	sessions      atomic.Int32
-	commands      sync.RWMutex  // each running command holds it for reading
+	commands      sync.RWMutex  // each running command and page holds it for reading
 	reasonPrinted chan struct{} // signalled when a session has printed why the login ends
 }
 
@@ -86,8 +87,12 @@ func (l *login) close(err error) {
 		l.end(context.Cause(admitted.Context()))
 		return
 	}
+	reason := "the guest did not sign in"
+	if cause := cmp.Or(context.Cause(l.ctx), err); cause != nil {
+		reason += ": " + cause.Error()
+	}
 	l.end(err)
-	l.conf.Audit.Unauthenticated(l.guest.who.Subject(access.LogIn, "", ""), "the guest did not sign in")
+	l.conf.Audit.Unauthenticated(l.guest.who.Subject(access.LogIn, "", ""), reason)
 }
 
 // silenceTimeout is short where another connection could take over. Other clients may be
@@ -157,6 +162,8 @@ func (l *login) dial(offer sshwire.Offer) {
 	switch {
 	case err == nil && target == access.PortalTarget && l.visit != nil && (admitted == nil || admitted.HasPortal()):
 		if conn, err := offer.Accept(); err == nil {
+			l.commands.RLock()
+			defer l.commands.RUnlock()
 			l.visit().Serve(l.ctx, conn)
 		}
 	case notAdmitted != nil:
