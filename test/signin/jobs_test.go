@@ -44,7 +44,8 @@ func (s *site) serviceAccountToken(audiences ...string) string {
 	s.t.Helper()
 	s.ns.ServiceAccount(s.t, "deploy")
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: audiences}}
-	request, err := s.ns.Cluster.Client.CoreV1().ServiceAccounts(s.ns.Name).CreateToken(s.t.Context(), "deploy", request, metav1.CreateOptions{})
+	accounts := s.ns.Cluster.Client.CoreV1().ServiceAccounts(s.ns.Name)
+	request, err := accounts.CreateToken(s.t.Context(), "deploy", request, metav1.CreateOptions{})
 	must(s.t, err)
 	s.tokens = append(s.tokens, func() []string { return []string{request.Status.Token} })
 	return request.Status.Token
