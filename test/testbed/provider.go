@@ -167,6 +167,12 @@ func (p *Provider) SetAccount(claims Claims) {
 	p.accounts[claims["sub"].(string)] = claims
 }
 
+// RefreshToken sets an account, and returns a refresh token for it.
+func (p *Provider) RefreshToken(account Claims) string {
+	p.SetAccount(account)
+	return p.issue("refresh", grant{subject: account["sub"].(string)})
+}
+
 // Disable makes the provider refuse the refreshes of an account.
 func (p *Provider) Disable(account Claims) {
 	p.mu.Lock()
