@@ -14,11 +14,11 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/printable"
 	"github.com/postern-dev/postern/internal/signin"
 )
@@ -80,7 +80,7 @@ func (v *visit) answer(ctx context.Context, request *http.Request) page {
 		}
 		return v.begin(ctx, request)
 	case "/callback":
-		return v.finish(ctx, request.URL.Query())
+		return v.finish(ctx, request)
 	}
 	return problem(http.StatusNotFound, "There is no such page.")
 }
@@ -110,8 +110,7 @@ func (v *visit) begin(ctx context.Context, request *http.Request) page {
 	if forPeople, _ := v.issuers(); name == "" && len(forPeople) == 1 {
 		name = forPeople[0].Name
 	}
-	port := (&url.URL{Host: request.Host}).Port()
-	if i := v.signIns.Table().Issuer(name); i != nil && i.ClientID != "" && cmp.Or(port, "80") != strconv.Itoa(int(i.RedirectPort)) {
+	if i := v.signIns.Table().Issuer(name); i != nil && i.ClientID != "" && portOf(request) != i.RedirectPort {
 		return problem(http.StatusBadRequest,
 			fmt.Sprintf("The provider sends your browser back to port %d. Forward that port instead: %s", i.RedirectPort, v.browserCommand(i)))
 	}
@@ -125,12 +124,12 @@ func (v *visit) begin(ctx context.Context, request *http.Request) page {
 	return page{status: http.StatusFound, location: flow.URL}
 }
 
-// takeFlow returns nil if the connection has no flow with that state.
-func (v *visit) takeFlow(state string) *signin.Flow {
+// takeFlow returns nil if the connection has no flow with that state and port. An answer at another port is from another provider.
+func (v *visit) takeFlow(state string, port uint16) *signin.Flow {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	i := slices.IndexFunc(v.flows, func(f *signin.Flow) bool { return subtle.ConstantTimeCompare([]byte(f.State), []byte(state)) == 1 })
-	if i < 0 {
+	if i < 0 || v.flows[i].Port != port {
 		return nil
 	}
 	flow := v.flows[i]
@@ -138,8 +137,9 @@ func (v *visit) takeFlow(state string) *signin.Flow {
 	return flow
 }
 
-func (v *visit) finish(ctx context.Context, query url.Values) page {
-	signedIn, err := v.signIns.Finish(ctx, v.holder(), v.takeFlow(query.Get("state")), query)
+func (v *visit) finish(ctx context.Context, request *http.Request) page {
+	query := request.URL.Query()
+	signedIn, err := v.signIns.Finish(ctx, v.holder(), v.takeFlow(query.Get("state"), portOf(request)), query)
 	if err != nil {
 		return problem(http.StatusForbidden, "You were not signed in: "+err.Error()+".")
 	}
@@ -147,6 +147,12 @@ func (v *visit) finish(ctx context.Context, query url.Values) page {
 	return page{status: http.StatusOK, title: "Signed in", body: preformatted(identityOf(signedIn).String()) +
 		paragraph("The forwards of your ssh work now, and you can close this tab. Until the sign-in ends, log in with:") +
 		preformatted("ssh "+v.Destination(signedIn.User))}
+}
+
+// portOf returns the port that the browser has asked at, or 0.
+func portOf(request *http.Request) uint16 {
+	port, _ := address.Port(cmp.Or((&url.URL{Host: request.Host}).Port(), "80"))
+	return port
 }
 
 func problem(status int, text string) page {

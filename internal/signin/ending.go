@@ -106,6 +106,9 @@ func (s *Service) reasonForEnd(was, now *records.Held) string {
 	if now != nil && errors.Is(now.Err, record.ErrBadSeal) {
 		return now.Err.Error()
 	}
+	if err := s.records.Err(); err != nil {
+		return err.Error()
+	}
 	if now.SignIn() != nil {
 		return "the key signed in as somebody else"
 	}
@@ -118,7 +121,8 @@ func (s *Service) reasonForEnd(was, now *records.Held) string {
 // maintainRecords starts the deletions and the refreshes that are due. Replicas enforce every deadline by themselves, so a late deletion
 // admits nobody.
 func (s *Service) maintainRecords(ctx context.Context) {
-	now, table := time.Now(), s.Table()
+	// While an input is behind, an issuer may only seem to be gone, so nothing is deleted for what the table says. Refreshes continue.
+	now, current, table := time.Now(), s.conf.State.Current(), s.Table()
 	for _, held := range s.records.All() {
 		signIn := held.SignIn()
 		var signedIn access.SignedIn
@@ -134,7 +138,7 @@ func (s *Service) maintainRecords(ctx context.Context) {
 		case now.After(held.Record.Deadline):
 			s.startDeletion(ctx, held, "the session ended at "+held.Record.Deadline.UTC().Format(time.RFC3339))
 		case signIn == nil || signedIn.SignIn != signIn || errors.Is(err, access.ErrSuspended): // the table may not have it yet
-		case err != nil && now.Sub(signIn.Since) > settleTime:
+		case err != nil && current && now.Sub(signIn.Since) > settleTime:
 			s.startDeletion(ctx, held, err.Error())
 		case err != nil:
 		case s.refreshIsDue(table.Issuer(signIn.Issuer), held, now):

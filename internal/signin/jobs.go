@@ -111,7 +111,7 @@ func (s *Service) prepareJob(ctx context.Context, who Holder, i *issuer.Issuer, 
 }
 
 func (s *Service) storeJob(ctx context.Context, who Holder, id *oidc.IDToken, signedIn access.SignedIn) error {
-	if err := s.mark(ctx, id, record.Mark{Key: who.Fingerprint, User: signedIn.User}); err != nil {
+	if err := s.mark(ctx, id, record.Mark{Key: who.Fingerprint, User: signedIn.User, Issuer: signedIn.Issuer}); err != nil {
 		return err
 	}
 	current, err := s.Table().SignInOf(who.Fingerprint, time.Now())
@@ -119,7 +119,7 @@ func (s *Service) storeJob(ctx context.Context, who Holder, id *oidc.IDToken, si
 		time.Since(current.Since) < minRenewal {
 		return nil
 	}
-	return s.store(ctx, who, signedIn, "")
+	return s.store(ctx, who, signedIn, proof{})
 }
 
 // mark gives a token to the first key that presents it. A mark that this replica has seen costs no request.
@@ -138,10 +138,5 @@ func (s *Service) mark(ctx context.Context, id *oidc.IDToken, mark record.Mark) 
 	if held := s.records.Get(name); held != nil && held.Record != nil {
 		return check(held.Record)
 	}
-	if err := s.checkRoom(name, mark.User); err != nil {
-		return err
-	}
-	return s.write(ctx, name, func(current *record.Record) (record.Record, error) {
-		return record.Record{Deadline: id.Expiry.Add(markMargin), Mark: &mark}, check(current)
-	})
+	return s.write(ctx, name, record.Record{Deadline: id.Expiry.Add(markMargin), Mark: &mark}, check)
 }

@@ -1,19 +1,22 @@
 package signin
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
-	"golang.org/x/time/rate"
 
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/issuer"
 )
 
 // flowLifetime is how long a person has to sign in at the provider.
@@ -24,6 +27,8 @@ type Flow struct {
 	State string
 	// URL is the provider's page to send the browser to.
 	URL string
+	// Port is the one that the provider must send the browser back to.
+	Port uint16
 
 	issuer, binding, nonce, verifier string
 	began                            time.Time
@@ -39,8 +44,9 @@ func (s *Service) Begin(ctx context.Context, who Holder, issuerName string) (*Fl
 	if err != nil {
 		return nil, s.refuse(who, access.SignIn{Issuer: i.Name}, err)
 	}
-	f := &Flow{State: rand.Text(), issuer: i.Name, binding: i.Binding(), nonce: rand.Text(), verifier: oauth2.GenerateVerifier(),
-		began: time.Now()}
+	f := &Flow{State: rand.Text(), Port: i.RedirectPort, issuer: i.Name, binding: i.Binding(), nonce: rand.Text(),
+		verifier: oauth2.GenerateVerifier(),
+		began:    time.Now()}
 	options := []oauth2.AuthCodeOption{oidc.Nonce(f.nonce), oauth2.S256ChallengeOption(f.verifier)}
 	for name := range i.AuthParams {
 		options = append(options, oauth2.SetAuthURLParam(name, i.AuthParams.Get(name)))
@@ -62,7 +68,7 @@ func (s *Service) Finish(ctx context.Context, who Holder, f *Flow, query url.Val
 	}
 	signedIn, err := s.prepare(who, p)
 	if err == nil {
-		err = s.store(ctx, who, signedIn, p.refreshToken)
+		err = s.store(ctx, who, signedIn, p)
 	}
 	if err != nil {
 		return access.SignedIn{}, s.refuse(who, *signedIn.SignIn, err)
@@ -108,8 +114,15 @@ func (s *Service) redeem(ctx context.Context, who Holder, f *Flow, query url.Val
 	case subtle.ConstantTimeCompare([]byte(id.Nonce), []byte(f.nonce)) != 1:
 		return p, errors.New("the token's nonce is not that of this sign-in")
 	}
-	p.subject, p.refreshToken = id.Subject, token.RefreshToken
-	p.claims, err = c.claims(ctx, token, id, id.Subject)
+	p.subject = id.Subject
+	// A failure of userinfo refuses the sign-in, because a group's deny must not vanish.
+	var signed issuer.Claims
+	info, err := c.userinfo(ctx, token, id.Subject)
+	if err := cmp.Or(err, id.Claims(&signed)); err != nil {
+		return p, err
+	}
+	p.refreshToken, p.fromUserinfo = token.RefreshToken, slices.Sorted(maps.Keys(info))
+	p.claims, err = combineClaims(signed, info)
 	return p, err
 }
 
@@ -118,13 +131,9 @@ func (s *Service) redeem(ctx context.Context, who Holder, f *Flow, query url.Val
 func (s *Service) exchange(ctx context.Context, who Holder, c *client, code, verifier string) (*oauth2.Token, error) {
 	const burst = 10
 	source, _ := who.Source.Prefix(min(who.Source.BitLen(), 64))
-	cached, _ := s.failures.Get(source)
-	failures, tracked := cached.(*rate.Limiter)
-	if !tracked {
-		failures = rate.NewLimiter(rate.Every(time.Minute/burst), burst)
-		s.failures.Add(source, failures)
-	}
-	if failures.Tokens() < 1 {
+	failures := s.failures.of(source, time.Minute/burst, burst)
+	defer failures.running.Add(-1)
+	if running := failures.running.Add(1); failures.Tokens() < float64(running) { // each that is running may yet fail
 		return nil, errors.New("too many sign-ins from this address have failed (try again in a minute)")
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -31,6 +31,8 @@ const (
 	retryPeriod  = 5 * time.Second
 	// A token with an unknown signature makes the keys load again, but no sooner than this. Any guest can send one.
 	minKeyAge = 5 * time.Second
+	// Keys that cannot be loaded again are trusted for this long, because the provider may have withdrawn them.
+	maxKeyAge = time.Hour
 )
 
 // signatureAlgorithms excludes none, and those with a shared secret.
@@ -51,12 +53,12 @@ type provider struct {
 	state atomic.Pointer[providerState]
 }
 
-// A providerState is the result of the last load. After a failure it keeps the documents that loaded before.
+// A providerState is the result of the last load. After a failure it keeps the earlier documents, for maxKeyAge.
 type providerState struct {
-	at        time.Time
-	err       error
-	discovery *discovery // nil if it has never loaded
-	keys      *oidc.StaticKeySet
+	at, loadedAt time.Time
+	err          error
+	discovery    *discovery // nil if there is none to trust
+	keys         *oidc.StaticKeySet
 }
 
 type discovery struct {
@@ -124,7 +126,9 @@ func (p *provider) reload(ctx context.Context) *providerState {
 		found, keys, err := p.load(ctx)
 		next.at, next.err = time.Now(), err
 		if err == nil {
-			next.discovery, next.keys = found, keys
+			next.discovery, next.keys, next.loadedAt = found, keys, next.at
+		} else if errors.Is(err, errNoKeys) || time.Since(next.loadedAt) > maxKeyAge {
+			next.discovery, next.keys = nil, &oidc.StaticKeySet{}
 		}
 		p.state.Store(&next)
 		return nil, nil
@@ -183,6 +187,8 @@ func (p *provider) isOwnCluster(ctx context.Context, found *discovery) bool {
 	return decodeFrom(ctx, p.ownCluster, discoveryPath, found) == nil && found.IssuerURL == p.issuer.URL
 }
 
+var errNoKeys = errors.New("it publishes no signing key")
+
 // signingKeys skips the keys that it cannot use, so that one of a new type does not stop the others from working.
 func signingKeys(encoded []json.RawMessage) (*oidc.StaticKeySet, error) {
 	const maxKeys = 100 // a token is checked against each
@@ -193,8 +199,11 @@ func signingKeys(encoded []json.RawMessage) (*oidc.StaticKeySet, error) {
 			keys.PublicKeys = append(keys.PublicKeys, key.Key)
 		}
 	}
-	if count := len(keys.PublicKeys); count == 0 || count > maxKeys {
-		return nil, fmt.Errorf("it publishes %d signing keys, and must have from 1 to %d", count, maxKeys)
+	if len(keys.PublicKeys) == 0 {
+		return nil, errNoKeys
+	}
+	if len(keys.PublicKeys) > maxKeys {
+		return nil, fmt.Errorf("it publishes more than %d signing keys", maxKeys)
 	}
 	return keys, nil
 }

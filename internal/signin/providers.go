@@ -57,7 +57,7 @@ func (s *Service) checkProviders(ctx context.Context) {
 		}
 		_, secretErr := clientSecret(s.conf.ClientSecrets, i)
 		status, state := report.Issuer{Name: i.Name}, p.state.Load()
-		if err := cmp.Or(secretErr, state.err); err != nil {
+		if err := cmp.Or(s.records.Err(), secretErr, state.err); err != nil {
 			status.Error = fmt.Sprintf("%.400s", printable.String(err.Error()))
 			status.Loading = secretErr == nil && state.at.IsZero()
 			failing++

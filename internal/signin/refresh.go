@@ -3,8 +3,11 @@ package signin
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"hash/crc32"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -84,7 +87,7 @@ func (s *Service) finishRefresh(ctx context.Context, c *client, held *records.He
 	next.Refresh.Running = false
 	signedIn, verdict := s.Table().Judge(next.SignIn, time.Now())
 	switch {
-	case errors.Is(askErr, errRefused) || errors.Is(askErr, errOtherSubject):
+	case errors.Is(askErr, errRefused) || errors.Is(askErr, errOtherSubject) || errors.Is(askErr, errUnusableClaims):
 		verdict = askErr
 	case errors.Is(verdict, access.ErrSuspended):
 		verdict = nil
@@ -121,16 +124,44 @@ func (s *Service) ask(ctx context.Context, c *client, name string, r record.Reco
 	if err != nil {
 		return r, err
 	}
-	claims, err := c.claims(ctx, token, id, r.SignIn.Subject)
+	signed, info := storedClaims(r)
+	freshInfo, infoErr := c.userinfo(ctx, token, r.SignIn.Subject)
+	if infoErr == nil {
+		info, r.Refresh.FromUserinfo = freshInfo, slices.Sorted(maps.Keys(freshInfo))
+		maps.DeleteFunc(signed, func(name string, _ json.RawMessage) bool { return info[name] != nil })
+	}
+	if id != nil {
+		clear(signed)
+		if id.Subject != r.SignIn.Subject || id.Claims(&signed) != nil {
+			return r, errOtherSubject
+		}
+	}
+	claims, err := combineClaims(signed, info)
 	if err != nil {
-		return r, err
+		return r, fmt.Errorf("%w: %w", errUnusableClaims, err)
 	}
+	// What a new ID token takes away applies even if userinfo has failed, but the sign-in is then not prolonged.
 	r.SignIn = new(*r.SignIn)
-	r.SignIn.Lapses = r.Refresh.Attempted.Add(s.conf.Grace)
-	if claims != nil {
-		r.SignIn.Claims = claims
+	r.SignIn.Claims = claims
+	if infoErr == nil {
+		r.SignIn.Lapses = r.Refresh.Attempted.Add(s.conf.Grace)
 	}
-	return r, nil
+	return r, infoErr
+}
+
+var errUnusableClaims = errors.New("the new claims cannot be stored")
+
+// storedClaims splits a sign-in's claims by their source. Each part stands in for a source that a refresh does not hear from.
+func storedClaims(r record.Record) (signed, info issuer.Claims) {
+	signed, info = issuer.Claims{}, issuer.Claims{}
+	_ = json.Unmarshal(r.SignIn.Claims, &signed) // the record's seal shows that the gateway wrote them
+	for _, name := range r.Refresh.FromUserinfo {
+		if signed[name] != nil {
+			info[name] = signed[name]
+			delete(signed, name)
+		}
+	}
+	return signed, info
 }
 
 // persist repeats a write until it works, because the provider's answer cannot be had again.
@@ -148,7 +179,7 @@ func (s *Service) endClaimed(ctx context.Context, name string, claimed record.Re
 	if err != nil || held == nil || !sameSignIn(held.Record, &claimed) {
 		return err
 	}
-	return s.end(ctx, held, reason, s.records.DeleteUnchanged)
+	return s.end(ctx, held, reason, s.records.Delete)
 }
 
 // replace stores the next state of a sign-in, and audits a change of its groups.

@@ -8,7 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -21,7 +21,6 @@ import (
 	"github.com/postern-dev/postern/internal/kube/records"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/latest"
-	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/issuer"
 	"github.com/postern-dev/postern/internal/policy/record"
@@ -37,11 +36,9 @@ const (
 )
 
 const (
-	// maxRecords bounds the records of all users together.
-	maxRecords = 20_000
 	// roundPeriod is how often providers and records are checked for work that is due.
 	roundPeriod = 500 * time.Millisecond
-	// remembered is how many ended sign-ins a replica can explain, and how many sources of failed ones it tracks.
+	// remembered is how many ended sign-ins a replica can explain, and for how many sources and users it limits a rate.
 	remembered = 4096
 )
 
@@ -73,10 +70,11 @@ type Service struct {
 	failureLog rate.Sometimes
 	adviceLog  rate.Sometimes
 
-	writes   *rate.Limiter // of the sign-ins that are stored
-	failures *lru.Cache    // a *rate.Limiter for each netip.Prefix whose sign-ins have failed at a provider
-	ending   *lru.Cache    // the reason for each record, by UID, that this replica is deleting
-	ended    *lru.Cache    // an Ended for each key
+	writes       *rate.Limiter // of the sign-ins that are stored
+	writesByUser limiters[string]
+	failures     limiters[netip.Prefix] // of the codes that a provider has refused, by source
+	ending       *lru.Cache             // the reason for each record, by UID, that this replica is deleting
+	ended        *lru.Cache             // an Ended for each key
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced when a change of a record is in force
@@ -87,9 +85,9 @@ func New(conf Config) *Service {
 	conf.Refresh, conf.Grace = cmp.Or(conf.Refresh, DefaultRefresh), cmp.Or(conf.Grace, DefaultGrace)
 	conf.MaxPerUser = cmp.Or(conf.MaxPerUser, DefaultMaxPerUser)
 	s := &Service{
-		conf: conf, audit: audit.New(nil, sessions.NewList()), writes: rate.NewLimiter(50, 100), changed: make(chan struct{}),
+		conf: conf, audit: audit.New(nil, sessions.NewList()), writes: rate.NewLimiter(50, 200), changed: make(chan struct{}),
 		failureLog: rate.Sometimes{Interval: 10 * time.Second}, adviceLog: rate.Sometimes{Interval: time.Minute},
-		failures: lru.New(remembered), ending: lru.New(remembered), ended: lru.New(remembered),
+		ending: lru.New(remembered), ended: lru.New(remembered),
 	}
 	s.providers.ownCluster, s.providers.byName = conf.OwnCluster, map[string]*provider{}
 	s.tasks.running = map[string]map[string]bool{}
@@ -110,7 +108,7 @@ func (s *Service) Run(ctx context.Context, key *record.Key) {
 	s.tasks.Go(func() { s.records.Run(ctx, key) })
 	for retry.Sleep(ctx, roundPeriod) {
 		s.checkProviders(ctx)
-		if s.conf.Leads() && s.conf.State.Current() {
+		if s.conf.Leads() {
 			s.maintainRecords(ctx)
 		}
 	}
@@ -128,6 +126,7 @@ type proof struct {
 	subject      string
 	claims       json.RawMessage
 	refreshToken string
+	fromUserinfo []string
 }
 
 // prepare returns the sign-in that a proof amounts to, unless it would be refused.
@@ -141,6 +140,9 @@ func (s *Service) prepare(who Holder, p proof) (access.SignedIn, error) {
 	if !signIn.Job {
 		signIn.Lapses = now.Add(s.conf.Grace)
 	}
+	if p.issuer.Refresh && p.refreshToken == "" && signIn.Lapses.Before(signIn.Ends) {
+		signIn.Ends = signIn.Lapses // so that the user is told when it really ends
+	}
 	if err != nil {
 		return access.SignedIn{SignIn: signIn}, err
 	}
@@ -148,31 +150,7 @@ func (s *Service) prepare(who Holder, p proof) (access.SignedIn, error) {
 	if err != nil {
 		return signedIn, err
 	}
-	return signedIn, cmp.Or(table.CheckGuest(who.Login), table.CheckLocks(signedIn, now), s.audit.Err())
-}
-
-// checkRoom refuses a further record past the limits. Concurrent sign-ins may exceed them slightly.
-func (s *Service) checkRoom(name, user string) error {
-	if s.records.Get(name) != nil {
-		return nil
-	}
-	all, ofUser := s.records.All(), 0
-	for _, held := range all {
-		// A job needs a mark and a sign-in, so each type has its own count.
-		if held.Record != nil && strings.EqualFold(held.Record.User(), user) && record.IsMarkName(held.Name) == record.IsMarkName(name) {
-			ofUser++
-		}
-	}
-	switch {
-	case ofUser >= s.conf.MaxPerUser:
-		metrics.Limited.WithLabelValues("sign_ins").Inc()
-		return fmt.Errorf("%s is at the limit of sign-ins, which is %d (log out with another key, or see --max-sign-ins-per-user)",
-			user, s.conf.MaxPerUser)
-	case len(all) >= maxRecords:
-		metrics.Limited.WithLabelValues("sign_ins").Inc()
-		return fmt.Errorf("the gateway is at its limit of records, which is %d", maxRecords)
-	}
-	return nil
+	return signedIn, cmp.Or(table.CheckGuest(who.Login), table.CheckLocks(signedIn, now), s.audit.Err(), s.records.Err())
 }
 
 func (s *Service) nameOf(fingerprint string) string {
@@ -180,16 +158,14 @@ func (s *Service) nameOf(fingerprint string) string {
 }
 
 // store writes a sign-in, audits it, and returns once this replica enforces it.
-func (s *Service) store(ctx context.Context, who Holder, signedIn access.SignedIn, refreshToken string) error {
+func (s *Service) store(ctx context.Context, who Holder, signedIn access.SignedIn, p proof) error {
 	name := s.nameOf(who.Fingerprint)
 	next := record.Record{Deadline: signedIn.Ends, SignIn: signedIn.SignIn, Groups: signedIn.Groups}
-	if refreshToken != "" {
-		next.Refresh = record.Refresh{Token: s.records.Key().Encrypt(name, refreshToken), Attempted: signedIn.Since}
+	if p.refreshToken != "" {
+		next.Refresh = record.Refresh{Token: s.records.Key().Encrypt(name, p.refreshToken), Attempted: signedIn.Since,
+			FromUserinfo: p.fromUserinfo}
 	}
-	if err := s.checkRoom(name, signedIn.User); err != nil {
-		return err
-	}
-	if err := s.write(ctx, name, func(*record.Record) (record.Record, error) { return next, nil }); err != nil {
+	if err := s.write(ctx, name, next, func(*record.Record) error { return nil }); err != nil {
 		return err
 	}
 	s.audit.SignIn(audit.SignedIn, signInEvent(signedIn.SignIn, signedIn.Groups, who.RemoteAddr), "")
@@ -200,24 +176,24 @@ func (s *Service) store(ctx context.Context, who Holder, signedIn access.SignedI
 	return nil
 }
 
-// write edits a record on behalf of a client, within the rate at which clients may cause writes.
-func (s *Service) write(ctx context.Context, name string, change func(*record.Record) (record.Record, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	if s.writes.Wait(ctx) != nil {
-		return errBusy
+// write stores a record on behalf of a client, within the limits. check may refuse to replace the current one.
+func (s *Service) write(ctx context.Context, name string, next record.Record, check func(current *record.Record) error) error {
+	_, user := next.Owner()
+	if err := s.checkRoom(name, &next); err != nil {
+		return err
+	}
+	if err := s.awaitTurn(ctx, user); err != nil {
+		return err
 	}
 	// The end of the connection must not interrupt it, or a sign-in could be stored but audited as refused.
-	ctx, cancelEdit := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-	defer cancelEdit()
-	err := s.records.Edit(ctx, name, change)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	err := s.records.Edit(ctx, name, func(current *record.Record) (record.Record, error) { return next, check(current) })
 	if err != nil && !errors.Is(err, errOtherKey) {
 		return fmt.Errorf("the gateway cannot store the sign-in: %w", err)
 	}
 	return err
 }
-
-var errBusy = errors.New("too many sign-ins are in progress (try again in a minute)")
 
 // waitUntil waits for a change of the records to be in force. It gives up silently, because the change is stored by then.
 func (s *Service) waitUntil(ctx context.Context, inForce func() bool) {

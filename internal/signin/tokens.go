@@ -126,43 +126,36 @@ func (c *client) idToken(ctx context.Context, token *oauth2.Token) (*oidc.IDToke
 
 var errOtherSubject = errors.New("the provider answered for another subject")
 
-// claims combines those of an ID token, which may be nil, with those of userinfo. Some providers give the groups only there, so its failure
-// is an error: a group's deny must not vanish. It returns nil if there is neither.
-func (c *client) claims(ctx context.Context, token *oauth2.Token, id *oidc.IDToken, subject string) (json.RawMessage, error) {
-	if id == nil && c.discovery.UserInfoURL == "" {
+// userinfo returns no claims if the provider has no such endpoint.
+func (c *client) userinfo(ctx context.Context, token *oauth2.Token, subject string) (claims issuer.Claims, err error) {
+	if c.discovery.UserInfoURL == "" {
 		return nil, nil
 	}
-	claims := issuer.Claims{}
-	if c.discovery.UserInfoURL != "" {
-		info, err := c.discovery.NewProvider(c.context(ctx)).UserInfo(c.context(ctx), oauth2.StaticTokenSource(token))
-		if err == nil {
-			err = info.Claims(&claims)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("the provider's userinfo failed: %.300s", withoutSecrets(explainTimeout(err), token.AccessToken))
-		}
-		if info.Subject != subject {
-			return nil, errOtherSubject
-		}
+	info, err := c.discovery.NewProvider(c.context(ctx)).UserInfo(c.context(ctx), oauth2.StaticTokenSource(token))
+	if err == nil {
+		err = info.Claims(&claims)
 	}
-	if id == nil {
-		claims["iss"], _ = json.Marshal(c.issuer.URL) // a string cannot fail
-		return encodeClaims(claims)
+	if err != nil {
+		return nil, fmt.Errorf("the provider's userinfo failed: %.300s", withoutSecrets(explainTimeout(err), token.AccessToken))
 	}
-	var signed issuer.Claims
-	if err := id.Claims(&signed); err != nil {
-		return nil, err
-	}
-	if id.Subject != subject {
+	if info.Subject != subject {
 		return nil, errOtherSubject
 	}
-	// email_verified counts only for the address that it came with.
-	if signed["email"] != nil && !bytes.Equal(signed["email"], claims["email"]) {
-		delete(claims, "email_verified")
-	} else if signed["email"] == nil {
-		delete(signed, "email_verified")
-	}
+	return claims, nil
+}
+
+// combineClaims gives those of an ID token precedence over those of userinfo. Some providers give the groups only in one of them.
+func combineClaims(signed, info issuer.Claims) (json.RawMessage, error) {
+	claims := issuer.Claims{}
+	maps.Copy(claims, info)
 	maps.Copy(claims, signed)
+	// email_verified counts only for the address that it came with.
+	delete(claims, "email_verified")
+	for _, source := range []issuer.Claims{info, signed} {
+		if verified := source["email_verified"]; verified != nil && bytes.Equal(source["email"], claims["email"]) {
+			claims["email_verified"] = verified
+		}
+	}
 	return encodeClaims(claims)
 }
 

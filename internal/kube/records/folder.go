@@ -14,9 +14,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/postern-dev/postern/internal/policy/record"
+	"github.com/postern-dev/postern/internal/retry"
 )
 
 // rescanPeriod is how soon the gateway notices that somebody else has deleted a record's file.
@@ -109,7 +111,12 @@ func (f *folder) follow(ctx context.Context, convert func(stored) object, into *
 	var last []stored
 	for mustList := true; ctx.Err() == nil; {
 		into.Listing()
-		all := f.list(ctx)
+		all, err := f.list(ctx)
+		if err != nil {
+			into.Broken(err)
+			mustList = retry.Sleep(ctx, rescanPeriod)
+			continue
+		}
 		if mustList || !slices.EqualFunc(all, last, func(a, b stored) bool { return a.Name == b.Name && a.version == b.version }) {
 			objects := make([]object, len(all))
 			for i, s := range all {
@@ -129,17 +136,23 @@ func (f *folder) follow(ctx context.Context, convert func(stored) object, into *
 	}
 }
 
-// list leaves out what it cannot read, which ends those sign-ins. The folder does not exist before the first sign-in.
-func (f *folder) list(ctx context.Context) (all []stored) {
-	entries, _ := os.ReadDir(f.path)
+func (f *folder) list(ctx context.Context) (all []stored, err error) {
+	entries, err := os.ReadDir(f.path)
+	// The folder is made at the first sign-in. If that cannot work, the sign-in gets the error, and nothing else is held up.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, nil
+	}
 	for _, entry := range entries {
 		name, isJSON := strings.CutSuffix(entry.Name(), ".json")
-		if !isJSON || !record.IsName(name) { // the leader deletes invalid records, and must not delete other files
+		if !isJSON || !record.IsName(name) || entry.IsDir() { // the leader deletes invalid records, and must not delete other files
 			continue
 		}
-		if s, err := f.get(ctx, name); err == nil {
+		s, err := f.get(ctx, name)
+		if err == nil {
 			all = append(all, s)
+		} else if !errors.Is(err, errMissing) {
+			return nil, err
 		}
 	}
-	return all
+	return all, err
 }

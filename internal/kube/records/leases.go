@@ -84,7 +84,7 @@ func (l leases) remove(ctx context.Context, name, uid, version string) error {
 
 func (l leases) follow(ctx context.Context, convert func(stored) object, into *input) {
 	listwatch.Watcher[*coordinationv1.Lease, *coordinationv1.LeaseList, object]{
-		Resource: "leases", Client: l.client, Selector: labels.SelectorFromSet(l.labels()), Relist: into.Relist(), Log: l.log,
+		Resource: "leases", Client: l.client, Selector: labels.SelectorFromSet(l.labels()), Relist: into.Relist(), Log: l.log, NeedsWatch: true,
 		Convert: func(lease *coordinationv1.Lease) object { return convert(storedOf(lease)) },
 	}.Run(ctx, into)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/feed"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/record"
 )
@@ -80,10 +81,11 @@ type Config struct {
 
 // A Store is safe for use from any goroutine.
 type Store struct {
-	conf    Config
-	backend backend
-	input   *input
-	key     atomic.Pointer[record.Key]
+	conf      Config
+	backend   backend
+	input     *input
+	key       atomic.Pointer[record.Key]
+	forbidden latest.Value[string] // why the records may not be read, or ""
 }
 
 // New returns a Store, and makes the State wait for it.
@@ -97,6 +99,12 @@ func New(conf Config) *Store {
 		Name: record.FeedName, State: conf.State, Log: conf.Log,
 		Set: func(table *access.Table, name string, now *Held, affected access.Affected) {
 			table.SetSignIn(name, now.SignIn(), affected.User)
+		},
+		SetForbidden: func(_ *access.Table, cause string, _ access.Affected) { s.forbidden.Set(cause) },
+		Forbidden: func(err error) {
+			if len(conf.State.Table().Issuers()) > 0 { // without an issuer, the gateway needs no records
+				conf.Log.Error(err, "every sign-in has ended, and nobody can sign in")
+			}
 		},
 		Cause:   func(name string) string { return name },
 		Awaited: func(now *Held) bool { return now == nil || now.Err != nil },
@@ -112,6 +120,14 @@ func (s *Store) Run(ctx context.Context, key *record.Key) {
 	defer wg.Wait()
 	wg.Go(func() { s.input.Run(ctx) })
 	s.backend.follow(ctx, s.hold, s.input)
+}
+
+// Err returns an error while the gateway may not read its records.
+func (s *Store) Err() error {
+	if cause := s.forbidden.Get(); cause != "" {
+		return errors.New("the gateway cannot read its sign-ins: " + cause)
+	}
+	return nil
 }
 
 // Key returns the key that Run was given. It is set once the State has synced.

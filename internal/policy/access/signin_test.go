@@ -149,3 +149,17 @@ func TestWhoGetsThePortal(t *testing.T) {
 		t.Error("a job has the portal")
 	}
 }
+
+func TestARefreshTouchesItsUserOnlyIfAccessChanges(t *testing.T) {
+	for claims, want := range map[string]bool{
+		`{"name": "Ann", "groups": ["Dev"], "staff": true, "iat": 2}`: false,
+		`{"name": "Ann", "groups": [], "staff": true}`:                true,
+		`{"name": "Ann", "groups": ["Dev"], "staff": false}`:          true,
+	} {
+		c, touched := newCompany(devGrant), false
+		c.signIn.Claims, c.signIn.Lapses = json.RawMessage(claims), noon.Add(time.Hour)
+		if c.SetSignIn("record", &c.signIn, func(string) { touched = true }); touched != want {
+			t.Errorf("%s: touched = %t", claims, touched)
+		}
+	}
+}

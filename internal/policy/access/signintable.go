@@ -47,19 +47,33 @@ func (t *Table) Issuer(name string) *issuer.Issuer {
 // SetSignIn replaces the sign-in of a record. nil removes it.
 func (t *Table) SetSignIn(record string, now *SignIn, touched Touched) {
 	by := t.generation
-	if was := t.signIns.only(record); was != nil {
+	was, held := t.signIns.only(record), &heldSignIn{SignIn: now}
+	if was != nil && now != nil && t.onlyProlongs(was, held) {
+		touched = func(string) {} // an admission is decided again at its old deadline anyway
+	}
+	if was != nil {
 		t.signIns.remove(by, record, record)
 		t.signInsByKey.remove(by, was.Key, record)
 		t.signInsByUser.remove(by, strings.ToLower(was.User), record)
 		touched(was.User)
 	}
 	if now != nil {
-		held := &heldSignIn{SignIn: now}
 		t.signIns.add(by, record, record, held)
 		t.signInsByKey.add(by, now.Key, record, held)
 		t.signInsByUser.add(by, strings.ToLower(now.User), record, held)
 		touched(now.User)
 	}
+}
+
+// onlyProlongs reports whether a sign-in has the same access as before, for at least as long. Most refreshes do that.
+func (t *Table) onlyProlongs(was, now *heldSignIn) bool {
+	by := t.Issuer(now.Issuer)
+	same := was.Issuer == now.Issuer && was.Binding == now.Binding && was.Key == now.Key && was.User == now.User && was.Since.Equal(now.Since)
+	if !same || by == nil || by.Invalid || now.Ends.Before(was.Ends) || now.Lapses.Before(was.Lapses) {
+		return false
+	}
+	before, after := was.identifiedBy(by), now.identifiedBy(by)
+	return before.err == nil && after.err == nil && slices.Equal(before.groups, after.groups)
 }
 
 // touchSignIns reports the signed-in users that a subject stands for. The members of a group depend on the issuers' expressions, so for a

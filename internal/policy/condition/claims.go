@@ -1,7 +1,6 @@
 package condition
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -14,8 +13,10 @@ import (
 // claimsCostLimit allows an expression to go through a thousand groups a few times.
 const claimsCostLimit = 100_000
 
-// ErrNoClaim means that an expression read a claim that the token lacks.
-var ErrNoClaim = errors.New("no such claim")
+// A NoClaimError is the name of a claim, or of a field of one, that an expression read and the token lacks.
+type NoClaimError string
+
+func (e NoClaimError) Error() string { return fmt.Sprintf("no such claim: %.80s", string(e)) }
 
 // A ClaimsExpression is an expression of an issuer, over the variable claims.
 type ClaimsExpression struct{ program cel.Program }
@@ -59,7 +60,7 @@ func evaluateAs[T any](e *ClaimsExpression, v Variables, want ResultType) (value
 	result, _, err := e.program.Eval(v.values)
 	if err != nil {
 		if claim, missing := strings.CutPrefix(err.Error(), "no such key: "); missing { // CEL exports no type for it
-			return value, fmt.Errorf("%w: %.80s", ErrNoClaim, claim)
+			return value, NoClaimError(claim)
 		}
 		return value, fmt.Errorf("%.200s", err.Error())
 	}

@@ -75,7 +75,7 @@ func (i *Issuer) Identify(encoded json.RawMessage) (Identity, error) {
 		delete(claims, "email")
 	}
 	identity, err := i.evaluate(claims)
-	if unverified && (errors.Is(err, condition.ErrNoClaim) || errors.Is(err, errNotRequired)) {
+	if unverified && (errors.Is(err, condition.NoClaimError("email")) || errors.Is(err, errNotRequired)) {
 		return identity, fmt.Errorf("%w (the provider has not verified the email address)", err)
 	}
 	return identity, err
@@ -84,8 +84,7 @@ func (i *Issuer) Identify(encoded json.RawMessage) (Identity, error) {
 var errNotRequired = errors.New("the claims do not meet require")
 
 func (i *Issuer) evaluate(claims Claims) (identity Identity, err error) {
-	object, _ := json.Marshal(map[string]Claims{"claims": claims}) // they were decoded from JSON
-	variables, err := condition.NewVariables(object)
+	variables, err := claims.variables()
 	if err != nil {
 		return identity, err
 	}
@@ -102,11 +101,32 @@ func (i *Issuer) evaluate(claims Claims) (identity Identity, err error) {
 	if i.groups == nil {
 		return identity, nil
 	}
-	// Providers leave the claim out when the last group is removed.
-	if identity.Groups, err = i.groups.List(variables); err != nil && !errors.Is(err, condition.ErrNoClaim) {
+	if identity.Groups, err = i.groupsOf(claims, variables); err != nil {
 		return identity, fmt.Errorf("groups in %s fails: %w", i.Name, err)
 	}
 	return identity, nil
+}
+
+// groupsOf takes a missing claim as an empty list, because providers leave it out when the last group is removed. The groups that come from
+// other claims stay, and so do their denials.
+func (i *Issuer) groupsOf(claims Claims, variables condition.Variables) ([]string, error) {
+	const maxMissing = 8
+	for missing := 0; ; missing++ {
+		groups, err := i.groups.List(variables)
+		name, isMissing := errors.AsType[condition.NoClaimError](err)
+		if !isMissing || claims[string(name)] != nil || missing == maxMissing {
+			return groups, err
+		}
+		claims[string(name)] = json.RawMessage("[]")
+		if variables, err = claims.variables(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c Claims) variables() (condition.Variables, error) {
+	object, _ := json.Marshal(map[string]Claims{"claims": c}) // they were decoded from JSON
+	return condition.NewVariables(object)
 }
 
 // isTrue accepts the string "true" too, which some providers send.

@@ -133,3 +133,15 @@ func TestClaimsGiveAUserAndGroups(t *testing.T) {
 		t.Errorf("with trust_email: %v", err)
 	}
 }
+
+func TestAMissingClaimDropsOnlyItsOwnGroups(t *testing.T) {
+	const claims = `{"email": "a@b", "email_verified": true, "groups": ["locked-out"], "realm": {}}`
+	i, _ := parse(map[string]string{GroupsKey: "claims.roles + claims.groups + claims.teams"})
+	if id, err := i.Identify(json.RawMessage(claims)); !slices.Equal(id.Groups, []string{"locked-out"}) {
+		t.Errorf("got %q, %v", id.Groups, err)
+	}
+	i, _ = parse(map[string]string{GroupsKey: "claims.groups + claims.realm.roles"})
+	if id, err := i.Identify(json.RawMessage(claims)); err == nil {
+		t.Errorf("a missing field of a claim gives %q", id.Groups)
+	}
+}

@@ -42,8 +42,9 @@ type Record struct {
 
 // A Mark says which key presented a job's token first.
 type Mark struct {
-	Key  string `json:"key"`
-	User string `json:"user"`
+	Key    string `json:"key"`
+	User   string `json:"user"`
+	Issuer string `json:"issuer"`
 }
 
 // Refresh is the state of a sign-in's refreshes. It is zero if the provider gave no refresh token.
@@ -52,14 +53,16 @@ type Refresh struct {
 	// Attempted is when the last refresh began, or the sign-in. Running means that its result has not been stored.
 	Attempted time.Time `json:"attempted,omitzero"`
 	Running   bool      `json:"running,omitempty"`
+	// FromUserinfo names the claims that userinfo supplied. The others came only with an ID token.
+	FromUserinfo []string `json:"fromUserinfo,omitempty"`
 }
 
-// User returns the name that the record counts against.
-func (r *Record) User() string {
+// Owner returns the issuer and the user that the record counts against.
+func (r *Record) Owner() (issuer, user string) {
 	if r.SignIn != nil {
-		return r.SignIn.User
+		return r.SignIn.Issuer, r.SignIn.User
 	}
-	return r.Mark.User
+	return r.Mark.Issuer, r.Mark.User
 }
 
 // SignInName returns the name of the record of a key's sign-in, given the name of the gateway's Service.
@@ -74,12 +77,6 @@ var namePattern = regexp.MustCompile(`-(sign-in|token)-[0-9a-f]{32}$`)
 
 // IsName reports whether a name has the form of a record's.
 func IsName(name string) bool { return namePattern.MatchString(name) }
-
-// IsMarkName reports whether a name has the form of a mark's.
-func IsMarkName(name string) bool {
-	match := namePattern.FindStringSubmatch(name)
-	return match != nil && match[1] == "token"
-}
 
 func hashedName(gateway, role string, content []byte) string {
 	return fmt.Sprintf("%s-%s-%.16x", gateway, role, sha256.Sum256(content))

@@ -29,7 +29,7 @@ var sample = Record{
 func TestASealCoversThePayloadTheNameAndTheUID(t *testing.T) {
 	key := newKey(t, "a")
 	sealed := key.Seal("name", "uid", sample)
-	if opened, err := key.Open(sealed); err != nil || opened.User() != "ann" {
+	if opened, err := key.Open(sealed); err != nil || opened.SignIn.User != "ann" {
 		t.Fatalf("got %v, %v", opened, err)
 	}
 	for what, change := range map[string]func(*Sealed){

@@ -1,0 +1,38 @@
+package portal
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/postern-dev/postern/internal/signin"
+)
+
+func TestThePortalAnswersOnlyItsOwnBrowser(t *testing.T) {
+	const local = "Host: localhost:8400\r\n"
+	for _, c := range []struct{ line, headers, want string }{
+		{"GET /", local, "Sign in with corp"},
+		{"GET /", "Host: [::1]:1\r\n", "200 OK"},
+		{"GET /", "Host: localhost.example.com\r\n", "403 Forbidden"},
+		{"GET http://example.com/", local, "403 Forbidden"},
+		{"POST /", local, "405 Method"},
+		{"GET /", local + "Sec-Fetch-Mode: no-cors\r\nSec-Fetch-Site: same-site\r\n", "403 Forbidden"},
+		{"GET /sign-in", local + "Sec-Fetch-Mode: navigate\r\nSec-Fetch-Site: cross-site\r\n", "Location: /\r\n"},
+		{"GET /sign-in", "Host: localhost:9000\r\n", "back to port 8400"},
+		{"GET /sign-in", local, "The issuer corp is not available"},
+		{"GET /sign-in?issuer=ci", local, "no valid issuer for people"},
+		{"GET /callback?state=&code=a", local, "belongs to no sign-in"},
+		{"GET /", local + "Cookie: " + strings.Repeat("a", maxRequestSize) + "\r\n", "400 Bad Request"},
+	} {
+		visit, _ := newVisit(t)
+		if answer := serve(t, visit, c.line+" HTTP/1.1\r\n"+c.headers+"\r\n"); !strings.Contains(answer, c.want) {
+			t.Errorf("%s with %.80q: got %q, want %q", c.line, c.headers, answer, c.want)
+		}
+	}
+}
+
+func TestAFlowIsFinishedOnceAndOnlyAtItsOwnPort(t *testing.T) {
+	v := &visit{flows: []*signin.Flow{{State: "state", Port: 8400}}}
+	if v.takeFlow("state", 8401) != nil || v.takeFlow("state", 8400) == nil || v.takeFlow("state", 8400) != nil {
+		t.Error("the flow must be taken by the second call alone")
+	}
+}
