@@ -16,6 +16,7 @@ import (
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -42,8 +43,9 @@ type InputConfig[K comparable, V any] struct {
 	SetForbidden func(table *access.Table, cause string, affected access.Affected)
 	// Forbidden, if set, is called when the objects become unreadable for lack of rights.
 	Forbidden func(error)
-	// Serial makes each batch wait until the streams of the one before it are decided. It is for objects that change very often.
-	Serial bool
+	// Gap, if set, is for objects that change very often. A batch then waits until the streams of the one before it are decided, and for
+	// this long after that.
+	Gap time.Duration
 	// Awaited, if set, reports whether a command may be waiting for a change. Only the versions of such changes are reported, because each
 	// new version makes the replica write its Lease.
 	Awaited func(now *V) bool
@@ -114,8 +116,9 @@ func (in *Input[K, V]) Run(ctx context.Context) {
 		if len(batch.changes) == 0 && batch.progress == (enforce.Progress{}) {
 			return
 		}
-		if closeRevoked := in.commit(batch); in.conf.Serial {
+		if closeRevoked := in.commit(batch); in.conf.Gap > 0 {
 			closeRevoked()
+			retry.Sleep(ctx, in.conf.Gap)
 		} else {
 			wg.Go(closeRevoked)
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,9 @@ import (
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/service"
 )
+
+// endpointGap bounds how often changes of endpoints are applied. Each batch copies parts of the table.
+const endpointGap = 50 * time.Millisecond
 
 // A Follower feeds a State with the Services of the namespaces that its Scope follows.
 type Follower struct {
@@ -45,7 +49,7 @@ func New(state *enforce.State, clientset kubernetes.Interface, log logr.Logger) 
 		}
 
 		endpoints := newInput(state, "endpointslices", followed, log, feed.InputConfig[service.Name, service.Slice]{
-			Set: (*access.Table).SetSlice, Cause: func(name service.Name) string { return "EndpointSlice " + name.String() }, Serial: true,
+			Set: (*access.Table).SetSlice, Cause: func(name service.Name) string { return "EndpointSlice " + name.String() }, Gap: endpointGap,
 		})
 		sliceWatcher := listwatch.Watcher[*discoveryv1.EndpointSlice, *discoveryv1.EndpointSliceList, feed.Object[service.Name, service.Slice]]{
 			Resource: "endpointslices", Client: clientset.DiscoveryV1().EndpointSlices(namespace), Selector: labels.Everything(), NeedsWatch: true,

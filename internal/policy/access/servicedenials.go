@@ -56,6 +56,12 @@ type denialWalk struct {
 	tried             map[servicePort]struct{}
 	steps             int
 	refusal           Verdict
+
+	// A Service may have thousands of endpoints, so one match serves them all, and a slice is tried once for a run of them.
+	endpoint   [1]netip.Addr
+	ofEndpoint match
+	lastSlice  *service.Slice
+	lastPort   uint16
 }
 
 // deniedAsService matches the denials against every Service and endpoint that a stream to one of the addresses could reach.
@@ -67,6 +73,9 @@ func (s *loginState) deniedAsService(d destination, ips []netip.Addr) (Verdict, 
 		return verdict, true
 	}
 	w := denialWalk{loginState: s, tried: map[servicePort]struct{}{{d.ref.Service, "", d.named.Port}: {}}}
+	w.ofEndpoint = match{ips: w.endpoint[:], covers: func(p Pattern) bool {
+		return p.prefix.Contains(w.endpoint[0]) && p.hasPort(w.ofEndpoint.target.Port)
+	}}
 	for _, entry := range s.restrictions {
 		w.byName, w.byAddress = w.byName || entry.deniesNames, w.byAddress || entry.deniesAddresses
 	}
@@ -106,9 +115,8 @@ func (w *denialWalk) exhausted() bool {
 
 func (w *denialWalk) deniesAddress(endpoint netip.AddrPort) (denied bool) {
 	if w.byAddress {
-		port, ip := endpoint.Port(), endpoint.Addr()
-		covers := func(p Pattern) bool { return p.prefix.Contains(ip) && p.hasPort(port) }
-		w.refusal, denied = w.denied(match{target: address.Address{Port: port}, ips: []netip.Addr{ip}, covers: covers})
+		w.endpoint[0], w.ofEndpoint.target.Port = endpoint.Addr(), endpoint.Port()
+		w.refusal, denied = w.denied(w.ofEndpoint)
 	}
 	return denied || w.exhausted()
 }
@@ -132,6 +140,10 @@ func (w *denialWalk) deniesServicesOf(endpoint netip.AddrPort) bool {
 		if w.exhausted() || pod.Hostname != "" && w.deniesPort(servicePort{slice.Service, pod.Hostname, endpoint.Port()}) {
 			return true
 		}
+		if slice == w.lastSlice && endpoint.Port() == w.lastPort {
+			continue
+		}
+		w.lastSlice, w.lastPort = slice, endpoint.Port()
 		svc := w.LookupService(slice.Service)
 		target, isTarget := service.PortNumbered(slice.Ports, endpoint.Port())
 		// Clients of a headless Service use the target port. If it has no ports, its name leads to every port of the pod.
