@@ -108,6 +108,16 @@ func (v *visitor) assertRefused(reason string, targets ...string) {
 	}
 }
 
+// assertCanI checks that the command agrees with what the gateway has done.
+func (v *visitor) assertCanI(want bool, targets ...string) {
+	v.user.t.Helper()
+	for _, target := range targets {
+		if output, err := try(v.gateway.posternCommand("can-i", v.name, v.expand(target))); (err == nil) != want {
+			v.user.t.Errorf("can-i %s: got %q, %v", target, output, err)
+		}
+	}
+}
+
 func (v *visitor) waitRefused(reason, target string) {
 	v.user.t.Helper()
 	waitFor(v.user.t, v.expand(reason), func() (string, error) { return v.refusal(target), nil })
@@ -144,6 +154,8 @@ func (s *serviceSite) testGrants() {
 	}
 	ann.open("pg-0.pg.TEAM:8080", "pg-0").Close()
 	ann.open("pg-1.pg.TEAM.svc.cluster.local:8080", "pg-1").Close()
+	ann.assertCanI(true, append([]string{clusterIP + ":80", "pg-0.pg.TEAM:8080"}, webNames...)...)
+	ann.assertCanI(false, "web:80", "web.TEAM.:80")
 	ann.assertRefused("no grant", "web:80", "web.TEAM.:80", s.team.field("pod/web", ".status.podIP")+":8080")
 	s.gateway.waitFor(s.expand(`"target":"web.TEAM:80","configMap":"ann-entry","service":"TEAM/web","address":"`+clusterIP+`:80"`),
 		"logs", "deployment/postern")
@@ -177,6 +189,7 @@ func (s *serviceSite) testDenials() {
 		stream.WaitClosed()
 	}
 	eve.assertRefused("denied by eve-entry", ways...)
+	eve.assertCanI(false, append([]string{clusterIP + ":80", podIP + ":8080", "twin.TEAM:90"}, webNames...)...)
 	eve.open(pgIP+":8080", "pg-1").Close()
 
 	eve.allow(`dial: ["*:*"], deny: [pg.TEAM:8080, "` + podIP + `:8080"]`)
@@ -187,7 +200,8 @@ func (s *serviceSite) testDenials() {
 }
 
 func (s *serviceSite) testSelector() {
-	dev := s.visit("dev", `services: [{namespace: TEAM, selector: "access in (dev, all)"}]`)
+	dev := s.visit("dev", "")
+	s.gateway.postern("grant", "dev", "--selector", "access in (dev, all)", "--service-namespace", s.team.name, "--wait")
 	dev.assertRefused("no grant", "web.TEAM:80", "pg.TEAM:8080")
 	s.team.kubectl("label", "service", "web", "pg", "access=dev")
 	web, pg := dev.open("web.TEAM:80", "web"), dev.open("pg-1.pg.TEAM.svc:8080", "pg-1")
@@ -196,6 +210,8 @@ func (s *serviceSite) testSelector() {
 	s.team.kubectl("label", "service", "web", "access-")
 	web.WaitClosed()
 	dev.assertRefused("no grant", "web.TEAM:80")
+	dev.assertCanI(false, "web.TEAM:80")
+	dev.assertCanI(true, "pg-1.pg.TEAM:8080")
 	s.gateway.waitFor(s.expand(`Service TEAM/web`), "logs", "deployment/postern")
 	_, err := io.WriteString(pg, "GET / HTTP/1.0\r\n\r\n")
 	must(s.t, err)

@@ -77,7 +77,10 @@ func (t *Table) Spellings(ref service.Ref) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		_, captured := t.capturedBy(ref)
 		for host := range t.names.Spellings(ref) {
-			if !(captured && strings.Count(host, ".") == 1) && !yield(host) {
+			if captured && strings.Count(host, ".") == 1 {
+				continue
+			}
+			if !yield(host) {
 				return
 			}
 		}
