@@ -45,10 +45,15 @@ func registerCluster(cmd *cobra.Command, into *cli.Cluster) *clusterFlags {
 	f.register(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		*into = f.cluster()
-		if dir, _ := f.flags.GetString("dir"); dir != "" && into.Named {
+		dir, _ := f.flags.GetString("dir")
+		stateDir, _ := f.flags.GetString("state-dir")
+		switch {
+		case dir != "" && into.Named:
 			return errDirAndCluster
-		} else if dir != "" && into.ServiceNamespaces != nil {
+		case dir != "" && into.ServiceNamespaces != nil:
 			return errors.New("--service-namespaces needs a cluster, so it cannot go with --dir")
+		case dir == "" && stateDir != "":
+			return errors.New("--state-dir is only for --dir (in a cluster, sign-ins are Leases)")
 		}
 		return nil
 	}

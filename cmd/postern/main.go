@@ -74,8 +74,8 @@ func newRootCommand() *cobra.Command {
 	}
 	cobra.EnableCommandSorting = false
 	group("Change access", newGrantCommand(), newRevokeCommand(), newLockCommand(), newUnlockCommand(), newLinkCommand())
-	group("Inspect", newStatusCommand(), newWhoCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(), newIdentityCommand(),
-		newNetworkPoliciesCommand())
+	group("Inspect", newStatusCommand(), newWhoCommand(), newSignInsCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(),
+		newIdentityCommand(), newNetworkPoliciesCommand())
 	group("Serve", notOnWindows(runtime.GOOS, newRunCommand()), notOnWindows(runtime.GOOS, newGatewayAPICommand()), newHTTPFactsCommand())
 	root.AddCommand(newVersionCommand())
 	return root

@@ -21,6 +21,7 @@ func registerQuery(cmd *cobra.Command, query *cli.Query) *clusterFlags {
 	flags.StringSliceVar(&query.Principals, "principals", nil, "the `names` in the user's certificate, besides the user's own")
 	flags.StringVar(&query.Source.Dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
 	flags.StringVar(&query.Source.SocketDir, "socket-dir", configmap.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
+	registerStateDir(flags, &query.Source.StateDir)
 	registerAssumptions(flags, &query.Assumptions)
 	registerOutput(cmd, &query.Output)
 	query.Source.SearchList = localSearchList()
@@ -42,10 +43,11 @@ func newCanICommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "can-i USER TARGET",
 		Short: "Show whether a user may reach a target, and why",
-		Long: `Ask the gateway's own decision code whether USER, with any of their keys, may reach TARGET. It names
-the ConfigMap and pattern that decide, and whatever else the answer depends on. Exits with 0 for yes,
+		Long: `Ask the gateway's own decision code whether USER, with any of their keys or sign-ins, may reach TARGET. It
+names the ConfigMap and pattern that decide, and whatever else the answer depends on. Exits with 0 for yes,
 1 for no, and 2 on an error.`,
 		Example: `  postern can-i alice postgres:5432
+  postern can-i ann@corp.example postgres:5432 --groups dba
   postern can-i alice svc/web.shop:http
   postern can-i alice db.internal:5432 --resolves-to 10.2.0.7 --dir ./config`,
 		Args:        takes(2, 2),
@@ -54,6 +56,7 @@ the ConfigMap and pattern that decide, and whatever else the answer depends on. 
 			return query.CanI(cmd.Context(), console(cmd), args[0], args[1])
 		},
 	}
+	cmd.Flags().StringSliceVar(&query.Groups, "groups", nil, "suppose that the user signs in with these `groups`; \"\" for none")
 	cmd.ValidArgsFunction = registerQuery(cmd, &query).completeUserAndTargets(1)
 	return cmd
 }
@@ -64,7 +67,7 @@ func newWhoCanCommand() *cobra.Command {
 		Use:   "who-can TARGET",
 		Short: "List the users who may reach a target",
 		Long: `Ask the gateway's own decision code which users may reach TARGET, by any spelling of its Service. The user *
-stands for anyone else who has a certificate from a trusted authority.`,
+stands for anyone else who has a certificate from a trusted authority, or who signs in with a group.`,
 		Example: "  postern who-can postgres:5432",
 		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {

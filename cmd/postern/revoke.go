@@ -12,11 +12,12 @@ func newRevokeCommand() *cobra.Command {
 	var change cli.Change
 	cmd := &cobra.Command{
 		Use:   "revoke USER [TARGET...]",
-		Short: "Remove a user's keys and grants, or some targets",
+		Short: "Remove a user's keys, grants and sign-ins, or some targets",
 		Long: `Remove every key and grant of USER, or of group:NAME, from all ConfigMaps. With TARGET, --selector or
 --group, remove only that. A TARGET covers every spelling of its Service, and svc/NAME[.NAMESPACE] with no
 port covers all its ports. Nobody else's access changes, and no restriction is removed. It warns of
-anything that still gives them access.`,
+anything that still gives them access. Removing everything from a user also ends their sign-ins, in any
+letter case. They can sign in again unless they are locked.`,
 		Example: `  postern revoke alice --wait
   postern revoke alice postgres:5432
   postern revoke group:payments --selector access=dev --service-namespace payments

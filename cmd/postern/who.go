@@ -23,6 +23,7 @@ unix socket; one in a pod needs permission to exec there. Exits with 1 if a repl
 	}
 	cmd.Flags().StringVar(&who.Dir, "dir", "", "ask the gateways on this machine that run on this `folder`")
 	cmd.Flags().BoolVar(&who.Local, "local", false, "ask every gateway on this machine, or in this pod")
+	registerStateDir(cmd.Flags(), &who.StateDir)
 	registerOutput(cmd, &who.Output)
 	cmd.ValidArgsFunction = registerCluster(cmd, &who.Cluster).completeUser
 	return cmd

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -41,6 +42,8 @@ type plan struct {
 	needsGateway bool
 	// needsServices means that the edit names or selects Services.
 	needsServices bool
+	// endsSignIns means that sign-ins are read even if no issuer exists, and that a wait covers them.
+	endsSignIns bool
 }
 
 // Grant gives keys, groups or targets to a subject.
@@ -68,13 +71,17 @@ func (c Change) snapshot(ctx context.Context, con Console, p plan) (*cluster.Sna
 	if err == nil && p.needsServices {
 		c.Cluster.readServices(ctx, con, snapshot, serviceInterest{targets: c.Targets, selected: c.Selection.Namespace})
 	}
+	if err == nil && (p.endsSignIns || snapshot.HasIssuer()) {
+		snapshot.ReadSignIns(ctx)
+	}
 	return snapshot, err
 }
 
-// Revoke removes keys, groups or targets from a subject.
+// Revoke removes keys, groups or targets from a subject. Removing everything from a user also ends their sign-ins.
 func (c Change) Revoke(ctx context.Context, con Console, subject access.Subject) error {
 	revocation := edit.Revocation{Subject: subject, Targets: c.Targets, Selection: c.Selection, Groups: c.Groups}
-	return c.apply(ctx, con, plan{edit: func(d *edit.Draft) error { return d.Revoke(revocation) }, needsServices: c.dials()})
+	remove := func(d *edit.Draft) error { return d.Revoke(revocation) }
+	return c.apply(ctx, con, plan{edit: remove, needsServices: c.dials(), endsSignIns: revocation.EndsSignIns()})
 }
 
 // Lock blocks a subject's logins. With Wait the lock is written even if no gateway runs, and then the wait fails.
@@ -113,10 +120,11 @@ func (c Change) apply(ctx context.Context, con Console, p plan) error {
 		if err := snapshot.CheckRead(); err != nil && p.needsGateway {
 			return fmt.Errorf("%w\nnothing was written (--force writes it anyway)", err)
 		}
-		if draft.Changes() != nil {
+		if draft.Changes() != nil || len(draft.Ended) > 0 {
 			outcome = "written to"
 		}
 		err = c.write(ctx, con, snapshot.Gateway, draft, versions, "")
+		err = errors.Join(err, c.endSignIns(ctx, con, snapshot, draft, versions))
 		if cluster.Outdated(err) && attempt < attempts {
 			continue
 		}
@@ -126,17 +134,36 @@ func (c Change) apply(ctx context.Context, con Console, p plan) error {
 		say(c.progress(con), "%s %s", outcome, snapshot.Gateway.Where())
 		if !c.Wait {
 			con.warnOf(snapshot.CheckWorking())
-		} else if err := c.wait(ctx, con, snapshot, versions); err != nil {
+		} else if err := c.wait(ctx, con, snapshot, versions, p); err != nil {
 			return fmt.Errorf("the change is written, but %w", err)
 		}
 		return nil
 	}
 }
 
+// endSignIns continues after a failure, so that as many as possible end.
+func (c Change) endSignIns(
+	ctx context.Context, con Console, snapshot *cluster.Snapshot, draft *edit.Draft, versions cluster.Versions,
+) (failures error) {
+	for _, s := range draft.Ended {
+		err := snapshot.EndSignIn(ctx, s.Record, versions)
+		failures = errors.Join(failures, err)
+		if err == nil {
+			say(c.progress(con), "ended %s", describeSignIn(s))
+		}
+	}
+	return failures
+}
+
 // wait returns once every replica enforces what was written.
-func (c Change) wait(ctx context.Context, con Console, snapshot *cluster.Snapshot, versions cluster.Versions) error {
+func (c Change) wait(ctx context.Context, con Console, snapshot *cluster.Snapshot, versions cluster.Versions, p plan) error {
 	if err := snapshot.CheckRead(); err != nil {
 		return err
+	}
+	if p.endsSignIns && snapshot.HasIssuer() {
+		if err := snapshot.Gateway.MarkRecords(ctx, versions); err != nil {
+			con.warn("the wait does not cover sign-ins that had already ended: %v", err)
+		}
 	}
 	replicas, err := snapshot.Gateway.Wait(ctx, versions, c.Timeout, configmap.Authorized, configmap.Allows)
 	if err != nil {

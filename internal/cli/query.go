@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net/netip"
 	"slices"
@@ -23,6 +24,8 @@ type Query struct {
 	Listen     bool
 	Resolved   []netip.Addr
 	Principals []string
+	// Groups, unless it is nil, makes CanI suppose a sign-in with these groups.
+	Groups []string
 }
 
 // prepare returns the question, the catalog that answers it, and the name of its source.
@@ -41,6 +44,9 @@ func (o Query) prepare(ctx context.Context, con Console, target string) (q catal
 	}
 	if err != nil {
 		return q, nil, "", err
+	}
+	if o.Groups == nil {
+		con.warnOf(unseenSignIns(c))
 	}
 	con.warnOf(c.CheckTarget(q.Target.String()))
 	for _, item := range c.Items {
@@ -61,8 +67,11 @@ func (o Query) CanI(ctx context.Context, con Console, user, target string) error
 	if err != nil {
 		return err
 	}
-	q.User = user
-	answer := c.Ask(q)
+	if err := c.CheckSupposed(o.Groups); err != nil {
+		return fmt.Errorf("--groups: %w", err)
+	}
+	q.User, q.Groups = user, o.Groups
+	answer := c.NoteSignIn(q, c.Ask(q))
 	if unknown := c.Unknown(access.Subject{Name: user}, where); unknown != "" && !answer.Allowed {
 		con.warn("%s", unknown)
 	}
@@ -92,6 +101,11 @@ func printAnswer(out io.Writer, a catalog.Answer) {
 	default:
 		say(out, "no: %s", a.Reason)
 	}
+	if a.Supposed {
+		say(out, "supposing a sign-in; groups: %s", groupsCell(a.Groups))
+	} else if a.Issuer != "" {
+		say(out, "signed in with %s; groups: %s", a.Issuer, groupsCell(a.Groups))
+	}
 	if a.When != "" {
 		say(out, "its condition: %s", strings.Join(strings.Fields(a.When), " "))
 	}
@@ -114,6 +128,10 @@ func (o Query) WhoCan(ctx context.Context, con Console, target string) error {
 		return nil
 	}
 	rows := [][]string{{"USER", "ALLOWED", "CONFIGMAP", "GRANTED TO", "PATTERN", "UNTIL", "DEPENDS ON"}}
+	withSignIns := slices.ContainsFunc(answers, func(a catalog.Answer) bool { return a.Issuer != "" })
+	if withSignIns {
+		rows[0] = slices.Insert(rows[0], 2, "ISSUER", "GROUPS")
+	}
 	for _, a := range answers {
 		allowed, until := "maybe", "-"
 		if a.Allowed && a.Principals == nil {
@@ -125,9 +143,13 @@ func (o Query) WhoCan(ctx context.Context, con Console, target string) error {
 		if a.As != "" {
 			a.Depends = append(a.Depends, "the spelling: allowed as "+a.As)
 		}
-		rows = append(rows, []string{
+		row := []string{
 			a.User, allowed, cmp.Or(a.ConfigMap, "-"), cmp.Or(a.Subject, "-"), cmp.Or(a.Pattern, "-"), until, strings.Join(a.Depends, "; "),
-		})
+		}
+		if withSignIns {
+			row = slices.Insert(row, 2, cmp.Or(a.Issuer, "-"), groupsCell(a.Groups))
+		}
+		rows = append(rows, row)
 	}
 	printTable(con.Out, rows)
 	return nil

@@ -79,8 +79,13 @@ func (c Cluster) draft(snapshot *cluster.Snapshot) *edit.Draft {
 type Source struct {
 	Cluster        Cluster
 	Dir, SocketDir string
+	// StateDir holds the sign-ins of a gateway on Dir.
+	StateDir string
 	// SearchList is that of this machine's resolver, which a gateway on Dir would use.
 	SearchList []string
+
+	// signInsWithoutIssuer reads the sign-ins even if no issuer exists.
+	signInsWithoutIssuer bool
 }
 
 // read returns the catalog, and the name of the source for messages. For a cluster, it warns unless a gateway is known to read the
@@ -94,7 +99,11 @@ func (s Source) read(ctx context.Context, con Console, interest *serviceInterest
 			return nil, "", err
 		}
 		docs, err := manifest.ReadFolder(ctx, s.Dir, settings.LabelKey)
-		return catalog.Read(docs, settings), "the folder " + s.Dir, err
+		c = catalog.Read(docs, settings)
+		if c.HasIssuer() || s.signInsWithoutIssuer {
+			c.SetInventory(catalog.Inventory{SignIns: readStateDir(s.StateDir)})
+		}
+		return c, "the folder " + s.Dir, err
 	}
 	snapshot, err := s.Cluster.snapshot(ctx)
 	if err != nil {
@@ -103,6 +112,9 @@ func (s Source) read(ctx context.Context, con Console, interest *serviceInterest
 	con.warnOf(snapshot.CheckWorking())
 	if interest != nil {
 		s.Cluster.readServices(ctx, con, snapshot, *interest)
+	}
+	if snapshot.HasIssuer() || s.signInsWithoutIssuer {
+		snapshot.ReadSignIns(ctx)
 	}
 	c = snapshot.Catalog()
 	if old := snapshot.Inventory.FirstRelease; old != nil && c.Settings.Services.Domain != "" {

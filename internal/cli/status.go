@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,9 +19,10 @@ type status struct {
 	Replicas   []cluster.Replica         `json:"replicas"`
 	// ServiceNamespaces are those whose Services the replicas follow.
 	ServiceNamespaces []cluster.NamespaceStatus `json:"serviceNamespaces"`
+	Issuers           []cluster.IssuerStatus    `json:"issuers,omitempty"`
 }
 
-// Status prints the ConfigMaps, replicas, followed namespaces, links and host keys. It fails if no gateway is running.
+// Status prints the ConfigMaps, replicas, followed namespaces, issuers, links and host keys. It fails if no gateway is running.
 func Status(ctx context.Context, con Console, from Cluster, output Format) error {
 	snapshot, err := from.snapshot(ctx)
 	if err != nil {
@@ -28,7 +30,13 @@ func Status(ctx context.Context, con Console, from Cluster, output Format) error
 	} else if snapshot.ReplicasErr != nil {
 		return snapshot.ReplicasErr
 	}
-	s := status{snapshot.Status(time.Now()), snapshot.Replicas, snapshot.Namespaces()}
+	s := status{ConfigMaps: snapshot.Status(time.Now()), Replicas: snapshot.Replicas, ServiceNamespaces: snapshot.Namespaces()}
+	if snapshot.HasIssuer() {
+		snapshot.ReadSignIns(ctx)
+		c := snapshot.Catalog()
+		con.warnOf(unseenSignIns(c))
+		s.Issuers = snapshot.Issuers(c, time.Now())
+	}
 	if output != "" {
 		err = printData(con.Out, output, s)
 	} else {
@@ -82,7 +90,7 @@ func (s status) print(w io.Writer) {
 	} else {
 		printTable(w, configMaps)
 	}
-	for _, table := range [][][]string{replicas, s.namespaceRows(), links, hostKeys} {
+	for _, table := range [][][]string{replicas, s.namespaceRows(), s.issuerRows(), links, hostKeys} {
 		if len(table) > 1 {
 			say(w, "")
 			printTable(w, table)
@@ -103,6 +111,21 @@ func (s status) namespaceRows() [][]string {
 		}
 		for _, detail := range details {
 			rows = append(rows, []string{n.Namespace, string(n.State), detail})
+		}
+	}
+	return rows
+}
+
+// issuerRows has one row for each issuer at each replica.
+func (s status) issuerRows() [][]string {
+	rows := [][]string{{"ISSUER", "SIGN-INS", "REPLICA", "STATE", "CAUSE"}}
+	for _, by := range s.Issuers {
+		count := "?"
+		if by.SignIns != nil {
+			count = strconv.Itoa(*by.SignIns)
+		}
+		for _, at := range by.Replicas {
+			rows = append(rows, []string{by.Name, count, at.Pod, string(at.State), at.Cause})
 		}
 	}
 	return rows

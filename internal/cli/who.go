@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/sessions"
@@ -22,6 +24,8 @@ type Who struct {
 	// Dir and Local query the gateways on this machine instead: those that run on that folder, or all of them.
 	Dir   string
 	Local bool
+	// StateDir holds the sign-ins of the gateways on Dir.
+	StateDir string
 	// Users, if there are any, are the only ones to list.
 	Users  []string
 	Output Format
@@ -47,13 +51,58 @@ func (o Who) Run(ctx context.Context, con Console) error {
 	}
 	switch {
 	case o.Output != "":
-		return errors.Join(err, printData(con.Out, o.Output, listings))
+		return errors.Join(err, printData(con.Out, o.Output, o.withGroups(ctx, con, listings)))
 	case open == 0: // on the replicas that answered, which may not be all
 		say(con.Err, "nothing is open on %s", strings.Join(replicas, ", "))
 	default:
-		printOpen(con.Out, listings)
+		printOpen(con.Out, o.withGroups(ctx, con, listings))
 	}
 	return err
+}
+
+// A listing is a replica's answer, with the groups of each sign-in.
+type listing struct {
+	control.Listing
+	Open []openItem `json:"open"`
+}
+
+type openItem struct {
+	sessions.Open
+	// Groups is nil unless the key's sign-in was seen.
+	Groups []string `json:"groups,omitzero"`
+}
+
+// withGroups joins what is open with the sign-ins, which it reads only if a key is signed in.
+func (o Who) withGroups(ctx context.Context, con Console, answers []control.Listing) []listing {
+	groupsByKey := sync.OnceValue(func() map[string][]string { return o.groupsByKey(ctx, con) })
+	listings := make([]listing, len(answers))
+	for i, answer := range answers {
+		listings[i] = listing{answer, make([]openItem, len(answer.Open))}
+		for j, open := range answer.Open {
+			listings[i].Open[j].Open = open
+			if open.Issuer != "" {
+				listings[i].Open[j].Groups = groupsByKey()[open.Key]
+			}
+		}
+	}
+	return listings
+}
+
+func (o Who) groupsByKey(ctx context.Context, con Console) map[string][]string {
+	if o.Local && o.Dir == "" { // it names no source of sign-ins
+		return nil
+	}
+	c, _, err := Source{Cluster: o.Cluster, Dir: o.Dir, StateDir: o.StateDir}.read(ctx, Console{Err: io.Discard}, nil)
+	if err != nil {
+		con.warn("the groups of sign-ins were not seen: %v", err)
+		return nil
+	}
+	con.warnOf(unseenSignIns(c))
+	groups := map[string][]string{}
+	for _, s := range c.SignIns("", time.Now()) {
+		groups[s.Key] = s.Groups
+	}
+	return groups
 }
 
 // warnIfUnknown says nothing without permission to list ConfigMaps, which who does not otherwise need.
@@ -112,18 +161,29 @@ func sameFolder(absolute, other string) bool {
 	return absolute != "" && (absolute == other || errA == nil && errB == nil && a == b)
 }
 
-func printOpen(out io.Writer, listings []control.Listing) {
+func printOpen(out io.Writer, listings []listing) {
 	rows := [][]string{{"USER", "TYPE", "SOURCE", "TARGET", "AGE", "SENT", "RECEIVED", "CONFIGMAP", "REPLICA"}}
+	signedIn := func(o openItem) bool { return o.Issuer != "" }
+	withSignIns := slices.ContainsFunc(listings, func(l listing) bool { return slices.ContainsFunc(l.Open, signedIn) })
+	if withSignIns {
+		rows[0] = append(rows[0], "ISSUER", "GROUPS")
+	}
 	for _, listing := range listings {
 		for _, o := range listing.Open {
 			sent, received := "-", "-"
 			if o.Type == sessions.Stream {
 				sent, received = strconv.FormatInt(o.Sent, 10), strconv.FormatInt(o.Received, 10)
 			}
-			rows = append(rows, []string{
+			row := []string{
 				cmp.Or(o.User, "(rule)"), string(o.Type), cmp.Or(o.Source, "-"), cmp.Or(o.Target, "-"),
 				age(o.Since), sent, received, o.ConfigMap, listing.Replica,
-			})
+			}
+			if signedIn(o) && o.Groups == nil {
+				row = append(row, o.Issuer, "?")
+			} else if withSignIns {
+				row = append(row, cmp.Or(o.Issuer, "-"), groupsCell(o.Groups))
+			}
+			rows = append(rows, row)
 		}
 	}
 	printTable(out, rows)

@@ -87,6 +87,9 @@ func (w Writing) printDraft(con Console, draft *edit.Draft, side string) error {
 			say(comments, "# %sdelete configmap/%s", side, change.Name())
 		}
 	}
+	for _, s := range draft.Ended {
+		say(comments, "# end %s", describeSignIn(s))
+	}
 	var objects []*corev1.ConfigMap
 	for _, cm := range draft.Result() {
 		objects = append(objects, manifestOf(cm))

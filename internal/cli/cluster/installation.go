@@ -153,8 +153,10 @@ type Snapshot struct {
 	ReplicasErr error
 	// ScopeAssumed means that no replica has reported, so that Settings.Services is that of a pod in the namespace.
 	ScopeAssumed bool
-	// Inventory has no Services until ReadServices is called.
+	// Inventory has no Services until ReadServices is called, and no sign-ins until ReadSignIns is.
 	Inventory catalog.Inventory
+
+	records map[string]*coordinationv1.Lease // by name
 }
 
 // Snapshot reads the gateway's current state. It needs only permission to list ConfigMaps.

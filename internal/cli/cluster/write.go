@@ -17,6 +17,7 @@ import (
 	"github.com/postern-dev/postern/internal/cli/edit"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/record"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
@@ -116,6 +117,9 @@ func checkVersions(replicas []Replica, versions Versions) (allExpired bool, err 
 	allExpired = true
 	for _, r := range replicas {
 		for _, kind := range slices.Sorted(maps.Keys(versions)) {
+			if kind == record.FeedName && r.predatesSignIns() {
+				continue
+			}
 			if !r.Enforces(kind, versions[kind]) {
 				behind := fmt.Sprintf("it has %s up to version %s, and the change is %s", kind, cmp.Or(r.Enforced[kind], "none"), versions[kind])
 				lines = append(lines, fmt.Sprintf("replica %s has not enforced it: %s", r.Pod, cmp.Or(r.Error, behind+r.brokenWatch(kind))))

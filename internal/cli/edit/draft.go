@@ -32,6 +32,8 @@ type Draft struct {
 	Notes []string
 	// Skipped describes the changes that could not be made, and why.
 	Skipped []string
+	// Ended are the sign-ins to end.
+	Ended []catalog.SignInState
 
 	settings configmap.Settings
 	now      time.Time
@@ -87,7 +89,7 @@ func (d *Draft) parseAllows(cm *corev1.ConfigMap) catalog.Item {
 }
 
 func (d *Draft) askLogin(user access.Subject) catalog.Answer {
-	return d.catalog().Ask(catalog.Question{User: user.Name, Action: access.LogIn, At: d.now})
+	return d.catalog().Ask(d.questionAbout(user, access.LogIn))
 }
 
 func (d *Draft) note(format string, args ...any) {

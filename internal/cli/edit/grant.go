@@ -44,7 +44,9 @@ func (d *Draft) Grant(g Grant) (err error) {
 		}
 	}
 	if g.KeyLines != nil {
+		before := d.catalog().SignIns(g.Subject.Name, d.now)
 		d.addKeys(g)
+		d.noteDisplacedSignIns(before)
 	} else if g.Groups != nil {
 		if err := d.joinGroups(g.Subject.Name, g.Groups); err != nil {
 			return err
@@ -171,7 +173,7 @@ func (d *Draft) noteObstacles(g Grant) {
 		}
 	}
 	if g.Subject.Group {
-		if !c.HasMembers(g.Subject.Name) {
+		if !c.HasMembers(g.Subject.Name) && !c.HasIssuer() {
 			d.note("no key belongs to %s yet%s", g.Subject, c.SuggestGroup(g.Subject.Name))
 		}
 		return
@@ -185,7 +187,7 @@ func (d *Draft) noteObstacles(g Grant) {
 		return
 	}
 	for _, target := range g.Targets {
-		q := catalog.Question{User: g.Subject.Name, At: d.now}
+		q := d.questionAbout(g.Subject, g.Action)
 		if q.SetTarget(target, g.Action == access.Listen) != nil { // it is a pattern, not a single target
 			continue
 		}

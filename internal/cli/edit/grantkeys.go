@@ -105,6 +105,9 @@ func (d *Draft) joinGroups(user string, groups []string) error {
 		}
 		d.put(key.ConfigMap, configmap.Authorized, data)
 	}
+	if !joined && d.catalog().MaySignIn(access.Subject{Name: user}) {
+		return fmt.Errorf("the groups of a sign-in come from its provider (add %s to the group there, or list a key with --key FILE)", user)
+	}
 	if !joined {
 		return fmt.Errorf("%s has no key, and groups are attached to keys (add --key FILE)", user)
 	}

@@ -22,6 +22,7 @@ func (d *Draft) Lock(subject access.Subject) {
 	switch unknown := d.catalog().Unknown(subject, d.Location.Name); {
 	case unknown != "":
 		d.note("%s", unknown)
+	case d.catalog().MaySignIn(subject):
 	case len(keys) == 0 && subject.Group:
 		d.note("no key belongs to %s%s", subject, d.catalog().SuggestGroup(subject.Name))
 	case len(keys) == 0:

@@ -21,6 +21,11 @@ type Revocation struct {
 	Groups    []string
 }
 
+// EndsSignIns reports whether it removes everything from a user.
+func (r Revocation) EndsSignIns() bool {
+	return !r.Subject.Group && r.Targets == nil && r.Selection.Selector == "" && r.Groups == nil
+}
+
 // Revoke adds a revocation to the draft. It changes nobody else's access, and lifts no restriction.
 func (d *Draft) Revoke(r Revocation) error {
 	if r.Subject.Group && r.Groups != nil {
@@ -40,10 +45,13 @@ func (d *Draft) Revoke(r Revocation) error {
 	} else if r.Groups == nil {
 		d.revokeAll(r.Subject)
 	}
+	if !r.EndsSignIns() && !r.Subject.Group {
+		d.noteSignIns(r)
+	}
 	if !r.Subject.Group {
 		d.noteOtherNames(keys)
 	}
-	if d.touched == nil && d.Skipped == nil {
+	if d.touched == nil && len(d.Ended) == 0 && d.Skipped == nil {
 		d.noteIfUnknown(r.Subject)
 		if r.Subject.Group && d.Notes == nil && d.catalog().EntriesOf(r.Subject) == nil {
 			d.note("no ConfigMap grants anything to %s", r.Subject)
@@ -60,7 +68,11 @@ func (d *Draft) revokeAll(subject access.Subject) {
 		d.removeKeys(subject.Name, "")
 	}
 	d.removeGrants(subject, everyGrant)
-	if login := d.askLogin(subject); login.Allowed && !subject.Group {
+	if subject.Group {
+		return
+	}
+	d.endSignIns(subject)
+	if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); login.Allowed {
 		d.note("%s can still log in, through %s (%s stops that)", subject, login.ConfigMap, d.Location.lockCommand(subject))
 		d.noteRemaining(subject, func(access.Action, access.Pattern) bool { return true })
 		d.noteRemainingSelectors(subject, everyGrant.selection)

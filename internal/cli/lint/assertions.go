@@ -14,7 +14,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
-var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to", "principals"}
+var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to", "principals", "groups"}
 
 // Assert checks a file of assertions, and returns how many it contains. Each one that fails or cannot be read is a problem under the
 // file's name. defaults has the time and the source for assertions that give none.
@@ -52,6 +52,9 @@ func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
 			a.Errorf(configmap.Place{Line: field.Line, Path: field.Key}, "%v", err)
 		}
 	}
+	if err := a.catalog.CheckSupposed(q.Groups); err != nil {
+		a.Errorf(configmap.Place{Line: item.Line, Path: "groups"}, "%v", err)
+	}
 	allow, deny := item.Get("allow").Elements(), item.Get("deny").Elements()
 	if a.Errors() > errorsBefore {
 		return
@@ -61,7 +64,11 @@ func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
 	}
 	// Every deny assertion passes for a misspelt name. This is only a warning, because a user who has left has no key either.
 	if hint := a.catalog.SuggestUser(q.User); hint != "" && len(allow) == 0 && !slices.Contains(a.catalog.Users(), q.User) {
-		a.Warnf(configmap.Place{Line: item.Line}, "%s has no key and no grant%s", q.User, hint)
+		format := "%s has no key and no grant%s"
+		if a.catalog.MaySignIn(access.Subject{Name: q.User}) {
+			format = "nothing else names %s%s"
+		}
+		a.Warnf(configmap.Place{Line: item.Line}, format, q.User, hint)
 	}
 	for i, target := range slices.Concat(allow, deny) {
 		a.count++
@@ -84,6 +91,9 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 	case "principals":
 		values = field.Value.Elements()
 		q.Principals = []string{} // an empty list says that there are none
+	case "groups":
+		values = field.Value.Elements()
+		q.Groups = []string{}
 	}
 	for _, value := range values {
 		text, err := value.Word("one word")
@@ -108,6 +118,8 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 			q.Resolved = append(q.Resolved, ip)
 		case "principals":
 			q.Principals = append(q.Principals, text)
+		case "groups":
+			q.Groups = append(q.Groups, text)
 		}
 		if err != nil {
 			return err
@@ -130,7 +142,7 @@ func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed boo
 	if allowed {
 		ask = a.catalog.Ask
 	}
-	answer, request := ask(q), string(q.Action)+" "+text
+	answer, request := a.catalog.NoteSignIn(q, ask(q)), string(q.Action)+" "+text
 	if answer.As != "" {
 		request += " (as " + answer.As + ")"
 	}
@@ -146,6 +158,9 @@ func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed boo
 			q.User, request, answer.ConfigMap, answer.Pattern, answer.Subject)
 	case !allowed && answer.DependsOnServices:
 		return fmt.Errorf("whether %s may %s depends on %s (add its manifest)", q.User, request, answer.Depends[0])
+	case !allowed && answer.DependsOnSignIn:
+		return fmt.Errorf("whether %s may %s depends on %s (give groups, or groups: [] for none)",
+			q.User, request, answer.Depends[len(answer.Depends)-1])
 	case !allowed && answer.Depends != nil: // a denial that is not certain proves nothing
 		return fmt.Errorf("whether %s may %s depends on %s (give resolves_to or from)", q.User, request, answer.Depends[0])
 	}

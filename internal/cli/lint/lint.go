@@ -27,6 +27,7 @@ func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
 	for _, item := range c.Items {
 		l.checkName(item)
 		l.checkKeyless(item)
+		l.checkNamedIssuers(item)
 		for _, entry := range item.Entries {
 			l.checkEntry(entry)
 			l.checkCondition(entry)
@@ -40,6 +41,7 @@ func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
 			imported = append(imported, *item.Import)
 		}
 	}
+	l.checkIssuers()
 	_, conflicts := discovery.Build(discovery.Gateway{}, imported)
 	for _, conflict := range conflicts {
 		l.add(conflict.ConfigMap, configmap.Place{Key: imports.PortsKey}, false, "%s", conflict.Cause)
@@ -112,12 +114,13 @@ func (l *linter) checkEntry(entry *access.Entry) {
 	at, subject := configmap.Place{Key: access.AllowsKey, Line: entry.Line, Path: entry.Subject.String()}, entry.Subject
 	switch grants := entry.HasGrants(); {
 	case !subject.Group && l.HasMembers(subject.Name) && l.KeysOf(subject.Name) == nil && !entry.Unreadable:
-		l.add(entry.ConfigMap, at, false, "%s is a group, not a user (write group:%[1]s)", subject)
+		l.add(entry.ConfigMap, at, l.MaySignIn(subject), "%s is a group, not a user (write group:%[1]s)", subject)
 	case !grants && (!entry.Restricts() || entry.Unreadable || !l.kinds[configmap.Authorized]):
 	case !grants && !subject.Group:
 		l.checkRestricted(entry, at)
 	case grants && !entry.Expires.IsZero() && !l.now.Before(entry.Expires):
 		l.add(entry.ConfigMap, at, false, "the grant expired at %s (remove it, or renew it)", entry.Expires.Format(time.RFC3339))
+	case l.MaySignIn(subject):
 	case subject.Group && !l.HasMembers(subject.Name):
 		l.add(entry.ConfigMap, at, true, "no key belongs to this group%s", l.SuggestGroup(subject.Name))
 	case !subject.Group && l.KeysOf(subject.Name) == nil:
@@ -157,9 +160,9 @@ func (l *linter) checkRestricted(entry *access.Entry, at configmap.Place) {
 	}
 	switch hint := l.SuggestUser(subject.Name); {
 	case hint == "":
-	case keys == nil:
+	case keys == nil && !l.MaySignIn(subject):
 		l.add(entry.ConfigMap, at, true, "%s has no key, so this restricts nobody%s", subject, hint)
-	case len(l.EntriesOf(subject)) == 1: // a CA may admit any name
+	case len(l.EntriesOf(subject)) == 1: // a CA or an issuer may admit any name
 		l.add(entry.ConfigMap, at, true, "nothing else names %s%s", subject, hint)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/condition"
 )
 
-// A Question is whether a user could do something, with any of their keys.
+// A Question is whether a user could do something, with any of their keys or sign-ins.
 type Question struct {
 	User   string
 	Action access.Action
@@ -25,9 +25,13 @@ type Question struct {
 	Resolved []netip.Addr
 	// Principals are those of the user's certificate, besides the user's name. nil means unknown.
 	Principals []string
+	// Groups, unless it is nil, supposes a sign-in with these groups in place of those that the user has.
+	Groups []string
 
 	// isService means that a short name is taken to lead to a Service.
 	isService bool
+	// onlySignIn leaves out the keys that ConfigMaps list.
+	onlySignIn bool
 }
 
 // SetTarget reads a target, to dial or to listen on.
@@ -67,12 +71,19 @@ type Answer struct {
 	Until     time.Time `json:"until,omitzero"`
 	Key       string    `json:"key,omitempty"`
 
+	// Issuer and Groups are those of the key's sign-in. One that is only Supposed has no Key and no Issuer.
+	Issuer   string   `json:"issuer,omitempty"`
+	Groups   []string `json:"groups,omitempty"`
+	Supposed bool     `json:"supposed,omitempty"`
+
 	// Principals is set if the answer holds only for a certificate that has one of them.
 	Principals []string `json:"principals,omitempty"`
 	// Depends lists what the commands cannot see and could change the answer.
 	Depends []string `json:"depends,omitempty"`
 	// DependsOnServices means that the first of them is about Services.
 	DependsOnServices bool `json:"-"`
+	// DependsOnSignIn means that the last of them is about a sign-in.
+	DependsOnSignIn bool `json:"-"`
 	// As is set if the answer holds only for a client that types this spelling of the target.
 	As string `json:"as,omitempty"`
 }
@@ -128,10 +139,13 @@ func (c *Catalog) difference(asked, held address.Address) string {
 func (c *Catalog) askOnce(q Question) Answer {
 	var answers []Answer
 	for _, key := range c.KeysOf(q.User) {
-		answers = append(answers, c.askWithEachPrincipal(key, q)...)
+		if !q.onlySignIn {
+			answers = append(answers, c.askWithEachPrincipal(key, q)...)
+		}
 	}
+	answers = append(answers, c.askSignIns(q)...)
 	if answers == nil {
-		return Answer{User: q.User, Reason: q.User + " has no key (no valid authorized ConfigMap lists one)"}
+		return Answer{User: q.User, Reason: c.noKeyReason(q.User)}
 	}
 	best := slices.MaxFunc(answers, func(a, b Answer) int { return a.rank() - b.rank() })
 	if best.Principals == nil {
@@ -287,13 +301,18 @@ func (c *Catalog) AskAnySpelling(q Question) Answer {
 }
 
 // WhoCan asks for every user and every spelling, and returns the answers that are or may be yes. The
-// user "*" stands for anyone else whom a CA names.
+// user "*" stands for anyone else whom a CA names, or who signs in with a group.
 func (c *Catalog) WhoCan(q Question) []Answer {
 	answers := []Answer{}
 	for _, q.User = range c.Users() {
 		if answer := c.AskAnySpelling(q); answer.Allowed || answer.Depends != nil {
 			answers = append(answers, answer)
+		} else if c.HasIssuer() {
+			answers = append(answers, c.whoeverSignsIn(access.Subject{Name: q.User}, q)...)
 		}
+	}
+	for _, group := range c.grantedGroups() {
+		answers = append(answers, c.whoeverSignsIn(access.Subject{Name: group, Group: true}, q)...)
 	}
 	return answers
 }

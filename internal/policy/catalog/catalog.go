@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,8 +26,9 @@ type Catalog struct {
 	// Settings are those that it was read with, with the default FactsLifetime filled in.
 	Settings configmap.Settings
 
-	keys    map[string][]*access.Key // by user
-	groups  map[string]bool          // the groups that have a member
+	keys    map[string][]*access.Key    // by user
+	signIns map[string][]*access.SignIn // by user
+	groups  map[string]bool             // the groups that have a member
 	entries map[access.Subject][]*access.Entry
 
 	inventory Inventory
@@ -50,6 +52,7 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	c := &Catalog{
 		Settings: settings, Table: access.NewTable(), seen: access.NewTable(), namespaces: map[string]bool{},
 		keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{},
+		signIns: map[string][]*access.SignIn{},
 	}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
 	c.Table.Imports = map[service.Name]bool{}
@@ -111,22 +114,28 @@ func (c *Catalog) KeysOf(user string) []*access.Key {
 func (c *Catalog) EntriesOf(subject access.Subject) []*access.Entry { return c.entries[subject] }
 
 // EntriesFor returns a subject's entries and, for a user, those of the groups that
-// any of their keys brings.
+// any of their keys or sign-ins brings.
 func (c *Catalog) EntriesFor(subject access.Subject) []*access.Entry {
 	entries := slices.Clone(c.entries[subject])
-	groups := map[string]bool{}
+	if subject.Group {
+		return entries
+	}
+	var groups []string
 	for _, key := range c.KeysOf(subject.Name) {
-		for _, group := range key.Groups {
-			if !subject.Group && !groups[group] {
-				groups[group] = true
-				entries = append(entries, c.entries[access.Subject{Name: group, Group: true}]...)
-			}
+		groups = append(groups, key.Groups...)
+	}
+	for _, s := range c.signIns[subject.Name] {
+		groups = append(groups, c.groupsOf(s)...)
+	}
+	for i, group := range groups {
+		if !slices.Contains(groups[:i], group) {
+			entries = append(entries, c.entries[access.Subject{Name: group, Group: true}]...)
 		}
 	}
 	return entries
 }
 
-// HasMembers reports whether any key brings a group.
+// HasMembers reports whether any key or sign-in brings a group.
 func (c *Catalog) HasMembers(group string) bool { return c.groups[group] }
 
 // SuggestUser returns " (did you mean NAME?)" if another user's name is similar, or "".
@@ -154,6 +163,8 @@ func (c *Catalog) Unknown(subject access.Subject, where string) string {
 	}
 	switch {
 	case slices.ContainsFunc(c.entries[subject], (*access.Entry).HasGrants):
+	case c.MaySignIn(subject):
+		return c.misspelt(subject, where)
 	case subject.Group && !c.groups[subject.Name]:
 		return subject.String() + " has no member and no grant" + where + c.SuggestGroup(subject.Name)
 	case !subject.Group && c.keys[subject.Name] == nil:
@@ -165,6 +176,18 @@ func (c *Catalog) Unknown(subject access.Subject, where string) string {
 	return ""
 }
 
+// misspelt is Unknown for a name that an issuer may give. Such a name need not be in any ConfigMap, so only a near miss is worth a word.
+func (c *Catalog) misspelt(subject access.Subject, where string) string {
+	known, hint := c.groups[subject.Name], c.SuggestGroup(subject.Name)
+	if !subject.Group {
+		known, hint = c.keys[subject.Name] != nil || len(c.SignIns(subject.Name, time.Time{})) > 0, c.SuggestUser(subject.Name)
+	}
+	if known || hint == "" {
+		return ""
+	}
+	return "no grant names " + subject.String() + where + ", though a provider may give that name" + hint
+}
+
 // Restricts reports whether a group has a deny or is locked.
 func (c *Catalog) Restricts(group string) bool {
 	return slices.ContainsFunc(c.EntriesOf(access.Subject{Name: group, Group: true}), (*access.Entry).Restricts) ||
@@ -173,9 +196,9 @@ func (c *Catalog) Restricts(group string) bool {
 		})
 }
 
-// Users returns all who have a key or an entry, sorted.
+// Users returns all who have a key, a sign-in or an entry, sorted.
 func (c *Catalog) Users() []string {
-	users := slices.Collect(maps.Keys(c.keys))
+	users := slices.AppendSeq(slices.Collect(maps.Keys(c.keys)), maps.Keys(c.signIns))
 	for subject := range c.entries {
 		if !subject.Group {
 			users = append(users, subject.Name)

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,8 +17,8 @@ const (
 	SlicesResource   = "endpointslices"
 )
 
-// An Inventory is what a command has seen of Services, which may be more or less than the gateway sees. The zero Inventory has seen
-// nothing.
+// An Inventory is what a command has seen of Services and sign-ins, which may be more or less than the gateway sees. The zero
+// Inventory has seen nothing.
 type Inventory struct {
 	Services map[service.Name]*service.Service
 	Slices   map[service.Name]*service.Slice
@@ -32,6 +33,8 @@ type Inventory struct {
 	OwnService access.ServiceAddresses
 	// FirstRelease names the replicas that know no Services.
 	FirstRelease []string
+
+	SignIns SignIns
 }
 
 // Namespaces may contain service.AnyNamespace.
@@ -61,11 +64,14 @@ func (i *Inventory) AddSlice(object *discoveryv1.EndpointSlice) {
 	}
 }
 
-// SetInventory gives the Table the Services that the gateway has too. The others only show what the gateway's DNS would answer.
-// Call it at most once.
+// SetInventory gives the Table the sign-ins, and the Services that the gateway has too. The others only show what the gateway's
+// DNS would answer. Call it at most once.
 func (c *Catalog) SetInventory(inventory Inventory) {
 	c.inventory = inventory
 	c.Table.Service = inventory.OwnService
+	for _, name := range slices.Sorted(maps.Keys(inventory.SignIns.ByRecord)) {
+		c.addSignIn(name, inventory.SignIns.ByRecord[name])
+	}
 	for _, unreadable := range inventory.Unreadable {
 		c.Table.SetUnreadable(unreadable, access.NobodyAffected)
 	}
