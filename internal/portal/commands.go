@@ -1,6 +1,7 @@
 package portal
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/dataplane/sshserver"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/issuer"
 	"github.com/postern-dev/postern/internal/printable"
 )
 
@@ -42,6 +44,7 @@ type identity struct {
 	Groups        []string  `json:"groups,omitempty"`
 	IgnoredGroups []string  `json:"ignoredGroups,omitempty"`
 	Until         time.Time `json:"until,omitzero"`
+	Error         string    `json:"error,omitempty"`
 }
 
 func identityOf(s access.SignedIn) identity {
@@ -59,7 +62,7 @@ func (id identity) String() string {
 		}
 	}
 	line("user", id.User)
-	line("groups", strings.Join(id.Groups, ", "))
+	line("groups", cmp.Or(strings.Join(id.Groups, ", "), "none"))
 	if id.IgnoredGroups != nil {
 		line("ignored", fmt.Sprintf("%q, which cannot be written in allows", id.IgnoredGroups))
 	}
@@ -105,7 +108,7 @@ func (v *visit) Run(ctx context.Context, command sshserver.Command) (result sshs
 		id, err = v.login(ctx, command)
 		text = fmt.Sprintf("Signed in as %s until %s. Log in with: ssh %s\n", id.User, id.Until.Format(time.RFC3339), v.Destination(id.User))
 	case isGuest:
-		err = errors.New(v.Refusal())
+		err = errors.New(v.Refusal() + "\nThe key that ssh offered first is " + v.holder().Fingerprint + ".")
 	case name == "whoami":
 		id = v.whoami()
 		text = id.String()
@@ -115,7 +118,13 @@ func (v *visit) Run(ctx context.Context, command sshserver.Command) (result sshs
 		text = "Logged " + id.User + " out.\n"
 	}
 	if err != nil {
-		return sshserver.Result{Status: failed, Stderr: "postern: " + printableLines(err.Error()) + "\n"}, true
+		result = sshserver.Result{Status: failed, Stderr: "postern: " + printableLines(err.Error()) + "\n"}
+		if asJSON {
+			id = v.whoami()
+			id.Error, _, _ = strings.Cut(err.Error(), "\n")
+			result.Stdout = encode(id)
+		}
+		return result, true
 	}
 	if asJSON {
 		text = encode(id)
@@ -159,6 +168,9 @@ func printableLines(text string) string {
 
 func (v *visit) whoami() identity {
 	who, table := v.holder(), v.signIns.Table()
+	if _, isGuest := v.Principal(); isGuest {
+		return identity{Key: who.Fingerprint}
+	}
 	if signedIn, err := table.SignInOf(who.Fingerprint, time.Now()); err == nil && signedIn.User == who.User {
 		return identityOf(signedIn)
 	}
@@ -166,12 +178,17 @@ func (v *visit) whoami() identity {
 }
 
 func (v *visit) login(ctx context.Context, command sshserver.Command) (identity, error) {
-	var token string
-	if _, forJobs := v.issuers(); forJobs != nil && !command.Terminal {
-		token = strings.TrimSpace(strings.TrimPrefix(command.Input(), "\ufeff"))
+	token, reason := "", "this gateway has no issuer that takes a token"
+	// An invalid issuer may be the one that a job wants, and the job must not be told that it gave no token.
+	mayTakeTokens := func(i *issuer.Issuer) bool { return i.Invalid || i.ForJobs() }
+	if slices.ContainsFunc(v.signIns.Table().Issuers(), mayTakeTokens) {
+		reason = "no token was given"
+		if !command.Terminal {
+			token = strings.TrimSpace(strings.TrimPrefix(command.Input(), "\ufeff"))
+		}
 	}
 	if token == "" {
-		return identity{}, errors.New("no token was given.\n\n" + strings.TrimSuffix(v.instructions(), "\n"))
+		return identity{}, errors.New(reason + ".\n\n" + strings.TrimSuffix(v.instructions(), "\n"))
 	}
 	signedIn, err := v.signIns.LogIn(ctx, v.holder(), token)
 	if err != nil {

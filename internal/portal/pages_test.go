@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern-dev/postern/internal/dataplane/sshserver"
 	"github.com/postern-dev/postern/internal/signin"
 )
 
@@ -34,5 +35,20 @@ func TestAFlowIsFinishedOnceAndOnlyAtItsOwnPort(t *testing.T) {
 	v := &visit{flows: []*signin.Flow{{State: "state", Port: 8400}}}
 	if v.takeFlow("state", 8401) != nil || v.takeFlow("state", 8400) == nil || v.takeFlow("state", 8400) != nil {
 		t.Error("the flow must be taken by the second call alone")
+	}
+}
+
+func TestACommandThatFailsSaysWhy(t *testing.T) {
+	visit, _ := newVisit(t)
+	for line, want := range map[string]string{
+		"whoami -o json": `{"key":"SHA256:key","signedIn":false,"error":"you are not signed in; to sign in, run ssh -L 8400:postern:80`,
+		"logout":         "The key that ssh offered first is SHA256:key",
+		"login eyJhbGci": "a token goes on standard input",
+		"login":          "no token was given",
+	} {
+		result, _ := visit.Run(t.Context(), sshserver.Command{Line: line, Input: func() string { return "\r\n" }})
+		if output := result.Stdout + result.Stderr; result.Status != failed || !strings.Contains(output, want) {
+			t.Errorf("%s: got status %d and %q", line, result.Status, output)
+		}
 	}
 }

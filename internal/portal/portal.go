@@ -78,6 +78,9 @@ func (v *visit) browserCommand(i *issuer.Issuer) string {
 // Refusal implements sshserver.Visit.
 func (v *visit) Refusal() string {
 	switch forPeople, forJobs := v.issuers(); {
+	case forPeople != nil && forJobs != nil:
+		return fmt.Sprintf("%s; to sign in, run %s and open http://localhost:%d, or in a job run login with its token", v.notSignedIn(),
+			v.browserCommand(forPeople[0]), forPeople[0].RedirectPort)
 	case forPeople != nil:
 		return fmt.Sprintf("%s; to sign in, run %s and open http://localhost:%d", v.notSignedIn(), v.browserCommand(forPeople[0]),
 			forPeople[0].RedirectPort)

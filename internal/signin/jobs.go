@@ -66,10 +66,14 @@ func issuersOf(table *access.Table, token string) (found []*issuer.Issuer, err e
 	if err != nil || parsed.UnsafeClaimsWithoutVerification(&claims) != nil { // the library's errors may quote the token
 		return nil, errors.New("the token is not a JWT that is signed with RSA, ECDSA or EdDSA")
 	}
-	known := false
+	known, hint := false, ""
 	for _, i := range table.Issuers() {
 		switch {
-		case i.Invalid || i.URL != claims.Issuer:
+		case i.Invalid:
+			hint = fmt.Sprintf(" (the issuer %s is invalid; postern status says why)", i.Name)
+		case i.URL != claims.Issuer && strings.TrimSuffix(i.URL, "/") == strings.TrimSuffix(claims.Issuer, "/"):
+			hint = fmt.Sprintf(" (the url of %s differs by a trailing slash, and must equal it exactly)", i.Name)
+		case i.URL != claims.Issuer:
 		case !i.ForJobs() && claims.Audience.Contains(i.ClientID):
 			return nil, fmt.Errorf("the token is for the client_id of %s, and so is a person's, not a job's", i.Name)
 		case i.ForJobs() && claims.Audience.Contains(i.Audience):
@@ -84,7 +88,7 @@ func issuersOf(table *access.Table, token string) (found []*issuer.Issuer, err e
 	case known:
 		return nil, fmt.Errorf("the token is for the audience %.200q, which no issuer has", strings.Join(claims.Audience, " "))
 	}
-	return nil, fmt.Errorf("the token is from %.200q, which is not the url of a valid issuer for jobs", claims.Issuer)
+	return nil, fmt.Errorf("the token is from %.200q, which is not the url of a valid issuer for jobs%s", claims.Issuer, hint)
 }
 
 // prepareJob always returns a SignIn, with what is known of it.

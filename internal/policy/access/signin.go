@@ -192,7 +192,7 @@ func (t *Table) unknownKeyReason(user string, signInErr error) string {
 	case !errors.Is(signInErr, ErrNotSignedIn):
 		return "the sign-in has ended: " + signInErr.Error()
 	case len(t.issuers) > 0 && t.listed.get(strings.ToLower(user)) == nil:
-		return "the key is not authorized for " + user + ", and is not signed in (log in as me to sign in)"
+		return "the key is not signed in as " + user + " (log in as me to sign in), and is not authorized for that name"
 	}
 	return "the key is not authorized for " + user
 }
