@@ -124,7 +124,7 @@ func TestOnlyRefreshesOrRefreshFalseKeepASignInPastTheGrace(t *testing.T) {
 	h := s.signIn(testbed.Person("alice", "dba"))
 	s.WaitLog("the provider gave no refresh token", "corp", "prompt=consent")
 	s.reachDB(h.Client).WaitClosed()
-	s.assertEnded(h.key, "the provider has not confirmed the sign-in")
+	s.assertEnded(h.key, "the session ended")
 
 	for _, stream := range streams {
 		stream.AssertAlive()

@@ -119,7 +119,7 @@ func TestAProviderThatMisbehavesSignsNobodyIn(t *testing.T) {
 		{"token is huge", testbed.TokenPath, sendHugeAnswer, "the answer is larger than"},
 		{"userinfo is huge", testbed.UserinfoPath, sendHugeAnswer, "the answer is larger than"},
 		{"keys are huge", testbed.KeysPath, sendHugeAnswer, "the answer is larger than"},
-		{"no keys", testbed.KeysPath, answer(http.StatusOK, nil), "publishes 0 signing keys"},
+		{"no keys", testbed.KeysPath, answer(http.StatusOK, nil), "publishes no signing key"},
 		{"discovery of another", testbed.DiscoveryPath, answer(http.StatusOK, testbed.Claims{"issuer": "other"}), "url must equal that"},
 		{"token redirects", testbed.TokenPath, redirect, "status 307"},
 		{"token quotes", testbed.TokenPath, quoteRequest, "code=[redacted]"},
