@@ -75,7 +75,7 @@ func (g *Installation) NoReplica() error {
 // Replicas returns the replicas, sorted by pod name.
 func (g *Installation) Replicas(ctx context.Context) ([]Replica, error) {
 	own := metav1.ListOptions{LabelSelector: report.Label + "=" + g.ServiceName}
-	leases, err := g.Clientset.CoordinationV1().Leases(g.Namespace).List(ctx, own)
+	leases, err := g.leases().List(ctx, own)
 	if err != nil {
 		return nil, listwatch.Explain("list", "leases", err)
 	}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/policy/access"
@@ -15,6 +16,10 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/record"
 )
+
+func (g *Installation) leases() typedcoordinationv1.LeaseInterface {
+	return g.Clientset.CoordinationV1().Leases(g.Namespace)
+}
 
 // HasIssuer reports whether a ConfigMap is labelled as an issuer.
 func (s *Snapshot) HasIssuer() bool {
@@ -26,7 +31,7 @@ func (s *Snapshot) HasIssuer() bool {
 // ReadSignIns adds the sign-ins to the Inventory, or the reason why they cannot be read.
 func (s *Snapshot) ReadSignIns(ctx context.Context) {
 	g := s.Gateway
-	list, err := g.Clientset.CoordinationV1().Leases(g.Namespace).List(ctx, metav1.ListOptions{LabelSelector: record.Label + "=" + g.ServiceName})
+	list, err := g.leases().List(ctx, metav1.ListOptions{LabelSelector: record.Label + "=" + g.ServiceName})
 	if err != nil {
 		s.Inventory.SignIns = catalog.SignIns{Err: listwatch.Explain("list", "leases", err)}
 		return
@@ -47,7 +52,7 @@ func (s *Snapshot) ReadSignIns(ctx context.Context) {
 func (s *Snapshot) EndSignIn(ctx context.Context, name string, versions Versions) error {
 	unsealed := s.records[name].DeepCopy()
 	delete(unsealed.Annotations, record.SealAnnotation)
-	written, err := s.Gateway.Clientset.CoordinationV1().Leases(s.Gateway.Namespace).Update(ctx, unsealed, metav1.UpdateOptions{})
+	written, err := s.Gateway.leases().Update(ctx, unsealed, metav1.UpdateOptions{})
 	if err == nil {
 		s.Gateway.dropUnsealed(ctx, written, versions)
 		return nil
@@ -66,7 +71,7 @@ func (g *Installation) MarkRecords(ctx context.Context, versions Versions) error
 		return nil
 	}
 	meta := metav1.ObjectMeta{GenerateName: "postern-wait-", Labels: map[string]string{record.Label: g.ServiceName}}
-	marker, err := g.Clientset.CoordinationV1().Leases(g.Namespace).Create(ctx, &coordinationv1.Lease{ObjectMeta: meta}, metav1.CreateOptions{})
+	marker, err := g.leases().Create(ctx, &coordinationv1.Lease{ObjectMeta: meta}, metav1.CreateOptions{})
 	if err != nil {
 		return listwatch.Explain("create", "leases", err)
 	}
@@ -79,7 +84,7 @@ func (g *Installation) MarkRecords(ctx context.Context, versions Versions) error
 func (g *Installation) dropUnsealed(ctx context.Context, lease *coordinationv1.Lease, versions Versions) {
 	versions[record.FeedName] = lease.ResourceVersion
 	unchanged := &metav1.Preconditions{UID: &lease.UID, ResourceVersion: &lease.ResourceVersion}
-	_ = g.Clientset.CoordinationV1().Leases(g.Namespace).Delete(ctx, lease.Name, metav1.DeleteOptions{Preconditions: unchanged})
+	_ = g.leases().Delete(ctx, lease.Name, metav1.DeleteOptions{Preconditions: unchanged})
 }
 
 // predatesSignIns reports whether the replica runs a release that has no sign-ins to end.
