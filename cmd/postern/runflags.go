@@ -149,7 +149,7 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 		}
 		f.rules.IdentityFiles = []string{filepath.Join(home, "postern", "identity")}
 	}
-	if err := f.signInFlags.check(f.dir != ""); err != nil {
+	if err := f.checkSignIns(f.dir != ""); err != nil {
 		return err
 	}
 	if f.dir != "" && f.stateDir == "" {

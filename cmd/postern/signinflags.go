@@ -27,7 +27,7 @@ func (f *signInFlags) register(flags *pflag.FlagSet) {
 		"with --dir, the `folder` that holds the sign-ins (default: the identity file's name with .state)")
 }
 
-func (f *signInFlags) check(withDir bool) error {
+func (f *signInFlags) checkSignIns(withDir bool) error {
 	switch {
 	case f.signInRefresh < time.Second:
 		return errors.New("--sign-in-refresh must be at least 1s")

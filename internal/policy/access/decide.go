@@ -71,10 +71,12 @@ func (t *Table) loginStateOf(login Login, now time.Time) (loginState, Verdict) {
 
 // newLoginState collects the restrictions that apply to a login, whichever line admits it.
 func (t *Table) newLoginState(login Login, authority string, now time.Time) loginState {
-	s := loginState{Table: t, now: now, login: login}
+	s := loginState{Table: t, now: now, login: login, parties: make([]Party, 0, 4)}
 	s.addSubject(Subject{Name: login.User})
 	s.addParty(Party{Key: login.Fingerprint})
-	s.addParty(Party{Key: authority})
+	if authority != "" {
+		s.addParty(Party{Key: authority})
+	}
 	return s
 }
 

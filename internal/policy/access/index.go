@@ -15,6 +15,7 @@ import (
 // copies only the shard and the list that it changes. The zero index is empty.
 type index[K comparable, V any] struct {
 	shards [shardCount]*shard[K, V]
+	used   bool // most indexes never get a value, and then a decision need not hash its key
 }
 
 // shardCount balances the cost of copying an index against that of copying one shard.
@@ -47,6 +48,9 @@ func (x *index[K, V]) shardOf(key K) **shard[K, V] {
 
 // get returns the values under a key. They must not be changed.
 func (x *index[K, V]) get(key K) []indexed[V] {
+	if !x.used {
+		return nil
+	}
 	if s := *x.shardOf(key); s != nil {
 		return s.lists[key].values
 	}
@@ -92,6 +96,7 @@ func (x *index[K, V]) remove(by generation, key K, source string) {
 }
 
 func (x *index[K, V]) replace(by generation, key K, start, end int, values ...indexed[V]) {
+	x.used = true
 	slot := x.shardOf(key)
 	if *slot == nil {
 		*slot = &shard[K, V]{madeBy: by, lists: map[K]list[V]{}}
