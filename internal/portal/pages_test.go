@@ -24,7 +24,7 @@ func TestThePortalAnswersOnlyItsOwnBrowser(t *testing.T) {
 		{"GET /callback?state=&code=a", local, "belongs to no sign-in"},
 		{"GET /", local + "Cookie: " + strings.Repeat("a", maxRequestSize) + "\r\n", "400 Bad Request"},
 	} {
-		visit, _ := newVisit(t)
+		visit, _ := newVisit()
 		if answer := serve(t, visit, c.line+" HTTP/1.1\r\n"+c.headers+"\r\n"); !strings.Contains(answer, c.want) {
 			t.Errorf("%s with %.80q: got %q, want %q", c.line, c.headers, answer, c.want)
 		}
@@ -39,7 +39,7 @@ func TestAFlowIsFinishedOnceAndOnlyAtItsOwnPort(t *testing.T) {
 }
 
 func TestACommandThatFailsSaysWhy(t *testing.T) {
-	visit, _ := newVisit(t)
+	visit, _ := newVisit()
 	for line, want := range map[string]string{
 		"whoami -o json": `{"key":"SHA256:key","signedIn":false,"error":"you are not signed in; to sign in, run ssh -L 8400:postern:80`,
 		"logout":         "The key that ssh offered first is SHA256:key",

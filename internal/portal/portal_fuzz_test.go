@@ -29,7 +29,7 @@ func (g *guest) SignedIn()                      { g.signedIn = true }
 func (g *guest) Destination(user string) string { return user + "@gateway" }
 
 // newVisit returns a guest's visit to a gateway with two issuers. Their provider is on a loopback port that refuses connections.
-func newVisit(t testing.TB) (sshserver.Visit, *guest) {
+func newVisit() (sshserver.Visit, *guest) {
 	closed := httptest.NewServer(nil)
 	closed.Close()
 	state := enforce.New("")
@@ -70,7 +70,7 @@ func FuzzRequest(f *testing.F) {
 	for _, target := range []string{"/", "/sign-in?issuer=<script>", "/sign-in?issuer=corp", "/callback?state=a&code=b&error=<script>"} {
 		f.Add("GET " + target + " HTTP/1.1\r\nHost: localhost:8400\r\n\r\n")
 	}
-	visit, who := newVisit(f)
+	visit, who := newVisit()
 	f.Fuzz(func(t *testing.T, request string) {
 		answer := serve(t, visit, request)
 		if who.signedIn || strings.Contains(answer, "<script") || answer != "" && !strings.Contains(answer, "frame-ancestors 'none'") {
@@ -83,7 +83,7 @@ func FuzzCommand(f *testing.F) {
 	f.Add("login -o json", "eyJhbGciOiJFUzI1NiJ9.eyJpc3MiOiJcdTAwMWJbMkoiLCJhdWQiOiJjaSJ9.c2ln")
 	f.Add("LOGIN", "eyJhbGciOiJub25lIn0.e30.")
 	f.Add("whoami \x1b[2J", "")
-	visit, who := newVisit(f)
+	visit, who := newVisit()
 	f.Fuzz(func(t *testing.T, line, input string) {
 		result, known := visit.Run(t.Context(), sshserver.Command{Line: line, Input: func() string { return input }})
 		output := result.Stdout + result.Stderr

@@ -112,7 +112,7 @@ func TestANamespaceWithoutRightsDoesNotKeepTheGatewayClosed(t *testing.T) {
 			t.Errorf("synced: %v, readable: %t", err, s.state.Table().Reads("db"))
 		}
 		s.list(webAt(clusterIP))
-		if s.open(t); !s.state.Table().Reads("db") {
+		if cut := s.open(t); cut.Reason != "" || !s.state.Table().Reads("db") {
 			t.Error("the namespace is still unreadable after a list")
 		}
 	})

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// AnyNamespace, in a list of namespaces, stands for all.
+// AnyNamespace stands for all in a list of namespaces.
 const AnyNamespace = "*"
 
 // DefaultDomain is the cluster's domain if neither a flag nor the search list gives one.
