@@ -14,6 +14,7 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
 
+	"github.com/postern-dev/postern/internal/audit/format"
 	"github.com/postern-dev/postern/internal/logwriter"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/sessions"
@@ -34,19 +35,7 @@ var errSlowOutput = errors.New("its reader is too slow")
 // A Subject is who did what, and by which grant.
 type Subject = sessions.Subject
 
-type event struct {
-	Time  time.Time `json:"time"`
-	Event string    `json:"event"`
-	ID    uint64    `json:"id,omitempty"`
-	Subject
-	*sessions.Traffic
-	Sub     string   `json:"subject,omitempty"` // of a sign-in, at its provider
-	Groups  []string `json:"groups,omitempty"`
-	Seconds float64  `json:"seconds,omitempty"`
-	Reason  string   `json:"reason,omitempty"`
-	Change  string   `json:"change,omitempty"`
-	Count   int      `json:"count,omitempty"`
-}
+type event = format.Line
 
 // A Log is safe for use from any goroutine.
 type Log struct {

@@ -41,11 +41,22 @@ type Subject struct {
 	// Service is the NAMESPACE/NAME that the target leads to. Address is the one that the gateway dialled.
 	Service string `json:"service,omitempty"`
 	Address string `json:"address,omitempty"`
+	// Grant is the pattern or the selector that admitted a stream or a listener, as it is written in ConfigMap. Grantee is the user or
+	// group:NAME whose entry has it.
+	Grant   string `json:"grant,omitempty"`
+	Grantee string `json:"grantee,omitempty"`
+	// Approval is the ID of the request that admitted a stream.
+	Approval string `json:"approval,omitempty"`
+	// CA is the fingerprint of the key that signed the login's certificate. The serial is in decimal, and is text because it may be too
+	// large for a JSON number.
+	CA         string `json:"ca,omitempty"`
+	CertID     string `json:"certID,omitempty"`
+	CertSerial string `json:"certSerial,omitempty"`
 }
 
 // Printable returns the Subject with the fields that a client chooses made safe to print.
 func (s Subject) Printable() Subject {
-	s.User, s.Target = Clip(s.User), Clip(s.Target)
+	s.User, s.Target, s.CertID = Clip(s.User), Clip(s.Target), Clip(s.CertID)
 	return s
 }
 
