@@ -4,21 +4,9 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/spf13/pflag"
 )
-
-func TestAPeriodMayStartWithDays(t *testing.T) {
-	for text, want := range map[string]time.Duration{
-		"90m": 90 * time.Minute, "7d": 168 * time.Hour, "1d12h": 36 * time.Hour,
-		"": 0, "0": 0, "500ms": 0, "-1h": 0, "d": 0, "1.5d": 0, "1d-1h": 0, "99999d": 0,
-	} {
-		if got, err := parsePeriod(text); got != want || (err != nil) != (want == 0) {
-			t.Errorf("%q: got %s, %v", text, got, err)
-		}
-	}
-}
 
 func TestBadArgumentsAreRefusedBeforeAnyClusterIsAsked(t *testing.T) {
 	t.Setenv("KUBECONFIG", t.TempDir())

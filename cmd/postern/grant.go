@@ -1,15 +1,12 @@
 package main
 
 import (
-	"errors"
 	"math"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/postern-dev/postern/internal/cli"
+	"github.com/postern-dev/postern/internal/policy/access"
 )
 
 func newGrantCommand() *cobra.Command {
@@ -34,26 +31,10 @@ its own, and a grant that lasts longer is never shortened.`,
 	flags.BoolVar(&change.ReplaceKeys, "replace-keys", false, "remove the user's other keys; the new ones take over their groups")
 	flags.StringSliceVar(&change.Groups, "group", nil, "put the user's keys in this `group`; repeatable")
 	flags.Func("for", "let the targets expire after this `time`, such as 90m, 2h or 7d", func(text string) (err error) {
-		change.For, err = parsePeriod(text)
+		change.For, err = access.ParsePeriod(text)
 		return err
 	})
 	flags.BoolVar(&change.Listen, "listen", false, "the targets are addresses on which ssh -R may listen")
 	registerTargetChange(cmd, &change, cli.Change.Grant)
 	return cmd
-}
-
-// parsePeriod reads a duration of at least a second, which may start with a number of days.
-func parsePeriod(text string) (time.Duration, error) {
-	var days uint64
-	var daysErr error
-	if count, after, found := strings.Cut(text, "d"); found {
-		days, daysErr = strconv.ParseUint(count, 10, 15)
-		text = "0h" + after
-	}
-	period, err := time.ParseDuration(text)
-	period += time.Duration(days) * 24 * time.Hour
-	if daysErr != nil || err != nil || period < time.Second {
-		return 0, errors.New("expected a time such as 90m, 2h or 7d")
-	}
-	return period, nil
 }

@@ -18,8 +18,8 @@ import (
 // AllowsKey is the data key of an allows ConfigMap.
 const AllowsKey = "allows"
 
-// entryFields are the fields that void an entry if they stand beside it instead of in it. ServicesField is not one of them, because a
-// stored ConfigMap may have a user or a data key of that name.
+// entryFields are the fields that void an entry if they stand beside it instead of in it. ServicesField and ApprovalField are not
+// among them, because a stored ConfigMap may have a user or a data key of those names.
 var entryFields = []string{"dial", "listen", "deny", "locked", "expires", "not_before", "when"}
 
 func isEntryField(key string) bool {
@@ -27,15 +27,18 @@ func isEntryField(key string) bool {
 	return isChannel || slices.Contains(entryFields, key)
 }
 
+// isKnownField reports whether a field is one that an entry may have.
+func isKnownField(f yamltree.Field) bool {
+	return isEntryField(f.Key) || f.Key == ServicesField || f.Key == ApprovalField
+}
+
 // shapedLikeEntry distinguishes the entry of a user named "deny" from a misplaced deny.
 func shapedLikeEntry(node *yamltree.Node) bool {
-	isUnknown := func(f yamltree.Field) bool { return !isEntryField(f.Key) && f.Key != ServicesField }
+	isUnknown := func(f yamltree.Field) bool { return !isKnownField(f) }
 	return node.Kind == yamltree.Map && !slices.ContainsFunc(node.Fields, isUnknown)
 }
 
-func hasEntryField(node *yamltree.Node) bool {
-	return slices.ContainsFunc(node.Fields, func(f yamltree.Field) bool { return isEntryField(f.Key) || f.Key == ServicesField })
-}
+func hasEntryField(node *yamltree.Node) bool { return slices.ContainsFunc(node.Fields, isKnownField) }
 
 // AllowsOptions are what the meaning of an allows ConfigMap depends on.
 type AllowsOptions struct {
@@ -114,9 +117,9 @@ func (p *allowsParser) parseSubjects(fields []yamltree.Field) {
 		if namesRestriction(field.Key) && !hasEntryField(field.Value) { // as in "locked: [alice]"
 			p.lockSubjectsIn(field.Value)
 		}
-		// An expiry or a deny that is not indented enough must not leave the entry above it unrestricted.
+		// An expiry, a deny or an approval that is not indented enough must not leave the entry above it unrestricted.
 		key := strings.ToLower(field.Key)
-		if previous != nil && !shapedLikeEntry(field.Value) && (isEntryField(key) || key == "blocks") {
+		if previous != nil && !shapedLikeEntry(field.Value) && (isEntryField(key) || key == "blocks" || isMisplacedApproval(key, field.Value)) {
 			p.Errorf(p.at(field.Line, field.Key), "stands where a user should (indent it under %s)", previous.Subject)
 			if restrictionWord.MatchString(keysAndText(field)) {
 				previous.lockUnreadable()
@@ -152,6 +155,10 @@ func (p *allowsParser) parseEntry(subject Subject, field yamltree.Field) *Entry 
 	if p.Errors() > errorsBefore {
 		entry.void()
 	}
+	if entry.Approval != nil && entry.Listen != nil {
+		p.Warnf(p.at(field.Line, field.Key+".listen"), "grants nothing, because only a target to dial can be asked for (move it to an entry without approval)")
+		entry.Listen = nil
+	}
 	if deny, grant, found := DenyByNameBeside(entry.Deny, entry.Dial, p.Scope); found {
 		p.Warnf(p.at(field.Line, field.Key+".deny"), "%s", AliasWarning(deny, grant))
 	}
@@ -186,6 +193,8 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 		entry.Listen = append(entry.Listen, p.patterns(path, field.Value, Listen, "")...)
 	case ServicesField:
 		entry.Services = append(entry.Services, p.serviceGrants(path, field.Value)...)
+	case ApprovalField:
+		entry.Approval = p.approvalTerms(path, field)
 	case "deny":
 		p.parseDeny(entry, path, field.Value, "")
 	case "locked":
@@ -206,7 +215,7 @@ func (p *allowsParser) parseField(entry *Entry, path string, field yamltree.Fiel
 			p.parseFerryChannel(entry, path, field.Value, channel)
 			return
 		}
-		p.unknownField(entry, path, field, append(slices.Clip(entryFields), ServicesField))
+		p.unknownField(entry, path, field, append(slices.Clip(entryFields), ServicesField, ApprovalField))
 	}
 	if p.Errors() > errorsBefore {
 		p.lockIfNested(entry, field)

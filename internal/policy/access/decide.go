@@ -27,7 +27,13 @@ type loginState struct {
 	restrictions []*Entry
 	// These describe the request that is being decided.
 	asked   address.Address // the target as the client wrote it
+	ref     service.Ref     // the Service or the pod that it is taken to lead to
 	service service.Name    // the Service that conditions see
+	offered []*Entry        // that would have matched with an approval
+
+	// supposed, if set, is the only entry that grants, and needs no approval.
+	supposed          *Entry
+	ignoresConditions bool
 }
 
 type admittingLine struct {
@@ -134,13 +140,19 @@ func (s *loginState) lockedOut(fingerprints ...string) (Verdict, bool) {
 }
 
 func (s *loginState) decide(req Request) Verdict {
-	s.asked, s.service = req.Target, service.Name{}
+	s.asked, s.ref, s.service = req.Target, service.Ref{}, service.Name{}
 	switch {
 	case req.Action == Listen:
 		return s.decideListen(req.Target)
 	case req.Action != Dial || req.Target.Host == "" && req.Target.Path == "":
 		return refuse("", "", "the request names nothing to dial")
-	default:
+	case s.supposed != nil:
 		return s.decideDial(req)
 	}
+	s.offered = nil
+	verdict := s.decideDial(req)
+	if s.offered != nil && !verdict.Allowed() && verdict.Outcome != AllowedByName {
+		return s.withOffer(req, verdict)
+	}
+	return verdict
 }

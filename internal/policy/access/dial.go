@@ -125,7 +125,7 @@ func eitherOf(asHost, asService Verdict) Verdict {
 // decideByName refuses a name that would be refused whatever it resolves to, so that a user cannot make the gateway look up
 // names that they have no grant for.
 func (s *loginState) decideByName(d destination) Verdict {
-	s.service = d.ref.Service
+	s.ref, s.service = d.ref, d.ref.Service
 	if verdict, denied := s.denied(dialing(d.named, netip.Addr{})); denied {
 		return verdict
 	}
@@ -172,7 +172,7 @@ func (s *loginState) decideAddresses(d destination, ips []netip.Addr, dialled ne
 	var result Verdict
 	for _, ip := range candidates {
 		ip = ip.Unmap().WithZone("")
-		s.service = d.ref.Service
+		s.ref, s.service = d.ref, d.ref.Service
 		if owner := s.serviceAt(ip); owner != nil { // the name may be an ExternalName, or an alias outside the cluster
 			s.service = owner.Name
 		}

@@ -21,6 +21,7 @@ type Entry struct {
 	Services           []*ServiceGrant
 	NotBefore, Expires time.Time
 	When               *condition.Condition // narrows them further, if set
+	Approval           *ApprovalTerms       // if set, they are only offers
 
 	// Restrictions. They hold at all times, in an invalid entry too.
 	Deny   []Pattern

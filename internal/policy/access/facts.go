@@ -102,7 +102,7 @@ func (e *Entry) factsRead() []string {
 
 // holds evaluates an entry's condition for a request that the entry otherwise grants.
 func (s *loginState) holds(line admittingLine, entry *Entry, action Action, target address.Address) (again time.Time, err error) {
-	if entry.When == nil {
+	if entry.When == nil || s.ignoresConditions {
 		return again, nil
 	}
 	host := target.Host

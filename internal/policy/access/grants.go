@@ -36,9 +36,19 @@ func (s *loginState) withReason(verdict Verdict, action Action) Verdict {
 func (s *loginState) findGrant(action Action, target address.Address, m match) Verdict {
 	var nearMiss Verdict
 	for line, entry := range s.grantingEntries {
+		if s.supposed != nil && entry != s.supposed {
+			continue
+		}
 		pattern := entry.firstGrant(action, m)
 		if pattern == "" {
 			continue
+		}
+		var approval *heldRequest
+		if entry.Approval != nil && s.supposed == nil {
+			if approval = s.approvalFor(entry); approval == nil {
+				s.noteOffer(entry)
+				continue
+			}
 		}
 		obstacle := s.obstacle(line, entry, action)
 		verdict := Verdict{Reason: obstacle, ConfigMap: entry.ConfigMap, Subject: entry.Subject, Pattern: pattern, Condition: entry.Condition()}
@@ -48,6 +58,9 @@ func (s *loginState) findGrant(action Action, target address.Address, m match) V
 				verdict.Outcome, verdict.Until = Allowed, earlier(line.until, entry.Expires)
 				verdict.Recheck = earlier(verdict.Recheck, line.lapses)
 				verdict.ReadsClock = entry.When != nil && entry.When.ReadsClock
+				if approval != nil {
+					verdict.Approval, verdict.Until = approval.ID, earlier(verdict.Until, approval.Deadline())
+				}
 				return verdict
 			}
 			verdict.Reason = fmt.Sprintf("the condition in %s %v", entry.ConfigMap, verdict.ConditionErr)

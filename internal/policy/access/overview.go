@@ -16,7 +16,9 @@ type Overview struct {
 	// Services are the ports of known Services that the selectors and the wildcards open now. MoreServices means that the list is cut short.
 	Services     []Grant
 	MoreServices bool
-	Denied       []string
+	// Offers are the patterns and the ports of known Services that may be asked for.
+	Offers []Grant
+	Denied []string
 }
 
 // A Grant is one pattern that holds for a login.
@@ -25,6 +27,9 @@ type Grant struct {
 	Pattern     Pattern
 	Expires     time.Time // zero for never
 	Conditional bool
+	// Terms are set in an offer. Approval is set in a grant that an approval has made, and is its ID.
+	Terms    *ApprovalTerms
+	Approval string
 }
 
 // Overview lists the grants in force. Those that name one address and would be
@@ -44,15 +49,22 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 		entries = append(entries, entry)
 		for _, action := range []Action{Dial, Listen} {
 			for _, pattern := range entry.Grants(action) {
-				grant := Grant{action, pattern, earlier(line.until, entry.Expires), entry.When != nil}
+				grant := Grant{
+					Action: action, Pattern: pattern, Expires: earlier(line.until, entry.Expires), Conditional: entry.When != nil, Terms: entry.Approval,
+				}
 				if !listed[grant] && !s.refuses(grant) {
-					o.Grants = append(o.Grants, grant)
+					o.add(&o.Grants, grant)
 				}
 				listed[grant] = true
 			}
 		}
 	}
-	o.Services, o.MoreServices = s.openServices(entries)
+	o.Grants = append(o.Grants, s.approvedTargets()...)
+	var services []Grant
+	services, o.MoreServices = s.openServices(entries)
+	for _, grant := range services {
+		o.add(&o.Services, grant)
+	}
 	for _, entry := range s.restrictions {
 		for _, pattern := range entry.Deny {
 			o.Denied = append(o.Denied, pattern.Text)
@@ -63,6 +75,36 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 	return o
 }
 
+// add puts a grant into a list, or among the offers if it is one.
+func (o *Overview) add(list *[]Grant, grant Grant) {
+	if grant.Terms != nil {
+		list = &o.Offers
+	}
+	*list = append(*list, grant)
+}
+
+// approvedTargets returns a grant for each approval that the login can use.
+func (s *loginState) approvedTargets() (grants []Grant) {
+	for _, item := range s.requestsByUser.get(s.login.User) {
+		r := item.value
+		if r.State != Approved {
+			continue
+		}
+		verdict := s.decide(Request{Login: s.login, Action: Dial, Target: r.target})
+		if verdict.Outcome == RefusedByName && verdict.IfService != nil {
+			verdict = *verdict.IfService
+		}
+		// A name that an entry covers only by its addresses has no verdict before it is resolved.
+		unresolved := verdict.Outcome == RefusedByName && verdict.Offer == nil && r.ClosedAt(s.now) == nil
+		if pattern, err := ParsePattern(r.Target, Dial); err == nil && (verdict.Approval == r.ID || unresolved) {
+			expires := earlier(verdict.Until, r.Deadline())
+			grants = append(grants, Grant{Action: Dial, Pattern: pattern, Expires: expires, Conditional: verdict.Condition != "", Approval: r.ID})
+		}
+	}
+	return grants
+}
+
+// refuses reports whether a grant or an offer of one address is of no use. An offer is of no use while the user has its target.
 func (s *loginState) refuses(grant Grant) bool {
 	target, exact := grant.Pattern.Exact()
 	if !exact || grant.Action == Dial && grant.Pattern.everyHost() {
@@ -72,6 +114,9 @@ func (s *loginState) refuses(grant Grant) bool {
 		target, _ = target.ForListening()
 	}
 	verdict := s.decide(Request{Login: s.login, Action: grant.Action, Target: target})
+	if grant.Terms != nil {
+		return verdict.Offer == nil
+	}
 	return verdict.Refused() && verdict.ConditionErr == nil
 }
 
@@ -109,9 +154,15 @@ func (s *loginState) openServices(entries []*Entry) (open []Grant, more bool) {
 			decided++
 			target := address.Address{Host: s.names.Usual(ref), Port: port.Number}
 			verdict := s.decide(Request{Login: s.login, Action: Dial, Target: target, Resolved: s.Resolve(ref), LookedUp: ref.Full})
-			if verdict.Allowed() || verdict.Outcome == AllowedByName {
-				pattern := Pattern{Text: target.String(), name: target.Host, low: target.Port, high: target.Port}
-				open = append(open, Grant{Dial, pattern, verdict.Until, verdict.Condition != ""})
+			grant := Grant{
+				Action: Dial, Pattern: Pattern{Text: target.String(), name: target.Host, low: target.Port, high: target.Port},
+				Expires: verdict.Until, Conditional: verdict.Condition != "", Approval: verdict.Approval,
+			}
+			if verdict.Offer != nil {
+				grant.Terms, grant.Expires = verdict.Offer.Approval, verdict.Offer.Expires
+			}
+			if verdict.Allowed() || verdict.Outcome == AllowedByName || verdict.Offer != nil {
+				open = append(open, grant)
 			}
 		}
 	}
@@ -151,9 +202,13 @@ func (o Overview) ListenPorts() []uint16 {
 }
 
 // GroupsOf returns the groups whose grants a login has.
-func (t *Table) GroupsOf(login Login, now time.Time) (groups []string) {
+func (t *Table) GroupsOf(login Login, now time.Time) []string {
 	s, _ := t.loginStateOf(login, now)
-	for _, line := range s.lines {
+	return groupsOfLines(s.lines)
+}
+
+func groupsOfLines(lines []admittingLine) (groups []string) {
+	for _, line := range lines {
 		groups = append(groups, line.Groups...)
 	}
 	slices.Sort(groups)

@@ -240,8 +240,7 @@ var PortalTarget = address.Address{Host: "postern", Port: 80}
 // is limited, or a user with a grant of exactly that target.
 func (t *Table) HasPortal(login Login, now time.Time) bool {
 	s, verdict := t.loginStateOf(login, now)
-	signedIn, err := t.signInFor(login, now)
-	if len(t.issuers) == 0 || !verdict.Allowed() || strings.HasPrefix(login.User, LinkPrefix) || err == nil && signedIn.Job {
+	if len(t.issuers) == 0 || !verdict.Allowed() {
 		return false
 	}
 	for _, entry := range s.grantingEntries {
@@ -249,6 +248,19 @@ func (t *Table) HasPortal(login Login, now time.Time) bool {
 			return false
 		}
 	}
-	unlimited := func(line admittingLine) bool { return !line.noForwarding && line.permitOpen == nil }
-	return slices.ContainsFunc(s.lines, unlimited) && (login.cert == nil || login.cert.mayForward)
+	return s.personalLines() != nil
+}
+
+// personalLines returns the admitting lines whose forwarding is not limited. A job and a link have none.
+func (s *loginState) personalLines() (lines []admittingLine) {
+	signedIn, err := s.signInFor(s.login, s.now)
+	if strings.HasPrefix(s.login.User, LinkPrefix) || err == nil && signedIn.Job || s.login.cert != nil && !s.login.cert.mayForward {
+		return nil
+	}
+	for _, line := range s.lines {
+		if !line.noForwarding && line.permitOpen == nil {
+			lines = append(lines, line)
+		}
+	}
+	return lines
 }

@@ -38,7 +38,7 @@ func (t *Table) ByAddress(req Request, now time.Time) (grants, denies []string) 
 	if s.Table == nil {
 		return nil, nil
 	}
-	s.asked = req.Target
+	s.asked, s.ref = req.Target, t.RefOf(req.Target)
 	collect := func(into *[]string, patterns []Pattern) {
 		for _, p := range patterns {
 			if p.prefix.IsValid() && p.hasPort(req.Target.Port) && !slices.Contains(*into, p.Text) {
@@ -47,7 +47,7 @@ func (t *Table) ByAddress(req Request, now time.Time) (grants, denies []string) 
 		}
 	}
 	for line, entry := range s.grantingEntries {
-		if _, err := s.holds(line, entry, Dial, req.Target); err == nil && s.obstacle(line, entry, Dial) == "" {
+		if _, err := s.holds(line, entry, Dial, req.Target); err == nil && s.mayUse(line, entry) {
 			collect(&grants, entry.Dial)
 		}
 	}
@@ -55,6 +55,11 @@ func (t *Table) ByAddress(req Request, now time.Time) (grants, denies []string) 
 		collect(&denies, entry.Deny)
 	}
 	return grants, denies
+}
+
+// mayUse reports whether only its condition could keep a line from dialling by an entry.
+func (s *loginState) mayUse(line admittingLine, entry *Entry) bool {
+	return s.obstacle(line, entry, Dial) == "" && (entry.Approval == nil || s.approvalFor(entry) != nil)
 }
 
 // Covers reports whether all that another pattern for the same action names is in p.
@@ -134,9 +139,9 @@ func (t *Table) TermsOf(req Request, now time.Time) (terms Terms) {
 	if _, deniedAsSpelling := s.deniedAsSpelling(d); denied || deniedAsSpelling {
 		return terms
 	}
-	s.asked, s.service = req.Target, ref.Service
+	s.asked, s.ref, s.service = req.Target, ref, ref.Service
 	for line, entry := range s.grantingEntries {
-		if s.obstacle(line, entry, Dial) != "" {
+		if !s.mayUse(line, entry) {
 			continue
 		}
 		if ref.IsValid() { // otherwise it is unknown which Service the condition would see

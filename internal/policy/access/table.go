@@ -35,6 +35,7 @@ type Table struct {
 
 	serviceTable
 	signInTable
+	approvalTable
 	*GatewayAddrs
 }
 
@@ -134,6 +135,7 @@ func (t *Table) touch(party Party, touched Touched) {
 	switch {
 	case party.Group != "":
 		t.touchSignIns(Subject{Name: party.Group, Group: true}, touched)
+		t.touchDependents(Subject{Name: party.Group, Group: true}, touched)
 		for _, member := range t.members.get(party.Group) {
 			t.touch(member.value, touched)
 		}
@@ -142,6 +144,7 @@ func (t *Table) touch(party Party, touched Touched) {
 	default:
 		touched(party.User)
 		t.touchSignIns(Subject{Name: party.User}, touched)
+		t.touchDependents(Subject{Name: party.User}, touched)
 	}
 }
 
@@ -228,7 +231,7 @@ func (e *Entry) decidesLike(o *Entry) bool {
 	return slices.Equal(e.Dial, o.Dial) && slices.Equal(e.Listen, o.Listen) && slices.Equal(e.Deny, o.Deny) &&
 		e.NotBefore.Equal(o.NotBefore) && e.Expires.Equal(o.Expires) && e.Condition() == o.Condition() &&
 		slices.EqualFunc(e.Services, o.Services, func(a, b *ServiceGrant) bool { return a.text == b.text }) &&
-		e.Locked == o.Locked && e.Unreadable == o.Unreadable
+		e.Approval.equal(o.Approval) && e.Locked == o.Locked && e.Unreadable == o.Unreadable
 }
 
 func (t *Table) touchSubject(subject Subject, touched Touched) {

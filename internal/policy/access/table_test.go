@@ -99,9 +99,11 @@ func TestAnEditTouchesExactlyTheSubjectsThatItChanges(t *testing.T) {
 		"{}", "{dial: [web:80]}", "{dial: [web:81]}", "{listen: [':80']}", "{deny: [web:80]}", "{locked: true}", "{deny: [no-port]}",
 		"{dial: [web:80], expires: 2030-01-01T00:00Z}", "{dial: [web:80], not_before: 2030-01-01T00:00Z}", `{dial: [web:80], when: "false"}`,
 		`{services: {namespace: db, selector: "*"}}`, `{services: {namespace: db, selector: "*", ports: 80}}`,
+		"{dial: [web:80], approval: {by: group:a}}", "{dial: [web:80], approval: {by: group:b}}",
+		"{dial: [web:80], approval: {by: group:a, max: 2h}}", "{dial: [web:80], approval: {by: group:a, count: 2}}",
 	}
 	// A field that decidesLike overlooks would be an edit that never takes effect.
-	if fields := reflect.TypeFor[Entry]().NumField(); fields != 18 {
+	if fields := reflect.TypeFor[Entry]().NumField(); fields != 19 {
 		t.Errorf("Entry has %d fields: compare a new one in decidesLike, and give it a case here", fields)
 	}
 	for _, was := range entries {

@@ -99,7 +99,7 @@ func (p *allowsParser) readStrays(strays []configmap.Value, user string) {
 			p.Warnf(at, "may be a restriction, so everyone whom the ConfigMap names is locked")
 			p.lockSubjectsIn(&yamltree.Node{Text: listPunctuation.Replace(stray.Text)})
 			mayRestrict = true
-		case spelling.Misspelt(stray.Key, entryFields) != "":
+		case spelling.Misspelt(stray.Key, entryFields) != "" || isMisplacedApproval(stray.Key, &yamltree.Node{Text: stray.Text}):
 			p.Warnf(at, "may belong to an entry, so the ConfigMap grants nothing")
 			mayNarrow = true
 		case restrictionField.MatchString(stray.Text): // an entry whose subject became the data key

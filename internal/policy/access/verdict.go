@@ -65,6 +65,11 @@ type Verdict struct {
 	Subject   Subject // of the entry in it that granted
 	Pattern   string  // in that ConfigMap
 
+	// Approval is the ID of the approval that allows the request.
+	Approval string
+	// Offer is set if the request is not allowed, and the user may ask for its target under this entry.
+	Offer *Entry
+
 	// Until is when the key or the grant that allows it expires. Recheck is when the
 	// facts of its condition go stale, or its sign-in lapses. Zero means never.
 	Until, Recheck time.Time

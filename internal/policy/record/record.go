@@ -3,11 +3,13 @@
 package record
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/postern-dev/postern/internal/policy/access"
@@ -27,14 +29,17 @@ const (
 // FeedName is the key of records among the versions that a replica reports as enforced.
 const FeedName = "records"
 
-// A Record is a sign-in, or the mark of a job's token. Exactly one of SignIn and Mark is set.
+// A Record is a sign-in, the mark of a job's token, or a request for approval. Exactly one of SignIn, Mark and Request is set.
 type Record struct {
 	Version int `json:"version"`
 	// Deadline is when the record ends at the latest.
-	Deadline time.Time      `json:"deadline"`
-	SignIn   *access.SignIn `json:"signIn,omitempty"`
-	Mark     *Mark          `json:"mark,omitempty"`
+	Deadline time.Time               `json:"deadline"`
+	SignIn   *access.SignIn          `json:"signIn,omitempty"`
+	Mark     *Mark                   `json:"mark,omitempty"`
+	Request  *access.ApprovalRequest `json:"request,omitempty"`
 
+	// Announced means that the approvers were told of the Request.
+	Announced bool `json:"announced,omitempty"`
 	// Groups are those of the SignIn that the audit log recorded last. Decisions do not read them.
 	Groups  []string `json:"groups,omitempty"`
 	Refresh Refresh  `json:"refresh,omitzero"`
@@ -59,8 +64,11 @@ type Refresh struct {
 
 // Owner returns the issuer and the user that the record counts against.
 func (r *Record) Owner() (issuer, user string) {
-	if r.SignIn != nil {
+	switch {
+	case r.SignIn != nil:
 		return r.SignIn.Issuer, r.SignIn.User
+	case r.Request != nil:
+		return "", r.Request.Requester.User
 	}
 	return r.Mark.Issuer, r.Mark.User
 }
@@ -73,7 +81,21 @@ func SignInName(gateway, fingerprint string) string {
 // MarkName returns the name of the mark of a token. It takes the token's claims, because one token can have several valid signatures.
 func MarkName(gateway string, claims []byte) string { return hashedName(gateway, "token", claims) }
 
-var namePattern = regexp.MustCompile(`-(sign-in|token)-[0-9a-f]{32}$`)
+// RequestName returns the name of the record of a request for approval.
+func RequestName(gateway, id string) string { return gateway + "-request-" + id }
+
+// NewRequestID returns a random ID that is short enough to type. It is no secret.
+func NewRequestID() string { return strings.ToLower(rand.Text()[:requestIDLength]) }
+
+const requestIDLength = 8
+
+var (
+	namePattern      = regexp.MustCompile(`-((sign-in|token)-[0-9a-f]{32}|request-[a-z2-7]{8})$`)
+	requestIDPattern = regexp.MustCompile(`^[a-z2-7]{8}$`)
+)
+
+// IsRequestID reports whether text has the form of NewRequestID's results.
+func IsRequestID(text string) bool { return requestIDPattern.MatchString(text) }
 
 // IsName reports whether a name has the form of a record's.
 func IsName(name string) bool { return namePattern.MatchString(name) }
@@ -93,8 +115,10 @@ func Decode(payload string) (*Record, error) {
 		return nil, ErrLaterVersion
 	case err != nil:
 		return nil, fmt.Errorf("the record cannot be read: %w", err)
-	case r.Version != Version || (r.SignIn == nil) == (r.Mark == nil):
+	case r.Version != Version || !exactlyOne(r.SignIn != nil, r.Mark != nil, r.Request != nil):
 		return nil, errors.New("the record is of no known type")
 	}
 	return &r, nil
 }
+
+func exactlyOne(a, b, c bool) bool { return a && !b && !c || !a && b != c }
