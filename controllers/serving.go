@@ -2,10 +2,12 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/postern-dev/postern/internal/dataplane/identity"
+	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/retry"
@@ -52,3 +54,12 @@ type Activity = sessions.Open
 
 // Open lists what is open now, oldest first.
 func (r *RuntimeController) Open() []Activity { return r.open.Open() }
+
+// Disconnect closes the Activity with an ID, and revokes nothing. The audit log records the cut with its author, who must be named,
+// and the reason, which may be empty.
+func (r *RuntimeController) Disconnect(id uint64, author, reason string) error {
+	if author == "" {
+		return errors.New("the author is not named")
+	}
+	return r.open.Disconnect(id, enforce.Disconnection(author, reason))
+}

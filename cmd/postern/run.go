@@ -43,7 +43,7 @@ func run(ctx context.Context, f *runFlags) error {
 		signIns.Run,
 		discovery.Run,
 		w.healthServer(store, runtime.Ready, &serving, &importFailures, &team),
-		w.controlServer(runtime.Open),
+		w.controlServer(runtime.Open, runtime.Disconnect),
 		paceCollector,
 	}
 	if w.directory != nil {

@@ -191,8 +191,8 @@ func (w *wiring) healthServer(store *reload.Store, ready func() error, serving *
 	return func(ctx context.Context) error { return health.ListenAndServe(ctx, w.adminListen, mux, w.log) }
 }
 
-// controlServer answers postern who. If its socket cannot be made, the gateway runs without it.
-func (w *wiring) controlServer(open func() []controllers.Activity) part {
+// controlServer answers postern who and postern disconnect. If its socket cannot be made, the gateway runs without it.
+func (w *wiring) controlServer(open func() []controllers.Activity, disconnect control.DisconnectFunc) part {
 	return func(ctx context.Context) error {
 		listener, err := control.Listen(ctx, w.instance, w.rules.SocketDir)
 		if err != nil {
@@ -203,9 +203,10 @@ func (w *wiring) controlServer(open func() []controllers.Activity) part {
 		if dir != "" {
 			dir, _ = filepath.Abs(dir)
 		}
-		control.Serve(ctx, listener, func() control.Listing {
+		list := func() control.Listing {
 			return control.Listing{Instance: w.instance, Replica: w.podName, Dir: dir, Open: open()}
-		})
+		}
+		control.Serve(ctx, listener, list, disconnect)
 		return nil
 	}
 }

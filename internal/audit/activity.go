@@ -3,9 +3,11 @@ package audit
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/postern-dev/postern/internal/audit/format"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/sessions"
@@ -56,6 +58,10 @@ func (a *Activity) end(err error) {
 		}
 		if cut := (enforce.Cut{}); errors.As(context.Cause(a.ctx), &cut) {
 			e.Event, e.Reason, e.Change = "cut", cut.Reason, cut.Change
+			if cut.Author != "" {
+				e.Author, e.AuthorFrom = sessions.Clip(cut.Author), format.Caller
+				e.Reason = strings.TrimSuffix(cut.Reason+": "+cut.Comment, ": ")
+			}
 			metrics.Cuts.WithLabelValues(string(a.Type)).Inc()
 		} else if err != nil {
 			e.Reason = err.Error()

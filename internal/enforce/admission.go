@@ -12,9 +12,21 @@ import (
 type Cut struct {
 	Reason string // the new verdict's
 	Change string // the ConfigMaps or the Service whose edit led to it, or CauseExpiry
+	// Author and Comment are set only by Disconnection. They are for the audit log, not for the client.
+	Author, Comment string
 }
 
-func (c Cut) Error() string { return "revoked: " + c.Reason }
+func (c Cut) Error() string {
+	if c.Author != "" {
+		return c.Reason
+	}
+	return "revoked: " + c.Reason
+}
+
+// Disconnection returns the Cut of something that still has access, and that an administrator closes. author must not be empty.
+func Disconnection(author, comment string) Cut {
+	return Cut{Reason: "disconnected by an administrator", Change: "disconnect", Author: author, Comment: comment}
+}
 
 // CauseExpiry is the Change of a Cut that is due to the passing of time.
 const CauseExpiry = "expiry"

@@ -4,11 +4,13 @@ package sessions
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/printable"
 )
@@ -80,7 +82,11 @@ type Session struct {
 	Since   time.Time
 
 	sent, received atomic.Int64
+	cut            atomic.Pointer[func(enforce.Cut)]
 }
+
+// OnDisconnect sets the function with which List.Disconnect closes the Session. It must not block, and may be called after the end.
+func (s *Session) OnDisconnect(cut func(enforce.Cut)) { s.cut.Store(&cut) }
 
 // Sent implements stream.Meter.
 func (s *Session) Sent(bytes int) {
@@ -169,6 +175,26 @@ func (l *List) Open() []Open {
 	}
 	slices.SortFunc(all, func(a, b Open) int { return cmp.Compare(a.ID, b.ID) })
 	return all
+}
+
+// ErrNotOpen means that no open Session has an ID.
+var ErrNotOpen = errors.New("it is not open")
+
+// Disconnect closes one Session. The listeners and streams of a login end with it.
+func (l *List) Disconnect(id uint64, cut enforce.Cut) error {
+	var closeSession *func(enforce.Cut)
+	l.mu.Lock()
+	for s := range l.open {
+		if s.ID == id {
+			closeSession = s.cut.Load()
+		}
+	}
+	l.mu.Unlock()
+	if closeSession == nil {
+		return ErrNotOpen
+	}
+	(*closeSession)(cut)
+	return nil
 }
 
 // LastStream returns when the newest stream began, whether or not it is still open.

@@ -115,10 +115,11 @@ func (r *Listener) start(ctx context.Context, on address.Address) access.Verdict
 	r.request = access.Request{Login: l.who.Login, Action: access.Listen, Target: on}
 	r.ctx, r.end = context.WithCancelCause(ctx)
 	b.ports.mu.Unlock()
-	admission, verdict := b.conf.State.Admit(r.request, func(cut enforce.Cut) {
+	cutListener := func(cut enforce.Cut) {
 		r.close(cut)
 		l.notify("no longer listening on %s: %s", on, cut.Reason)
-	})
+	}
+	admission, verdict := b.conf.State.Admit(r.request, cutListener)
 	if !verdict.Allowed() {
 		r.end(nil)
 		return verdict
@@ -130,6 +131,7 @@ func (r *Listener) start(ctx context.Context, on address.Address) access.Verdict
 	}
 	l.listeners.Add(1)
 	activity := b.conf.Audit.Begin(r.ctx, sessions.Listener, l.who.Subject(access.Listen, on.String(), verdict.ConfigMap))
+	activity.OnDisconnect(cutListener)
 	b.wg.Go(func() {
 		<-r.ctx.Done()
 		b.ports.remove(r)

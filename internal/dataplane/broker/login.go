@@ -52,12 +52,13 @@ func (b *Broker) LogIn(ctx context.Context, who Principal) (*Login, error) {
 	b.conf.Descriptors.Add(1)
 	l.stopWatching = context.AfterFunc(l.account.alive, func() { l.end(errMemory) })
 	l.activity = b.conf.Audit.Begin(l.ctx, sessions.Login, subject)
+	l.activity.OnDisconnect(l.cut)
 	return l, nil
 }
 
 func (l *Login) admit() (access.Verdict, error) {
 	request := access.Request{Login: l.who.Login, Action: access.LogIn}
-	admission, verdict := l.broker.conf.State.Admit(request, func(cut enforce.Cut) { l.end(cut) })
+	admission, verdict := l.broker.conf.State.Admit(request, l.cut)
 	if !verdict.Allowed() {
 		return verdict, errors.New(verdict.Reason)
 	}
@@ -72,6 +73,8 @@ func (l *Login) admit() (access.Verdict, error) {
 	l.admission = admission
 	return verdict, nil
 }
+
+func (l *Login) cut(cut enforce.Cut) { l.end(cut) }
 
 // Context ends when the login does, with the reason as its cause.
 func (l *Login) Context() context.Context { return l.ctx }
@@ -151,11 +154,12 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 ) (access.Verdict, error) {
 	ctx, end := context.WithCancelCause(l.ctx)
 	defer end(nil)
-	admission, verdict := l.broker.conf.State.Admit(request, func(cut enforce.Cut) {
+	cutStream := func(cut enforce.Cut) {
 		end(cut)
 		socket.Reset()
 		l.notify("%s: closed: %s", request.Target, cut.Reason)
-	})
+	}
+	admission, verdict := l.broker.conf.State.Admit(request, cutStream)
 	if !verdict.Allowed() {
 		socket.Reset()
 		return verdict, nil
@@ -172,6 +176,7 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 		subject.Address = netip.AddrPortFrom(request.Dialled, request.Target.Port).String()
 	}
 	activity := l.broker.conf.Audit.Begin(ctx, sessions.Stream, subject)
+	activity.OnDisconnect(cutStream)
 	client, target := channel, stream.Conn(socket)
 	reverse := request.Action == access.Listen
 	if reverse {

@@ -11,6 +11,7 @@ import (
 	"github.com/postern-dev/postern/internal/audit"
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/sessions"
 )
@@ -96,6 +97,7 @@ func (t *tunnel) proxy(c client, held *sync.WaitGroup, subject audit.Subject) er
 	}
 	subject.Target = target.upstream.target.String()
 	activity := t.runner.conf.Audit.Begin(ctx, sessions.Stream, subject)
+	activity.OnDisconnect(func(cut enforce.Cut) { end(cut) })
 	accepted, err := c.accept()
 	if err != nil {
 		target.Reset()

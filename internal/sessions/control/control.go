@@ -1,5 +1,8 @@
-// Package control serves the list of a gateway's open sessions to the user who runs it, over a
+// Package control lets the user who runs a gateway list and close its open sessions, over a
 // unix socket that nobody else can use. It imports nothing of Kubernetes.
+//
+// The gateway speaks first, and sends a greeting with its Listing. A client then hangs up, or sends one Disconnection and reads the
+// reply. The first release sends only the Listing, and its client reads only that.
 package control
 
 import (
@@ -29,6 +32,11 @@ type Listing struct {
 	Replica  string          `json:"replica"`
 	Dir      string          `json:"dir,omitempty"` // absolute
 	Open     []sessions.Open `json:"open"`
+}
+
+type greeting struct {
+	Listing
+	Disconnects bool `json:"disconnects,omitempty"`
 }
 
 // folders are where sockets may be: the pod's volume, or the user's own cache.
@@ -66,22 +74,23 @@ func Listen(ctx context.Context, instance, socketDir string) (net.Listener, erro
 	return nil, err
 }
 
-// Serve answers each connection with a listing, until ctx ends.
-func Serve(ctx context.Context, listener net.Listener, list func() Listing) {
+// Serve answers each connection until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, list func() Listing, disconnect DisconnectFunc) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	stream.Accept(listener, &wg, func(conn net.Conn) {
 		defer func() { _ = conn.Close() }()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 		_ = conn.SetDeadline(time.Now().Add(timeout))
-		_ = json.NewEncoder(conn).Encode(list())
+		if json.NewEncoder(conn).Encode(greeting{Listing: list(), Disconnects: true}) == nil {
+			serveDisconnection(conn, disconnect)
+		}
 	})
 }
 
-// Ask returns the listings of this user's gateways on this machine, and an error for
-// those that did not answer. It removes the sockets of gateways that have exited.
-func Ask(ctx context.Context) (listings []Listing, err error) {
-	var paths []string
+// sockets returns the paths of this user's sockets on this machine.
+func sockets() (paths []string) {
 	for _, folder := range folders() {
 		entries, _ := os.ReadDir(folder) // a folder that is missing or belongs to another user has no sockets to ask
 		for _, entry := range entries {
@@ -90,6 +99,13 @@ func Ask(ctx context.Context) (listings []Listing, err error) {
 			}
 		}
 	}
+	return paths
+}
+
+// Ask returns the listings of this user's gateways on this machine, and an error for
+// those that did not answer. It removes the sockets of gateways that have exited.
+func Ask(ctx context.Context) (listings []Listing, err error) {
+	paths := sockets()
 	listings = make([]Listing, len(paths))
 	failures := make([]error, len(paths))
 	var wg sync.WaitGroup

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -40,7 +41,7 @@ func TestAskReturnsTheListingOfEachGatewayOverASocketThatOnlyItsOwnerCanUse(t *t
 		listener, err := Listen(t.Context(), instance, t.TempDir())
 		must(t, err)
 		wg.Go(func() {
-			Serve(t.Context(), listener, func() Listing { return Listing{Instance: instance, Open: []sessions.Open{{ID: 7}}} })
+			Serve(t.Context(), listener, func() Listing { return Listing{Instance: instance, Open: []sessions.Open{{ID: 7}}} }, nil)
 		})
 	}
 	listings, err := Ask(t.Context())
@@ -78,6 +79,32 @@ func TestAskRemovesADeadSocketOnlyOnceItIsOld(t *testing.T) {
 		}
 		if _, err := os.Stat(path); (err != nil) != (age > 0) {
 			t.Errorf("at an age of %s, looking for the socket gives %v", age, err)
+		}
+	}
+}
+
+func TestDisconnectReachesOnlyTheNamedGatewayAndReturnsItsAnswer(t *testing.T) {
+	useOwnFolder(t)
+	var wg sync.WaitGroup
+	t.Cleanup(wg.Wait)
+	for _, instance := range []string{"A", "B"} {
+		listener, err := Listen(t.Context(), instance, t.TempDir())
+		must(t, err)
+		wg.Go(func() {
+			Serve(t.Context(), listener, func() Listing { return Listing{Instance: instance} }, func(id uint64, author, reason string) error {
+				return fmt.Errorf("%s got %d from %s: %s", instance, id, author, reason)
+			})
+		})
+	}
+	uid, err := ParseUID(" b-7\r\n")
+	must(t, err)
+	err = Disconnect(t.Context(), uid.Instance, Disconnection{uid.ID, "root", "why"})
+	if err == nil || err.Error() != "B got 7 from root: why" {
+		t.Errorf("got %v", err)
+	}
+	for _, text := range []string{"7", "B-", "-7", "../B-7", "B-7-8", "B-99999999999999999999"} {
+		if _, err := ParseUID(text); err == nil {
+			t.Errorf("%q is taken as an ID", text)
 		}
 	}
 }
