@@ -8,19 +8,24 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/postern-dev/postern/internal/cli"
 	"github.com/postern-dev/postern/internal/policy/access"
 )
 
-func registerWriting(cmd *cobra.Command, w *cli.Writing) {
-	cmd.Flags().BoolFunc("dry-run", "write nothing, and print the manifests", func(value string) error {
-		w.DryRun = slices.Contains([]string{"true", "client", "server"}, value) // kubectl's values work too
-		if !w.DryRun && value != "false" && value != "none" {
+func registerDryRun(flags *pflag.FlagSet, dryRun *bool, usage string) {
+	flags.BoolFunc("dry-run", usage, func(value string) error {
+		*dryRun = slices.Contains([]string{"true", "client", "server"}, value) // kubectl's values work too
+		if !*dryRun && value != "false" && value != "none" {
 			return errors.New("expected true, client, server, false or none")
 		}
 		return nil
 	})
+}
+
+func registerWriting(cmd *cobra.Command, w *cli.Writing) {
+	registerDryRun(cmd.Flags(), &w.DryRun, "write nothing, and print the manifests")
 	cmd.Flags().DurationVar(&w.Timeout, "timeout", 30*time.Second, "how long to wait for the replicas")
 	registerOutput(cmd, &w.Output)
 }
@@ -37,8 +42,13 @@ func registerChange(cmd *cobra.Command, change *cli.Change, run changeFunc) *clu
 		change.Targets = append(change.Targets, args[1:]...)
 		return run(*change, cmd.Context(), console(cmd), subject)
 	}
-	f := registerCluster(cmd, &change.Cluster)
+	f := registerChangeFlags(cmd, change)
 	cmd.ValidArgsFunction = f.completeUser
+	return f
+}
+
+func registerChangeFlags(cmd *cobra.Command, change *cli.Change) *clusterFlags {
+	f := registerCluster(cmd, &change.Cluster)
 	registerWriting(cmd, &change.Writing)
 	cmd.Flags().BoolVar(&change.Wait, "wait", false, "return only when every replica has enforced the change")
 	return f

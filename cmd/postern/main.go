@@ -73,9 +73,11 @@ func newRootCommand() *cobra.Command {
 		}
 	}
 	cobra.EnableCommandSorting = false
-	group("Change access", newGrantCommand(), newRevokeCommand(), newLockCommand(), newUnlockCommand(), newLinkCommand())
-	group("Inspect", newStatusCommand(), newWhoCommand(), newSignInsCommand(), newCanICommand(), newWhoCanCommand(), newCheckCommand(),
-		newIdentityCommand(), newNetworkPoliciesCommand())
+	group("Give access", newGrantCommand(), newUnlockCommand(), newLinkCommand())
+	group("Take access away", newRevokeCommand(), newLockCommand(), newDisconnectCommand(), newPruneCommand())
+	group("See who has access", newUsersCommand(), newGrantsCommand(), newSignInsCommand(), newCanICommand(), newWhoCanCommand())
+	group("See who uses it", newWhoCommand())
+	group("Set up and check", newStatusCommand(), newCheckCommand(), newIdentityCommand(), newNetworkPoliciesCommand())
 	group("Serve", notOnWindows(runtime.GOOS, newRunCommand()), notOnWindows(runtime.GOOS, newGatewayAPICommand()), newHTTPFactsCommand())
 	root.AddCommand(newVersionCommand())
 	return root

@@ -13,19 +13,29 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
+// registerSource adds the flags of a command that reads a cluster or a folder.
+func registerSource(cmd *cobra.Command, source *cli.Source) *clusterFlags {
+	flags := cmd.Flags()
+	flags.StringVar(&source.Dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
+	registerSocketDir(flags, &source.SocketDir)
+	registerStateDir(flags, &source.StateDir)
+	source.SearchList = localSearchList()
+	return registerCluster(cmd, &source.Cluster)
+}
+
+func registerSocketDir(flags *pflag.FlagSet, into *string) {
+	flags.StringVar(into, "socket-dir", configmap.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
+}
+
 // registerQuery adds the flags of a command that asks about access.
 func registerQuery(cmd *cobra.Command, query *cli.Query) *clusterFlags {
 	flags := cmd.Flags()
 	flags.BoolVar(&query.Listen, "listen", false, "ask about listening on the target with ssh -R")
 	flags.Var(&listFlag[netip.Addr]{&query.Resolved, catalog.ParseIP}, "resolves-to", "the target's `addresses` in the gateway's DNS")
 	flags.StringSliceVar(&query.Principals, "principals", nil, "the `names` in the user's certificate, besides the user's own")
-	flags.StringVar(&query.Source.Dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
-	flags.StringVar(&query.Source.SocketDir, "socket-dir", configmap.DefaultSocketDir, "with --dir, the gateway's socket `folder`")
-	registerStateDir(flags, &query.Source.StateDir)
 	registerAssumptions(flags, &query.Assumptions)
 	registerOutput(cmd, &query.Output)
-	query.Source.SearchList = localSearchList()
-	f := registerCluster(cmd, &query.Source.Cluster)
+	f := registerSource(cmd, &query.Source)
 	f.assumed.registerAssumed(flags, "(default: those that selectors name)")
 	return f
 }

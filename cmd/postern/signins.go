@@ -22,11 +22,7 @@ each began and ends, and the reason if it no longer admits. Exits with 1 if they
   postern sign-ins alice@corp.example --dir ./config --state-dir ./state`,
 		Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			user := ""
-			if len(args) > 0 {
-				user = args[0]
-			}
-			return signIns.Run(cmd.Context(), console(cmd), user)
+			return signIns.Run(cmd.Context(), console(cmd), optional(args))
 		},
 	}
 	cmd.Flags().StringVar(&signIns.Source.Dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")

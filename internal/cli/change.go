@@ -19,7 +19,9 @@ import (
 type Change struct {
 	Writing
 	Cluster Cluster
-	Wait    bool
+	// Folder, if it has a Dir, replaces the Cluster for Prune and RevokeKeys.
+	Folder Source
+	Wait   bool
 
 	// Targets and Groups are what to grant or revoke.
 	Targets, Groups []string

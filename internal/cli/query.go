@@ -49,13 +49,18 @@ func (o Query) prepare(ctx context.Context, con Console, target string) (q catal
 		con.warnOf(unseenSignIns(c))
 	}
 	con.warnOf(c.CheckTarget(q.Target.String()))
+	warnOfInvalid(con, c)
+	return q, c, where, o.applyFacts(con, c)
+}
+
+// warnOfInvalid prints the first error of each ConfigMap that may concern access.
+func warnOfInvalid(con Console, c *catalog.Catalog) {
 	for _, item := range c.Items {
 		first := slices.IndexFunc(item.Problems, func(p configmap.Problem) bool { return !p.Warning })
 		if item.Kind != configmap.Rules && item.Kind != configmap.Service && first >= 0 {
 			con.warn("%s", item.Problems[first])
 		}
 	}
-	return q, c, where, o.applyFacts(con, c)
 }
 
 // CanI prints whether a user may reach a target. It returns ErrNo if not.
@@ -133,12 +138,9 @@ func (o Query) WhoCan(ctx context.Context, con Console, target string) error {
 		rows[0] = slices.Insert(rows[0], 2, "ISSUER", "GROUPS")
 	}
 	for _, a := range answers {
-		allowed, until := "maybe", "-"
+		allowed, until := "maybe", timeCell(a.Until)
 		if a.Allowed && a.Principals == nil {
 			allowed = "yes"
-		}
-		if !a.Until.IsZero() {
-			until = a.Until.Format(time.RFC3339)
 		}
 		if a.As != "" {
 			a.Depends = append(a.Depends, "the spelling: allowed as "+a.As)

@@ -88,14 +88,21 @@ type Source struct {
 	signInsWithoutIssuer bool
 }
 
+// folderSettings are those of a gateway on Dir.
+func (s Source) folderSettings() (settings configmap.Settings, err error) {
+	settings = configmap.Settings{LabelKey: s.Cluster.LabelKey, ImportNamespaces: []string{imports.AnyNamespace}}
+	settings.Services = service.NewScope(s.Cluster.ClusterDomain, s.SearchList)
+	settings.Namespace = settings.Services.Names().Local()
+	settings.SocketDir, err = filepath.Abs(s.SocketDir)
+	return settings, err
+}
+
 // read returns the catalog, and the name of the source for messages. For a cluster, it warns unless a gateway is known to read the
 // ConfigMaps. It reads no Services if interest is nil.
 func (s Source) read(ctx context.Context, con Console, interest *serviceInterest) (c *catalog.Catalog, where string, err error) {
 	if s.Dir != "" {
-		settings := configmap.Settings{LabelKey: s.Cluster.LabelKey, ImportNamespaces: []string{imports.AnyNamespace}}
-		settings.Services = service.NewScope(s.Cluster.ClusterDomain, s.SearchList)
-		settings.Namespace = settings.Services.Names().Local()
-		if settings.SocketDir, err = filepath.Abs(s.SocketDir); err != nil {
+		settings, err := s.folderSettings()
+		if err != nil {
 			return nil, "", err
 		}
 		docs, err := manifest.ReadFolder(ctx, s.Dir, settings.LabelKey)

@@ -18,12 +18,33 @@ import (
 	"github.com/postern-dev/postern/internal/sessions/control"
 )
 
-// Who lists what is open on the replicas.
-type Who struct {
+// Gateways are the processes that a command asks about their sessions: by default, the replicas in the Cluster.
+type Gateways struct {
 	Cluster Cluster
-	// Dir and Local query the gateways on this machine instead: those that run on that folder, or all of them.
+	// Dir and Local choose the gateways on this machine instead: those that run on that folder, or all of them.
 	Dir   string
 	Local bool
+}
+
+func (g Gateways) onThisMachine() bool { return g.Dir != "" || g.Local }
+
+// askThisMachine fails if none of the gateways on this machine answers. It returns the answers that it got in any case.
+func (g Gateways) askThisMachine(ctx context.Context) ([]control.Listing, error) {
+	here, err := control.Ask(ctx)
+	where := "on this machine"
+	if g.Dir != "" {
+		where = "on the folder " + g.Dir
+		here = slices.DeleteFunc(here, func(l control.Listing) bool { return !sameFolder(l.Dir, g.Dir) })
+	}
+	if len(here) == 0 {
+		return nil, errors.Join(fmt.Errorf("no gateway run by this user answers %s", where), err)
+	}
+	return here, err
+}
+
+// Who lists what is open on the replicas.
+type Who struct {
+	Gateways
 	// StateDir holds the sign-ins of the gateways on Dir.
 	StateDir string
 	// Users, if there are any, are the only ones to list.
@@ -46,7 +67,7 @@ func (o Who) Run(ctx context.Context, con Console) error {
 		open += len(listings[i].Open)
 		replicas = append(replicas, listings[i].Replica)
 	}
-	if open == 0 && len(o.Users) > 0 && o.Dir == "" && !o.Local {
+	if open == 0 && len(o.Users) > 0 && !o.onThisMachine() {
 		o.warnIfUnknown(ctx, con)
 	}
 	switch {
@@ -68,6 +89,8 @@ type listing struct {
 
 type openItem struct {
 	sessions.Open
+	// UID is what disconnect takes.
+	UID string `json:"uid"`
 	// Groups is nil unless the key's sign-in was seen.
 	Groups []string `json:"groups,omitzero"`
 }
@@ -79,7 +102,7 @@ func (o Who) withGroups(ctx context.Context, con Console, answers []control.List
 	for i, answer := range answers {
 		listings[i] = listing{answer, make([]openItem, len(answer.Open))}
 		for j, open := range answer.Open {
-			listings[i].Open[j].Open = open
+			listings[i].Open[j] = openItem{Open: open, UID: control.UID{Instance: answer.Instance, ID: open.ID}.String()}
 			if open.Issuer != "" {
 				listings[i].Open[j].Groups = groupsByKey()[open.Key]
 			}
@@ -120,19 +143,10 @@ func (o Who) warnIfUnknown(ctx context.Context, con Console) {
 
 // ask returns the answers that it got, even if it also returns an error.
 func (o Who) ask(ctx context.Context) ([]control.Listing, error) {
-	here, localErr := control.Ask(ctx)
-	if o.Dir != "" || o.Local {
-		where := "on this machine"
-		if o.Dir != "" {
-			where = "on the folder " + o.Dir
-			here = slices.DeleteFunc(here, func(l control.Listing) bool { return !sameFolder(l.Dir, o.Dir) })
-		}
-		if len(here) == 0 {
-			return nil, errors.Join(fmt.Errorf("no gateway run by this user answers %s", where), localErr)
-		}
-		return here, localErr
+	if o.onThisMachine() {
+		return o.askThisMachine(ctx)
 	}
-
+	here, _ := control.Ask(ctx) // a replica that does not answer here is asked in its pod
 	gateway, err := o.Cluster.Connect()
 	if err != nil {
 		return nil, err
@@ -168,6 +182,7 @@ func printOpen(out io.Writer, listings []listing) {
 	if withSignIns {
 		rows[0] = append(rows[0], "ISSUER", "GROUPS")
 	}
+	rows[0] = append(rows[0], "ID")
 	for _, listing := range listings {
 		for _, o := range listing.Open {
 			sent, received := "-", "-"
@@ -183,7 +198,7 @@ func printOpen(out io.Writer, listings []listing) {
 			} else if withSignIns {
 				row = append(row, cmp.Or(o.Issuer, "-"), groupsCell(o.Groups))
 			}
-			rows = append(rows, row)
+			rows = append(rows, append(row, o.UID))
 		}
 	}
 	printTable(out, rows)

@@ -59,6 +59,11 @@ func (w Writing) report(con Console, draft *edit.Draft, side string, writeErr er
 			return err
 		}
 	}
+	if writeErr == nil && !w.DryRun {
+		for _, line := range draft.Summary {
+			say(w.progress(con), "%s", line)
+		}
+	}
 	for _, note := range draft.Notes {
 		con.warn("%s%s", side, note)
 	}
@@ -81,6 +86,9 @@ func (w Writing) printDraft(con Console, draft *edit.Draft, side string) error {
 	comments := con.Out
 	if w.Output == "json" {
 		comments = con.Err
+	}
+	for _, line := range draft.Summary {
+		say(comments, "# %s", line)
 	}
 	for _, change := range draft.Changes() {
 		if change.Now == nil {

@@ -66,3 +66,27 @@ func assertCut(t *testing.T, stream *testbed.Stream) {
 		t.Error("a stream still echoes after --wait has returned")
 	}
 }
+
+func TestDisconnectSaysThatAReleasedGatewayCannot(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, released(t))
+	gateway, key, db, cli := s.start(), testbed.NewKey(t), testbed.StartBackend(t).Addr, current(t)
+	s.installation.ServeExec(t, gateway.pod, "postern")
+	s.run(cli, "grant", "alice", db, "--key", publicKeyFile(t, key), "--wait")
+	stream := reach(t, gateway, "alice", key, db)
+	listed := strings.Fields(s.run(cli, "who"))
+	id := listed[len(listed)-1]
+
+	bySocket, byExec := s.command(cli, "disconnect", id), s.command(cli, "disconnect", id)
+	elsewhere := testbed.SocketDir(t) // a home folder without the control socket
+	byExec.Env = append(byExec.Env, "HOME="+elsewhere, "XDG_CACHE_HOME="+elsewhere)
+	for _, p := range []*testbed.Process{testbed.Run(t, bySocket), testbed.Run(t, byExec)} {
+		if p.Wait() != 1 || !p.Stderr.Contains("a release that cannot disconnect") {
+			t.Errorf("got %s%s", p.Stdout.String(), p.Stderr.String())
+		}
+	}
+	stream.AssertAlive()
+
+	s.run(cli, "revoke", "--key", key.Path, "--wait")
+	assertCut(t, stream)
+}

@@ -123,7 +123,7 @@ func TestWhoAsksAReplicaInAPodThroughExec(t *testing.T) {
 	})
 
 	s.installation.ServeExec(t, pod, "postern")
-	assertMatches(t, who(admin).Stdout.String(), `^bob +stream .* bob-web +`+pod.Name+`$`)
+	assertMatches(t, who(admin).Stdout.String(), `^bob +stream .* bob-web +`+pod.Name+` +\w+-\d+$`)
 	assertMatches(t, who(execOperator(t, s.ns)).Stdout.String(), `^bob +stream `)
 	assertMentions(t, who(s.installation.Account).Stderr.String(), "cannot ask replica "+pod.Name, "pods/exec")
 

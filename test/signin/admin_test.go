@@ -68,7 +68,7 @@ func TestTheAdminSeesSignInsWithTheirIssuerAndGroups(t *testing.T) {
 	assertContains(t, s.admin(0, "can-i", "bob@corp.example", s.db.Addr, "--groups", "dba"), "supposing a sign-in")
 	assertMatches(t, s.admin(0, "who-can", s.db.Addr), `^alice@corp.example +yes +corp +dba,dev +dba `,
 		`^deploy +maybe .*whoever signs in under this name$`, `^\* +maybe .*whoever signs in with group:dba$`)
-	assertMatches(t, s.admin(0, "who", alice), `^alice@corp.example +stream .* corp +dba,dev$`)
+	assertMatches(t, s.admin(0, "who", alice), `^alice@corp.example +stream .* corp +dba,dev +\w+-\d+$`)
 	assertMatches(t, s.admin(0, "who", alice, "-o", "json"), `"issuer": "corp"`, `"groups": \[\s+"dba"`, `"replica": "`)
 
 	for _, args := range [][]string{{"grant", "bob@corp.example", "web:80"}, {"grant", "group:ops", "web:80"}, {"lock", "group:dev"}} {
@@ -137,14 +137,48 @@ func TestTheCommandsReadTheSignInsOfAFolder(t *testing.T) {
 	s.reachDB(s.signIn(testbed.Person("alice", "dba")).Client)
 	assertContains(t, s.admin(0, "can-i", alice, s.db.Addr, "--state-dir", s.stateDir), "signed in with corp")
 	assertContains(t, s.admin(0, "sign-ins", "--state-dir", s.stateDir), alice)
-	assertMatches(t, s.admin(0, "who", "--state-dir", s.stateDir), `stream .* corp +dba$`)
+	assertMatches(t, s.admin(0, "who", "--state-dir", s.stateDir), `stream .* corp +dba +\w+-\d+$`)
 	assertContains(t, s.admin(1, "can-i", alice, s.db.Addr), "sign-ins were not seen", "no sign-in of "+alice+" was seen")
 	assertContains(t, s.admin(1, "sign-ins"), "--state-dir")
-	assertMatches(t, s.admin(0, "who"), `stream .* corp +\?$`)
+	assertMatches(t, s.admin(0, "who"), `stream .* corp +\? +\w+-\d+$`)
 
 	check := testbed.Postern(t, "check", s.dir.Path, "--strict", "--assert", "-")
 	check.Stdin = strings.NewReader(`
 - {user: bob, groups: [dba], allow: ["` + s.db.Addr + `"]}
 - {user: bob, groups: [], deny: ["` + s.db.Addr + `"]}`)
 	testbed.MustRun(t, check)
+}
+
+func TestRevokingAKeyEndsItsSignInAndKeepsItFromSigningIn(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T) (s *site, read, write []string){
+		"cluster": func(t *testing.T) (*site, []string, []string) {
+			s, _ := startPair(t)
+			return s, nil, []string{"--wait"}
+		},
+		"folder": func(t *testing.T) (*site, []string, []string) {
+			s := newSite(t).start()
+			return s, []string{"--state-dir", s.stateDir}, []string{"--state-dir", s.stateDir}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, read, write := start(t)
+			leaked, other := s.signIn(testbed.Person("alice", "dba")), s.signIn(testbed.Person("alice", "dba"))
+			loser, bystander := s.reachDB(leaked.Client), s.reachDB(other.Client)
+			users := func() string { return s.admin(0, append([]string{"users"}, read...)...) }
+			assertMatches(t, users(), `^alice@corp.example +sign-in +`+regexp.QuoteMeta(leaked.key.Fingerprint)+` +dba +corp +\S+Z +active$`)
+
+			assertContains(t, s.admin(0, append([]string{"revoke", "--key", leaked.key.Path}, write...)...), "ended the sign-in of "+alice)
+			loser.WaitClosed()
+			testbed.Eventually(t, "the key cannot log in to sign in", func() bool {
+				_, err := s.TryLogin("me", leaked.key)
+				return err != nil
+			})
+			bystander.AssertAlive()
+			if left := users(); strings.Contains(left, leaked.key.Fingerprint) || !strings.Contains(left, other.key.Fingerprint) {
+				t.Errorf("only the other sign-in should be left:\n%s", left)
+			}
+		})
+	}
 }

@@ -19,7 +19,12 @@ var everyGrant = removal{func(access.Action, string) bool { return true }, func(
 
 // withoutGrants edits the text of an allows ConfigMap. It returns "" if no entry is left.
 func withoutGrants(text string, subject access.Subject, drop removal) string {
-	return editFields(text, subject.String(), func(entry *yaml.Node) (changed, keep bool) {
+	return withoutGrantsOf(text, func(key string) bool { return key == subject.String() }, drop)
+}
+
+// withoutGrantsOf is withoutGrants for several subjects.
+func withoutGrantsOf(text string, isSubject func(key string) bool, drop removal) string {
+	return editFields(text, isSubject, func(entry *yaml.Node) (changed, keep bool) {
 		e := editor{drop: drop}
 		keep = e.keepsEntry(entry)
 		return e.changed, keep

@@ -1,4 +1,4 @@
-// Package edit computes how ConfigMaps must change for a grant, a revocation, a lock or a link. It does no I/O.
+// Package edit computes how ConfigMaps must change for a grant, a revocation, a lock, a link or a pruning. It does no I/O.
 package edit
 
 import (
@@ -28,6 +28,8 @@ type Draft struct {
 	Location Location
 	// Inventory must be set before the first edit.
 	Inventory catalog.Inventory
+	// Summary says what the edits do, where the names of the ConfigMaps do not.
+	Summary []string
 	// Notes are warnings for the operator.
 	Notes []string
 	// Skipped describes the changes that could not be made, and why.

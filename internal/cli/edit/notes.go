@@ -17,6 +17,14 @@ type Location struct {
 	Flags []string
 }
 
+// in returns " in NAME", or "".
+func (l Location) in() string {
+	if l.Name == "" {
+		return ""
+	}
+	return " in " + l.Name
+}
+
 // lockCommand returns a command that can be pasted into a shell.
 func (l Location) lockCommand(subject access.Subject) string {
 	words := slices.Concat([]string{"postern", "lock", subject.String()}, l.Flags)
@@ -57,7 +65,7 @@ func (d *Draft) noteOtherNames(keys []*access.Key) {
 			}
 			login := key.Holder(other, netip.Addr{}, key.Principals()...)
 			if c.Table.Decide(access.Request{Login: login, Action: access.LogIn}, d.now).Allowed() {
-				d.note("%s's key %s still logs in as %s, through %s (revoked_keys stops a key everywhere)",
+				d.note("%s's key %s still logs in as %s, through %s (postern revoke --key stops a key everywhere)",
 					users[0], key.Fingerprint, other, key.ConfigMap)
 			}
 		}

@@ -14,17 +14,19 @@ import (
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
-// A field is a key and a value of the top-level mapping.
+// A field is a key and a value of a mapping.
 type field struct {
 	key, value *yaml.Node
 	line       int // counted from 0
 	rewritten  bool
 	removed    bool
+	// inner, if set, are the fields of a rewritten value that has only lost some of them.
+	inner []field
 }
 
-// editFields passes the value under key to edit. It returns "" if no field is left, and
-// text itself if that is not one mapping.
-func editFields(text, key string, edit func(value *yaml.Node) (changed, keep bool)) string {
+// editFields passes the values under the wanted keys to edit, which may only remove from them. It returns "" if no field is left,
+// and text itself if that is not one mapping.
+func editFields(text string, wanted func(key string) bool, edit func(value *yaml.Node) (changed, keep bool)) string {
 	source := yamltree.RespellJSON(strings.TrimPrefix(text, "\ufeff"))
 	var document yaml.Node
 	// yamltree bounds the aliases, which are expanded below.
@@ -38,10 +40,11 @@ func editFields(text, key string, edit func(value *yaml.Node) (changed, keep boo
 	replaced := map[*yaml.Node]bool{}
 	for pair := range slices.Chunk(root.Content, 2) {
 		f := field{key: pair[0], value: pair[1], line: pair[0].Line - 1}
-		if f.key.Value == key {
+		if wanted(f.key.Value) {
 			value := deepCopy(f.value)
 			if changed, keep := edit(value); changed {
 				mark(replaced, f.key, f.value)
+				f.inner = lostFields(f.value, value)
 				f.key, f.value, f.rewritten, f.removed = deepCopy(f.key), value, true, !keep
 			}
 		}
@@ -65,7 +68,34 @@ func editFields(text, key string, edit func(value *yaml.Node) (changed, keep boo
 	case root.Style == yaml.FlowStyle:
 		return encode(&document)
 	}
-	return splice(source, fields)
+	lines := yamlLine.FindAllString(source, -1)
+	return strings.Join(splice(lines, len(lines), fields), "")
+}
+
+// lostFields returns the fields of was, with those marked that its edited copy has lost. It returns nil unless deleting their lines
+// is the whole edit.
+func lostFields(was, edited *yaml.Node) (fields []field) {
+	if was.Kind != yaml.MappingNode || was.Style == yaml.FlowStyle || len(edited.Content) == 0 {
+		return nil
+	}
+	kept := edited.Content
+	for pair := range slices.Chunk(was.Content, 2) {
+		f := field{line: pair[0].Line - 1}
+		if len(kept) == 0 || kept[0].Value != pair[0].Value {
+			f.rewritten, f.removed = true, true
+		} else if !sameShape(pair[1], kept[1]) {
+			return nil
+		} else {
+			kept = kept[2:]
+		}
+		fields = append(fields, f)
+	}
+	return fields
+}
+
+// sameShape is false for an alias, whose anchor may be in a field that is lost.
+func sameShape(a, b *yaml.Node) bool {
+	return a.Kind == b.Kind && slices.EqualFunc(a.Content, b.Content, sameShape)
 }
 
 // deepCopy copies a node and expands its aliases, so that editing one user's entry does not change another's.
@@ -121,20 +151,20 @@ var (
 	betweenFields = regexp.MustCompile(`^(---|\.\.\.)?\s*(#.*)?\s*$`)
 )
 
-// splice replaces the lines of the rewritten fields, and keeps every other as it is.
-func splice(source string, fields []field) string {
-	lines := yamlLine.FindAllString(source, -1)
-	end := len(lines)
+// splice replaces the lines of the rewritten fields, which are all before end, and keeps every other as it is.
+func splice(lines []string, end int, fields []field) []string {
 	for _, f := range slices.Backward(fields) {
 		for end > f.line+1 && betweenFields.MatchString(lines[end-1]) {
 			end--
 		}
-		if f.rewritten {
+		if f.inner != nil {
+			lines = splice(lines, end, f.inner)
+		} else if f.rewritten {
 			lines = slices.Replace(lines, f.line, end, f.linesLike(lines[f.line])...)
 		}
 		end = f.line
 	}
-	return strings.Join(lines, "")
+	return lines
 }
 
 // linesLike encodes the field with the indentation and the line ending of model.
