@@ -88,8 +88,8 @@ type RuntimeControllerConfig struct {
 	// fails or blocks, new logins, listeners and streams are refused.
 	Audit io.Writer
 
-	// SignIns, if set, lets users sign in and use the built-in commands.
-	SignIns *SignInController
+	// Records, if set, lets users sign in, ask for approval, and use the other built-in commands.
+	Records *RecordController
 
 	// Serving receives the ports and links that are served. Only postern run sets it.
 	Serving *latest.Value[report.Serving]
@@ -138,9 +138,10 @@ func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
 	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), open: sessions.NewList(), changed: reload.NewLoop()}
 	r.conf.Serving = cmp.Or(conf.Serving, new(latest.Value[report.Serving]))
 	r.audit = audit.New(conf.Audit, r.open)
-	if conf.SignIns != nil {
-		conf.SignIns.service.SetAudit(r.audit)
-		r.portal = portal.New(conf.SignIns.service)
+	if records := conf.Records; records != nil {
+		records.signIns.SetAudit(r.audit)
+		records.approvals.Connect(r.audit, func(user string) string { return sshserver.Destination(user, cmp.Or(r.publicAddress(), "GATEWAY")) })
+		r.portal = portal.New(records.signIns, records.approvals)
 	}
 	options := &rule.Options{
 		SocketDir: r.state.SocketDir, IdentityFiles: conf.IdentityFiles, HubPins: conf.HubPins, AcceptAnyHostKey: conf.InsecureAcceptAnyHostKey,

@@ -28,10 +28,11 @@ func run(ctx context.Context, f *runFlags) error {
 		serving        latest.Value[report.Serving]      // written by the runtime
 		importFailures latest.Value[[]configmap.Problem] // written by discovery
 		team           latest.Value[replica.Team]        // written by the replica
+		recordVersions latest.Value[map[string]string]   // written by the replica
 		issuers        latest.Value[[]report.Issuer]     // written by the sign-ins
 	)
-	signIns := w.signIns(store, &team, &issuers)
-	runtime := w.runtime(store, signIns, &serving)
+	records := w.records(store, &team, &recordVersions, &issuers)
+	runtime := w.runtime(store, records, &serving)
 	discovery := w.discovery(store, &team, &importFailures)
 	parts := []part{
 		w.allows(store).Run,
@@ -40,7 +41,7 @@ func run(ctx context.Context, f *runFlags) error {
 		w.unknownKinds(store).Run,
 		w.issuers(store).Run,
 		w.services(store).Run,
-		signIns.Run,
+		records.Run,
 		discovery.Run,
 		w.healthServer(store, runtime.Ready, &serving, &importFailures, &team),
 		w.controlServer(runtime.Open, runtime.Disconnect),
@@ -49,7 +50,8 @@ func run(ctx context.Context, f *runFlags) error {
 	if w.directory != nil {
 		parts = append(parts, w.directory.Run)
 	} else {
-		parts = append(parts, w.endpoints(discovery.UpdateIPs).Run, w.replica(store, &serving, &importFailures, &issuers, &team).Run)
+		member := w.replica(store, &serving, &importFailures, &issuers, &team, &recordVersions)
+		parts = append(parts, w.endpoints(discovery.UpdateIPs).Run, member.Run)
 	}
 	if f.networkPolicies {
 		parts = append(parts, w.policies(discovery, &team).Run)

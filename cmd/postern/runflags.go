@@ -25,7 +25,7 @@ type runFlags struct {
 	formatFlags
 	policyFlags
 	serviceFlags
-	signInFlags
+	recordFlags
 	networkPolicies  bool
 	policyNamespaces []string
 
@@ -105,7 +105,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 		"further `namespaces` to keep NetworkPolicies in, or *")
 	f.policyFlags.register(flags)
 	f.serviceFlags.register(flags)
-	f.signInFlags.register(flags)
+	f.recordFlags.register(flags)
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0,
 		"after SIGTERM, the SSH port and rules keep accepting until no stream has begun for this long")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may continue after --shutdown-delay")

@@ -83,11 +83,13 @@ func (w *wiring) issuers(store *reload.Store) *controllers.IssuerController {
 	})
 }
 
-func (w *wiring) signIns(store *reload.Store, team *latest.Value[replica.Team], issuers *latest.Value[[]report.Issuer],
-) *controllers.SignInController {
-	return controllers.NewSignInController(&controllers.SignInControllerConfig{
+func (w *wiring) records(store *reload.Store, team *latest.Value[replica.Team], versions *latest.Value[map[string]string],
+	issuers *latest.Value[[]report.Issuer],
+) *controllers.RecordController {
+	return controllers.NewRecordController(&controllers.RecordControllerConfig{
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, StateDir: w.stateDir, ServiceName: w.serviceName,
-		Store: store, Logger: w.log, Team: team, Issuers: issuers,
+		Store: store, Logger: w.log, Team: team, Enforced: versions, Issuers: issuers,
+		ApprovalWebhookFile: w.approvalWebhookFile, ReplicaName: w.podName,
 		ClientSecrets: w.clientSecrets, Refresh: w.signInRefresh, Grace: w.signInGrace, MaxPerUser: w.maxSignIns,
 		LoadSecret: func(ctx context.Context) ([]byte, error) {
 			id, err := w.loadIdentity(ctx)
@@ -108,11 +110,11 @@ func (w *wiring) unknownKinds(store *reload.Store) *feed.Follower {
 	return feed.NewUnknownKinds(string(w.labelKey), source, stateOf(store), w.log)
 }
 
-func (w *wiring) runtime(store *reload.Store, signIns *controllers.SignInController, serving *latest.Value[report.Serving],
+func (w *wiring) runtime(store *reload.Store, records *controllers.RecordController, serving *latest.Value[report.Serving],
 ) *controllers.RuntimeController {
 	return controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
-		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys, SignIns: signIns,
+		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys, Records: records,
 		SSHListen: w.sshListen, ProxyProtocolFrom: w.balancers,
 		PublicAddress: w.publicAddress, ServiceName: w.serviceName, NodeAddress: w.nodeAddress,
 		HubPins: w.rules.HubPins, IdentityFiles: w.rules.IdentityFiles, InsecureAcceptAnyHostKey: w.rules.AcceptAnyHostKey,
@@ -155,10 +157,10 @@ func (w *wiring) endpoints(updateIPs func([]string)) *controllers.EndpointWatche
 }
 
 func (w *wiring) replica(store *reload.Store, serving *latest.Value[report.Serving], importFailures *latest.Value[[]configmap.Problem],
-	issuers *latest.Value[[]report.Issuer], team *latest.Value[replica.Team],
+	issuers *latest.Value[[]report.Issuer], team *latest.Value[replica.Team], recordVersions *latest.Value[map[string]string],
 ) *replica.Replica {
 	return replica.New(replica.Config{
-		State: stateOf(store), Serving: serving, ImportFailures: importFailures, Issuers: issuers, Team: team,
+		State: stateOf(store), Serving: serving, ImportFailures: importFailures, Issuers: issuers, Team: team, RecordVersions: recordVersions,
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Log: w.log,
 		ServiceName: w.serviceName, PodName: w.podName, PodUID: types.UID(w.podUID), PodIPs: w.podIPs,
 		Build: buildVersion(), Instance: w.instance, PublicAddress: w.publicAddress,

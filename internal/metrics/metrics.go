@@ -54,10 +54,11 @@ var (
 	Cuts   = counter(Registry, "postern_cuts_total",
 		"Logins, reverse listeners and streams that were closed because their access ended.", "type", sessionTypes...)
 	Denials = counter(Registry, "postern_denials_total",
-		"Requests that were refused to someone who proved a listed key.", "action", "login", "dial", "listen")
+		"Requests that were refused to someone who proved a listed key.", "action", "login", "dial", "listen", "request")
 	Limited = counter(Registry, "postern_limited_total",
 		"Connections, logins, streams and listeners that a limit refused, and users who were disconnected to free memory.",
-		"limit", "unauthenticated", "logins", "streams", "listeners", "memory", "rule_streams", "lookups", "descriptors", "guests", "sign_ins")
+		"limit", "unauthenticated", "logins", "streams", "listeners", "memory", "rule_streams", "lookups", "descriptors", "guests", "sign_ins",
+		"requests")
 	Bytes = counter(Registry, "postern_bytes_total", "Bytes that streams carried, to the target (sent) and back (received).", "direction")
 	Links = gauge("postern_links", "SSH connections that rules keep to peers.", "state")
 
@@ -79,6 +80,15 @@ var (
 		"event", "sign-in", "sign-in-refused", "sign-in-groups", "sign-in-ended")
 	Refreshes = counter(Registry, "postern_sign_in_refreshes_total", "Refreshes that worked, that ended their sign-in, or that failed.",
 		"result", "ok", "refused", "failed")
+)
+
+// Metrics of requests for approval.
+var (
+	Requests      = gauge("postern_requests", "Requests for approval that are stored.", "state", "pending", "approved")
+	RequestEvents = counter(Registry, "postern_request_events_total", "Requests that were made, answered or ended.",
+		"event", "request", "request-approved", "request-rejected", "request-withdrawn", "request-ended")
+	Announcements = counter(Registry, "postern_webhook_posts_total", "Attempts to post a request to the approval webhook.",
+		"result", "ok", "failed")
 )
 
 // Gauges that are read from the gateway's state at each scrape.

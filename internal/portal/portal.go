@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/postern-dev/postern/internal/approval"
 	"github.com/postern-dev/postern/internal/dataplane/sshserver"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/issuer"
@@ -17,14 +18,19 @@ import (
 )
 
 // A Portal implements sshserver.Portal.
-type Portal struct{ signIns *signin.Service }
+type Portal struct {
+	signIns   *signin.Service
+	approvals *approval.Service
+}
 
 // New returns a Portal.
-func New(signIns *signin.Service) *Portal { return &Portal{signIns} }
+func New(signIns *signin.Service, approvals *approval.Service) *Portal {
+	return &Portal{signIns, approvals}
+}
 
 // Visit implements sshserver.Portal.
 func (p *Portal) Visit(visitor sshserver.Visitor) sshserver.Visit {
-	return &visit{Visitor: visitor, signIns: p.signIns}
+	return &visit{Visitor: visitor, signIns: p.signIns, approvals: p.approvals}
 }
 
 // WhyEnded implements sshserver.Portal.
@@ -38,7 +44,8 @@ func (p *Portal) WhyEnded(login access.Login) string {
 // A visit is the portal as one SSH connection sees it.
 type visit struct {
 	sshserver.Visitor
-	signIns *signin.Service
+	signIns   *signin.Service
+	approvals *approval.Service
 
 	mu    sync.Mutex
 	flows []*signin.Flow // oldest first

@@ -10,9 +10,11 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/postern-dev/postern/internal/approval"
 	"github.com/postern-dev/postern/internal/dataplane/broker"
 	"github.com/postern-dev/postern/internal/dataplane/sshserver"
 	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/records"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/issuer"
@@ -45,7 +47,9 @@ func newVisit() (sshserver.Visit, *guest) {
 	}
 	state.Commit(update)()
 	who := &guest{}
-	return New(signin.New(signin.Config{State: state, Log: logr.Discard()})).Visit(who), who
+	store := records.New(records.Config{State: state, Log: logr.Discard()})
+	signIns := signin.New(signin.Config{Records: store, State: state, Log: logr.Discard()})
+	return New(signIns, approval.New(approval.Config{Records: store, State: state})).Visit(who), who
 }
 
 // An exchange is a stream that has one request.
@@ -83,6 +87,7 @@ func FuzzCommand(f *testing.F) {
 	f.Add("login -o json", "eyJhbGciOiJFUzI1NiJ9.eyJpc3MiOiJcdTAwMWJbMkoiLCJhdWQiOiJjaSJ9.c2ln")
 	f.Add("LOGIN", "eyJhbGciOiJub25lIn0.e30.")
 	f.Add("whoami \x1b[2J", "")
+	f.Add(`request db:5432 --for=2h --reason "a --wait b" -o json`, "")
 	visit, who := newVisit()
 	f.Fuzz(func(t *testing.T, line, input string) {
 		result, known := visit.Run(t.Context(), sshserver.Command{Line: line, Input: func() string { return input }})

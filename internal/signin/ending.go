@@ -85,10 +85,6 @@ func (s *Service) recordChanged(was, now *records.Held) {
 	if before != nil || after != nil {
 		metrics.SignIns.Add(count(after) - count(before))
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	close(s.changed)
-	s.changed = make(chan struct{})
 }
 
 func count(s *access.SignIn) float64 {

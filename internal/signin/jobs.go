@@ -132,7 +132,7 @@ func (s *Service) mark(ctx context.Context, id *oidc.IDToken, mark record.Mark) 
 	if err := id.Claims(&payload); err != nil {
 		return err
 	}
-	name := record.MarkName(s.conf.Records.ServiceName, payload)
+	name := record.MarkName(s.records.Gateway(), payload)
 	check := func(current *record.Record) error {
 		if current != nil && (current.Mark == nil || current.Mark.Key != mark.Key) {
 			return errOtherKey

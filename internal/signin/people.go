@@ -15,6 +15,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
 
+	"github.com/postern-dev/postern/internal/kube/records"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/issuer"
 )
@@ -129,17 +130,16 @@ func (s *Service) redeem(ctx context.Context, who Holder, f *Flow, query url.Val
 // exchange sends a code to the provider. Any guest can make up a code, so each source may fail only a few times a minute. A source that
 // keeps failing then cannot use up the rate that all share.
 func (s *Service) exchange(ctx context.Context, who Holder, c *client, code, verifier string) (*oauth2.Token, error) {
-	const burst = 10
 	source, _ := who.Source.Prefix(min(who.Source.BitLen(), 64))
-	failures := s.failures.of(source, time.Minute/burst, burst)
-	defer failures.running.Add(-1)
-	if running := failures.running.Add(1); failures.Tokens() < float64(running) { // each that is running may yet fail
+	failures := s.failures.Of(source)
+	defer failures.Running.Add(-1)
+	if running := failures.Running.Add(1); failures.Tokens() < float64(running) { // each that is running may yet fail
 		return nil, errors.New("too many sign-ins from this address have failed (try again in a minute)")
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if c.exchanges.Wait(ctx) != nil {
-		return nil, errBusy
+		return nil, records.ErrBusy
 	}
 	token, err := c.oauth.Exchange(c.context(ctx), code, oauth2.VerifierOption(verifier))
 	if err != nil {

@@ -63,7 +63,7 @@ func (s *Service) refresh(ctx context.Context, held *records.Held) {
 	defer cancel()
 	began := time.Now().UTC()
 	var claimed record.Record
-	err = s.records.Edit(lasting, held.Name, func(current *record.Record) (record.Record, error) {
+	_, err = s.records.Edit(lasting, held.Name, func(current *record.Record) (record.Record, error) {
 		if !sameSignIn(current, held.Record) || !current.Refresh.Attempted.Equal(held.Record.Refresh.Attempted) {
 			return record.Record{}, errSuperseded
 		}
@@ -184,7 +184,7 @@ func (s *Service) endClaimed(ctx context.Context, name string, claimed record.Re
 
 // replace stores the next state of a sign-in, and audits a change of its groups.
 func (s *Service) replace(ctx context.Context, name string, was, next record.Record, cause string) error {
-	err := s.records.Edit(ctx, name, func(current *record.Record) (record.Record, error) {
+	_, err := s.records.Edit(ctx, name, func(current *record.Record) (record.Record, error) {
 		if !sameSignIn(current, &was) || !current.Refresh.Attempted.Equal(was.Refresh.Attempted) || !slices.Equal(current.Groups, was.Groups) {
 			return next, errSuperseded
 		}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -24,6 +23,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/issuer"
 	"github.com/postern-dev/postern/internal/policy/record"
+	"github.com/postern-dev/postern/internal/ratelimit"
 	"github.com/postern-dev/postern/internal/retry"
 	"github.com/postern-dev/postern/internal/sessions"
 )
@@ -38,14 +38,15 @@ const (
 const (
 	// roundPeriod is how often providers and records are checked for work that is due.
 	roundPeriod = 500 * time.Millisecond
-	// remembered is how many ended sign-ins a replica can explain, and for how many sources and users it limits a rate.
+	// remembered is how many ended sign-ins a replica can explain.
 	remembered = 4096
+	// failuresPerMinute is how many codes from one source a provider may refuse.
+	failuresPerMinute = 10
 )
 
 // Config configures a Service.
 type Config struct {
-	// Records says where they are kept. Its State, Log and Changed are filled in.
-	Records records.Config
+	Records *records.Store
 	State   *enforce.State
 	Log     logr.Logger
 	// Leads reports whether this replica refreshes and deletes records.
@@ -70,29 +71,24 @@ type Service struct {
 	failureLog rate.Sometimes
 	adviceLog  rate.Sometimes
 
-	writes       *rate.Limiter // of the sign-ins that are stored
-	writesByUser limiters[string]
-	failures     limiters[netip.Prefix] // of the codes that a provider has refused, by source
-	ending       *lru.Cache             // the reason for each record, by UID, that this replica is deleting
-	ended        *lru.Cache             // an Ended for each key
-
-	mu      sync.Mutex
-	changed chan struct{} // closed and replaced when a change of a record is in force
+	failures *ratelimit.PerKey[netip.Prefix] // of the codes that a provider has refused, by source
+	ending   *lru.Cache                      // the reason for each record, by UID, that this replica is deleting
+	ended    *lru.Cache                      // an Ended for each key
 }
 
-// New returns a Service, and makes the State wait for its records. Call SetAudit before Run.
+// New returns a Service. Call SetAudit before Run.
 func New(conf Config) *Service {
 	conf.Refresh, conf.Grace = cmp.Or(conf.Refresh, DefaultRefresh), cmp.Or(conf.Grace, DefaultGrace)
 	conf.MaxPerUser = cmp.Or(conf.MaxPerUser, DefaultMaxPerUser)
 	s := &Service{
-		conf: conf, audit: audit.New(nil, sessions.NewList()), writes: rate.NewLimiter(50, 200), changed: make(chan struct{}),
+		conf: conf, audit: audit.New(nil, sessions.NewList()), records: conf.Records,
+		failures:   ratelimit.New[netip.Prefix](time.Minute/failuresPerMinute, failuresPerMinute),
 		failureLog: rate.Sometimes{Interval: 10 * time.Second}, adviceLog: rate.Sometimes{Interval: time.Minute},
 		ending: lru.New(remembered), ended: lru.New(remembered),
 	}
 	s.providers.ownCluster, s.providers.byName = conf.OwnCluster, map[string]*provider{}
 	s.tasks.running = map[string]map[string]bool{}
-	conf.Records.State, conf.Records.Log, conf.Records.Changed = conf.State, conf.Log, s.recordChanged
-	s.records = records.New(conf.Records)
+	s.records.Observe(records.Observer{Changed: s.recordChanged})
 	return s
 }
 
@@ -103,9 +99,8 @@ func (s *Service) SetAudit(log *audit.Log) { s.audit = log }
 func (s *Service) Table() *access.Table { return s.conf.State.Table() }
 
 // Run works until ctx ends. It then waits for the refreshes that have begun, whose new tokens would otherwise be lost.
-func (s *Service) Run(ctx context.Context, key *record.Key) {
+func (s *Service) Run(ctx context.Context) {
 	defer s.tasks.Wait()
-	s.tasks.Go(func() { s.records.Run(ctx, key) })
 	for retry.Sleep(ctx, roundPeriod) {
 		s.checkProviders(ctx)
 		if s.conf.Leads() {
@@ -154,7 +149,7 @@ func (s *Service) prepare(who Holder, p proof) (access.SignedIn, error) {
 }
 
 func (s *Service) nameOf(fingerprint string) string {
-	return record.SignInName(s.conf.Records.ServiceName, fingerprint)
+	return record.SignInName(s.records.Gateway(), fingerprint)
 }
 
 // store writes a sign-in, audits it, and returns once this replica enforces it.
@@ -182,13 +177,13 @@ func (s *Service) write(ctx context.Context, name string, next record.Record, ch
 	if err := s.checkRoom(name, &next); err != nil {
 		return err
 	}
-	if err := s.awaitTurn(ctx, user); err != nil {
+	if err := s.records.AwaitTurn(ctx, user); err != nil {
 		return err
 	}
 	// The end of the connection must not interrupt it, or a sign-in could be stored but audited as refused.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
-	err := s.records.Edit(ctx, name, func(current *record.Record) (record.Record, error) { return next, check(current) })
+	_, err := s.records.Edit(ctx, name, func(current *record.Record) (record.Record, error) { return next, check(current) })
 	if err != nil && !errors.Is(err, errOtherKey) {
 		return fmt.Errorf("the gateway cannot store the sign-in: %w", err)
 	}
@@ -199,19 +194,7 @@ func (s *Service) write(ctx context.Context, name string, next record.Record, ch
 func (s *Service) waitUntil(ctx context.Context, inForce func() bool) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	for {
-		s.mu.Lock()
-		changed := s.changed
-		s.mu.Unlock()
-		if inForce() {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
+	s.records.WaitUntil(ctx, inForce)
 }
 
 // refuse audits a sign-in that has failed, and returns the error. attempt has what is known of it so far.

@@ -22,6 +22,7 @@ var rules = []struct {
 	{"internal/dataplane/broker", []string{"internal/dataplane/ssh", "internal/dataplane/fastlink"}},
 	{"internal/kube/", []string{"controllers", "internal/dataplane/broker", "internal/cli"}},
 	{"internal/signin", []string{"internal/portal", "internal/dataplane/"}},
+	{"internal/approval", []string{"internal/portal", "internal/dataplane/"}},
 	{"internal/cli", []string{"github.com/spf13/", "internal/dataplane/broker"}},
 	{"internal/", []string{"internal/gatewayapi"}},
 	{"controllers", []string{"internal/gatewayapi", "internal/cli"}},

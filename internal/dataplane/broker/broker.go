@@ -61,7 +61,7 @@ func (p Principal) Subject(action access.Action, target, configMap string) audit
 // decided is Subject for a request that has a verdict.
 func (p Principal) decided(action access.Action, target string, verdict access.Verdict) audit.Subject {
 	subject := p.Subject(action, target, verdict.ConfigMap)
-	subject.Service = verdict.Service.String()
+	subject.Service, subject.Approval = verdict.Service.String(), verdict.Approval
 	return subject
 }
 

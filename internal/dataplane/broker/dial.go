@@ -19,7 +19,7 @@ import (
 // client wrote it. The caller holds a reservation from ReserveStream.
 func (l *Login) Dial(target address.Address, asked string, accept func() (stream.Conn, error)) *stream.Refusal {
 	prohibited := func(verdict access.Verdict) *stream.Refusal {
-		return &stream.Refusal{Code: stream.Prohibited, Reason: l.deny(access.Dial, asked, verdict)}
+		return &stream.Refusal{Code: stream.Prohibited, Reason: l.deny(access.Dial, asked, verdict), MayAsk: verdict.Offer != nil}
 	}
 	request := access.Request{Login: l.who.Login, Action: access.Dial, Target: target}
 	failed := func(code stream.RefusalCode, verdict access.Verdict, err error) *stream.Refusal {
@@ -82,7 +82,7 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	if err == nil && len(ips) > 0 {
 		request.Resolved, request.LookedUp = ips, name
 		verdict := l.broker.conf.State.Decide(*request)
-		if byName.Outcome == access.RefusedByName && !verdict.Allowed() && verdict.Service.Name != "" {
+		if byName.Outcome == access.RefusedByName && !verdict.Allowed() && verdict.Service.Name != "" && verdict.Offer == nil {
 			verdict = verdict.ShownAs(byName) // as if the Service did not exist
 		}
 		return verdict, nil

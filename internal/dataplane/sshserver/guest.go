@@ -100,7 +100,7 @@ func (l *login) Principal() (who broker.Principal, isGuest bool) {
 func (l *login) SignedIn() { _, _ = l.user() } // a refusal is audited, and shown at the next request
 
 // Destination implements Visitor.
-func (l *login) Destination(user string) string { return destination(user, l.gatewayAddress()) }
+func (l *login) Destination(user string) string { return Destination(user, l.gatewayAddress()) }
 
 func (l *login) gatewayAddress() string {
 	return cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String())

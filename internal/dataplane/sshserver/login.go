@@ -174,6 +174,9 @@ func (l *login) dial(offer sshwire.Offer) {
 		refusal = &stream.Refusal{Code: stream.Prohibited, Reason: admitted.Deny(access.Dial, asked, err)}
 	default:
 		refusal = admitted.Dial(target, asked, offer.Accept)
+		if refusal != nil && refusal.MayAsk && l.visit != nil {
+			refusal.Reason += "; to ask, run: " + requestCommand(l.Destination(admitted.User()), target.String())
+		}
 	}
 	if refusal != nil {
 		offer.Refuse(refusal)

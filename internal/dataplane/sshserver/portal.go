@@ -28,7 +28,7 @@ type Visitor interface {
 
 // A Visit is the portal, as one SSH connection sees it.
 type Visit interface {
-	// Run runs a built-in command. known is false if there is none of that name.
+	// Run runs a built-in command. Its context ends if the client stops waiting. known is false if there is none of that name.
 	Run(context.Context, Command) (result Result, known bool)
 	// Serve serves a stream to access.PortalTarget, and closes it.
 	Serve(context.Context, stream.Conn)
@@ -43,6 +43,8 @@ type Command struct {
 	Terminal bool
 	// Input waits for the end of standard input, and returns it. Of a long one it returns the first maxInput bytes.
 	Input func() string
+	// Print shows output before the Result, for a command that goes on to wait.
+	Print func(stdout, stderr string)
 }
 
 // A Result is the output and the exit status of a Command.

@@ -3,6 +3,7 @@ package sshserver
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/postern-dev/postern/internal/dataplane/broker"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/printable"
 )
@@ -72,7 +74,7 @@ func (l *login) session(newChannel ssh.NewChannel) {
 				}
 			case request.Type == "exec":
 				_ = request.Reply(true, nil) // otherwise the client would not show the message
-				l.runCommand(s, request.Payload, requests)
+				l.runCommand(s, request.Payload, requests, typedQuit)
 				return
 			default:
 				_ = request.Reply(false, nil)
@@ -109,27 +111,51 @@ func (l *login) greet(s *session) (notices <-chan string, promoted <-chan struct
 }
 
 // runCommand runs a built-in command, and returns once the client has received its result and closed the session.
-func (l *login) runCommand(s *session, payload []byte, requests <-chan *ssh.Request) {
+func (l *login) runCommand(s *session, payload []byte, requests <-chan *ssh.Request, typedQuit <-chan struct{}) {
 	l.commands.RLock()
 	defer l.commands.RUnlock()
-	var discarding sync.WaitGroup
-	defer discarding.Wait()
-	discarding.Go(func() { ssh.DiscardRequests(requests) }) // a full queue would freeze the connection
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() {
+		ssh.DiscardRequests(requests) // a full queue would freeze the connection
+		cancel(errInterrupted)
+	})
+	watching.Go(func() { cancel(l.awaitInterrupt(ctx, s, typedQuit)) })
 	defer s.Close()
 
+	show := func(stdout, stderr string) {
+		s.print(s, stdout)
+		s.print(s.Stderr(), stderr)
+	}
 	result := Result{Status: 1, Stderr: "postern runs no commands. Log in without one to see what you may reach.\n"}
 	var exec struct{ Line string }
 	if l.visit != nil && ssh.Unmarshal(payload, &exec) == nil && l.ctx.Err() == nil {
-		command := Command{Line: exec.Line, Terminal: s.terminal, Input: func() string { return s.awaitInput(l.ctx) }}
-		if builtIn, known := l.visit().Run(l.ctx, command); known {
+		command := Command{Line: exec.Line, Terminal: s.terminal, Input: func() string { return s.awaitInput(ctx) }, Print: show}
+		if builtIn, known := l.visit().Run(ctx, command); known {
 			result = builtIn
 		} else {
 			result.Stderr += "For those that are built in, run help.\n"
 		}
 	}
-	s.print(s, result.Stdout)
-	s.print(s.Stderr(), result.Stderr)
+	show(result.Stdout, result.Stderr)
 	s.exit(result.Status)
+}
+
+var errInterrupted = errors.New("the command was interrupted")
+
+// awaitInterrupt returns why a command should stop waiting. One that waits must not hold up a shutdown.
+func (l *login) awaitInterrupt(ctx context.Context, s *session, typedQuit <-chan struct{}) error {
+	if !s.terminal {
+		typedQuit = nil
+	}
+	select {
+	case <-typedQuit:
+	case <-ctx.Done():
+	case <-l.conf.Broker.Stopped():
+		return broker.ErrShuttingDown
+	}
+	return errInterrupted
 }
 
 // awaitInput returns "" if standard input does not end in time.

@@ -23,13 +23,15 @@ const refusedByOpenSSH = "'`;&<>|(){}"
 func welcome(user string, overview access.Overview, gateway string) string {
 	var text strings.Builder
 	grants := withServices(overview)
-	if len(grants) == 0 {
+	if len(grants) == 0 && len(overview.Offers) > 0 {
+		fmt.Fprintf(&text, "postern: you are logged in as %s, and may reach nothing without asking.\n", user)
+	} else if len(grants) == 0 {
 		fmt.Fprintf(&text, "postern: you are logged in as %s, but no grant lets you reach anything.\n", user)
 	} else {
 		fmt.Fprintf(&text, "postern: you are logged in as %s, and may:\n\n", user)
 	}
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	ports, login := newLocalPorts(grants), destination(user, gateway)
+	ports, login := newLocalPorts(grants), Destination(user, gateway)
 	for _, grant := range grants {
 		until := ""
 		if !grant.Expires.IsZero() {
@@ -42,6 +44,7 @@ func welcome(user string, overview access.Overview, gateway string) string {
 			forwardOption(grant, ports), login)
 	}
 	_ = table.Flush()
+	writeOffers(&text, overview.Offers, login)
 	if overview.MoreServices {
 		text.WriteString("\nYour grants may open more Services than are listed here.\n")
 	}
@@ -54,6 +57,27 @@ func welcome(user string, overview access.Overview, gateway string) string {
 	}
 	text.WriteString("\nThere is no shell here. This stays open for your forwards; Ctrl-C ends it.\n")
 	return text.String()
+}
+
+// writeOffers lists what may be asked for, each with the command that asks.
+func writeOffers(text *strings.Builder, offers []access.Grant, login string) {
+	if len(offers) > 0 {
+		text.WriteString("\nYou may ask for:\n\n")
+	}
+	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
+	for _, offer := range offers {
+		target := "HOST:PORT"
+		if exact, _ := offer.Pattern.Exact(); dialsOneTarget(offer) {
+			target = exact.String()
+		}
+		_, _ = fmt.Fprintf(table, "  %s for up to %s, with %s\t%s\n", printable.String(offer.Pattern.Text), access.FormatPeriod(offer.Terms.Max),
+			offer.Terms.Needs(), requestCommand(login, target))
+	}
+	_ = table.Flush()
+}
+
+func requestCommand(login, target string) string {
+	return fmt.Sprintf("ssh %s request %s --reason TEXT", login, shellWord(target))
 }
 
 // withServices returns the grants, and then the Services that they open and that none of them names.
@@ -140,7 +164,8 @@ func (p *localPorts) assign(target address.Address) uint16 {
 	return usualPort(target) // there are more targets than ports
 }
 
-func destination(user, gateway string) string {
+// Destination returns the arguments with which ssh reaches a gateway's address as a user.
+func Destination(user, gateway string) string {
 	host, port, err := net.SplitHostPort(gateway)
 	switch {
 	case err != nil:

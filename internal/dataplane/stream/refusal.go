@@ -15,6 +15,8 @@ const (
 type Refusal struct {
 	Code   RefusalCode
 	Reason string
+	// MayAsk means that the user could ask for approval. It is not sent, so a front adds that to the Reason.
+	MayAsk bool
 }
 
 func (r *Refusal) Error() string { return "the stream was refused: " + r.Reason }

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
@@ -85,9 +86,9 @@ func (e *Events) record(ctx context.Context, name types.NamespacedName, event Ev
 	}
 	about, err := e.conf.Find(ctx, name, event)
 	if about != nil {
-		err = e.create(ctx, about, event)
+		err = CreateEvent(ctx, e.conf.Clientset, e.conf.Replica, about, event)
 	}
-	if err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+	if err != nil {
 		return err
 	}
 	e.mu.Lock()
@@ -96,18 +97,34 @@ func (e *Events) record(ctx context.Context, name types.NamespacedName, event Ev
 	return nil
 }
 
-// create derives the Event's name from its content and the object's version, so that a new leader creates no duplicate.
-func (e *Events) create(ctx context.Context, about metav1.Object, event Event) error {
+// FindConfigMap returns nil if there is none that has the name and the labels. kubectl describe finds an object's Events by its UID, so
+// the name is not enough. This is a list because the Role does not allow get.
+func FindConfigMap(ctx context.Context, clientset kubernetes.Interface, name types.NamespacedName, labelSelector string,
+) (*corev1.ConfigMap, error) {
+	found, err := clientset.CoreV1().ConfigMaps(name.Namespace).List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector("metadata.name", name.Name).String(), LabelSelector: labelSelector,
+	})
+	if err != nil || len(found.Items) == 0 {
+		return nil, err
+	}
+	return &found.Items[0], nil
+}
+
+// CreateEvent derives the Event's name from its content and the object's version, so that a new leader creates no duplicate.
+func CreateEvent(ctx context.Context, clientset kubernetes.Interface, replica string, about metav1.Object, event Event) error {
 	digest := sha256.Sum256(fmt.Appendln(nil, about.GetUID(), about.GetResourceVersion(), event.Reason, event.Message))
 	now := metav1.Now()
-	_, err := e.conf.Clientset.CoreV1().Events(cmp.Or(about.GetNamespace(), metav1.NamespaceDefault)).Create(ctx, &corev1.Event{
+	_, err := clientset.CoreV1().Events(cmp.Or(about.GetNamespace(), metav1.NamespaceDefault)).Create(ctx, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("postern.%.10x", digest)},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: "v1", Kind: event.Kind, Namespace: about.GetNamespace(), Name: about.GetName(),
 			UID: about.GetUID(), ResourceVersion: about.GetResourceVersion(),
 		},
 		Type: event.Type, Reason: event.Reason, Message: fmt.Sprintf("%.1000s", event.Message),
-		Source: corev1.EventSource{Component: "postern", Host: e.conf.Replica}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+		Source: corev1.EventSource{Component: "postern", Host: replica}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return nil
+	}
 	return err
 }

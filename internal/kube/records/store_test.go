@@ -29,7 +29,8 @@ const name = "postern-sign-in-0123456789abcdef0123456789abcdef"
 func newSite(t *testing.T) *site {
 	s := &site{folder: filepath.Join(t.TempDir(), "state"), changes: make(chan *Held, 16)}
 	state := enforce.New("")
-	s.Store = New(Config{Folder: s.folder, State: state, Log: logr.Discard(), Changed: func(_, now *Held) { s.changes <- now }})
+	s.Store = New(Config{Folder: s.folder, State: state, Log: logr.Discard()})
+	s.Observe(Observer{Changed: func(_, now *Held) { s.changes <- now }})
 	key, _ := record.NewKey(make([]byte, 32))
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
@@ -44,7 +45,7 @@ func newSite(t *testing.T) *site {
 func (s *site) put(t *testing.T, user string) *Held {
 	t.Helper()
 	next := record.Record{SignIn: &access.SignIn{User: user, Key: "key"}, Refresh: record.Refresh{Token: []byte("token")}}
-	if err := s.Edit(t.Context(), name, func(*record.Record) (record.Record, error) { return next, nil }); err != nil {
+	if _, err := s.Edit(t.Context(), name, func(*record.Record) (record.Record, error) { return next, nil }); err != nil {
 		t.Fatal(err)
 	}
 	for {
@@ -98,7 +99,7 @@ func TestAnEditStartsAgainIfSomebodyElseWroteFirst(t *testing.T) {
 	s := newSite(t)
 	s.put(t, "ann")
 	var seen []string
-	err := s.Edit(t.Context(), name, func(current *record.Record) (record.Record, error) {
+	_, err := s.Edit(t.Context(), name, func(current *record.Record) (record.Record, error) {
 		seen = append(seen, current.SignIn.User)
 		if len(seen) == 1 {
 			s.put(t, "bob")

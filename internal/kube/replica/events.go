@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/internal/kube/apply"
@@ -62,13 +61,10 @@ func (r *Replica) warnings() apply.EventsByName {
 }
 
 func (r *Replica) findConfigMap(ctx context.Context, name types.NamespacedName, event apply.Event) (metav1.Object, error) {
-	// kubectl describe finds Events by the object's UID. This is a list because the Role does not allow get.
-	found, err := r.conf.Clientset.CoreV1().ConfigMaps(name.Namespace).List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("metadata.name", name.Name).String(), LabelSelector: r.conf.Settings.LabelKey,
-	})
+	found, err := apply.FindConfigMap(ctx, r.conf.Clientset, name, r.conf.Settings.LabelKey)
 	// An emptied ConfigMap counts as deleted, not as recovered.
-	if err != nil || len(found.Items) == 0 || event == recovered && catalog.DocumentOf(&found.Items[0]).Empty() {
+	if found == nil || event == recovered && catalog.DocumentOf(found).Empty() {
 		return nil, err
 	}
-	return &found.Items[0], nil
+	return found, nil
 }

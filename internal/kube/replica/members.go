@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/kube/report"
+	"github.com/postern-dev/postern/internal/policy/record"
 	"github.com/postern-dev/postern/reload"
 )
 
@@ -20,6 +22,8 @@ type observation struct {
 	version string
 	at      time.Time
 	member  discovery.Replica
+	// pod enforces the records up to recordsVersion.
+	pod, recordsVersion string
 }
 
 func (r *Replica) followMembers(ctx context.Context) {
@@ -37,7 +41,7 @@ func (r *Replica) followMembers(ctx context.Context) {
 			seen = nil
 			return
 		}
-		before, members := seen, []discovery.Replica{}
+		before, members, recordVersions := seen, []discovery.Replica{}, map[string]string{}
 		seen = map[string]observation{}
 		for _, name := range listwatch.SortedNames(leases) {
 			lease := leases[name]
@@ -45,13 +49,14 @@ func (r *Replica) followMembers(ctx context.Context) {
 			if s.at.IsZero() || s.version != lease.ResourceVersion {
 				rep, _ := report.Decode(lease.Annotations[report.Annotation]) // an unreadable report lists no ports
 				member := discovery.Replica{IPs: rep.IPs, Ports: rep.Ports, LeavingPorts: rep.LeavingPorts}
-				s = observation{lease.ResourceVersion, time.Now(), member}
+				s = observation{lease.ResourceVersion, time.Now(), member, cmp.Or(rep.Pod, lease.Name), rep.Enforced[record.FeedName]}
 			}
 			seen[lease.Name] = s
 			if time.Since(s.at) < report.Lifetime {
-				members = append(members, s.member)
+				members, recordVersions[s.pod] = append(members, s.member), s.recordsVersion
 			}
 		}
 		r.update(func() { r.members = members })
+		r.conf.RecordVersions.Set(recordVersions)
 	})
 }

@@ -3,6 +3,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"sync"
@@ -48,6 +49,8 @@ type Config struct {
 	Issuers        *latest.Value[[]report.Issuer]
 	// Team receives what this replica learns about all replicas.
 	Team *latest.Value[Team]
+	// RecordVersions receives the version of the records that each replica enforces. It changes too often to be part of the Team.
+	RecordVersions *latest.Value[map[string]string]
 
 	Log logr.Logger
 }
@@ -67,6 +70,7 @@ type Replica struct {
 
 // New returns a Replica, and marks it as a follower until it leads.
 func New(conf Config) *Replica {
+	conf.RecordVersions = cmp.Or(conf.RecordVersions, new(latest.Value[map[string]string]))
 	leases := conf.Clientset.CoordinationV1().Leases(conf.Namespace)
 	r := &Replica{conf: conf, leases: leases, reportLoop: reload.NewLoop(), eventLoop: reload.NewLoop()}
 	r.update(func() {})

@@ -118,6 +118,7 @@ func (r *ApprovalRequest) EndedBecause(cause string) *Closed {
 type approvalTable struct {
 	requests       index[string, *heldRequest] // by the name of the record
 	requestsByUser index[string, *heldRequest]
+	requestCount   int
 	// dependents has, for each user and group in lower case, the requesters whose approvals end if it is locked.
 	dependents index[Subject, string]
 }
@@ -136,6 +137,7 @@ func holdRequest(r *ApprovalRequest) *heldRequest {
 func (t *Table) SetApprovalRequest(record string, now *ApprovalRequest, touched Touched) {
 	by := t.generation
 	if was := t.requests.only(record); was != nil {
+		t.requestCount--
 		t.requests.remove(by, record, record)
 		t.requestsByUser.remove(by, was.Requester.User, record)
 		for _, subject := range was.dependencies() {
@@ -149,6 +151,7 @@ func (t *Table) SetApprovalRequest(record string, now *ApprovalRequest, touched 
 		return
 	}
 	held := holdRequest(now)
+	t.requestCount++
 	t.requests.add(by, record, record, held)
 	t.requestsByUser.add(by, now.Requester.User, record, held)
 	for _, subject := range now.dependencies() {
@@ -192,6 +195,9 @@ func (t *Table) ApprovalRequest(record string) *ApprovalRequest {
 	}
 	return nil
 }
+
+// CountApprovalRequests returns how many requests ApprovalRequests would.
+func (t *Table) CountApprovalRequests() int { return t.requestCount }
 
 // ApprovalRequests returns all requests, oldest first. They must not be changed.
 func (t *Table) ApprovalRequests() (all []*ApprovalRequest) {

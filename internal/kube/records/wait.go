@@ -1,0 +1,66 @@
+package records
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+)
+
+// A signal wakes any number of waiters. The zero signal is ready for use.
+type signal struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+// Kick implements latest.Loop.
+func (s *signal) Kick() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		close(s.next)
+		s.next = nil
+	}
+}
+
+// upcoming returns a channel that the next Kick closes.
+func (s *signal) upcoming() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		s.next = make(chan struct{})
+	}
+	return s.next
+}
+
+// WaitUntil checks a condition after each change of the records is in force. It reports false if ctx ends first.
+func (s *Store) WaitUntil(ctx context.Context, holds func() bool) bool {
+	for {
+		changed := s.changes.upcoming()
+		if holds() {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// WaitForReplicas waits until every replica reports that it enforces a state of a record, and returns those that have not when ctx ends.
+// Replicas report only the changes that end a record or answer a request.
+func (s *Store) WaitForReplicas(ctx context.Context, held *Held) (behind []string) {
+	s.WaitUntil(ctx, func() bool {
+		behind = nil
+		for pod, version := range s.conf.Enforced.Get() {
+			if order, err := resourceversion.CompareResourceVersion(version, held.Version); err != nil || order < 0 {
+				behind = append(behind, pod)
+			}
+		}
+		return behind == nil
+	})
+	slices.Sort(behind)
+	return behind
+}
