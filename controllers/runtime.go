@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/audit/changes"
 	"github.com/postern-dev/postern/internal/dataplane/broker"
 	"github.com/postern-dev/postern/internal/dataplane/fastlink"
 	"github.com/postern-dev/postern/internal/dataplane/quota"
@@ -84,9 +85,11 @@ type RuntimeControllerConfig struct {
 	ShutdownDelay time.Duration
 	// DrainTimeout is how long open streams may continue after ShutdownDelay. Listeners accept during at most its first half.
 	DrainTimeout time.Duration
-	// Audit, if set, gets a JSON line for each login, denial, stream and cut. While writing to it
+	// Audit, if set, gets a JSON line for each login, denial, stream and cut, and lines that say who has access. While writing to it
 	// fails or blocks, new logins, listeners and streams are refused.
 	Audit io.Writer
+	// Replica and Instance name this replica and this process in each of those lines. They default to the host name and a random text.
+	Replica, Instance string
 
 	// Records, if set, lets users sign in, ask for approval, and use the other built-in commands.
 	Records *RecordController
@@ -119,6 +122,7 @@ type RuntimeController struct {
 	conf    RuntimeControllerConfig
 	state   *enforce.State
 	audit   *audit.Log
+	changes *changes.Recorder // nil without an audit log
 	portal  sshserver.Portal
 	open    *sessions.List
 	watcher *ConfigWatcher
@@ -138,6 +142,10 @@ func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
 	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), open: sessions.NewList(), changed: reload.NewLoop()}
 	r.conf.Serving = cmp.Or(conf.Serving, new(latest.Value[report.Serving]))
 	r.audit = audit.New(conf.Audit, r.open)
+	r.audit.SetProcess(conf.Replica, conf.Instance)
+	if conf.Audit != nil {
+		r.changes = changes.NewRecorder(r.state, r.audit)
+	}
 	if records := conf.Records; records != nil {
 		records.signIns.SetAudit(r.audit)
 		records.approvals.Connect(r.audit, func(user string) string { return sshserver.Destination(user, cmp.Or(r.publicAddress(), "GATEWAY")) })
@@ -223,6 +231,9 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	group, lasting := errgroup.WithContext(lasting)
 	group.Go(func() error { return r.watcher.Run(lasting) })
 	group.Go(func() error { r.audit.Run(lasting, r.conf.Logger); return nil })
+	if r.changes != nil {
+		group.Go(func() error { r.changes.Run(lasting); return nil })
+	}
 	group.Go(func() error { r.broker.GuardMemory(lasting); return nil })
 	group.Go(func() error { reload.NewLoop().RunEvery(lasting, ownAddressInterval, r.noteOwnAddresses); return nil })
 	group.Go(func() error { r.followOwnService(lasting); return nil })

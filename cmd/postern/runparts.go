@@ -115,7 +115,7 @@ func (w *wiring) runtime(store *reload.Store, records *controllers.RecordControl
 	return controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
 		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys, Records: records,
-		SSHListen: w.sshListen, ProxyProtocolFrom: w.balancers,
+		Replica: w.podName, Instance: w.instance, SSHListen: w.sshListen, ProxyProtocolFrom: w.balancers,
 		PublicAddress: w.publicAddress, ServiceName: w.serviceName, NodeAddress: w.nodeAddress,
 		HubPins: w.rules.HubPins, IdentityFiles: w.rules.IdentityFiles, InsecureAcceptAnyHostKey: w.rules.AcceptAnyHostKey,
 		Limits: controllers.Limits(w.limits), PlainSSH: !w.fastLinks, LinkBuffer: int64(w.linkBuffer),

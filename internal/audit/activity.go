@@ -34,7 +34,10 @@ type Activity struct {
 // the cut is recorded at once, however long a stalled peer delays the End.
 func (l *Log) Begin(ctx context.Context, kind sessions.Type, s Subject) *Activity {
 	a := &Activity{Session: l.open.Add(kind, s), log: l, ctx: ctx}
-	l.write(capacity, event{Event: eventNames[kind].begin, ID: a.ID, Subject: s})
+	l.writeIf(capacity, event{Event: eventNames[kind].begin, ID: a.ID, Subject: s}, func() bool {
+		l.unended[a.ID] = a.Session
+		return true
+	})
 	a.stopWatching = context.AfterFunc(ctx, func() {
 		if errors.As(context.Cause(ctx), new(enforce.Cut)) {
 			a.end(nil)
@@ -66,7 +69,10 @@ func (a *Activity) end(err error) {
 		} else if err != nil {
 			e.Reason = err.Error()
 		}
-		a.log.write(capacity, e)
+		a.log.writeIf(capacity, e, func() bool {
+			delete(a.log.unended, a.ID)
+			return true
+		})
 		a.log.open.Remove(a.Session)
 	})
 }

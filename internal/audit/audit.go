@@ -4,10 +4,12 @@ package audit
 
 import (
 	"context"
-	"encoding/json"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,6 +44,17 @@ type Log struct {
 	out  *logwriter.Writer // nil if the audit log is off
 	open *sessions.List
 
+	replica, instance string
+	started           sync.Once
+	backgroundBytes   int // queued by WritePaced since it last waited
+
+	mu       sync.Mutex // guards the fields below, and is held while a line is numbered and queued
+	seq      uint64
+	lastLine time.Time
+	hasGap   bool
+	stopped  bool
+	unended  map[uint64]*sessions.Session // those whose beginning is recorded, and whose end is not
+
 	flood          *rate.Limiter // of the lines for failed logins
 	refusedSignIns *rate.Limiter
 	unlogged       atomic.Int64 // failed logins past that limit
@@ -51,6 +64,8 @@ type Log struct {
 func New(out io.Writer, open *sessions.List) *Log {
 	const burst = 10
 	l := &Log{open: open, flood: rate.NewLimiter(rate.Every(6*time.Second), burst), refusedSignIns: rate.NewLimiter(1, 10*burst)}
+	l.replica, _ = os.Hostname() // without one, lines have only the instance
+	l.instance, l.unended = rand.Text()[:12], map[uint64]*sessions.Session{}
 	metrics.AuditUp.Set(1)
 	if out != nil {
 		l.out = logwriter.New(logwriter.Config{
@@ -62,17 +77,6 @@ func New(out io.Writer, open *sessions.List) *Log {
 		})
 	}
 	return l
-}
-
-// write drops the event if more than queueLimit bytes would be waiting.
-func (l *Log) write(queueLimit int, e event) {
-	if l.out == nil {
-		return
-	}
-	e.Time = time.Now().UTC()
-	e.Subject, e.Reason = e.Printable(), sessions.Clip(e.Reason)
-	line, _ := json.Marshal(e) // an event holds nothing that can fail
-	l.out.WriteWithin(queueLimit, append(line, '\n'))
 }
 
 // Err returns an error while the log cannot be written. New logins, listeners and streams must then be refused with it.
@@ -88,13 +92,6 @@ func (l *Log) Err() error {
 		return fmt.Errorf("the gateway cannot write its audit log: %w", err)
 	}
 	return nil
-}
-
-// Close waits briefly for the queued records to be written.
-func (l *Log) Close() {
-	if l.out != nil {
-		l.out.Close()
-	}
 }
 
 // Deny records a refusal to someone who proved a listed key.
@@ -122,9 +119,12 @@ func (l *Log) Unauthenticated(s Subject, reason string) {
 }
 
 // Run reports in the diagnostic log and the metrics whether the log can be written, and periodically
-// records the count of unlogged denials. It returns when ctx ends.
+// records the count of unlogged denials, or that the process is alive. It returns when ctx ends.
 func (l *Log) Run(ctx context.Context, log logr.Logger) {
 	check, flood := time.Tick(250*time.Millisecond), time.Tick(10*time.Second)
+	if l.out != nil {
+		l.start()
+	}
 	defer l.recordFlood()
 	for wasUp := true; ; {
 		select {
@@ -132,6 +132,7 @@ func (l *Log) Run(ctx context.Context, log logr.Logger) {
 			return
 		case <-flood:
 			l.recordFlood()
+			l.keepAlive()
 		case <-check:
 			err := l.Err()
 			if wasUp && err != nil {

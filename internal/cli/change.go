@@ -184,12 +184,12 @@ func (c Change) preview(ctx context.Context, con Console, p plan) error {
 	switch snapshot, err := c.snapshot(ctx, con, p); {
 	case err == nil:
 		con.warnOf(snapshot.CheckWorking())
-		draft = c.Cluster.draft(snapshot)
+		draft, c.previewed = c.Cluster.draft(snapshot), c.previewClaim(ctx, con, snapshot.Gateway)
 	case p.worksOffline && !c.Cluster.Named:
 		con.warn("assuming an empty namespace: %v", err)
 		settings := configmap.Settings{LabelKey: c.Cluster.LabelKey, SocketDir: configmap.DefaultSocketDir, Namespace: c.Cluster.Namespace}
 		settings.Services = catalog.PodScope(c.Cluster.Namespace, c.Cluster.ClusterDomain, []string{service.AnyNamespace})
-		draft = edit.NewDraft(nil, settings, time.Now())
+		draft, c.previewed = edit.NewDraft(nil, settings, time.Now()), c.previewClaim(ctx, con, nil)
 	default:
 		return err
 	}

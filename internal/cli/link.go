@@ -87,6 +87,7 @@ func (o *Link) Run(ctx context.Context, con Console, text string) error {
 	}
 	for _, side := range sides {
 		var err error
+		o.previewed = o.previewClaim(ctx, con, side.Gateway)
 		if !o.DryRun {
 			err = o.write(ctx, con, side.Gateway, side.draft, side.versions, side.prefix())
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/cli/cluster"
 	"github.com/postern-dev/postern/internal/cli/edit"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
 // Writing holds the options of every command that writes ConfigMaps.
@@ -19,6 +20,9 @@ type Writing struct {
 	DryRun  bool
 	Timeout time.Duration // for waiting until the replicas enforce the change
 	Output  Format
+	Reason  string // for the audit log
+
+	previewed configmap.Claim // what printed manifests say of their author
 }
 
 // progress returns where progress messages go. With an Output format, only the manifests are printed.
@@ -33,8 +37,13 @@ func (w Writing) progress(con Console) io.Writer {
 func (w Writing) write(
 	ctx context.Context, con Console, gateway *cluster.Installation, draft *edit.Draft, versions cluster.Versions, side string,
 ) (failures error) {
-	for _, change := range draft.Changes() {
-		err := gateway.Write(ctx, change, versions)
+	changes := draft.Changes()
+	if changes == nil {
+		return nil
+	}
+	claim := w.claim(ctx, con, gateway)
+	for _, change := range changes {
+		err := gateway.Write(ctx, change, claim, versions)
 		done := "configured"
 		if change.Was == nil {
 			done = "created"
@@ -100,7 +109,9 @@ func (w Writing) printDraft(con Console, draft *edit.Draft, side string) error {
 	}
 	var objects []*corev1.ConfigMap
 	for _, cm := range draft.Result() {
-		objects = append(objects, manifestOf(cm))
+		manifest := manifestOf(cm)
+		annotateManifest(manifest, w.previewed)
+		objects = append(objects, manifest)
 	}
 	if side != "" {
 		side = "for " + strings.TrimSuffix(side, ": ")

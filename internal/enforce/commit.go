@@ -30,6 +30,8 @@ type Update struct {
 	EditObjects func(table *access.Table, affectedBy func(object string) access.Affected)
 	// Problems replace those of each ConfigMap in the batch.
 	Problems map[string][]configmap.Problem
+	// Documents are passed on to the observers, as Version.Edited.
+	Documents map[string]*configmap.Document
 
 	feed     *Feed
 	progress Progress
@@ -74,7 +76,9 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 	if next.synced && s.anyBehind() {
 		next.hold = next.hold.with(replaced, touched)
 	}
+	at := time.Now()
 	s.publish(next)
+	enforced := s.committed(at, updates)
 	s.requestRelists()
 	s.mu.Unlock()
 
@@ -85,6 +89,7 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 			u.finish()
 		}
 		s.notify()
+		enforced()
 	}
 }
 

@@ -36,6 +36,7 @@ type State struct {
 	synced        chan struct{} // closed while every feed has had its first list
 	breaks        uint64        // how often a feed that decides access has broken
 	loops         []latest.Loop
+	observers     []Observer
 
 	admissions admissions
 	clock      clockRechecks
@@ -130,8 +131,13 @@ func (s *State) SetGatewayAddrs(cause string, edit func(*access.GatewayAddrs)) (
 	if was.table.Equal(*next.table.GatewayAddrs) {
 		return func() {}
 	}
+	at := time.Now()
 	s.current.Store(&next)
-	return func() { s.admissions.recheck(causes{access.AnyUser: {cause}}, nil) }
+	enforced := s.committed(at, nil)
+	return func() {
+		s.admissions.recheck(causes{access.AnyUser: {cause}}, nil)
+		enforced()
+	}
 }
 
 // Wake registers loops to wake whenever Status may have changed.

@@ -4,6 +4,7 @@ package logwriter
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"sync"
@@ -46,6 +47,8 @@ type Writer struct {
 	failure      error         // of the last write
 	dropped      int           // since the last call of CaughtUp
 	closed       bool
+	written      int64         // bytes, since the start
+	progress     chan struct{} // closed after the next write; nil while nobody waits for that
 }
 
 // New returns a Writer. Call Close before the process exits.
@@ -57,14 +60,15 @@ func (w *Writer) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// WriteWithin is Write with a smaller capacity, for lines that must leave room for more important ones.
-func (w *Writer) WriteWithin(capacity int, line []byte) {
+// WriteWithin is Write with a smaller capacity, for lines that must leave room for more important ones. It reports whether the
+// line was queued.
+func (w *Writer) WriteWithin(capacity int, line []byte) bool {
 	w.mu.Lock()
 	if w.closed || w.queue.Len()+len(line) > capacity {
 		w.dropped++
 		w.mu.Unlock()
 		w.conf.Dropped()
-		return
+		return false
 	}
 	defer w.mu.Unlock()
 	w.queue.Write(line)
@@ -72,6 +76,26 @@ func (w *Writer) WriteWithin(capacity int, line []byte) {
 		w.draining = make(chan struct{})
 		go w.drain(w.nextBatch(nil))
 	}
+	return true
+}
+
+// Flush waits until the lines that are queued now have been written, or ctx ends.
+func (w *Writer) Flush(ctx context.Context) error {
+	w.mu.Lock()
+	for end := w.written + int64(w.queue.Len()); w.written < end; w.mu.Lock() {
+		if w.progress == nil {
+			w.progress = make(chan struct{})
+		}
+		progress := w.progress
+		w.mu.Unlock()
+		select {
+		case <-progress:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	w.mu.Unlock()
+	return nil
 }
 
 // Status returns how many bytes are queued, and an error while the output fails or is blocked.
@@ -123,6 +147,11 @@ func (w *Writer) wrote(written int, err error) (dropped int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.queue.Next(written)
+	w.written += int64(written)
+	if w.progress != nil {
+		close(w.progress)
+		w.progress = nil
+	}
 	w.writingSince, w.failure = time.Time{}, err
 	if w.queue.Len() == 0 {
 		dropped, w.dropped = w.dropped, 0

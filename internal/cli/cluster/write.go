@@ -27,21 +27,21 @@ type Versions map[configmap.Kind]string
 // Outdated reports whether a write failed because of a concurrent write.
 func Outdated(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
-// Write makes one change, unless the ConfigMap has changed since it was read.
-func (g *Installation) Write(ctx context.Context, change edit.Change, versions Versions) error {
+// Write makes one change, unless the ConfigMap has changed since it was read. It records the claim on the ConfigMap.
+func (g *Installation) Write(ctx context.Context, change edit.Change, claim configmap.Claim, versions Versions) error {
 	client, verb := g.Clientset.CoreV1().ConfigMaps(g.Namespace), "update"
 	var written *corev1.ConfigMap
 	var err error
 	switch {
 	case change.Was == nil:
 		verb = "create"
-		written, err = client.Create(ctx, change.Now, metav1.CreateOptions{})
+		written, err = client.Create(ctx, g.withClaim(nil, change.Now, claim), metav1.CreateOptions{FieldManager: configmap.FieldManager})
 	case change.Now != nil:
-		written, err = client.Update(ctx, change.Now, metav1.UpdateOptions{})
+		written, err = client.Update(ctx, g.withClaim(change.Was, change.Now, claim), updateOptions)
 	default: // a deletion returns no version to wait for, so the label is removed first
-		unlabelled := change.Was.DeepCopy()
+		unlabelled := g.empty(ctx, change.Was, claim).DeepCopy()
 		delete(unlabelled.Labels, g.LabelKey)
-		written, err = client.Update(ctx, unlabelled, metav1.UpdateOptions{})
+		written, err = client.Update(ctx, unlabelled, updateOptions)
 	}
 	switch label, labelled := cmp.Or(change.Now, change.Was).Labels[g.LabelKey]; {
 	case !labelled: // the gateway does not watch it, so there is no event to wait for

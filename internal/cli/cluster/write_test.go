@@ -17,7 +17,7 @@ func TestADeletionRemovesTheLabelFirstAndRecordsThatVersion(t *testing.T) {
 	g.LabelKey = configmap.DefaultLabelKey
 	forbid(client, "delete", "configmaps")
 	versions := Versions{}
-	assertError(t, g.Write(t.Context(), edit.Change{Was: cm}, versions), "not allowed to delete the ConfigMap a")
+	assertError(t, g.Write(t.Context(), edit.Change{Was: cm}, configmap.Claim{}, versions), "not allowed to delete the ConfigMap a")
 	left, err := client.CoreV1().ConfigMaps("gate").Get(t.Context(), "a", metav1.GetOptions{})
 	assertError(t, err, "")
 	if len(left.Labels) > 0 || versions[configmap.Allows] != left.ResourceVersion {
@@ -30,7 +30,7 @@ func TestAConflictDiscardsTheRecordedVersion(t *testing.T) {
 	g, _ := installed(cm)
 	g.LabelKey = configmap.DefaultLabelKey
 	versions := Versions{configmap.Allows: "4"}
-	if err := g.Write(t.Context(), edit.Change{Now: cm}, versions); !Outdated(err) || len(versions) > 0 {
+	if err := g.Write(t.Context(), edit.Change{Now: cm}, configmap.Claim{}, versions); !Outdated(err) || len(versions) > 0 {
 		t.Errorf("got %v, and the versions %v", err, versions)
 	}
 }

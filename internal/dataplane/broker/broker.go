@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -52,16 +53,23 @@ type Principal struct {
 
 // Subject returns the principal's part of an audit record.
 func (p Principal) Subject(action access.Action, target, configMap string) audit.Subject {
-	return audit.Subject{
+	subject := audit.Subject{
 		User: p.User, Key: p.Fingerprint, Source: p.RemoteAddr, Issuer: p.Issuer,
 		Action: string(action), Target: target, ConfigMap: configMap,
 	}
+	if authority, id, serial := p.Certificate(); authority != "" {
+		subject.CA, subject.CertID, subject.CertSerial = authority, id, strconv.FormatUint(serial, 10)
+	}
+	return subject
 }
 
 // decided is Subject for a request that has a verdict.
 func (p Principal) decided(action access.Action, target string, verdict access.Verdict) audit.Subject {
 	subject := p.Subject(action, target, verdict.ConfigMap)
 	subject.Service, subject.Approval = verdict.Service.String(), verdict.Approval
+	if verdict.Allowed() && verdict.Pattern != "" {
+		subject.Grant, subject.Grantee = verdict.Pattern, verdict.Subject.String()
+	}
 	return subject
 }
 

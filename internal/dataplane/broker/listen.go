@@ -130,7 +130,7 @@ func (r *Listener) start(ctx context.Context, on address.Address) access.Verdict
 		return access.Verdict{Reason: err.Error(), ConfigMap: verdict.ConfigMap}
 	}
 	l.listeners.Add(1)
-	activity := b.conf.Audit.Begin(r.ctx, sessions.Listener, l.who.Subject(access.Listen, on.String(), verdict.ConfigMap))
+	activity := b.conf.Audit.Begin(r.ctx, sessions.Listener, l.who.decided(access.Listen, on.String(), verdict))
 	activity.OnDisconnect(cutListener)
 	b.wg.Go(func() {
 		<-r.ctx.Done()

@@ -107,6 +107,12 @@ func (f *Follower) prepare(batch takenBatch) *enforce.Update {
 	for name, item := range batch.items {
 		update.Problems[name] = item.Problems
 	}
+	if kind := f.conf.Kind; kind.DecidesAccess() && kind != configmap.Facts {
+		update.Documents = make(map[string]*configmap.Document, len(batch.items))
+		for name, item := range batch.items {
+			update.Documents[name] = item.Document
+		}
+	}
 	if f.conf.Enforce != nil && (len(batch.items) > 0 || batch.first) {
 		for name, further := range f.conf.Enforce(batch.items) {
 			update.Problems[name] = append(update.Problems[name], further...)

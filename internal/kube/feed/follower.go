@@ -123,7 +123,11 @@ func (f *Follower) Add(doc configmap.Document) {
 func (f *Follower) parse(doc configmap.Document) catalog.Item {
 	parser := f.conf.Parser
 	parser.Services = f.conf.State.Table().Scope() // read now, because the controllers may be made in any order
-	return parser.Parse(f.conf.Kind, doc)
+	item := parser.Parse(f.conf.Kind, doc)
+	if !item.Gone {
+		item.Document = &doc
+	}
+	return item
 }
 
 // Del removes a ConfigMap until the source delivers it again.
@@ -136,7 +140,7 @@ func (f *Follower) Del(name string) {
 
 func (f *Follower) put(doc configmap.Document) {
 	if doc.Empty() {
-		f.remove(doc.Name)
+		f.removeAs(doc)
 	} else if f.remember(doc, false) {
 		f.backlog.addUnparsed(doc)
 	}
@@ -149,10 +153,13 @@ func (f *Follower) remember(doc configmap.Document, fromAdd bool) (changed bool)
 	return !known || was.digest != f.known[doc.Name].digest
 }
 
-func (f *Follower) remove(name string) {
-	if _, ok := f.known[name]; ok {
-		delete(f.known, name)
-		f.backlog.addParsed(&catalog.Item{Name: name, Kind: f.conf.Kind, Gone: true})
+func (f *Follower) remove(name string) { f.removeAs(configmap.Document{Name: name}) }
+
+// removeAs removes a ConfigMap that has become an empty one, which may say who emptied it.
+func (f *Follower) removeAs(empty configmap.Document) {
+	if _, ok := f.known[empty.Name]; ok {
+		delete(f.known, empty.Name)
+		f.backlog.addParsed(&catalog.Item{Name: empty.Name, Kind: f.conf.Kind, Gone: true, Document: &empty})
 	}
 }
 

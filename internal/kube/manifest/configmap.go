@@ -65,6 +65,11 @@ func (p *parser) addConfigMap(object *yamltree.Node, labelLine int) error {
 			return fmt.Errorf("line %d: %s is %s, but labels and annotations hold only text", field.Line, field.Key, field.Value.Kind)
 		}
 	}
+	annotations := map[string]string{}
+	for _, annotation := range metadata.Get("annotations").Fields {
+		annotations[annotation.Key] = annotation.Value.Text
+	}
+	doc.Claim = configmap.ClaimIn(annotations)
 	if doc.Name == "" {
 		return fmt.Errorf("line %d: the ConfigMap has no metadata.name", object.Line)
 	}

@@ -24,11 +24,22 @@ type Login struct {
 // A certificate holds what remains to be checked once its signature is verified.
 type certificate struct {
 	authority          string // fingerprint
+	id                 string
+	serial             uint64
 	principals         []string
 	notBefore, expires time.Time
 	sources            []sourcePattern
 	mayForward         bool
 	waivesTouch        bool // of the security key inside it
+}
+
+// Certificate returns the fingerprint of the CA that signed the login's certificate, and its key ID and serial. Without a certificate,
+// authority is "".
+func (l Login) Certificate() (authority, id string, serial uint64) {
+	if l.cert == nil {
+		return "", "", 0
+	}
+	return l.cert.authority, l.cert.id, l.cert.serial
 }
 
 // NewLogin does the checks that no ConfigMap and no clock can change, so that
@@ -56,6 +67,8 @@ func verifyCertificate(cert *ssh.Certificate) (*certificate, error) {
 	}
 	c := &certificate{
 		authority:  ssh.FingerprintSHA256(cert.SignatureKey),
+		id:         cert.KeyId,
+		serial:     cert.Serial,
 		principals: cert.ValidPrincipals,
 		notBefore:  certTime(cert.ValidAfter),
 	}

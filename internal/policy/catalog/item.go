@@ -21,6 +21,8 @@ type Item struct {
 	Problems []configmap.Problem
 	// Gone marks a ConfigMap that was removed, or that must not be read as this kind.
 	Gone bool
+	// Document is set only by a gateway's feed, for the audit log. Of a ConfigMap that is Gone, it is nil or empty.
+	Document *configmap.Document
 
 	Authorized *access.Authorized
 	Entries    []*access.Entry

@@ -25,6 +25,7 @@ func ServiceOf(object *corev1.Service) *service.Service {
 		Headless: object.Spec.ClusterIP == corev1.ClusterIPNone || slices.Contains(object.Spec.ClusterIPs, corev1.ClusterIPNone),
 		Deleting: object.DeletionTimestamp != nil,
 	}
+	svc.LabelledBy = labelWriters(object)
 	if object.Spec.Type == corev1.ServiceTypeExternalName { // Kubernetes ignores its selector
 		svc.Backing = service.ExternalName
 	} else if len(object.Spec.Selector) > 0 {

@@ -77,6 +77,10 @@ type Document struct {
 	Values []Value // sorted by key
 	Limits Limits  // to read them within
 
+	// Claim and Writers say who edited it. They are for the audit log, and no decision reads them.
+	Claim   Claim
+	Writers []Writer
+
 	// Fault, if set, says why the document as a whole cannot be trusted. It
 	// counts as an invalid edit: it grants nothing and its restrictions hold.
 	Fault string

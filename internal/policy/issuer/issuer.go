@@ -30,8 +30,8 @@ type Issuer struct {
 	RedirectPort uint16
 	TrustEmail   bool
 	Refresh      bool
-	// UserText is the expression that names users.
-	UserText string
+	// UserText is the expression that names users, and RequireText the one that admits them.
+	UserText, RequireText string
 
 	require, user, groups *condition.ClaimsExpression // groups may be nil
 }

@@ -68,7 +68,8 @@ func Parse(doc configmap.Document) (*Issuer, []configmap.Problem) {
 	i.TrustEmail = p.boolean(TrustEmailKey, false)
 	i.UserText = cmp.Or(p.text(UserKey), DefaultUser)
 	i.user = p.expression(UserKey, i.UserText, condition.Text)
-	i.require = p.expression(RequireKey, p.text(RequireKey), condition.Boolean)
+	i.RequireText = p.text(RequireKey)
+	i.require = p.expression(RequireKey, i.RequireText, condition.Boolean)
 	i.groups = p.expression(GroupsKey, p.text(GroupsKey), condition.List)
 	if p.text(RequireKey) == "" {
 		p.fail(RequireKey, `is missing (say who may sign in, like claims.email.endsWith("@corp.example"), or write true for anyone)`)

@@ -38,6 +38,8 @@ type Service struct {
 	Deleting   bool // it has a deletionTimestamp
 	ClusterIPs []netip.Addr
 	Ports      []Port
+	// LabelledBy has the field manager of each label. It is for the audit log.
+	LabelledBy map[string]string
 }
 
 // A Port is a TCP port of a Service or, with the same Name, the target port in one of its slices.
