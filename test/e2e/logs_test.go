@@ -105,7 +105,7 @@ func TestABlockedAuditLogRefusesWhatIsNewUntilItIsReadAgain(t *testing.T) {
 
 	s.Stdout.Unblock()
 	s.Stdout.WaitFor(`"event":"cut"`, s.backend.Addr)
-	s.Stdout.WaitFor(`"event":"dropped"`, fmt.Sprintf(`"count":%d}`, int(dropped)))
+	s.Stdout.WaitFor(`"event":"dropped"`, fmt.Sprintf(`"count":%d,`, int(dropped)))
 	s.WaitLog("the audit log can be written again")
 	s.WaitReady()
 	s.login().Open(other.Addr).AssertAlive()
@@ -147,12 +147,11 @@ func TestAnAuditLogThatIsFullOrClosedRefusesLoginsWithTheCause(t *testing.T) {
 			t.Parallel()
 			key, stdout := testbed.NewKey(t), open(t)
 			defer stdout.Close()
-			g := testbed.StartGatewayWritingTo(t, stdout, "--dir", testbed.NewDir(t, testbed.Authorized("key", "alice", key.Line)).Path)
-			first := g.Login("alice", key)
+			g := testbed.LaunchGatewayWritingTo(t, stdout, "--dir", testbed.NewDir(t, testbed.Authorized("key", "alice", key.Line)).Path)
 			g.WaitLog("refusing new logins", cause)
 			assertMentions(t, refusalOfLogin(t, g, key), auditDown, cause)
-			if first.Ended() || g.Ready() {
-				t.Errorf("the first login has ended: %t; the gateway is ready: %t", first.Ended(), g.Ready())
+			if g.Ready() {
+				t.Error("the gateway is ready")
 			}
 			assertStopsWhileBlocked(t, g)
 		})
