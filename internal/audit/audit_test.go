@@ -53,6 +53,8 @@ func TestLinesAreNumberedFromStartToStopAndAnIdleLogSaysThatItIsAlive(t *testing
 		l.SetProcess("pod", "one")
 		ctx, cancel := context.WithTimeout(t.Context(), 2*format.AliveInterval+time.Minute)
 		defer cancel()
+		l.start()
+		synctest.Wait()
 		l.Deny(Subject{Key: strings.Repeat("a", refusalCapacity)}, "it is dropped, and takes no number")
 		l.Run(ctx, logr.Discard())
 		l.Close()
@@ -64,7 +66,7 @@ func TestLinesAreNumberedFromStartToStopAndAnIdleLogSaysThatItIsAlive(t *testing
 			}
 			got = append(got, fmt.Sprint(line.Seq, " ", line.Event))
 		}
-		if want := "1 start, 2 dropped, 3 alive, 4 alive, 5 stop"; strings.Join(got, ", ") != want {
+		if want := "1 start, 2 alive, 3 dropped, 4 alive, 5 stop"; strings.Join(got, ", ") != want {
 			t.Errorf("got %q", got)
 		}
 	})

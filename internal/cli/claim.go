@@ -29,6 +29,11 @@ func (w Writing) previewClaim(ctx context.Context, con Console, gateway *cluster
 	if gateway != nil {
 		return w.claim(ctx, con, gateway)
 	}
+	return w.localClaim()
+}
+
+// localClaim names this machine's user as the author.
+func (w Writing) localClaim() configmap.Claim {
 	claim := configmap.Claim{Reason: w.Reason}
 	if local, err := user.Current(); err == nil {
 		claim.Author = local.Username
@@ -36,7 +41,7 @@ func (w Writing) previewClaim(ctx context.Context, con Console, gateway *cluster
 	return claim
 }
 
-// annotateManifest replaces the claim of a manifest that somebody else will apply.
+// annotateManifest replaces the claim of a manifest that is printed or saved as a file.
 func annotateManifest(cm *corev1.ConfigMap, claim configmap.Claim) {
 	if claim != (configmap.Claim{}) {
 		claim.Edit = catalog.DocumentOf(cm).Digest()

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,6 +34,11 @@ type site struct {
 
 func newSite(t *testing.T, context string, objects ...runtime.Object) *site {
 	s := &site{t: t, client: fake.NewSimpleClientset(objects...)}
+	s.client.PrependReactor("create", "selfsubjectreviews", func(clienttesting.Action) (bool, runtime.Object, error) {
+		review := &authenticationv1.SelfSubjectReview{}
+		review.Status.UserInfo.Username = "admin"
+		return true, review, nil
+	})
 	s.cluster = Cluster{LabelKey: configmap.DefaultLabelKey, Connect: func() (*cluster.Installation, error) {
 		return &cluster.Installation{
 			Config: &rest.Config{Host: context}, Clientset: s.client, Context: context, Namespace: "gate", ServiceName: "postern",

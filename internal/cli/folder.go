@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,10 +27,11 @@ type folder struct {
 	path   string
 	reader manifest.Reader
 	files  []manifest.File
+	claim  configmap.Claim // for new files
 }
 
 // applyToFolder is apply for the files in Folder.Dir. It can create any ConfigMap, but change only the allows of one.
-func (c Change) applyToFolder(con Console, p plan) error {
+func (c Change) applyToFolder(ctx context.Context, con Console, p plan) error {
 	if c.Wait {
 		return errors.New("--wait needs a cluster, because a gateway on a folder does not report what it enforces")
 	}
@@ -38,7 +40,7 @@ func (c Change) applyToFolder(con Console, p plan) error {
 	if err != nil {
 		return err
 	}
-	f := folder{path: c.Folder.Dir, reader: manifest.Reader{LabelKey: settings.LabelKey}}
+	f := folder{path: c.Folder.Dir, reader: manifest.Reader{LabelKey: settings.LabelKey}, claim: c.localClaim()}
 	if f.files, err = f.reader.Read([]string{f.path + string(filepath.Separator)}, nil); err != nil { // the separator refuses a file
 		return err
 	}
@@ -51,11 +53,15 @@ func (c Change) applyToFolder(con Console, p plan) error {
 		return err
 	}
 	if c.DryRun {
+		c.previewed = c.previewClaim(ctx, con, nil)
 		return c.report(con, draft, "", nil)
 	}
 
 	outcome := "nothing to change in"
 	for _, change := range draft.Changes() {
+		if change.Was != nil && c.Reason != "" {
+			con.warn("the reason is not recorded for %s, because in a folder only a new file gets one", change.Name())
+		}
 		done, failure := f.write(change)
 		for _, line := range done {
 			say(c.progress(con), "%s", line)
@@ -138,6 +144,7 @@ func (f folder) write(change edit.Change) (done []string, failures error) {
 func (f folder) create(cm *corev1.ConfigMap) (path string, err error) {
 	cm = manifestOf(cm)
 	cm.Namespace = ""
+	annotateManifest(cm, f.claim)
 	content, err := yaml.Marshal(cm)
 	if err != nil {
 		return "", err

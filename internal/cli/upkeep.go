@@ -43,7 +43,7 @@ func (c Change) RevokeKeys(ctx context.Context, con Console, keys []string) erro
 
 func (c Change) applyAnywhere(ctx context.Context, con Console, p plan) error {
 	if c.Folder.Dir != "" {
-		return c.applyToFolder(con, p)
+		return c.applyToFolder(ctx, con, p)
 	}
 	return c.apply(ctx, con, p)
 }

@@ -58,7 +58,7 @@ type Subject struct {
 
 // Printable returns the Subject with the fields that a client chooses made safe to print.
 func (s Subject) Printable() Subject {
-	s.User, s.Target, s.CertID = Clip(s.User), Clip(s.Target), Clip(s.CertID)
+	s.User, s.Target, s.CertID, s.Grant = Clip(s.User), Clip(s.Target), Clip(s.CertID), Clip(s.Grant)
 	return s
 }
 

@@ -51,6 +51,10 @@ func TestTheAuditLogOfAFolderSaysWhoHasAccessFromStartToStop(t *testing.T) {
 	s.dir.Write("bob.yaml", strings.ReplaceAll(manifest, "web:80", "vault:8200"))
 	assertAuthor(t, awaitLine(t, s.Gateway, format.Change, "vault:8200"), "", "", "")
 
+	leaked := testbed.NewKey(t)
+	testbed.MustRun(t, testbed.Postern(t, "revoke", "--key", leaked.Fingerprint, "--dir", s.dir.Path, "--reason", "leaked"))
+	assertAuthor(t, awaitLine(t, s.Gateway, format.Change, leaked.Fingerprint), me.Username, format.Caller, "leaked")
+
 	s.apply(testbed.Authorized("ca", "*", "cert-authority "+ca.Line))
 	s.Login("alice", ca.Certify(t, "-n", "alice", "-I", "laptop\x1b", "-z", "18446744073709551615")).Open(s.backend.Addr).Close()
 	if got := awaitLine(t, s.Gateway, format.Login, "certID"); got.CertID != `laptop\x1b` || got.CertSerial != "18446744073709551615" ||
@@ -81,21 +85,21 @@ func TestAChangeNamesTheCallerOfACommandAndOtherwiseTheFieldManager(t *testing.T
 	}
 	change := func(parts ...string) format.Line { return awaitLine(t, s.gateway, format.Change, parts...) }
 
-	run("grant", "carol", "192.0.2.1:1", "--reason", "first")
+	run("grant", "carol", "192.0.2.1:1", "--for", "1h", "--reason", "first")
 	granted := change("192.0.2.1:1")
 	assertAuthor(t, granted, ann, format.Caller, "first")
-	run("grant", "carol", "192.0.2.2:1")
-	assertAuthor(t, change("192.0.2.2:1"), ann, format.Caller, "")
+	run("grant", "carol", "192.0.2.1:1", "--for", "2h")
+	assertAuthor(t, change(`"lost"`, "192.0.2.1:1"), ann, format.Caller, "")
 
 	patch := func(body string) {
 		_, err := s.ns.ConfigMaps().Patch(t.Context(), granted.ConfigMap, types.MergePatchType, []byte(body),
 			metav1.PatchOptions{FieldManager: "kubectl-edit"})
 		must(t, err)
 	}
-	patch(`{"data": {"allows": "carol: {dial: [192.0.2.3:1]}"}}`)
+	patch(`{"data": {"allows": "carol: {dial: [192.0.2.3:1, 192.0.2.4:1]}"}}`)
 	assertAuthor(t, change("192.0.2.3:1"), "kubectl-edit", format.FieldManager, "")
-	run("grant", "carol", "192.0.2.4:1", "--reason", "second")
-	assertAuthor(t, change("192.0.2.4:1"), ann, format.Caller, "second")
+	run("revoke", "carol", "192.0.2.3:1", "--reason", "second")
+	assertAuthor(t, change("second", "192.0.2.3:1"), ann, format.Caller, "second")
 	s.restart()
 	assertAuthor(t, awaitLine(t, s.gateway, format.Baseline, "192.0.2.4:1"), ann, format.Caller, "second")
 	patch(`{"metadata": {"labels": null}}`)
@@ -114,7 +118,7 @@ func TestAChangeSaysWhoGainedAServiceByItsLabel(t *testing.T) {
 	t.Parallel()
 	s := newClusterSite(t)
 	s.start(testbed.Allows("dev", `group:dev: {services: [{namespace: %s, selector: "access=dev"}]}`, s.ns.Name))
-	services := s.ns.Cluster.Admin.Client(t).CoreV1().Services(s.ns.Name)
+	services := s.ns.Cluster.Client.CoreV1().Services(s.ns.Name)
 	_, err := services.Create(t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "db", Labels: map[string]string{"app": "db"}},
 		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": "db"}, Ports: []corev1.ServicePort{{Port: 5432}}},

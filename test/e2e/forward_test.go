@@ -210,8 +210,8 @@ func TestAuditLogIsJSONThatNamesUserAndTarget(t *testing.T) {
 	client.Open(s.backend.Addr).AssertAlive()
 	client.AssertRefused(other.Addr)
 
-	s.Stdout.WaitFor(`"alice"`, s.key.Fingerprint)
-	s.Stdout.WaitFor(`"alice"`, s.backend.Addr)
+	s.Stdout.WaitFor(`"event":"login"`, `"alice"`, s.key.Fingerprint)
+	s.Stdout.WaitFor(`"event":"open"`, `"alice"`, s.backend.Addr)
 	s.Stdout.WaitFor(`"alice"`, other.Addr, "no grant")
 	for _, line := range s.Stdout.Lines() {
 		if !json.Valid([]byte(line)) {

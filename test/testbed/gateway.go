@@ -32,8 +32,8 @@ func StartGateway(t testing.TB, args ...string) *Gateway {
 	return g
 }
 
-// StartGatewayWritingTo is StartGateway with a file as its standard output.
-func StartGatewayWritingTo(t testing.TB, stdout *os.File, args ...string) *Gateway {
+// LaunchGatewayWritingTo is StartGateway with a file as its standard output. It does not wait for /readyz.
+func LaunchGatewayWritingTo(t testing.TB, stdout *os.File, args ...string) *Gateway {
 	t.Helper()
 	args = runArgs(t, args)
 	g := &Gateway{command: func() *exec.Cmd {
@@ -42,7 +42,7 @@ func StartGatewayWritingTo(t testing.TB, stdout *os.File, args ...string) *Gatew
 		return cmd
 	}}
 	g.launch(t)
-	g.WaitReady()
+	g.SSHAddr = g.loggedAddress("listening for SSH")
 	return g
 }
 

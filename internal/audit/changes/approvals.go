@@ -23,8 +23,9 @@ func approvalItems(record string, r *access.ApprovalRequest) []format.Item {
 		return nil
 	}
 	return []format.Item{{
-		Kind: format.Approval, Record: record, Approval: r.ID, User: r.Requester.User, Action: string(access.Dial), Target: r.Target,
-		NotBefore: r.Granted.UTC(), Expires: r.Deadline().UTC(), Approvers: r.ApproverNames(), Reason: printable.String(r.Reason),
+		Kind: format.Approval, Record: record, Approval: r.ID, User: r.Requester.User, Action: string(access.Dial),
+		Target: printable.String(r.Target), NotBefore: r.Granted.UTC(), Expires: r.Deadline().UTC(),
+		Approvers: r.ApproverNames(), Reason: printable.String(r.Reason),
 	}}
 }
 

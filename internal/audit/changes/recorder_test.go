@@ -235,7 +235,9 @@ func TestTheChangesOfRandomEditsAddUpToTheNextBaseline(t *testing.T) {
 		edits := []func(){
 			func() { g.allow(pick("a", "b"), pick(entries...)) },
 			func() { g.label(pick("one", "two"), pick("", "dev", "ops")) },
-			func() { g.put(configmap.Authorized, "k", "user", pick("ann", "cy"), "authorized_keys", pick(keyLine, "", "bad")) },
+			func() {
+				g.put(configmap.Authorized, "k", "user", pick("ann", "cy"), "authorized_keys", pick(keyLine, "", "bad"))
+			},
 			func() { g.issue(pick("claims.groups", `["ops"]`, "(")) },
 			func() { g.signIn(pick("ann", "bob"), time.Now()) },
 			func() { g.request(access.RequestState(pick("pending", "approved", "withdrawn"))) },
