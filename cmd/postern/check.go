@@ -33,7 +33,7 @@ Exits with 1 if it finds an error or, with --strict, a warning.`,
 			return check.Run(console(cmd), paths)
 		},
 	}
-	cmd.Flags().StringArrayVar(&check.Assertions, "assert", nil, "also check the allow and deny assertions in this `file`; repeatable")
+	cmd.Flags().StringArrayVar(&check.Assertions, "assert", nil, "also check the allow, ask and deny assertions in this `file`; repeatable")
 	cmd.Flags().BoolVar(&check.Strict, "strict", false, "also exit with 1 on a warning")
 	registerAssumptions(cmd.Flags(), &check.Assumptions)
 	cmd.Flags().StringVarP(&check.Namespace, "namespace", "n", "",

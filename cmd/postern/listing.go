@@ -40,8 +40,9 @@ func newGrantsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "grants [USER]",
 		Short: "List the grants, with their ends",
-		Long: `List every grant, those of USER and their groups, or those of group:NAME, with its times and its condition.
-Its state is current, future or expired. A denial or a lock may override a current grant: can-i tells.`,
+		Long: `List every grant, those of USER and their groups, or those of group:NAME, with its times, its condition
+and the approval that it needs. Its state is current, future or expired. A denial or a lock may override a
+current grant: can-i tells.`,
 		Example: `  postern grants -n postern
   postern grants group:dba --dir ./config`,
 		Args: takes(0, 1),
@@ -53,6 +54,26 @@ Its state is current, future or expired. A denial or a lock may override a curre
 				}
 			}
 			return listing.Grants(cmd.Context(), console(cmd), subject)
+		},
+	}
+	registerOutput(cmd, &listing.Output)
+	cmd.ValidArgsFunction = registerSource(cmd, &listing.Source).completeUser
+	return cmd
+}
+
+func newRequestsCommand() *cobra.Command {
+	var listing cli.Listing
+	cmd := &cobra.Command{
+		Use:   "requests [USER]",
+		Short: "List the requests for access, and the approvals in force",
+		Long: `List the requests of USER or of everyone: the target, the time and the reason that were given, who has
+approved, and what a request still needs or why it is closed. The gateway soon deletes those that are
+closed, so use audit for the past. Exits with 1 if they cannot all be read.`,
+		Example: `  postern requests -n postern
+  postern requests alice --dir ./config --state-dir ./state`,
+		Args: takes(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return listing.Requests(cmd.Context(), console(cmd), optional(args))
 		},
 	}
 	registerOutput(cmd, &listing.Output)

@@ -75,7 +75,8 @@ func newRootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	group("Give access", newGrantCommand(), newUnlockCommand(), newLinkCommand())
 	group("Take access away", newRevokeCommand(), newLockCommand(), newDisconnectCommand(), newPruneCommand())
-	group("See who has access", newUsersCommand(), newGrantsCommand(), newSignInsCommand(), newCanICommand(), newWhoCanCommand())
+	group("See who has access", newUsersCommand(), newGrantsCommand(), newSignInsCommand(), newRequestsCommand(),
+		newCanICommand(), newWhoCanCommand())
 	group("See who uses it", newWhoCommand())
 	group("Set up and check", newStatusCommand(), newCheckCommand(), newIdentityCommand(), newNetworkPoliciesCommand())
 	group("Serve", notOnWindows(runtime.GOOS, newRunCommand()), notOnWindows(runtime.GOOS, newGatewayAPICommand()), newHTTPFactsCommand())

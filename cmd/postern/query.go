@@ -54,8 +54,9 @@ func newCanICommand() *cobra.Command {
 		Use:   "can-i USER TARGET",
 		Short: "Show whether a user may reach a target, and why",
 		Long: `Ask the gateway's own decision code whether USER, with any of their keys or sign-ins, may reach TARGET. It
-names the ConfigMap and pattern that decide, and whatever else the answer depends on. Exits with 0 for yes,
-1 for no, and 2 on an error.`,
+names the ConfigMap and pattern that decide, and whatever else the answer depends on. If the target needs
+approval, it names the approval in force, or says that USER may ask. Exits with 0 for yes, 1 for no (also
+if they may ask), and 2 on an error.`,
 		Example: `  postern can-i alice postgres:5432
   postern can-i ann@corp.example postgres:5432 --groups dba
   postern can-i alice svc/web.shop:http
@@ -77,7 +78,8 @@ func newWhoCanCommand() *cobra.Command {
 		Use:   "who-can TARGET",
 		Short: "List the users who may reach a target",
 		Long: `Ask the gateway's own decision code which users may reach TARGET, by any spelling of its Service. The user *
-stands for anyone else who has a certificate from a trusted authority, or who signs in with a group.`,
+stands for anyone else who has a certificate from a trusted authority, or who signs in with a group. Those
+who may only ask for TARGET are listed as "may ask".`,
 		Example: "  postern who-can postgres:5432",
 		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {

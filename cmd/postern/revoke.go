@@ -20,7 +20,8 @@ func newRevokeCommand() *cobra.Command {
 --group, remove only that. A TARGET covers every spelling of its Service, and svc/NAME[.NAMESPACE] with no
 port covers all its ports. Nobody else's access changes, and no restriction is removed. It warns of
 anything that still gives them access. Removing everything from a user also ends their sign-ins, in any
-letter case. They can sign in again unless they are locked.
+letter case. They can sign in again unless they are locked. The user's requests and approvals for what is
+revoked end too, also those under a group's entry.
 
 With --key and no USER, refuse that key for everyone: under any name, inside a certificate, as a
 certificate authority, and for signing in. It gets a ConfigMap of its own, with revoked_keys.`,

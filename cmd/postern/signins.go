@@ -8,7 +8,7 @@ import (
 )
 
 func registerStateDir(flags *pflag.FlagSet, into *string) {
-	flags.StringVar(into, "state-dir", "", "with --dir, the `folder` that holds the gateway's sign-ins")
+	flags.StringVar(into, "state-dir", "", "with --dir, the `folder` that holds the gateway's sign-ins and requests")
 }
 
 func newSignInsCommand() *cobra.Command {

@@ -31,6 +31,8 @@ type Change struct {
 	KeyFiles            []string
 	ReplaceKeys, Listen bool
 	For                 time.Duration
+	// Approval, if it has approvers, makes Grant offer the Targets on request.
+	Approval edit.Approval
 	// Force writes a lock even if no gateway would read it.
 	Force bool
 }
@@ -44,14 +46,15 @@ type plan struct {
 	needsGateway bool
 	// needsServices means that the edit names or selects Services.
 	needsServices bool
-	// endsSignIns means that sign-ins are read even if no issuer exists, and that a wait covers them.
-	endsSignIns bool
+	// endsRecords means that sign-ins and requests are read even if no ConfigMap gives them an effect, and that a wait covers them.
+	endsRecords bool
 }
 
 // Grant gives keys, groups or targets to a subject.
 func (c Change) Grant(ctx context.Context, con Console, subject access.Subject) (err error) {
 	grant := edit.Grant{
 		Subject: subject, Action: access.Dial, Targets: c.Targets, Selection: c.Selection, Groups: c.Groups, ReplaceKeys: c.ReplaceKeys,
+		Approval: c.Approval,
 	}
 	if c.Listen {
 		grant.Action = access.Listen
@@ -73,17 +76,18 @@ func (c Change) snapshot(ctx context.Context, con Console, p plan) (*cluster.Sna
 	if err == nil && p.needsServices {
 		c.Cluster.readServices(ctx, con, snapshot, serviceInterest{targets: c.Targets, selected: c.Selection.Namespace})
 	}
-	if err == nil && (p.endsSignIns || snapshot.HasIssuer()) {
+	if err == nil && (p.endsRecords || snapshot.UsesRecords()) {
 		snapshot.ReadSignIns(ctx)
 	}
 	return snapshot, err
 }
 
-// Revoke removes keys, groups or targets from a subject. Removing everything from a user also ends their sign-ins.
+// Revoke removes keys, groups or targets from a subject. It ends a user's approvals for those targets and, if it removes
+// everything, their sign-ins.
 func (c Change) Revoke(ctx context.Context, con Console, subject access.Subject) error {
 	revocation := edit.Revocation{Subject: subject, Targets: c.Targets, Selection: c.Selection, Groups: c.Groups}
 	remove := func(d *edit.Draft) error { return d.Revoke(revocation) }
-	return c.apply(ctx, con, plan{edit: remove, needsServices: c.dials(), endsSignIns: revocation.EndsSignIns()})
+	return c.apply(ctx, con, plan{edit: remove, needsServices: c.dials(), endsRecords: revocation.EndsRequests()})
 }
 
 // Lock blocks a subject's logins. With Wait the lock is written even if no gateway runs, and then the wait fails.
@@ -122,11 +126,11 @@ func (c Change) apply(ctx context.Context, con Console, p plan) error {
 		if err := snapshot.CheckRead(); err != nil && p.needsGateway {
 			return fmt.Errorf("%w\nnothing was written (--force writes it anyway)", err)
 		}
-		if draft.Changes() != nil || len(draft.Ended) > 0 {
+		if draft.Changes() != nil || draft.Endings() != nil {
 			outcome = "written to"
 		}
 		err = c.write(ctx, con, snapshot.Gateway, draft, versions, "")
-		err = errors.Join(err, c.endSignIns(ctx, con, snapshot, draft, versions))
+		err = errors.Join(err, c.endRecords(ctx, con, snapshot, draft, versions))
 		if cluster.Outdated(err) && attempt < attempts {
 			continue
 		}
@@ -143,15 +147,15 @@ func (c Change) apply(ctx context.Context, con Console, p plan) error {
 	}
 }
 
-// endSignIns continues after a failure, so that as many as possible end.
-func (c Change) endSignIns(
+// endRecords continues after a failure, so that as many as possible end.
+func (c Change) endRecords(
 	ctx context.Context, con Console, snapshot *cluster.Snapshot, draft *edit.Draft, versions cluster.Versions,
 ) (failures error) {
-	for _, s := range draft.Ended {
+	for _, s := range draft.Endings() {
 		err := snapshot.EndSignIn(ctx, s.Record, versions)
 		failures = errors.Join(failures, err)
 		if err == nil {
-			say(c.progress(con), "ended %s", describeSignIn(s))
+			say(c.progress(con), "ended %s", s.Description)
 		}
 	}
 	return failures
@@ -162,9 +166,9 @@ func (c Change) wait(ctx context.Context, con Console, snapshot *cluster.Snapsho
 	if err := snapshot.CheckRead(); err != nil {
 		return err
 	}
-	if p.endsSignIns && snapshot.HasIssuer() {
+	if p.endsRecords && snapshot.UsesRecords() {
 		if err := snapshot.Gateway.MarkRecords(ctx, versions); err != nil {
-			con.warn("the wait does not cover sign-ins that had already ended: %v", err)
+			con.warn("the wait does not cover sign-ins and approvals that had already ended: %v", err)
 		}
 	}
 	replicas, err := snapshot.Gateway.Wait(ctx, versions, c.Timeout, configmap.Authorized, configmap.Allows)

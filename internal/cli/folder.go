@@ -46,7 +46,7 @@ func (c Change) applyToFolder(ctx context.Context, con Console, p plan) error {
 	}
 	draft := edit.NewDraft(f.configMaps(con), settings, time.Now())
 	draft.Location.Name = "the folder " + f.path
-	if p.endsSignIns {
+	if p.endsRecords {
 		draft.Inventory.SignIns = readStateDir(c.Folder.StateDir)
 	}
 	if err := p.edit(draft); err != nil {
@@ -68,13 +68,13 @@ func (c Change) applyToFolder(ctx context.Context, con Console, p plan) error {
 		}
 		outcome, err = "written to", errors.Join(err, failure)
 	}
-	for _, s := range draft.Ended {
+	for _, s := range draft.Endings() {
 		if failure := os.Remove(filepath.Join(c.Folder.StateDir, s.Record+".json")); failure != nil && !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
 			continue
 		}
 		outcome = "written to"
-		say(c.progress(con), "ended %s", describeSignIn(s))
+		say(c.progress(con), "ended %s", s.Description)
 	}
 	if err := c.report(con, draft, "", err); err != nil {
 		return err

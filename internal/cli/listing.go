@@ -14,7 +14,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/catalog"
 )
 
-// A Listing holds the options of users and grants.
+// A Listing holds the options of users, grants and requests.
 type Listing struct {
 	Source Source
 	Output Format
@@ -30,7 +30,10 @@ func (o Listing) Users(ctx context.Context, con Console, name string) error {
 	users := slices.DeleteFunc(c.ListUsers(time.Now()), func(u catalog.UserState) bool {
 		return name != "" && !strings.EqualFold(u.User, name) && u.User != access.AnyUser
 	})
-	unseen := unseenSignIns(c)
+	var unseen error
+	if c.HasIssuer() {
+		unseen = unseenSignIns(c)
+	}
 	switch {
 	case len(users) == 0 && unseen != nil:
 	case o.Output != "":
@@ -91,14 +94,21 @@ func (o Listing) Grants(ctx context.Context, con Console, subject access.Subject
 }
 
 func printGrants(out io.Writer, grants []catalog.GrantState) {
-	rows := [][]string{{"GRANTED TO", "ACTION", "TARGET", "FROM", "UNTIL", "STATE", "CONFIGMAP", "WHEN"}}
+	rows := [][]string{{"GRANTED TO", "ACTION", "TARGET", "FROM", "UNTIL", "STATE", "CONFIGMAP", "NEEDS", "WHEN"}}
 	for _, g := range grants {
 		rows = append(rows, []string{
 			g.Subject, string(g.Action), g.What(), timeCell(g.NotBefore), timeCell(g.Expires), string(g.State), g.ConfigMap,
-			cmp.Or(strings.Join(strings.Fields(g.When), " "), "-"),
+			termsCell(g.Needs), cmp.Or(strings.Join(strings.Fields(g.When), " "), "-"),
 		})
 	}
 	printTable(out, rows)
+}
+
+func termsCell(terms *catalog.Terms) string {
+	if terms == nil {
+		return "-"
+	}
+	return terms.String()
 }
 
 func timeCell(t time.Time) string {

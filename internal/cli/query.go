@@ -45,8 +45,11 @@ func (o Query) prepare(ctx context.Context, con Console, target string) (q catal
 	if err != nil {
 		return q, nil, "", err
 	}
-	if o.Groups == nil {
+	if o.Groups == nil && c.HasIssuer() {
 		con.warnOf(unseenSignIns(c))
+	}
+	if !o.Listen && c.HasOffers() {
+		con.warnOf(unseenRequests(c))
 	}
 	con.warnOf(c.CheckTarget(q.Target.String()))
 	warnOfInvalid(con, c)
@@ -76,8 +79,8 @@ func (o Query) CanI(ctx context.Context, con Console, user, target string) error
 		return fmt.Errorf("--groups: %w", err)
 	}
 	q.User, q.Groups = user, o.Groups
-	answer := c.NoteSignIn(q, c.Ask(q))
-	if unknown := c.Unknown(access.Subject{Name: user}, where); unknown != "" && !answer.Allowed {
+	answer := c.WithOffer(q, (*catalog.Catalog).Ask)
+	if unknown := c.Unknown(access.Subject{Name: user}, where); unknown != "" && !answer.Allowed && answer.MayAsk == nil {
 		con.warn("%s", unknown)
 	}
 	if o.Output != "" {
@@ -106,6 +109,9 @@ func printAnswer(out io.Writer, a catalog.Answer) {
 	default:
 		say(out, "no: %s", a.Reason)
 	}
+	if a.Approval != "" {
+		say(out, "only by %s", a.DescribeApproval())
+	}
 	if a.Supposed {
 		say(out, "supposing a sign-in; groups: %s", groupsCell(a.Groups))
 	} else if a.Issuer != "" {
@@ -116,6 +122,16 @@ func printAnswer(out io.Writer, a catalog.Answer) {
 	}
 	for _, unknown := range a.Depends {
 		say(out, "it depends on %s", unknown)
+	}
+	if offer := a.MayAsk; offer != nil {
+		verb := "may ask"
+		if !offer.Certain {
+			verb = "may be able to ask"
+		}
+		say(out, "%s: %s", verb, offer)
+		for _, unknown := range offer.Depends {
+			say(out, "that depends on %s", unknown)
+		}
 	}
 }
 
@@ -132,27 +148,50 @@ func (o Query) WhoCan(ctx context.Context, con Console, target string) error {
 		say(con.Err, "nobody may %s %s, according to the ConfigMaps in %s", q.Action, q.Target, where)
 		return nil
 	}
-	rows := [][]string{{"USER", "ALLOWED", "CONFIGMAP", "GRANTED TO", "PATTERN", "UNTIL", "DEPENDS ON"}}
+	printWhoCan(con.Out, answers)
+	return nil
+}
+
+func printWhoCan(out io.Writer, answers []catalog.Answer) {
 	withSignIns := slices.ContainsFunc(answers, func(a catalog.Answer) bool { return a.Issuer != "" })
-	if withSignIns {
-		rows[0] = slices.Insert(rows[0], 2, "ISSUER", "GROUPS")
-	}
-	for _, a := range answers {
-		allowed, until := "maybe", timeCell(a.Until)
-		if a.Allowed && a.Principals == nil {
-			allowed = "yes"
-		}
-		if a.As != "" {
-			a.Depends = append(a.Depends, "the spelling: allowed as "+a.As)
-		}
-		row := []string{
-			a.User, allowed, cmp.Or(a.ConfigMap, "-"), cmp.Or(a.Subject, "-"), cmp.Or(a.Pattern, "-"), until, strings.Join(a.Depends, "; "),
+	withApprovals := slices.ContainsFunc(answers, func(a catalog.Answer) bool { return a.Approval != "" || a.MayAsk != nil })
+	var rows [][]string
+	add := func(row []string, approval, issuer, groups string) {
+		if withApprovals {
+			row = slices.Insert(row, len(row)-1, approval)
 		}
 		if withSignIns {
-			row = slices.Insert(row, 2, cmp.Or(a.Issuer, "-"), groupsCell(a.Groups))
+			row = slices.Insert(row, 2, issuer, groups)
 		}
 		rows = append(rows, row)
 	}
-	printTable(con.Out, rows)
-	return nil
+	add([]string{"USER", "ALLOWED", "CONFIGMAP", "GRANTED TO", "PATTERN", "UNTIL", "DEPENDS ON"}, "APPROVAL", "ISSUER", "GROUPS")
+	for _, a := range answers {
+		issuer, groups := cmp.Or(a.Issuer, "-"), groupsCell(a.Groups)
+		if a.Allowed || a.Depends != nil {
+			allowed, approval := "maybe", "-"
+			if a.Allowed && a.Principals == nil {
+				allowed = "yes"
+			}
+			if a.Approval != "" {
+				approval = "has " + a.DescribeApproval()
+			}
+			add([]string{
+				a.User, allowed, cmp.Or(a.ConfigMap, "-"), cmp.Or(a.Subject, "-"), cmp.Or(a.Pattern, "-"), timeCell(a.Until),
+				dependsCell(a.Depends, a.As),
+			}, approval, issuer, groups)
+		}
+		if o := a.MayAsk; o != nil {
+			add([]string{a.User, "may ask", o.ConfigMap, o.Subject, cmp.Or(o.Pattern, "-"), timeCell(o.Until), dependsCell(o.Depends, o.As)},
+				"needs "+o.Needs.String(), issuer, groups)
+		}
+	}
+	printTable(out, rows)
+}
+
+func dependsCell(depends []string, spelling string) string {
+	if spelling != "" {
+		depends = append(slices.Clip(depends), "the spelling: allowed as "+spelling)
+	}
+	return strings.Join(depends, "; ")
 }

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/record"
 )
@@ -25,7 +24,7 @@ type SignIns struct {
 
 // Run prints the sign-ins of a user, or all if user is empty. It fails if some could not be read.
 func (o SignIns) Run(ctx context.Context, con Console, user string) error {
-	o.Source.signInsWithoutIssuer = true
+	o.Source.alwaysReadRecords = true
 	c, where, err := o.Source.read(ctx, con, nil)
 	if err != nil {
 		return err
@@ -52,10 +51,6 @@ func (o SignIns) Run(ctx context.Context, con Console, user string) error {
 	return unseen
 }
 
-func describeSignIn(s catalog.SignInState) string {
-	return fmt.Sprintf("the sign-in of %s with %s, for the key %s", s.User, s.Issuer, s.Key)
-}
-
 func groupsCell(groups []string) string { return cmp.Or(strings.Join(groups, ","), "-") }
 
 // unseenSignIns returns an error if the command looked for sign-ins, and may have missed some.
@@ -72,7 +67,8 @@ func readStateDir(dir string) catalog.SignIns {
 		return catalog.SignIns{Err: errors.New("give the gateway's --state-dir")}
 	}
 	entries, err := os.ReadDir(dir)
-	signIns := catalog.SignIns{ByRecord: map[string]*access.SignIn{}, Err: err}
+	signIns := catalog.NoRecords()
+	signIns.Err = err
 	for _, entry := range entries {
 		name, isJSON := strings.CutSuffix(entry.Name(), ".json")
 		if !isJSON || !record.IsName(name) || entry.IsDir() {

@@ -79,13 +79,13 @@ func (c Cluster) draft(snapshot *cluster.Snapshot) *edit.Draft {
 type Source struct {
 	Cluster        Cluster
 	Dir, SocketDir string
-	// StateDir holds the sign-ins of a gateway on Dir.
+	// StateDir holds the sign-ins and the requests of a gateway on Dir.
 	StateDir string
 	// SearchList is that of this machine's resolver, which a gateway on Dir would use.
 	SearchList []string
 
-	// signInsWithoutIssuer reads the sign-ins even if no issuer exists.
-	signInsWithoutIssuer bool
+	// alwaysReadRecords reads the sign-ins and the requests even if no ConfigMap gives them any effect.
+	alwaysReadRecords bool
 }
 
 // folderSettings are those of a gateway on Dir.
@@ -107,7 +107,7 @@ func (s Source) read(ctx context.Context, con Console, interest *serviceInterest
 		}
 		docs, err := manifest.ReadFolder(ctx, s.Dir, settings.LabelKey)
 		c = catalog.Read(docs, settings)
-		if c.HasIssuer() || s.signInsWithoutIssuer {
+		if c.HasIssuer() || c.HasOffers() || s.alwaysReadRecords {
 			c.SetInventory(catalog.Inventory{SignIns: readStateDir(s.StateDir)})
 		}
 		return c, "the folder " + s.Dir, err
@@ -120,7 +120,7 @@ func (s Source) read(ctx context.Context, con Console, interest *serviceInterest
 	if interest != nil {
 		s.Cluster.readServices(ctx, con, snapshot, *interest)
 	}
-	if snapshot.HasIssuer() || s.signInsWithoutIssuer {
+	if s.alwaysReadRecords || snapshot.UsesRecords() {
 		snapshot.ReadSignIns(ctx)
 	}
 	c = snapshot.Catalog()

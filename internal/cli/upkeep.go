@@ -33,7 +33,7 @@ func (c Change) RevokeKeys(ctx context.Context, con Console, keys []string) erro
 		}
 		fingerprints = append(fingerprints, fingerprint)
 	}
-	return c.applyAnywhere(ctx, con, plan{worksOffline: true, endsSignIns: true, edit: func(d *edit.Draft) error {
+	return c.applyAnywhere(ctx, con, plan{worksOffline: true, endsRecords: true, edit: func(d *edit.Draft) error {
 		for _, fingerprint := range fingerprints {
 			d.RevokeKey(fingerprint)
 		}

@@ -104,8 +104,8 @@ func (w Writing) printDraft(con Console, draft *edit.Draft, side string) error {
 			say(comments, "# %sdelete configmap/%s", side, change.Name())
 		}
 	}
-	for _, s := range draft.Ended {
-		say(comments, "# end %s", describeSignIn(s))
+	for _, s := range draft.Endings() {
+		say(comments, "# end %s", s.Description)
 	}
 	var objects []*corev1.ConfigMap
 	for _, cm := range draft.Result() {

@@ -11,7 +11,6 @@ import (
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/postern-dev/postern/internal/kube/listwatch"
-	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/record"
@@ -28,7 +27,12 @@ func (s *Snapshot) HasIssuer() bool {
 	})
 }
 
-// ReadSignIns adds the sign-ins to the Inventory, or the reason why they cannot be read.
+// UsesRecords reports whether sign-ins or approvals may give access.
+func (s *Snapshot) UsesRecords() bool {
+	return s.HasIssuer() || catalog.FromConfigMaps(s.ConfigMaps, s.Settings).HasOffers()
+}
+
+// ReadSignIns adds the sign-ins and the requests to the Inventory, or the reason why they cannot be read.
 func (s *Snapshot) ReadSignIns(ctx context.Context) {
 	g := s.Gateway
 	list, err := g.leases().List(ctx, metav1.ListOptions{LabelSelector: record.Label + "=" + g.ServiceName})
@@ -36,7 +40,7 @@ func (s *Snapshot) ReadSignIns(ctx context.Context) {
 		s.Inventory.SignIns = catalog.SignIns{Err: listwatch.Explain("list", "leases", err)}
 		return
 	}
-	s.Inventory.SignIns, s.records = catalog.SignIns{ByRecord: map[string]*access.SignIn{}}, map[string]*coordinationv1.Lease{}
+	s.Inventory.SignIns, s.records = catalog.NoRecords(), map[string]*coordinationv1.Lease{}
 	for i, lease := range list.Items {
 		if lease.DeletionTimestamp == nil {
 			s.records[lease.Name] = &list.Items[i]

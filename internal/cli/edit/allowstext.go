@@ -70,7 +70,9 @@ func (e *editor) keepsEntry(entry *yaml.Node) bool {
 		return true
 	})
 	if !grants { // these fields apply only to grants
-		filterFields(entry, func(key string, _ *yaml.Node) bool { return key != "expires" && key != "not_before" && key != "when" })
+		filterFields(entry, func(key string, _ *yaml.Node) bool {
+			return !slices.Contains([]string{"expires", "not_before", "when", access.ApprovalField}, key)
+		})
 	}
 	return entry.Kind != yaml.MappingNode || len(entry.Content) > 0
 }

@@ -36,6 +36,8 @@ type Draft struct {
 	Skipped []string
 	// Ended are the sign-ins to end.
 	Ended []catalog.SignInState
+	// EndedRequests are the requests and approvals to end.
+	EndedRequests []catalog.RequestState
 
 	settings configmap.Settings
 	now      time.Time

@@ -22,6 +22,7 @@ type Grant struct {
 	Targets   []string
 	Selection Selection
 	Expires   time.Time // of the grant of Targets and Selection; zero for never
+	Approval  Approval  // that Targets and Selection need
 
 	KeyLines    []string
 	ReplaceKeys bool
@@ -73,6 +74,10 @@ func (g Grant) check() error {
 		return err
 	case selects && g.Action == access.Listen:
 		return errors.New("--selector picks Services to dial, so it cannot be used with --listen")
+	case g.Approval.By == nil && (g.Approval.Max != 0 || g.Approval.Count != 0), g.Approval.By != nil && len(g.Approval.By) == 0:
+		return errors.New("--approval-by must name who approves: a user, group:NAME, or self to ask only for a reason")
+	case g.Approval.By != nil && (g.Targets == nil && !selects || g.Groups != nil || g.Action == access.Listen):
+		return errors.New("only targets to dial can be asked for, so --approval-by needs one, and cannot be used with --listen or --group")
 	case g.Targets == nil && !selects && g.KeyLines == nil && g.Groups == nil:
 		return errors.New("nothing to grant (give a target, --selector, --key or --group)")
 	case g.Subject.Group && (g.KeyLines != nil || g.Groups != nil):
@@ -108,8 +113,11 @@ func (d *Draft) grantTarget(g Grant, target string) error {
 	return d.grantField(g, words, patternsField(g.Action, []string{target}))
 }
 
-// grantField writes a ConfigMap, named after the words, whose entry has one field besides its expiry.
+// grantField writes a ConfigMap, named after the words, whose entry has one field besides its approval and its expiry.
 func (d *Draft) grantField(g Grant, words []string, field string) error {
+	if g.Approval.By != nil {
+		words, field = append(words, "on-request"), field+"\n  "+g.Approval.field()
+	}
 	if !g.Expires.IsZero() {
 		words = append(words, "temporary")
 	}
@@ -130,8 +138,12 @@ func (d *Draft) grantField(g Grant, words []string, field string) error {
 		return true
 	})
 	cm := d.put(name, configmap.Allows, map[string]string{access.AllowsKey: entryText(g.Subject, field, expires)})
-	if problems := d.parseAllows(cm).Problems; configmap.Invalid(problems) {
-		return errors.New(problems[0].Cause)
+	item := d.parseAllows(cm)
+	if configmap.Invalid(item.Problems) {
+		return errors.New(approvalFlagOf(item.Problems[0]) + item.Problems[0].Cause)
+	}
+	if g.Approval.By != nil {
+		d.noteOnOffer(item.Entries[0])
 	}
 	return nil
 }
@@ -191,10 +203,10 @@ func (d *Draft) noteObstacles(g Grant) {
 		if q.SetTarget(target, g.Action == access.Listen) != nil { // it is a pattern, not a single target
 			continue
 		}
-		if answer := c.Ask(q); !answer.Allowed {
+		if answer := c.WithOffer(q, (*catalog.Catalog).Ask); !answer.Allowed && (g.Approval.By == nil || answer.MayAsk == nil) {
 			d.note("%s is still refused: %s", target, answer.Reason)
 		}
-		if !g.Expires.IsZero() {
+		if !g.Expires.IsZero() && g.Approval.By == nil {
 			q.At = g.Expires
 			if later := c.Ask(q); later.Allowed && !slices.Contains(d.touched, later.ConfigMap) {
 				d.note("%s can still %s %s after that, through %s", g.Subject, g.Action, target, later.ConfigMap)

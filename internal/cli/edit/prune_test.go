@@ -18,6 +18,7 @@ func TestPruneRemovesExpiredGrantsAndNothingElse(t *testing.T) {
 		"only a denial":    {"a: {deny: [db:1], expires: PAST}\n", unchanged, ""},
 		"beside a lock":    {"a: {dial: [db:1], locked: true, expires: PAST}\n", "a: {locked: true}\n", "restrictions of a"},
 		"every kind":       {"a: {listen: [':1'], services: [{namespace: a, selector: b}], when: 'true', expires: PAST}\n", "", ""},
+		"an offer":         {"a: {dial: [db:1], approval: {by: [b]}, expires: PAST}\n", "", ""},
 		"the portal":       {"a: {dial: [postern:80], expires: PAST}\n", unchanged, "withholds the portal"},
 		"a duplicate":      {"a: {dial: [db:1], expires: PAST}\na: {dial: [db:2]}\n", unchanged, "is invalid"},
 		"an invalid entry": {"a: {dial: [db:1], deny: [db], expires: PAST}\n", unchanged, "is invalid"},

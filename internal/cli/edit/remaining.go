@@ -15,7 +15,7 @@ import (
 // unexpiredEntries returns the entries that grant to a subject now, or will.
 func (d *Draft) unexpiredEntries(subject access.Subject) []*access.Entry {
 	return slices.DeleteFunc(d.catalog().EntriesFor(subject), func(entry *access.Entry) bool {
-		return !entry.Expires.IsZero() && !d.now.Before(entry.Expires)
+		return catalog.PeriodOf(entry, d.now) == catalog.Expired
 	})
 }
 
@@ -24,7 +24,7 @@ func (d *Draft) noteRemaining(subject access.Subject, matters func(access.Action
 		for _, action := range []access.Action{access.Dial, access.Listen} {
 			for _, pattern := range entry.Grants(action) {
 				if matters(action, pattern) {
-					d.note("%s can still %s %s, which %s grants to %s", subject, action, pattern.Text, entry.ConfigMap, entry.Subject)
+					d.note("%s %s %s %s, which %s grants to %s", subject, canStill(entry), action, pattern.Text, entry.ConfigMap, entry.Subject)
 				}
 			}
 		}
@@ -35,7 +35,7 @@ func (d *Draft) noteRemainingSelectors(subject access.Subject, matters func(Sele
 	for _, entry := range d.unexpiredEntries(subject) {
 		for _, selector := range entry.Services {
 			if matters(selectionOf(selector)) {
-				d.note("%s can still dial the Services %s, which %s grants to %s", subject, selector, entry.ConfigMap, entry.Subject)
+				d.note("%s %s dial the Services %s, which %s grants to %s", subject, canStill(entry), selector, entry.ConfigMap, entry.Subject)
 			}
 		}
 	}
@@ -54,7 +54,7 @@ func (d *Draft) noteOpenServices(subject access.Subject, what revoked) {
 				}
 				target := address.Address{Host: names.Usual(names.Ref(svc.Name, "")), Port: port.Number}
 				if subject.Group || !d.isDenied(subject, target) {
-					d.note("%s can still dial %s through %s, which %s grants to %s", subject, target, grant, entry.ConfigMap, entry.Subject)
+					d.note("%s %s dial %s through %s, which %s grants to %s", subject, canStill(entry), target, grant, entry.ConfigMap, entry.Subject)
 					return
 				}
 			}
@@ -76,8 +76,12 @@ func (d *Draft) noteOpenServices(subject access.Subject, what revoked) {
 
 // isDenied reports whether a user is refused for another reason than a condition, which may hold at another time.
 func (d *Draft) isDenied(user access.Subject, target address.Address) bool {
-	answer := d.catalog().AskAnySpelling(catalog.Question{User: user.Name, Action: access.Dial, Target: target, At: d.now})
-	return !answer.Allowed && answer.Depends == nil && answer.Subject == ""
+	q := catalog.Question{User: user.Name, Action: access.Dial, Target: target, At: d.now}
+	answer := d.catalog().AskAnySpelling(q)
+	if answer.Allowed || answer.Depends != nil || answer.Subject != "" {
+		return false
+	}
+	return d.catalog().WithOffer(q, (*catalog.Catalog).AskAnySpelling).MayAsk == nil
 }
 
 // noteUncertain notes if access to a revoked target depends on something that the command cannot see.

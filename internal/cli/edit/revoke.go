@@ -26,6 +26,11 @@ func (r Revocation) EndsSignIns() bool {
 	return !r.Subject.Group && r.Targets == nil && r.Selection.Selector == "" && r.Groups == nil
 }
 
+// EndsRequests reports whether it ends some or all of a user's requests and approvals.
+func (r Revocation) EndsRequests() bool {
+	return r.EndsSignIns() || !r.Subject.Group && (r.Targets != nil || r.Selection.Selector != "")
+}
+
 // Revoke adds a revocation to the draft. It changes nobody else's access, and lifts no restriction.
 func (d *Draft) Revoke(r Revocation) error {
 	if r.Subject.Group && r.Groups != nil {
@@ -51,7 +56,7 @@ func (d *Draft) Revoke(r Revocation) error {
 	if !r.Subject.Group {
 		d.noteOtherNames(keys)
 	}
-	if d.touched == nil && len(d.Ended) == 0 && d.Skipped == nil {
+	if d.touched == nil && d.Endings() == nil && d.Skipped == nil {
 		d.noteIfUnknown(r.Subject)
 		if r.Subject.Group && d.Notes == nil && d.catalog().EntriesOf(r.Subject) == nil {
 			d.note("no ConfigMap grants anything to %s", r.Subject)
@@ -72,6 +77,8 @@ func (d *Draft) revokeAll(subject access.Subject) {
 		return
 	}
 	d.endSignIns(subject)
+	d.endRequests(subject, func(string) bool { return true })
+	d.noteApprovalsGiven(subject)
 	if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); login.Allowed {
 		d.note("%s can still log in, through %s (%s stops that)", subject, login.ConfigMap, d.Location.lockCommand(subject))
 		d.noteRemaining(subject, func(access.Action, access.Pattern) bool { return true })
@@ -95,6 +102,9 @@ func (d *Draft) revokeSome(r Revocation) error {
 		}
 	}
 	d.removeGrants(r.Subject, removal{what.coversPattern, what.coversSelection})
+	if r.EndsRequests() {
+		d.endRequests(r.Subject, what.coversTarget)
+	}
 
 	d.noteRemaining(r.Subject, what.overlapsPattern)
 	d.noteRemainingSelectors(r.Subject, what.overlapsSelection)

@@ -78,13 +78,13 @@ type statement struct {
 	subject access.Subject
 	action  access.Action
 	pattern string
-	terms   string // the period and the condition of a grant
+	terms   string // the period, the condition and the approval of a grant
 }
 
 func statements(entries []*access.Entry) map[statement]bool {
 	all := map[statement]bool{}
 	for _, entry := range entries {
-		terms := fmt.Sprint(entry.NotBefore, entry.Expires, entry.Condition())
+		terms := fmt.Sprint(entry.NotBefore, entry.Expires, entry.Condition(), entry.Approval)
 		for _, action := range []access.Action{access.Dial, access.Listen} {
 			for _, pattern := range entry.Grants(action) {
 				all[statement{entry.Subject, action, pattern.Text, terms}] = true

@@ -14,7 +14,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/yamltree"
 )
 
-var assertionFields = []string{"user", "allow", "deny", "action", "from", "at", "resolves_to", "principals", "groups"}
+var assertionFields = []string{"user", "allow", "ask", "deny", "action", "from", "at", "resolves_to", "principals", "groups"}
 
 // Assert checks a file of assertions, and returns how many it contains. Each one that fails or cannot be read is a problem under the
 // file's name. defaults has the time and the source for assertions that give none.
@@ -55,27 +55,37 @@ func (a *asserter) check(item *yamltree.Node, q catalog.Question) {
 	if err := a.catalog.CheckSupposed(q.Groups); err != nil {
 		a.Errorf(configmap.Place{Line: item.Line, Path: "groups"}, "%v", err)
 	}
-	allow, deny := item.Get("allow").Elements(), item.Get("deny").Elements()
+	allow, ask, deny := item.Get("allow").Elements(), item.Get("ask").Elements(), item.Get("deny").Elements()
 	if a.Errors() > errorsBefore {
 		return
-	} else if q.User == "" || len(allow)+len(deny) == 0 {
+	} else if q.User == "" || len(allow)+len(ask)+len(deny) == 0 {
 		a.Errorf(configmap.Place{Line: item.Line}, "expected an assertion such as {user: alice, allow: [postgres:5432], deny: [vault:8200]}")
 		return
 	}
 	// Every deny assertion passes for a misspelt name. This is only a warning, because a user who has left has no key either.
-	if hint := a.catalog.SuggestUser(q.User); hint != "" && len(allow) == 0 && !slices.Contains(a.catalog.Users(), q.User) {
+	if hint := a.catalog.SuggestUser(q.User); hint != "" && len(allow)+len(ask) == 0 && !slices.Contains(a.catalog.Users(), q.User) {
 		format := "%s has no key and no grant%s"
 		if a.catalog.MaySignIn(access.Subject{Name: q.User}) {
 			format = "nothing else names %s%s"
 		}
 		a.Warnf(configmap.Place{Line: item.Line}, format, q.User, hint)
 	}
-	for i, target := range slices.Concat(allow, deny) {
-		a.count++
-		if err := a.expect(q, target, i < len(allow)); err != nil {
-			a.Errorf(configmap.Place{Line: target.Line}, "%v", err)
+	expectEach := func(targets []*yamltree.Node, expect func(q catalog.Question, request string) error) {
+		for _, target := range targets {
+			a.count++
+			q := q
+			text, err := a.setTarget(&q, target)
+			if err == nil {
+				err = expect(q, string(q.Action)+" "+text)
+			}
+			if err != nil {
+				a.Errorf(configmap.Place{Line: target.Line}, "%v", err)
+			}
 		}
 	}
+	expectEach(allow, a.expectAllowed)
+	expectEach(ask, a.expectOffered)
+	expectEach(deny, a.expectDenied)
 }
 
 func setField(q *catalog.Question, field yamltree.Field) error {
@@ -84,7 +94,7 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 	}
 	values := []*yamltree.Node{field.Value}
 	switch field.Key {
-	case "allow", "deny":
+	case "allow", "ask", "deny":
 		return nil
 	case "resolves_to":
 		values = field.Value.Elements()
@@ -128,40 +138,73 @@ func setField(q *catalog.Question, field yamltree.Field) error {
 	return nil
 }
 
-func (a *asserter) expect(q catalog.Question, target *yamltree.Node, allowed bool) error {
-	text, err := target.Word("a target such as postgres:5432, with no space after the colon")
-	if err == nil && q.Action == access.Listen {
-		err = q.SetTarget(text, true)
-	} else if err == nil {
-		err = a.catalog.SetDialTarget(&q, text)
+func (a *asserter) setTarget(q *catalog.Question, target *yamltree.Node) (text string, err error) {
+	text, err = target.Word("a target such as postgres:5432, with no space after the colon")
+	switch {
+	case err != nil:
+		return "", err
+	case q.Action == access.Listen:
+		return text, q.SetTarget(text, true)
 	}
-	if err != nil {
+	return text, a.catalog.SetDialTarget(q, text)
+}
+
+func withCaveats(reason string, depends []string) string {
+	return strings.Join(append([]string{reason}, depends...), "; it depends on ")
+}
+
+func (a *asserter) expectAllowed(q catalog.Question, request string) error {
+	switch answer := a.catalog.WithOffer(q, (*catalog.Catalog).Ask); {
+	case answer.Allowed:
+		return nil
+	case answer.MayAsk != nil && answer.MayAsk.Certain && answer.Depends == nil:
+		return fmt.Errorf("%s should be allowed to %s, but may only ask: %s (assert that with ask)", q.User, request, answer.MayAsk)
+	default:
+		return fmt.Errorf("%s should be allowed to %s, but %s", q.User, request, withCaveats(answer.Reason, answer.Depends))
+	}
+}
+
+// expectOffered holds if the target is refused without an approval, and allowed with one.
+func (a *asserter) expectOffered(q catalog.Question, request string) error {
+	if err := checkRefused(q, request, a.catalog.NoteSignIn(q, a.catalog.AskAnySpelling(q))); err != nil {
+		return fmt.Errorf("without an approval, %w", err)
+	}
+	switch answer := a.catalog.WithOffer(q, (*catalog.Catalog).Ask); {
+	case answer.MayAsk == nil:
+		return fmt.Errorf("%s should be able to ask to %s, but %s", q.User, request, answer.Reason)
+	case !answer.MayAsk.Certain:
+		return fmt.Errorf("whether %s may ask to %s depends on %s", q.User, request, strings.Join(answer.MayAsk.Depends, ", and on "))
+	}
+	return nil
+}
+
+// expectDenied holds only if no spelling of a Service gets in, with or without an approval.
+func (a *asserter) expectDenied(q catalog.Question, request string) error {
+	answer := a.catalog.WithOffer(q, (*catalog.Catalog).AskAnySpelling)
+	if err := checkRefused(q, request, answer); err != nil || answer.MayAsk == nil {
 		return err
 	}
-	ask := a.catalog.AskAnySpelling // a Service is denied only if no spelling gets in
-	if allowed {
-		ask = a.catalog.Ask
-	}
-	answer, request := a.catalog.NoteSignIn(q, ask(q)), string(q.Action)+" "+text
+	return fmt.Errorf("%s should not be able to %s, but may ask: %s", q.User, request,
+		withCaveats(answer.MayAsk.String(), answer.MayAsk.Depends))
+}
+
+func checkRefused(q catalog.Question, request string, answer catalog.Answer) error {
 	if answer.As != "" {
 		request += " (as " + answer.As + ")"
 	}
 	switch {
-	case allowed && !answer.Allowed:
-		reason := strings.Join(append([]string{answer.Reason}, answer.Depends...), "; it depends on ")
-		return fmt.Errorf("%s should be allowed to %s, but %s", q.User, request, reason)
-	case !allowed && answer.Principals != nil:
+	case answer.Principals != nil:
 		return fmt.Errorf("whether %s may %s depends on the certificate, which needs the principal %s "+
 			"(give principals, or principals: [] for none)", q.User, request, strings.Join(answer.Principals, " or "))
-	case !allowed && answer.Allowed:
+	case answer.Allowed:
 		return fmt.Errorf("%s should not be allowed to %s, but %s grants %q to %s",
 			q.User, request, answer.ConfigMap, answer.Pattern, answer.Subject)
-	case !allowed && answer.DependsOnServices:
+	case answer.DependsOnServices:
 		return fmt.Errorf("whether %s may %s depends on %s (add its manifest)", q.User, request, answer.Depends[0])
-	case !allowed && answer.DependsOnSignIn:
+	case answer.DependsOnSignIn:
 		return fmt.Errorf("whether %s may %s depends on %s (give groups, or groups: [] for none)",
 			q.User, request, answer.Depends[len(answer.Depends)-1])
-	case !allowed && answer.Depends != nil: // a denial that is not certain proves nothing
+	case answer.Depends != nil: // a denial that is not certain proves nothing
 		return fmt.Errorf("whether %s may %s depends on %s (give resolves_to or from)", q.User, request, answer.Depends[0])
 	}
 	return nil

@@ -32,6 +32,7 @@ func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
 			l.checkEntry(entry)
 			l.checkCondition(entry)
 			l.checkDeniedServices(entry)
+			l.checkApprovers(entry)
 		}
 		for _, r := range item.Rules {
 			l.checkRule(item.Name, r)

@@ -76,6 +76,12 @@ type Answer struct {
 	Groups   []string `json:"groups,omitempty"`
 	Supposed bool     `json:"supposed,omitempty"`
 
+	// Approval is the ID of the approval by which it is allowed, and Approvers gave that.
+	Approval  string   `json:"approval,omitempty"`
+	Approvers []string `json:"approvers,omitempty"`
+	// MayAsk is set by WithOffer, if it is not allowed and the user may be able to ask for it.
+	MayAsk *Offer `json:"mayAsk,omitempty"`
+
 	// Principals is set if the answer holds only for a certificate that has one of them.
 	Principals []string `json:"principals,omitempty"`
 	// Depends lists what the commands cannot see and could change the answer.
@@ -208,6 +214,7 @@ func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 		User: q.User, Allowed: v.Allowed() || v.Outcome == access.AllowedByName, Reason: v.Reason,
 		ConfigMap: v.ConfigMap, Subject: v.Subject.String(), Pattern: v.Pattern, When: v.Condition, Until: v.Until, Key: key.Fingerprint,
 	}
+	a.Approval, a.Approvers = v.Approval, c.approversOf(q.User, v.Approval)
 	depends := func(format string, args ...any) { a.Depends = append(a.Depends, fmt.Sprintf(format, args...)) }
 	if v.Unresolved() {
 		grants, denies := c.Table.ByAddress(request, q.At)
@@ -246,7 +253,7 @@ func (c *Catalog) askWith(key *access.Key, q Question) Answer {
 
 // decide asks as the gateway does: by name, and then with the addresses of the name, if the Services that were seen give them.
 func (c *Catalog) decide(request access.Request, q Question) access.Verdict {
-	verdict, ref := c.Table.Decide(request, q.At), c.Table.RefOf(q.Target)
+	verdict, ref := c.Table.DecideIgnoringOffers(request, q.At), c.Table.RefOf(q.Target)
 	if !verdict.Unresolved() || !ref.IsValid() {
 		return verdict
 	}
@@ -258,7 +265,7 @@ func (c *Catalog) decide(request access.Request, q Question) access.Verdict {
 	}
 	if ips := c.seen.Resolve(ref); len(ips) > 0 {
 		request.Resolved, request.LookedUp = ips, ref.Full
-		return c.Table.Decide(request, q.At)
+		return c.Table.DecideIgnoringOffers(request, q.At)
 	}
 	if verdict.IfService != nil && (q.isService || ref.Pod == "" && c.seen.LookupService(ref.Service) != nil) {
 		return *verdict.IfService
@@ -300,19 +307,28 @@ func (c *Catalog) AskAnySpelling(q Question) Answer {
 	return best
 }
 
-// WhoCan asks for every user and every spelling, and returns the answers that are or may be yes. The
-// user "*" stands for anyone else whom a CA names, or who signs in with a group.
+// WhoCan asks for every user and every spelling, and returns the answers that are or may be yes, and those of the users who may ask.
+// The user "*" stands for anyone else whom a CA names, or who signs in with a group.
 func (c *Catalog) WhoCan(q Question) []Answer {
-	answers := []Answer{}
-	for _, q.User = range c.Users() {
-		if answer := c.AskAnySpelling(q); answer.Allowed || answer.Depends != nil {
+	answers, offers := []Answer{}, c.newOffers()
+	approved := c.usersApprovedFor(q)
+	for _, q.User = range distinct(append(c.Users(), approved...)) {
+		subject, ask := access.Subject{Name: q.User}, func(in *Catalog) Answer { return in.AskAnySpelling(q) }
+		answer := ask(c)
+		if slices.Contains(approved, q.User) { // an approval outlasts a sign-in, and works again with the next
+			answer = c.NoteSignIn(q, answer)
+		}
+		switch answer = offers.addTo(answer, c.EntriesFor(subject), ask); {
+		case answer.Allowed || answer.Depends != nil:
 			answers = append(answers, answer)
-		} else if c.HasIssuer() {
-			answers = append(answers, c.whoeverSignsIn(access.Subject{Name: q.User}, q)...)
+		case answer.MayAsk != nil:
+			answers = append(append(answers, answer), c.whoeverSignsIn(subject, q)...)
+		case c.HasIssuer():
+			answers = append(answers, offers.whoeverSignsIn(subject, q)...)
 		}
 	}
 	for _, group := range c.grantedGroups() {
-		answers = append(answers, c.whoeverSignsIn(access.Subject{Name: group, Group: true}, q)...)
+		answers = append(answers, offers.whoeverSignsIn(access.Subject{Name: group, Group: true}, q)...)
 	}
 	return answers
 }

@@ -64,13 +64,16 @@ func (i *Inventory) AddSlice(object *discoveryv1.EndpointSlice) {
 	}
 }
 
-// SetInventory gives the Table the sign-ins, and the Services that the gateway has too. The others only show what the gateway's
+// SetInventory gives the Table the records, and the Services that the gateway has too. The others only show what the gateway's
 // DNS would answer. Call it at most once.
 func (c *Catalog) SetInventory(inventory Inventory) {
 	c.inventory = inventory
 	c.Table.Service = inventory.OwnService
 	for _, name := range slices.Sorted(maps.Keys(inventory.SignIns.ByRecord)) {
 		c.addSignIn(name, inventory.SignIns.ByRecord[name])
+	}
+	for name, request := range inventory.SignIns.Requests {
+		c.Table.SetApprovalRequest(name, request, func(string) {})
 	}
 	for _, unreadable := range inventory.Unreadable {
 		c.Table.SetUnreadable(unreadable, access.NobodyAffected)
@@ -88,17 +91,21 @@ func (c *Catalog) SetInventory(inventory Inventory) {
 			c.Table.SetSlice(name, slice, access.NobodyAffected)
 		}
 	}
-	if inventory.FirstRelease != nil && c.Settings.Services.Domain == "" {
-		c.voidSelectingEntries()
+	if c.onlyFirstRelease() {
+		c.voidNewerEntries()
 	}
 }
 
-// voidSelectingEntries does what the first release does with an entry that has a field it does not know.
-func (c *Catalog) voidSelectingEntries() {
+func (c *Catalog) onlyFirstRelease() bool {
+	return c.inventory.FirstRelease != nil && c.Settings.Services.Domain == ""
+}
+
+// voidNewerEntries does what the first release does with an entry that has a field it does not know.
+func (c *Catalog) voidNewerEntries() {
 	for _, item := range c.Items {
 		item.Entries = slices.Clone(item.Entries)
 		for i, entry := range item.Entries {
-			if entry.Services != nil {
+			if entry.Services != nil || entry.Approval != nil {
 				item.Entries[i] = entry.WithoutGrants()
 			}
 		}

@@ -116,6 +116,8 @@ type GrantState struct {
 	State     Period    `json:"state"`
 	When      string    `json:"when,omitempty"`
 	ConfigMap string    `json:"configMap"`
+	// Needs is set if the subject may only ask for it.
+	Needs *Terms `json:"needsApproval,omitempty"`
 }
 
 // ListGrants returns the grants of a subject and, for a user, of their groups. For the zero Subject it returns all. They are sorted.
@@ -140,7 +142,7 @@ func (c *Catalog) ListGrants(subject access.Subject, now time.Time) []GrantState
 func GrantsIn(entry *access.Entry, now time.Time) (grants []GrantState) {
 	terms := GrantState{
 		Subject: entry.Subject.String(), NotBefore: entry.NotBefore, Expires: entry.Expires, State: PeriodOf(entry, now),
-		When: entry.Condition(), ConfigMap: entry.ConfigMap,
+		When: entry.Condition(), ConfigMap: entry.ConfigMap, Needs: termsOf(entry),
 	}
 	add := func(action access.Action, target, services string) {
 		terms.Action, terms.Target, terms.Services = action, target, services

@@ -14,11 +14,17 @@ import (
 // SignIns are what a command has seen of the gateway's records. The zero value has seen nothing.
 type SignIns struct {
 	ByRecord map[string]*access.SignIn
+	Requests map[string]*access.ApprovalRequest // by record
 	// Err says why some or all of them were not seen.
 	Err error
 }
 
-// Add takes a record if it is a sign-in that has a seal. Only the gateway can check the seal.
+// NoRecords returns the SignIns of a command that has seen that there are none.
+func NoRecords() SignIns {
+	return SignIns{ByRecord: map[string]*access.SignIn{}, Requests: map[string]*access.ApprovalRequest{}}
+}
+
+// Add takes a record if it is a sign-in or a request that has a seal. Only the gateway can check the seal.
 func (s *SignIns) Add(stored record.Sealed) {
 	r, err := record.Decode(stored.Payload)
 	switch {
@@ -27,6 +33,8 @@ func (s *SignIns) Add(stored record.Sealed) {
 		s.Err = errors.New("a later release wrote the record " + stored.Name)
 	case err == nil && r.SignIn != nil && strings.HasSuffix(stored.Name, record.SignInName("", r.SignIn.Key)): // else it is a copy
 		s.ByRecord[stored.Name] = r.SignIn
+	case err == nil && r.Request != nil && strings.HasSuffix(stored.Name, record.RequestName("", r.Request.ID)):
+		s.Requests[stored.Name] = r.Request
 	}
 }
 

@@ -140,3 +140,6 @@ func (c Claims) groupsAreElsewhere() bool {
 	_ = json.Unmarshal(c["_claim_names"], &distributed) // it is usually missing
 	return c["groups"] == nil && (distributed["groups"] != nil || c.isTrue("hasgroups"))
 }
+
+// GivesGroups reports whether its sign-ins may have groups.
+func (i *Issuer) GivesGroups() bool { return i.groups != nil }
