@@ -30,9 +30,13 @@ func registerWriting(cmd *cobra.Command, w *cli.Writing) {
 	registerDryRun(cmd.Flags(), &w.DryRun, "write nothing, and print the manifests")
 	cmd.Flags().DurationVar(&w.Timeout, "timeout", 30*time.Second, "how long to wait for the replicas")
 	registerOutput(cmd, &w.Output)
-	cmd.Flags().Func("reason", "`text` that says why, for the audit log", func(text string) error {
+	registerReason(cmd.Flags(), &w.Reason)
+}
+
+func registerReason(flags *pflag.FlagSet, reason *string) {
+	flags.Func("reason", "`text` that says why, for the audit log", func(text string) error {
 		const longest = 1024 // the audit log cuts a longer one
-		if w.Reason = strings.TrimSpace(text); len(w.Reason) > longest {
+		if *reason = strings.TrimSpace(text); len(*reason) > longest {
 			return fmt.Errorf("it is longer than %d bytes", longest)
 		}
 		return nil

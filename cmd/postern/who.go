@@ -49,7 +49,7 @@ the cut, which the audit log records with your name and the reason. Exits with 1
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&disconnect.Reason, "reason", "", "why, as `text` for the audit log")
+	registerReason(flags, &disconnect.Reason)
 	flags.StringVar(&disconnect.Author, "author", "", "the caller's `name`, which the command passes on to itself in a pod")
 	_ = flags.MarkHidden("author")
 	registerDryRun(flags, &disconnect.DryRun, "close nothing, and print what ID names")

@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync"
 	"time"
 
@@ -63,7 +62,9 @@ func (a *Activity) end(err error) {
 			e.Event, e.Reason, e.Change = "cut", cut.Reason, cut.Change
 			if cut.Author != "" {
 				e.Author, e.AuthorFrom = sessions.Clip(cut.Author), format.Caller
-				e.Reason = strings.TrimSuffix(cut.Reason+": "+cut.Comment, ": ")
+			}
+			if cut.Comment != "" {
+				e.Reason += ": " + cut.Comment
 			}
 			metrics.Cuts.WithLabelValues(string(a.Type)).Inc()
 		} else if err != nil {

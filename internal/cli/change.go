@@ -152,7 +152,7 @@ func (c Change) endRecords(
 	ctx context.Context, con Console, snapshot *cluster.Snapshot, draft *edit.Draft, versions cluster.Versions,
 ) (failures error) {
 	for _, s := range draft.Endings() {
-		err := snapshot.EndSignIn(ctx, s.Record, versions)
+		err := snapshot.EndRecord(ctx, s.Record, versions)
 		failures = errors.Join(failures, err)
 		if err == nil {
 			say(c.progress(con), "ended %s", s.Description)

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/user"
 	"slices"
 
 	"github.com/postern-dev/postern/internal/cli/cluster"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/sessions"
 	"github.com/postern-dev/postern/internal/sessions/control"
 )
@@ -55,7 +55,8 @@ func (o Disconnect) Run(ctx context.Context, con Console, id string) error {
 	outcome := "would disconnect"
 	if !o.DryRun {
 		outcome = "disconnected"
-		if err := at.disconnect(ctx, control.Disconnection{ID: uid.ID, Author: o.author(), Reason: o.Reason}); err != nil {
+		request := control.Disconnection{ID: uid.ID, Author: o.author(ctx, con, at), Reason: o.Reason}
+		if err := at.disconnect(ctx, request); err != nil {
 			return fmt.Errorf("cannot disconnect %s at replica %s: %w", uid, at.Replica, err)
 		}
 	}
@@ -66,11 +67,15 @@ func (o Disconnect) Run(ctx context.Context, con Console, id string) error {
 	return nil
 }
 
-func (o Disconnect) author() string {
-	if local, err := user.Current(); err == nil && o.Author == "" {
-		return local.Username
+// author returns the name for the audit log. A cut must not fail for lack of one.
+func (o Disconnect) author(ctx context.Context, con Console, at holder) string {
+	claim := configmap.Claim{Author: o.Author}
+	if o.Author == "" && at.installation != nil {
+		claim = Writing{}.claim(ctx, con, at.installation)
+	} else if o.Author == "" {
+		claim = Writing{}.localClaim()
 	}
-	return cmp.Or(o.Author, "unknown")
+	return cmp.Or(claim.Author, "(unknown)")
 }
 
 func describeOpen(o sessions.Open) string {

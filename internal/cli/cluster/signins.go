@@ -51,9 +51,9 @@ func (s *Snapshot) ReadSignIns(ctx context.Context) {
 	}
 }
 
-// EndSignIn ends a record that ReadSignIns has read, unless it has changed since. A deletion returns no version to wait for, so the
-// seal is removed first, which already ends the sign-in.
-func (s *Snapshot) EndSignIn(ctx context.Context, name string, versions Versions) error {
+// EndRecord ends a record that ReadSignIns has read, unless it has changed since. A deletion returns no version to wait for, so the
+// seal is removed first, which already ends the sign-in or the request.
+func (s *Snapshot) EndRecord(ctx context.Context, name string, versions Versions) error {
 	unsealed := s.records[name].DeepCopy()
 	delete(unsealed.Annotations, record.SealAnnotation)
 	written, err := s.Gateway.leases().Update(ctx, unsealed, metav1.UpdateOptions{})
