@@ -102,8 +102,8 @@ func (s *Service) keepPosting(ctx context.Context) {
 
 // summary is one line, which is the same in every state of the request. The user's own words come last, and in quotes.
 func (a announcement) summary() string {
-	return fmt.Sprintf("Request %s: %s asks for %s for %s. Reason: %q", a.ID, a.User, printable.String(a.Target), access.FormatPeriod(a.Period()),
-		a.Reason)
+	return fmt.Sprintf("Request %s: %s asks for %s for %s. Reason: %q", a.ID, a.User, printable.String(a.Target),
+		access.FormatPeriod(a.Period()), a.Reason)
 }
 
 func (s *Service) nextStep(a announcement) string {

@@ -17,7 +17,7 @@ rules:
     resources: [secrets]
     resourceNames: [postern-identity]
     verbs: [get, update]
-  # Leader election, each replica's report, and the records of sign-ins.
+  # Leader election, each replica's report, and the records of sign-ins and requests.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]

@@ -99,8 +99,9 @@ func TestApproversHearOfARequestOnceAndItsReasonStaysText(t *testing.T) {
 	chat.failures.Store(2)
 	id := s.ask(s.at(s.other, "ann"), "--reason <!channel> <https://example.com|a> \x1b[2J\u202e\nRequest forged")
 	message := chat.waitFor(t, id)[0]
-	if !strings.Contains(message.Text, "&lt;!channel&gt;") || strings.ContainsAny(message.Text, "<>") || strings.Count(message.Text, "\n") != 1 ||
-		message.Markdown == nil || *message.Markdown || !strings.Contains(message.Text, "approve "+id) {
+	if !strings.Contains(message.Text, "&lt;!channel&gt;") || strings.ContainsAny(message.Text, "<>") ||
+		strings.Count(message.Text, "\n") != 1 || message.Markdown == nil || *message.Markdown ||
+		!strings.Contains(message.Text, "approve "+id) {
 		t.Errorf("the message is %+v", message)
 	}
 	s.leader.WaitLog("cannot post a request", "status 503")

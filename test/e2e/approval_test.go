@@ -62,7 +62,7 @@ func TestWaitingTellsHowARequestWasAnswered(t *testing.T) {
 		outcome string
 		answer  func(id string)
 	}{
-		{2, "was rejected by bob: use the replica", func(id string) { s.at(s.leader, "bob").MustRun("reject "+id+" --reason use the replica", "") }},
+		{2, "was rejected by bob: not today", func(id string) { s.at(s.leader, "bob").MustRun("reject "+id+" --reason not today", "") }},
 		{4, "was withdrawn by ann", func(id string) { s.at(s.leader, "ann").MustRun("withdraw "+id, "") }},
 		{4, "has ended: no entry offers", func(string) { s.ns.Delete(t, "prod") }},
 	} {

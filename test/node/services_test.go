@@ -136,6 +136,7 @@ func TestServices(t *testing.T) {
 		{"a grant covers every spelling, the ClusterIP and the pods' names", (*serviceSite).testGrants},
 		{"a denial covers every way to the Service", (*serviceSite).testDenials},
 		{"a label opens a Service, and its removal cuts the streams", (*serviceSite).testSelector},
+		{"an approval covers a labelled Service, and ends with its label", (*serviceSite).testApproval},
 		{"a selector picks an import, and nothing else without a pod selector", (*serviceSite).testSelectableKinds},
 		{"a stream is decided again when addresses change", (*serviceSite).testChangingAddresses},
 		{"a namespace that cannot be read fails closed", (*serviceSite).testLosingRights},

@@ -156,7 +156,8 @@ func (p *allowsParser) parseEntry(subject Subject, field yamltree.Field) *Entry 
 		entry.void()
 	}
 	if entry.Approval != nil && entry.Listen != nil {
-		p.Warnf(p.at(field.Line, field.Key+".listen"), "grants nothing, because only a target to dial can be asked for (move it to an entry without approval)")
+		p.Warnf(p.at(field.Line, field.Key+".listen"),
+			"grants nothing, because only a target to dial can be asked for (move it to an entry without approval)")
 		entry.Listen = nil
 	}
 	if deny, grant, found := DenyByNameBeside(entry.Deny, entry.Dial, p.Scope); found {

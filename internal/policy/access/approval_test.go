@@ -132,7 +132,8 @@ func TestAFalseConditionSuspendsAnApproval(t *testing.T) {
 }
 
 func TestAnApprovalByOneEntrysApproversDoesNotOpenAnothers(t *testing.T) {
-	f := newTeam(`ann: {dial: ["10.0.0.0/8:*"], approval: {by: [cy], max: 4h}}`).allow("easy", `ann: {dial: ["192.0.2.0/24:*"], approval: {by: [bob], max: 4h}}`)
+	f := newTeam(`ann: {dial: ["10.0.0.0/8:*"], approval: {by: [cy], max: 4h}}`)
+	f.allow("easy", `ann: {dial: ["192.0.2.0/24:*"], approval: {by: [bob], max: 4h}}`)
 	f.request("postgres:5432", "bob")
 	expect(t, f.ask("ann", key("ann"), "postgres:5432"), "approval from cy")
 	f.request("postgres:5432", "cy")
@@ -253,7 +254,8 @@ func TestAMistakeInApprovalNeverMakesTheGrantStanding(t *testing.T) {
 }
 
 func TestAUserOrANoteCalledApprovalKeepsItsMeaning(t *testing.T) {
-	f := withUsers("ann", "approval").allowFrom(document("grants", AllowsKey, "ann: {dial: [web:80]}\napproval: {dial: [web:80]}", "approval", "ticket 12"))
+	f := withUsers("ann", "approval")
+	f.allowFrom(document("grants", AllowsKey, "ann: {dial: [web:80]}\napproval: {dial: [web:80]}", "approval", "ticket 12"))
 	expect(t, f.ask("ann", key("ann"), "web:80"), allowed)
 	expect(t, f.ask("approval", key("approval"), "web:80"), allowed)
 }

@@ -173,7 +173,8 @@ func (t *Table) HasApproved(person Person, r *ApprovalRequest) bool {
 // samePerson takes two names for one person if they differ only in case, or share a key.
 func (t *Table) samePerson(a, b Person) bool {
 	ofA := t.keysOfPerson(a)
-	return strings.EqualFold(a.User, b.User) || slices.ContainsFunc(t.keysOfPerson(b), func(key string) bool { return slices.Contains(ofA, key) })
+	isShared := func(key string) bool { return slices.Contains(ofA, key) }
+	return strings.EqualFold(a.User, b.User) || slices.ContainsFunc(t.keysOfPerson(b), isShared)
 }
 
 // keysOfPerson returns the fingerprints of the key that a person used, and of those that are listed or signed in under their name.

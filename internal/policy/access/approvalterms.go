@@ -87,7 +87,8 @@ func isMisplacedApproval(key string, value *yamltree.Node) bool {
 func (p *allowsParser) approvalTerms(path string, field yamltree.Field) *ApprovalTerms {
 	terms, node, errorsBefore := &ApprovalTerms{Max: DefaultApprovalMax, Count: 1}, field.Value, p.Errors()
 	if node.Kind != yamltree.Map || node.Error != "" {
-		p.Errorf(p.at(field.Line, path), "%s", cmp.Or(node.Error, fmt.Sprintf("expected a mapping such as {by: [group:dba], max: 4h}, found %s", node.Kind)))
+		const example = "expected a mapping such as {by: [group:dba], max: 4h}, found %s"
+		p.Errorf(p.at(field.Line, path), "%s", cmp.Or(node.Error, fmt.Sprintf(example, node.Kind)))
 		return terms
 	}
 	for _, term := range node.Fields {
