@@ -60,7 +60,7 @@ Each answer lists the gaps in the log that could change it.`,
 }
 
 func parseTimeOrAge(text string) (time.Time, error) {
-	if age, err := parsePeriod(text); err == nil {
+	if age, err := access.ParsePeriod(text); err == nil {
 		return time.Now().Add(-age).UTC(), nil
 	}
 	t, err := access.ParseTime(text)

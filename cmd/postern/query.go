@@ -42,7 +42,10 @@ func registerQuery(cmd *cobra.Command, query *cli.Query) *clusterFlags {
 
 func registerAssumptions(flags *pflag.FlagSet, a *cli.Assumptions) {
 	a.At = time.Now()
-	flags.Func("at", "evaluate access at this `time`, such as 2027-01-31T18:00:00Z", parseInto(&a.At, access.ParseTime))
+	flags.Func("at", "evaluate access at this `time`, such as 2027-01-31T18:00:00Z", func(text string) error {
+		a.AtGiven = text != ""
+		return parseInto(&a.At, access.ParseTime)(text)
+	})
 	flags.Func("from", "the client's `address`; an assertion may give its own", parseInto(&a.From, catalog.ParseIP))
 	flags.StringArrayVar(&a.Facts, "facts", nil,
 		"assume these facts: `[NAME=]FILE` holds the YAML of facts.NAME, which never goes stale, or facts ConfigMaps; repeatable")

@@ -17,9 +17,10 @@ import (
 
 // Assumptions are the time, the client and the facts for which access is evaluated.
 type Assumptions struct {
-	At    time.Time
-	From  netip.Addr // zero if it is unknown
-	Facts []string   // each is [NAME=]FILE
+	At      time.Time
+	AtGiven bool       // false if At is the present
+	From    netip.Addr // zero if it is unknown
+	Facts   []string   // each is [NAME=]FILE
 }
 
 // applyFacts replaces the catalog's facts with those in the files.

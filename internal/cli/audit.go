@@ -12,6 +12,7 @@ import (
 	"github.com/postern-dev/postern/internal/audit/history"
 	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 )
 
 // Audit holds the options of audit.
@@ -109,12 +110,13 @@ func isTerminal(in io.Reader) bool {
 }
 
 // warnOfThePast keeps an answer from today's ConfigMaps from being taken for history.
-func (con Console) warnOfThePast(at time.Time) {
-	if at.Before(started) {
-		con.warn("%s is in the past, and this answer is from today's ConfigMaps; for what was granted then, "+
-			"run postern audit --granted --at %[1]s --target TARGET on the audit log", timeCell(at))
+func (a Assumptions) warnOfThePast(con Console, q catalog.Question) {
+	target := q.Target.String()
+	if q.Action == access.Listen {
+		target += " --listen"
+	}
+	if a.AtGiven && a.At.Before(time.Now()) {
+		con.warn("%s is in the past, but this answer is from today's ConfigMaps; "+
+			"to see who was granted the target then, run postern audit FILE... --at %[1]s --target %s", timeCell(a.At), target)
 	}
 }
-
-// started is not later than the default of --at.
-var started = time.Now()

@@ -45,6 +45,7 @@ func (o Query) prepare(ctx context.Context, con Console, target string) (q catal
 	if err != nil {
 		return q, nil, "", err
 	}
+	o.warnOfThePast(con, q)
 	if o.Groups == nil && c.HasIssuer() {
 		con.warnOf(unseenSignIns(c))
 	}

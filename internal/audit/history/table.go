@@ -214,7 +214,7 @@ func (t *table) heldBy(l login) (holders []Holder) {
 func (t *table) approvedBy(l login, grant *format.Item, denials []*format.Item) (holders []Holder) {
 	for _, approval := range t.approvals[l.user] {
 		target := t.onlyTarget(approval)
-		if grant.Needs == nil || !target.IsSet() || slices.ContainsFunc(approval.Approvers, t.isLocked) {
+		if !meetsTerms(approval, grant.Needs) || !target.IsSet() || slices.ContainsFunc(approval.Approvers, t.isLocked) {
 			continue
 		}
 		offered, _ := target.coveredBy(grant, t.names)
@@ -225,6 +225,21 @@ func (t *table) approvedBy(l login, grant *format.Item, denials []*format.Item) 
 		}
 	}
 	return holders
+}
+
+// meetsTerms reports whether an approval can be one under a grant's terms. It does not have the groups that its approvers were in.
+func meetsTerms(approval *format.Item, needs *format.Needs) bool {
+	if needs == nil || approval.Expires.Sub(approval.NotBefore).Seconds() > needs.MaxSeconds {
+		return false
+	}
+	isGroup := func(by string) bool { return strings.HasPrefix(by, groupSubject("")) }
+	if slices.Contains(needs.By, "self") {
+		return true
+	}
+	counting := slices.DeleteFunc(slices.Clone(approval.Approvers), func(user string) bool {
+		return !slices.Contains(needs.By, user) && !slices.ContainsFunc(needs.By, isGroup)
+	})
+	return len(counting) >= needs.Count
 }
 
 // onlyTarget returns the one target that an Item names, or the zero Target.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/postern-dev/postern/internal/audit/format"
 	"github.com/postern-dev/postern/internal/policy/access"
