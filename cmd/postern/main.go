@@ -77,7 +77,7 @@ func newRootCommand() *cobra.Command {
 	group("Take access away", newRevokeCommand(), newLockCommand(), newDisconnectCommand(), newPruneCommand())
 	group("See who has access", newUsersCommand(), newGrantsCommand(), newSignInsCommand(), newRequestsCommand(),
 		newCanICommand(), newWhoCanCommand())
-	group("See who uses it", newWhoCommand())
+	group("See who uses it", newWhoCommand(), newAuditCommand())
 	group("Set up and check", newStatusCommand(), newCheckCommand(), newIdentityCommand(), newNetworkPoliciesCommand())
 	group("Serve", notOnWindows(runtime.GOOS, newRunCommand()), notOnWindows(runtime.GOOS, newGatewayAPICommand()), newHTTPFactsCommand())
 	root.AddCommand(newVersionCommand())

@@ -62,7 +62,7 @@ func (o Audit) query() (q history.Query, err error) {
 	case !o.At.IsZero() && (hasPeriod || o.Changes || o.Unused):
 		return q, errors.New("--at is one time (for a period, give only --since and --until)")
 	case !o.Until.IsZero() && o.Until.Before(o.Since):
-		return q, fmt.Errorf("--until %s is before --since %s", timeCell(o.Until), timeCell(o.Since))
+		return q, fmt.Errorf("--until %s is before --since %s", timeText(o.Until), timeText(o.Since))
 	case o.Listen && o.Target == "":
 		return q, errors.New("--listen needs --target")
 	case o.User != "" && access.CheckName(o.User) != nil:
@@ -117,6 +117,6 @@ func (a Assumptions) warnOfThePast(con Console, q catalog.Question) {
 	}
 	if a.AtGiven && a.At.Before(time.Now()) {
 		con.warn("%s is in the past, but this answer is from today's ConfigMaps; "+
-			"to see who was granted the target then, run postern audit FILE... --at %[1]s --target %s", timeCell(a.At), target)
+			"to see who was granted the target then, run postern audit FILE... --at %[1]s --target %s", timeText(a.At), target)
 	}
 }

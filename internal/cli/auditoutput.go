@@ -31,8 +31,8 @@ type auditRun struct {
 	output Format
 }
 
-// A report is a question and the form of its answer.
-type report[Row any] struct {
+// An auditReport is a question and the form of its answer.
+type auditReport[Row any] struct {
 	name string
 	ask  func(context.Context, []history.Input, history.Query) (history.Answer[Row], error)
 	// nothing is the answer if there are no rows.
@@ -46,7 +46,7 @@ type column[Row any] struct {
 	cell         func(*Row) string
 }
 
-func (r report[Row]) answer(run auditRun) error {
+func (r auditReport[Row]) answer(run auditRun) error {
 	answer, err := r.ask(run.ctx, run.inputs, run.query)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (r report[Row]) answer(run auditRun) error {
 	return cmp.Or(err, out.Flush())
 }
 
-func (r report[Row]) printTable(out io.Writer, answer history.Answer[Row], q history.Query) {
+func (r auditReport[Row]) printTable(out io.Writer, answer history.Answer[Row], q history.Query) {
 	// A longer cell shifts the rest of its row, instead of widening all rows.
 	const widest, between = 60, 3
 	columns := slices.DeleteFunc(slices.Clone(r.columns), func(c column[Row]) bool { return c.title == "" })
@@ -117,9 +117,9 @@ func about(q history.Query) (text string) {
 // printExtent says what the answer rests on.
 func printExtent(out io.Writer, period history.Period, replicas []string, gaps []history.Gap) {
 	const shown = 10
-	when := fmt.Sprintf("From %s to %s", timeCell(period.Since), timeCell(period.Until))
+	when := fmt.Sprintf("From %s to %s", timeText(period.Since), timeText(period.Until))
 	if period.Since.Equal(period.Until) {
-		when = "At " + timeCell(period.Until)
+		when = "At " + timeText(period.Until)
 	}
 	if len(replicas) > shown {
 		when += fmt.Sprintf(", by the logs of %d replicas", len(replicas))
@@ -139,7 +139,7 @@ func printExtent(out io.Writer, period history.Period, replicas []string, gaps [
 	}
 }
 
-func (r report[Row]) printJSON(out io.Writer, answer history.Answer[Row]) error {
+func (r auditReport[Row]) printJSON(out io.Writer, answer history.Answer[Row]) error {
 	head, err := printableJSON(struct {
 		Question string        `json:"question"`
 		Since    time.Time     `json:"since"`
@@ -188,7 +188,7 @@ func printableJSON[T any](value T, indent string) (string, error) {
 }
 
 // printCSV prints the gaps as rows too, so that they stay with the answer when it is passed on.
-func (r report[Row]) printCSV(out io.Writer, answer history.Answer[Row]) {
+func (r auditReport[Row]) printCSV(out io.Writer, answer history.Answer[Row]) {
 	columns := slices.DeleteFunc(slices.Clone(r.columns), func(c column[Row]) bool { return c.field == "" })
 	writer := csv.NewWriter(out)
 	defer writer.Flush()

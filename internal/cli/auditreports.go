@@ -17,97 +17,89 @@ import (
 // numericFields are the fields of CSV that hold numbers.
 var numericFields = []string{"streams", "seconds", "secondsInPeriod", "beganBefore", "noEnd", "cut", "bytesSent", "bytesReceived"}
 
-type (
-	holder   = history.Holder
-	reach    = history.Reach
-	streamed = history.Stream
-	changed  = history.Change
-	idle     = history.Idle
-)
-
-var grantedReport = report[holder]{
+var grantedReport = auditReport[history.Holder]{
 	name: "granted", ask: history.Granted, nothing: "Nobody held a grant",
-	columns: slices.Concat([]column[holder]{
-		{"USER", "user", func(h *holder) string { return h.User }},
+	columns: slices.Concat([]column[history.Holder]{
+		{"USER", "user", func(h *history.Holder) string { return h.User }},
 		{"ACCESS", "access", accessCell},
-		{"", "action", func(h *holder) string { return h.Action }},
-		{"", "target", func(h *holder) string { return h.Target }},
+		{"", "action", func(h *history.Holder) string { return h.Action }},
+		{"", "target", func(h *history.Holder) string { return h.Target }},
 		{"GRANT", "", grantCell},
-		{"", "grant", func(h *holder) string { return h.Grant }},
-		{"GRANTED TO", "grantee", func(h *holder) string { return h.Grantee }},
-		{"CONFIGMAP", "configMap", func(h *holder) string { return h.ConfigMap }},
-		{"UNTIL", "until", func(h *holder) string { return timeCell(h.Until) }},
-		{"CONDITION", "when", func(h *holder) string { return oneLine(h.When) }},
-		{"APPROVAL BY", "approvalBy", func(h *holder) string { return strings.Join(h.Askable, ", ") }},
-	}, whyColumns(func(h *holder) (string, *history.Why) { return h.Approval, &h.Why }), []column[holder]{
-		{"DEPENDS ON", "depends", func(h *holder) string { return strings.Join(h.Depends, "; ") }},
+		{"", "grant", func(h *history.Holder) string { return h.Grant }},
+		{"GRANTED TO", "grantee", func(h *history.Holder) string { return h.Grantee }},
+		{"CONFIGMAP", "configMap", func(h *history.Holder) string { return h.ConfigMap }},
+		{"UNTIL", "until", func(h *history.Holder) string { return timeText(h.Until) }},
+		{"CONDITION", "when", func(h *history.Holder) string { return oneLine(h.When) }},
+		{"APPROVAL BY", "approvalBy", func(h *history.Holder) string { return strings.Join(h.Askable, ", ") }},
+	}, whyColumns(func(h *history.Holder) (string, *history.Why) { return h.Approval, &h.Why }), []column[history.Holder]{
+		{"DEPENDS ON", "depends", func(h *history.Holder) string { return strings.Join(h.Depends, "; ") }},
 	}),
 }
 
-var reachedReport = report[reach]{
+var reachedReport = auditReport[history.Reach]{
 	name: "reached", ask: history.Reached, nothing: "Nobody had a stream",
-	columns: slices.Concat(routeColumns(func(r *reach) *history.Route { return &r.Route }), []column[reach]{
-		{"STREAMS", "streams", func(r *reach) string { return strconv.Itoa(r.Streams) }},
-		{"FIRST START", "firstStart", func(r *reach) string { return timeCell(r.First) }},
-		{"LAST END", "lastEnd", func(r *reach) string { return timeCell(r.Last) }},
+	columns: slices.Concat(routeColumns(func(r *history.Reach) *history.Route { return &r.Route }), []column[history.Reach]{
+		{"STREAMS", "streams", func(r *history.Reach) string { return strconv.Itoa(r.Streams) }},
+		{"FIRST START", "firstStart", func(r *history.Reach) string { return timeText(r.First) }},
+		{"LAST END", "lastEnd", func(r *history.Reach) string { return timeText(r.Last) }},
 		{"TOTAL TIME", "", totalTimeCell},
-		{"", "seconds", func(r *reach) string { return ifAnyEnded(r, secondsCell(r.Seconds)) }},
-		{"", "secondsInPeriod", func(r *reach) string { return ifAnyEnded(r, secondsCell(r.SecondsInPeriod)) }},
-		{"", "beganBefore", func(r *reach) string { return strconv.Itoa(r.BeganBefore) }},
-		{"", "noEnd", func(r *reach) string { return strconv.Itoa(r.NoEnd) }},
-		{"", "cut", func(r *reach) string { return strconv.Itoa(r.Cut) }},
-		{"", "bytesSent", func(r *reach) string { return ifAnyEnded(r, strconv.FormatInt(r.Sent, 10)) }},
-		{"", "bytesReceived", func(r *reach) string { return ifAnyEnded(r, strconv.FormatInt(r.Received, 10)) }},
-	}, whyColumns(func(r *reach) (string, *history.Why) { return r.Approval, &r.Why }), []column[reach]{
+		{"", "seconds", func(r *history.Reach) string { return ifAnyEnded(r, secondsCell(r.Seconds)) }},
+		{"", "secondsInPeriod", func(r *history.Reach) string { return ifAnyEnded(r, secondsCell(r.SecondsInPeriod)) }},
+		{"", "beganBefore", func(r *history.Reach) string { return strconv.Itoa(r.BeganBefore) }},
+		{"", "noEnd", func(r *history.Reach) string { return strconv.Itoa(r.NoEnd) }},
+		{"", "cut", func(r *history.Reach) string { return strconv.Itoa(r.Cut) }},
+		{"", "bytesSent", func(r *history.Reach) string { return ifAnyEnded(r, strconv.FormatInt(r.Sent, 10)) }},
+		{"", "bytesReceived", func(r *history.Reach) string { return ifAnyEnded(r, strconv.FormatInt(r.Received, 10)) }},
+	}, whyColumns(func(r *history.Reach) (string, *history.Why) { return r.Approval, &r.Why }), []column[history.Reach]{
 		{"NOTE", "", reachNote},
 	}),
 }
 
-var streamsReport = report[streamed]{
+var streamsReport = auditReport[history.Stream]{
 	name: "streams", ask: history.Streams, nothing: "Nobody had a stream",
-	columns: slices.Concat(routeColumns(func(s *streamed) *history.Route { return &s.Route }), []column[streamed]{
-		{"START", "start", func(s *streamed) string { return timeCell(s.Start) }},
-		{"END", "end", func(s *streamed) string { return timeCell(s.End) }},
-		{"TIME", "", ifEnded(func(s *streamed) string { return spanCell(*s.Seconds) })},
-		{"", "seconds", ifEnded(func(s *streamed) string { return secondsCell(*s.Seconds) })},
-		{"", "bytesSent", ifEnded(func(s *streamed) string { return strconv.FormatInt(s.Sent, 10) })},
-		{"", "bytesReceived", ifEnded(func(s *streamed) string { return strconv.FormatInt(s.Received, 10) })},
-		{"SOURCE", "source", func(s *streamed) string { return s.Source }},
-		{"", "key", func(s *streamed) string { return s.Key }},
-		{"CERTIFICATE", "certID", func(s *streamed) string { return s.CertID }},
-		{"REPLICA", "replica", func(s *streamed) string { return s.Replica }},
-	}, whyColumns(func(s *streamed) (string, *history.Why) { return s.Approval, &s.Why }), []column[streamed]{
+	columns: slices.Concat(routeColumns(func(s *history.Stream) *history.Route { return &s.Route }), []column[history.Stream]{
+		{"START", "start", func(s *history.Stream) string { return timeText(s.Start) }},
+		{"END", "end", func(s *history.Stream) string { return timeText(s.End) }},
+		{"TIME", "", ifEnded(func(s *history.Stream) string { return spanCell(*s.Seconds) })},
+		{"", "seconds", ifEnded(func(s *history.Stream) string { return secondsCell(*s.Seconds) })},
+		{"", "bytesSent", ifEnded(func(s *history.Stream) string { return strconv.FormatInt(s.Sent, 10) })},
+		{"", "bytesReceived", ifEnded(func(s *history.Stream) string { return strconv.FormatInt(s.Received, 10) })},
+		{"SOURCE", "source", func(s *history.Stream) string { return s.Source }},
+		{"", "key", func(s *history.Stream) string { return s.Key }},
+		{"CERTIFICATE", "certID", func(s *history.Stream) string { return s.CertID }},
+		{"REPLICA", "replica", func(s *history.Stream) string { return s.Replica }},
+	}, whyColumns(func(s *history.Stream) (string, *history.Why) { return s.Approval, &s.Why }), []column[history.Stream]{
 		{"NOTE", "note", streamNote},
 	}),
 }
 
-var changesReport = report[changed]{
+var changesReport = auditReport[history.Change]{
 	name: "changes", ask: history.Changes, nothing: "Nothing changed",
-	columns: []column[changed]{
-		{"TIME", "time", func(c *changed) string { return timeCell(c.Time) }},
-		{"CHANGE", "change", func(c *changed) string { return c.Change }},
-		{"KIND", "kind", func(c *changed) string { return string(c.Item.Kind) }},
-		{"FOR", "subject", func(c *changed) string { return c.Subject() }},
-		{"WHAT", "what", func(c *changed) string { return describeItem(c.Item, c.Target(), c.Seconds) }},
-		{"OBJECT", "object", func(c *changed) string { return c.Object }},
-		{"AUTHOR", "author", func(c *changed) string { return authorCell(c.Edit) }},
-		{"APPROVAL", "approval", func(c *changed) string { return c.Item.Approval }},
-		{"APPROVERS", "approvers", func(c *changed) string { return strings.Join(c.Item.Approvers, ", ") }},
-		{"REASON", "reason", func(c *changed) string { return cmp.Or(c.Reason, c.Item.Reason) }},
-		{"", "replicas", func(c *changed) string { return strings.Join(c.Replicas, ", ") }},
+	columns: []column[history.Change]{
+		{"TIME", "time", func(c *history.Change) string { return timeText(c.Time) }},
+		{"CHANGE", "change", func(c *history.Change) string { return c.Change }},
+		{"KIND", "kind", func(c *history.Change) string { return string(c.Item.Kind) }},
+		{"FOR", "subject", func(c *history.Change) string { return c.Subject() }},
+		{"WHAT", "what", func(c *history.Change) string { return describeItem(c.Item, c.Target(), c.Seconds) }},
+		{"OBJECT", "object", func(c *history.Change) string { return c.Object }},
+		{"AUTHOR", "author", func(c *history.Change) string { return authorCell(c.Edit) }},
+		{"APPROVAL", "approval", func(c *history.Change) string { return c.Item.Approval }},
+		{"APPROVERS", "approvers", func(c *history.Change) string { return strings.Join(c.Item.Approvers, ", ") }},
+		{"REASON", "reason", func(c *history.Change) string { return cmp.Or(c.Reason, c.Item.Reason) }},
+		{"", "replicas", func(c *history.Change) string { return strings.Join(c.Replicas, ", ") }},
 	},
 }
 
-var unusedReport = report[idle]{
+var unusedReport = auditReport[history.Idle]{
 	name: "unused", ask: history.Unused, nothing: "No grant or key went unused",
-	columns: slices.Concat([]column[idle]{
-		{"KIND", "kind", func(i *idle) string { return string(i.Item.Kind) }},
-		{"FOR", "subject", func(i *idle) string { return i.Subject() }},
-		{"WHAT", "what", func(i *idle) string { return describeItem(i.Item, cmp.Or(i.Item.Target, i.Item.Selector), 0) }},
-		{"CONFIGMAP", "configMap", func(i *idle) string { return i.Item.ConfigMap }},
-		{"SINCE", "since", func(i *idle) string { return timeCell(i.Since) }},
-		{"ENDED", "ended", func(i *idle) string { return timeCell(i.Ended) }},
-	}, whyColumns(func(i *idle) (string, *history.Why) {
+	columns: slices.Concat([]column[history.Idle]{
+		{"KIND", "kind", func(i *history.Idle) string { return string(i.Item.Kind) }},
+		{"FOR", "subject", func(i *history.Idle) string { return i.Subject() }},
+		{"WHAT", "what", func(i *history.Idle) string { return describeItem(i.Item, cmp.Or(i.Item.Target, i.Item.Selector), 0) }},
+		{"CONFIGMAP", "configMap", func(i *history.Idle) string { return i.Item.ConfigMap }},
+		{"SINCE", "since", func(i *history.Idle) string { return timeText(i.Since) }},
+		{"ENDED", "ended", func(i *history.Idle) string { return timeText(i.Ended) }},
+	}, whyColumns(func(i *history.Idle) (string, *history.Why) {
 		return i.Item.Approval, &history.Why{GrantedBy: i.GrantedBy, Approvers: i.Item.Approvers, RequestReason: i.Item.Reason}
 	})),
 }
@@ -138,7 +130,7 @@ func whyColumns[Row any](of func(*Row) (approval string, why *history.Why)) []co
 	}
 	return []column[Row]{
 		{"GRANTED BY", "grantedBy", edits(authorCell)},
-		{"", "grantedAt", edits(func(e history.Edit) string { return timeCell(e.Time) })},
+		{"", "grantedAt", edits(func(e history.Edit) string { return timeText(e.Time) })},
 		{"REASON", "reason", edits(func(e history.Edit) string { return e.Reason })},
 		{"APPROVAL", "approval", func(r *Row) string {
 			approval, _ := of(r)
@@ -179,7 +171,7 @@ func authorCell(e history.Edit) string {
 	return author
 }
 
-func accessCell(h *holder) string {
+func accessCell(h *history.Holder) string {
 	if h.Access != history.Unknown && (h.When != "" || h.Depends != nil) {
 		return string(h.Access) + ", conditionally"
 	}
@@ -187,7 +179,7 @@ func accessCell(h *holder) string {
 }
 
 // grantCell adds the target to a grant that names it only through a selector or an approval.
-func grantCell(h *holder) string {
+func grantCell(h *history.Holder) string {
 	if (h.Service != "" || h.Approval != "") && h.Target != h.Grant {
 		return h.Target + " by " + h.Grant
 	}
@@ -219,21 +211,21 @@ func describeItem(item *format.Item, target string, seconds float64) string {
 	if item.Needs != nil {
 		add("if approved by", strings.Join(item.Needs.By, ","))
 	}
-	add("from", timeCell(item.NotBefore))
-	add("until", timeCell(item.Expires))
+	add("from", timeText(item.NotBefore))
+	add("until", timeText(item.Expires))
 	add("when", oneLine(item.When))
 	return strings.TrimSpace(strings.Join(parts, " "))
 }
 
-func ifAnyEnded(r *reach, cell string) string {
+func ifAnyEnded(r *history.Reach, cell string) string {
 	if r.NoEnd == r.Streams {
 		return ""
 	}
 	return cell
 }
 
-func ifEnded(cell func(*streamed) string) func(*streamed) string {
-	return func(s *streamed) string {
+func ifEnded(cell func(*history.Stream) string) func(*history.Stream) string {
+	return func(s *history.Stream) string {
 		if s.End.IsZero() {
 			return ""
 		}
@@ -241,7 +233,7 @@ func ifEnded(cell func(*streamed) string) func(*streamed) string {
 	}
 }
 
-func totalTimeCell(r *reach) string {
+func totalTimeCell(r *history.Reach) string {
 	switch r.NoEnd {
 	case 0:
 		return spanCell(r.Seconds)
@@ -251,7 +243,7 @@ func totalTimeCell(r *reach) string {
 	return "over " + spanCell(r.Seconds)
 }
 
-func reachNote(r *reach) string {
+func reachNote(r *history.Reach) string {
 	var notes []string
 	count := func(streams int, what string) {
 		if streams > 0 {
@@ -267,7 +259,7 @@ func reachNote(r *reach) string {
 	return strings.Join(notes, "; ")
 }
 
-func streamNote(s *streamed) string {
+func streamNote(s *history.Stream) string {
 	var notes []string
 	if s.BeganBefore {
 		notes = append(notes, "began before the period")
@@ -283,7 +275,7 @@ func streamNote(s *streamed) string {
 	return strings.Join(notes, "; ")
 }
 
-func timeCell(t time.Time) string {
+func timeText(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}

@@ -186,7 +186,9 @@ func (l *log) bound(p Period) Period {
 func (l *log) names() (all []service.Names) {
 	var scopes []service.Scope
 	for _, p := range l.inOrder() {
-		same := func(s service.Scope) bool { return s.Domain == p.scope.Domain && slices.Equal(s.Search, p.scope.Search) }
+		same := func(s service.Scope) bool {
+			return s.Domain == p.scope.Domain && slices.Equal(s.Search, p.scope.Search)
+		}
 		if p.scope != nil && !slices.ContainsFunc(scopes, same) {
 			scopes, all = append(scopes, *p.scope), append(all, p.scope.Names())
 		}

@@ -150,7 +150,9 @@ func (o *origin) at(t time.Time) (Edit, bool) {
 	return first.edit, true
 }
 
-func (l listing) meets(after, upTo time.Time) bool { return l.Until.After(after) && !l.Since.After(upTo) }
+func (l listing) meets(after, upTo time.Time) bool {
+	return l.Until.After(after) && !l.Since.After(upTo)
+}
 
 func (o *origin) listedBetween(after, upTo time.Time) bool {
 	return slices.ContainsFunc(o.listings, func(l listing) bool { return l.meets(after, upTo) })
