@@ -122,8 +122,10 @@ type GrantState struct {
 
 // ListGrants returns the grants of a subject and, for a user, of their groups. For the zero Subject it returns all. They are sorted.
 func (c *Catalog) ListGrants(subject access.Subject, now time.Time) []GrantState {
-	entries := c.EntriesFor(subject)
-	if subject.Name == "" {
+	var entries []*access.Entry
+	if subject.Name != "" {
+		entries = c.EntriesFor(subject)
+	} else {
 		for _, item := range c.Items {
 			entries = append(entries, item.Entries...)
 		}
