@@ -141,3 +141,23 @@ func TestAChangeSaysWhoGainedAServiceByItsLabel(t *testing.T) {
 	label("null")
 	assertAuthor(t, awaitLine(t, s.gateway, format.Change, `"lost"`, `"selected"`), "", "", "")
 }
+
+func TestEveryReplicaRecordsAnApprovalAsAChange(t *testing.T) {
+	t.Parallel()
+	s := newApprovalPair(t, byDBA)
+	if offer := awaitLine(t, s.other, format.Baseline, `"prod"`).Items[0]; offer.Needs == nil || offer.Needs.By[0] != "group:dba" {
+		t.Errorf("the offer is %+v", offer)
+	}
+	ann := s.at(s.leader, "ann")
+	id := s.ask(ann, "--reason outage")
+	s.at(s.leader, "bob").MustRun("approve "+id, "")
+	for _, replica := range []*testbed.Gateway{s.leader, s.other} {
+		line := awaitLine(t, replica, format.Change, `"gained"`, id)
+		assertAuthor(t, line, "bob", format.Gateway, "outage")
+		if item := line.Gained[0]; item.Approval != id || item.User != "ann" || item.Target != s.db.Addr {
+			t.Errorf("got %+v", item)
+		}
+	}
+	ann.MustRun("withdraw "+id, "")
+	awaitLine(t, s.other, format.Change, `"lost"`, id)
+}
