@@ -33,8 +33,9 @@ func assertAuthor(t *testing.T, line format.Line, author string, from format.Aut
 func TestTheAuditLogOfAFolderSaysWhoHasAccessFromStartToStop(t *testing.T) {
 	t.Parallel()
 	s, ca := startSite(t, "--pod-name", "gate-0", "--drain-timeout", "0s"), testbed.NewKey(t)
-	if got := awaitLine(t, s.Gateway, format.Baseline, "alice-db").Items; len(got) != 1 || got[0].User != "alice" || got[0].Target != s.backend.Addr {
-		t.Errorf("the baseline has %+v", got)
+	items := awaitLine(t, s.Gateway, format.Baseline, "alice-db").Items
+	if len(items) != 1 || items[0].User != "alice" || items[0].Target != s.backend.Addr {
+		t.Errorf("the baseline has %+v", items)
 	}
 
 	me, err := user.Current()

@@ -163,7 +163,8 @@ func summary(line format.Line) string {
 		items []format.Item
 	}{{"=", line.Items}, {"-", line.Lost}, {"+", line.Gained}} {
 		for _, i := range list.items {
-			words = append(words, list.sign+string(i.Kind), i.User, i.Group, i.Target, i.When, strings.Join(slices.Concat(i.Groups, i.Approvers), ","))
+			words = append(words, list.sign+string(i.Kind), i.User, i.Group, i.Target, i.When,
+				strings.Join(slices.Concat(i.Groups, i.Approvers), ","))
 			if i.Ports != nil {
 				words = append(words, fmt.Sprint(i.Service, i.Ports))
 			}

@@ -227,7 +227,8 @@ func TestAChangeThatShutdownCutsShortLeavesAGap(t *testing.T) {
 func TestTheChangesOfRandomEditsAddUpToTheNextBaseline(t *testing.T) {
 	entries := []string{
 		"", devServices, "ann: {dial: [web:80]}\n" + devServices, "ann: {dial: [web:80, db:1], expires: 2001-01-01}", "ann: {locked: true}",
-		"ann: {dial: [web:80]}\nann: {deny: [db:1]}", `bob: {services: [{namespace: db, selector: "*"}, {namespace: db, selector: "*"}]}`, "ann: [",
+		"ann: {dial: [web:80]}\nann: {deny: [db:1]}", `bob: {services: [{namespace: db, selector: "*"}, {namespace: db, selector: "*"}]}`,
+		"ann: [",
 	}
 	synctest.Test(t, func(t *testing.T) {
 		g, random := startGateway(t), rand.New(rand.NewPCG(1, 2))

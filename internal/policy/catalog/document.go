@@ -31,7 +31,8 @@ func DocumentOf(cm *corev1.ConfigMap) configmap.Document {
 func writersOf(object metav1.Object) (writers []configmap.Writer) {
 	for _, entry := range object.GetManagedFields() {
 		if entry.FieldsV1 != nil && entry.Subresource == "" {
-			writers = append(writers, configmap.Writer{Manager: entry.Manager, Time: cmp.Or(entry.Time, &metav1.Time{}).Time, Fields: entry.FieldsV1.Raw})
+			written := cmp.Or(entry.Time, &metav1.Time{}).Time
+			writers = append(writers, configmap.Writer{Manager: entry.Manager, Time: written, Fields: entry.FieldsV1.Raw})
 		}
 	}
 	return writers

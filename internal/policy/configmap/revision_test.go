@@ -63,7 +63,8 @@ func TestAClaimIsCreditedOnlyForItsOwnEdit(t *testing.T) {
 			nil, version("a", creates, wrote("velero", 1, ownsAll)), Authorship{Managers: "velero"}, Authorship{Managers: "velero"},
 		},
 		"labelled again": {
-			nil, version("a", creates, wrote("postern", 1, ownsData+`,"f:metadata":{`+ownsClaim+"}"), wrote("kubectl", 2, `"f:metadata":{`+ownsLabel+"}")),
+			nil, version("a", creates, wrote("postern", 1, ownsData+`,"f:metadata":{`+ownsClaim+"}"),
+				wrote("kubectl", 2, `"f:metadata":{`+ownsLabel+"}")),
 			Authorship{Managers: "kubectl"}, Authorship{Managers: "kubectl"},
 		},
 		"a key was removed": {&withGroups, version("a", withGroups.Claim, postern), Authorship{}, Authorship{Managers: "postern"}},
