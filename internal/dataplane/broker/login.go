@@ -186,6 +186,11 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 	if err == nil {
 		err = l.account.streamGroup.Join(ctx, client, target, deliveryMeter{activity, l.account, reverse})
 	}
+	// The end of a login may close its connection, and so break the stream, before it has reached ctx.
+	if cause := context.Cause(l.ctx); cause != nil && err != nil {
+		end(cause)
+		err = context.Cause(ctx)
+	}
 	activity.End(err)
 	return verdict, nil
 }

@@ -112,6 +112,9 @@ func isLogout(err error) bool {
 
 func (l *login) disconnectWhenEnded() {
 	<-l.ctx.Done()
+	if admitted := l.admitted.Load(); admitted != nil {
+		<-admitted.Context().Done() // so that its streams are audited with the cause, not as broken by the close
+	}
 	l.awaitCommands()
 	if l.sessions.Load() > 0 {
 		select {
