@@ -104,14 +104,19 @@ func (r auditReport[Row]) printTable(out io.Writer, answer history.Answer[Row], 
 	printExtent(out, answer.Period, answer.Replicas, answer.Gaps)
 }
 
-func about(q history.Query) (text string) {
+// about repeats what narrowed the question.
+func about(q history.Query) string {
+	var parts []string
 	if q.User != "" {
-		text += " for the user " + q.User
+		parts = append(parts, "user "+q.User)
 	}
 	if q.Target.IsSet() {
-		text += " for " + q.Target.String()
+		parts = append(parts, "target "+q.Target.String())
 	}
-	return text
+	if parts == nil {
+		return ""
+	}
+	return " (" + strings.Join(parts, ", ") + ")"
 }
 
 // printExtent says what the answer rests on.

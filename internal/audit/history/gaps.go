@@ -123,8 +123,8 @@ func (p *process) gapOf(h hole, period Period, needs need) (Gap, bool) {
 		return Gap{}, false
 	}
 	atStart, next := h.Since.IsZero(), p.baselineAfter(h.lastSeq)
-	what := fmt.Sprintf("lacks %s (seq %d to %d) between %s and %s",
-		counted(h.lastSeq-h.firstSeq+1, "line"), h.firstSeq, h.lastSeq, stamp(h.Since), stamp(h.Until))
+	what := fmt.Sprintf("lacks %s (from seq %d) between %s and %s",
+		counted(h.lastSeq-h.firstSeq+1, "line"), h.firstSeq, stamp(h.Since), stamp(h.Until))
 	if atStart {
 		what = fmt.Sprintf("lacks the %s before %s", counted(h.lastSeq, "line"), stamp(h.Until))
 	}

@@ -45,6 +45,8 @@ func TestWhoHeldAGrant(t *testing.T) {
 		"denied":             {items{grant("ann", "*:*"), item(format.Deny, "group:dev", "pg.db:*")}, db, nil},
 		"perhaps denied": {items{grant("ann", db), item(format.Deny, "ann", "10.0.0.1:*")}, db,
 			[]string{"ann has whether pg.db.svc resolved into 10.0.0.1:*, which grants denies"}},
+		"denied as a Service": {items{grant("ann", "go.dev:443"), item(format.Deny, "ann", "*.dev.svc:*")}, "go.dev:443",
+			[]string{"ann has whether go.dev was the Service dev/go, which grants denies"}},
 		"locked":  {items{grant("ann", db), grant("bob", db), item(format.Lock, "ann", "")}, db, []string{"bob has"}},
 		"revoked": {items{grant("ann", db), {Kind: format.Revoked, Key: "key-ann"}}, db, nil},
 		"a member": {items{grant("bob", db), grant("group:ops", "*:*"), {Kind: format.Member, User: "bob", Group: "ops"},

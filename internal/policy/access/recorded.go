@@ -74,9 +74,10 @@ func (p Pattern) AsDenial(action Action, target address.Address, names service.N
 	ref := names.Parse(named.Host, named.Absolute)
 	coverage := p.coversSpelling(ref, named, ip, names.WithAllSpellings())
 	if ref.Pod != "" {
-		owner := names.Ref(ref.Service, "")
-		owner.Short = ref.Short
-		coverage = max(coverage, p.coversSpelling(owner, named, ip, names.WithAllSpellings()))
+		coverage = max(coverage, p.coversSpelling(names.Ref(ref.Service, ""), named, ip, names.WithAllSpellings()))
+	}
+	if coverage == Covered && ref.Short && (!p.oneHost() || ref.Pod != "") { // a denial of *.dev.svc does not refuse the host go.dev
+		return CoveredIfService
 	}
 	return coverage
 }
