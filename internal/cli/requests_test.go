@@ -70,7 +70,8 @@ func TestQueriesTellWhoHasAnApprovalFromWhoMayAsk(t *testing.T) {
 	s.assertShown(`^no: the request bbbbbbbb is waiting`, `^may ask: prod offers "db.prod.svc:5432" to group:dev, with approval from dana`)
 
 	succeed(t, s.query().WhoCan(t.Context(), s.console(""), "db.prod.svc:5432"))
-	s.assertShown(`^nina +yes +prod .* has the approval aaaaaaaa from dana$`, `^omar +may ask +prod .* needs approval from dana, for at most 4h$`)
+	s.assertShown(`^nina +yes +prod .* has the approval aaaaaaaa from dana$`,
+		`^omar +may ask +prod .* needs approval from dana, for at most 4h$`)
 	later := s.query()
 	later.At, later.Output = later.At.Add(2*time.Hour), "json"
 	succeed(t, later.WhoCan(t.Context(), s.console(""), "db.prod.svc:5432"))
