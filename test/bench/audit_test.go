@@ -43,7 +43,8 @@ func BenchmarkAudit(b *testing.B) {
 					decoding = timeDecoding(b, auditLog(b, size.lines, false))
 				}
 				took, peak := timeAudit(b, auditLog(b, size.lines, q.wrapped), q.args)
-				return figures{"s": took.Seconds(), "peak-MiB": peak, "unmarshal-s": decoding.Seconds(), "s/unmarshal": took.Seconds() / decoding.Seconds()}
+				seconds, peer := took.Seconds(), decoding.Seconds()
+				return figures{"s": seconds, "peak-MiB": peak, "unmarshal-s": peer, "s/unmarshal": seconds / peer}
 			})
 		}
 	}

@@ -21,7 +21,7 @@ var rules = []struct {
 	{"internal/dataplane/", []string{"k8s.io/", "internal/kube/"}},
 	{"internal/dataplane/broker", []string{"internal/dataplane/ssh", "internal/dataplane/fastlink"}},
 	{"internal/kube/", []string{"controllers", "internal/dataplane/broker", "internal/cli"}},
-	{"internal/audit/history", []string{"k8s.io/", "internal/enforce", "internal/dataplane/"}},
+	{"internal/audit/history", []string{"k8s.io/", "internal/dataplane/"}},
 	{"internal/signin", []string{"internal/portal", "internal/dataplane/"}},
 	{"internal/approval", []string{"internal/portal", "internal/dataplane/"}},
 	{"internal/cli", []string{"github.com/spf13/", "internal/dataplane/broker"}},
