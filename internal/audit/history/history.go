@@ -8,7 +8,6 @@ package history
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -104,7 +103,7 @@ func (l *log) readInput(ctx context.Context, input Input, observe observer) (log
 	defer file.Close()
 	tally, err := logfile.Read(ctx, file, func(object []byte) bool {
 		var line format.Line
-		if json.Unmarshal(object, &line) != nil || !isAuditLine(&line) {
+		if decode(object, &line) != nil || !isAuditLine(&line) {
 			return false
 		}
 		l.mu.Lock()

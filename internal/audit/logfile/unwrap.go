@@ -5,6 +5,7 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -107,12 +108,20 @@ func (s *searcher) value(text []byte, holdsLines bool, depth int) bool {
 			s.value(item, holdsLines, depth+1)
 		}
 	case '"':
-		var line string
-		if holdsLines && json.Unmarshal(text, &line) == nil {
-			s.line([]byte(line), depth+1)
+		if holdsLines {
+			s.line(unquote(text), depth+1)
 		}
 	}
 	return true
+}
+
+// unquote returns nothing if text is not a string. Go's syntax is faster to read, and has all the usual escapes of JSON.
+func unquote(text []byte) []byte {
+	line, err := strconv.Unquote(string(text))
+	if err != nil {
+		_ = json.Unmarshal(text, &line) // it leaves line empty
+	}
+	return []byte(line)
 }
 
 func (s *searcher) object(text []byte, depth int) bool {
@@ -120,8 +129,12 @@ func (s *searcher) object(text []byte, depth int) bool {
 		s.found++
 		return true
 	}
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(text, &fields) != nil {
+	fields := map[string]json.RawMessage{}
+	isFlat := FlatFields(text, func(key, value []byte) bool {
+		fields[string(key)] = value
+		return true
+	})
+	if !isFlat && json.Unmarshal(text, &fields) != nil {
 		return false
 	}
 	if fields["level"] != nil && fields["ts"] != nil && fields["msg"] != nil { // the diagnostic log, as JSON
