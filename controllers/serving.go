@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/postern-dev/postern/internal/dataplane/identity"
-	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/retry"
@@ -61,5 +60,5 @@ func (r *RuntimeController) Disconnect(id uint64, author, reason string) error {
 	if author == "" {
 		return errors.New("the author is not named")
 	}
-	return r.open.Disconnect(id, enforce.Disconnection(author, reason))
+	return r.open.Disconnect(id, author, reason)
 }

@@ -45,6 +45,12 @@ func (l *Log) Begin(ctx context.Context, kind sessions.Type, s Subject) *Activit
 	return a
 }
 
+// OnDisconnect sets the function that closes the session when an administrator asks for that. It must end the context of
+// Begin with the Cut.
+func (a *Activity) OnDisconnect(cut func(enforce.Cut)) {
+	a.SetDisconnect(func(author, reason string) { cut(enforce.Disconnection(author, reason)) })
+}
+
 // End records the end, with the error that caused it, if any.
 func (a *Activity) End(err error) {
 	a.stopWatching()

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/printable"
 )
@@ -82,11 +81,14 @@ type Session struct {
 	Since   time.Time
 
 	sent, received atomic.Int64
-	cut            atomic.Pointer[func(enforce.Cut)]
+	cut            atomic.Pointer[DisconnectFunc]
 }
 
-// OnDisconnect sets the function with which List.Disconnect closes the Session. It must not block, and may be called after the end.
-func (s *Session) OnDisconnect(cut func(enforce.Cut)) { s.cut.Store(&cut) }
+// A DisconnectFunc closes a Session for an administrator. It must not block, and may be called after the Session has ended.
+type DisconnectFunc func(author, reason string)
+
+// SetDisconnect sets the function that List.Disconnect calls.
+func (s *Session) SetDisconnect(cut DisconnectFunc) { s.cut.Store(&cut) }
 
 // Sent implements stream.Meter.
 func (s *Session) Sent(bytes int) {
@@ -181,8 +183,8 @@ func (l *List) Open() []Open {
 var ErrNotOpen = errors.New("it is not open")
 
 // Disconnect closes one Session. The listeners and streams of a login end with it.
-func (l *List) Disconnect(id uint64, cut enforce.Cut) error {
-	var closeSession *func(enforce.Cut)
+func (l *List) Disconnect(id uint64, author, reason string) error {
+	var closeSession *DisconnectFunc
 	l.mu.Lock()
 	for s := range l.open {
 		if s.ID == id {
@@ -193,7 +195,7 @@ func (l *List) Disconnect(id uint64, cut enforce.Cut) error {
 	if closeSession == nil {
 		return ErrNotOpen
 	}
-	(*closeSession)(cut)
+	(*closeSession)(author, reason)
 	return nil
 }
 
