@@ -6,8 +6,10 @@
 package history
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -67,6 +69,8 @@ type log struct {
 	unnumbered process
 	drops      map[drop]bool
 	unreadable []Gap
+	// rewritten is why an object that resembles an audit line could not be decoded.
+	rewritten error
 }
 
 // An observer is given each line of a process once. A line that is not numbered may come again.
@@ -83,6 +87,10 @@ func read(ctx context.Context, inputs []Input, observe observer) (*log, error) {
 		}
 		l.noteUnreadable(input.Name, tally)
 		lines, found, names = lines+tally.Lines, found+tally.Found, append(names, input.Name)
+	}
+	if found == 0 && l.rewritten != nil {
+		return nil, fmt.Errorf("no audit line in %s can be read (export the lines as the gateway wrote them): %w",
+			strings.Join(names, ", "), l.rewritten)
 	}
 	if found == 0 {
 		return nil, fmt.Errorf(`no audit line among the %s of %s (expected the standard output of postern run: `+
@@ -103,11 +111,15 @@ func (l *log) readInput(ctx context.Context, input Input, observe observer) (log
 	defer file.Close()
 	tally, err := logfile.Read(ctx, file, func(object []byte) bool {
 		var line format.Line
-		if decode(object, &line) != nil || !isAuditLine(&line) {
-			return false
-		}
+		err := decode(object, &line)
 		l.mu.Lock()
 		defer l.mu.Unlock()
+		if err != nil && json.Valid(object) && bytes.Contains(object, []byte(`"configMap"`)) {
+			l.rewritten = err
+		}
+		if err != nil || !isAuditLine(&line) {
+			return false
+		}
 		l.add(&line, observe)
 		return true
 	})

@@ -126,3 +126,10 @@ func TestInputWithNoAuditLineIsAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestLinesThatALogStoreRewroteAreExplained(t *testing.T) {
+	const line = `{"time":"2027-01-15T00:00:00Z","event":"open","id":"1","action":"dial","configMap":"grants"}`
+	if _, err := Reached(t.Context(), inputOf([]string{line}), Query{}); err == nil || !strings.Contains(err.Error(), "Line.id") {
+		t.Errorf("got %v", err)
+	}
+}
