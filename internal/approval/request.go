@@ -135,8 +135,8 @@ func (s *Service) findSame(r *access.ApprovalRequest) *access.ApprovalRequest {
 		if other.Target != r.Target || other.Seconds != r.Seconds || other.Reason != r.Reason {
 			continue
 		}
-		_, closed := table.StandingOf(other, r.Since)
-		if closed == nil && (other.State == access.Pending || r.Since.Sub(other.Granted) < other.Period()/2) {
+		standing, closed := table.StandingOf(other, r.Since)
+		if closed == nil && !standing.Suspended && (other.State == access.Pending || r.Since.Sub(other.Granted) < other.Period()/2) {
 			return other
 		}
 	}

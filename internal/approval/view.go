@@ -21,6 +21,8 @@ type View struct {
 	// Needs says whose approval a pending request waits for.
 	Needs     string   `json:"needs,omitempty"`
 	Approvers []string `json:"approvers,omitempty"`
+	// Suspended means that the condition of its entry is false now.
+	Suspended bool `json:"suspended,omitempty"`
 	// Outcome says how a closed request ended.
 	Outcome string `json:"outcome,omitempty"`
 	// MayAnswer means that it is waiting for the user who sees it.
@@ -41,7 +43,7 @@ func newView(r *access.ApprovalRequest, standing access.Standing, closed *access
 		view.State, view.Outcome = closed.State, closed.Reason
 		return view
 	}
-	view.Until = r.Deadline().Truncate(time.Second)
+	view.Until, view.Suspended = r.Deadline().Truncate(time.Second), standing.Suspended
 	if r.State == access.Pending {
 		view.Needs = standing.Needs()
 		return view

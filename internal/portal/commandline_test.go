@@ -20,7 +20,7 @@ func TestARequestIsReadWithOrWithoutItsQuotes(t *testing.T) {
 		`db:1 --reason --wait`:                  `db:1 "" 0s true false <nil>`,
 		`--reason fix db:1 -ojson`:              `write it as: request TARGET`,
 		`db:1 db:2 --reason x`:                  `write it as: request TARGET`,
-		`db:1 --raeson x -o json`:               `true write it as: request TARGET`,
+		`db:1 --why x -o json`:                  `true write it as: request TARGET`,
 		`db:1 --reason x --for`:                 `--for: expected a time`,
 		`db:1 --reason x -o yaml`:               `-o takes json or text`,
 	} {

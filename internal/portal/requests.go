@@ -87,6 +87,8 @@ func describe(view approval.View) string {
 		by = " by " + strings.Join(view.Approvers, " and ")
 	}
 	switch until := view.Until.Format(time.RFC3339); {
+	case view.State == access.Approved && view.Suspended:
+		text = fmt.Sprintf("the request %s is approved%s until %s, but works only once the condition of its entry holds", view.ID, by, until)
 	case view.State == access.Approved:
 		text = fmt.Sprintf("the request %s is approved%s, so %s may reach %s until %s", view.ID, by, view.User, view.Target, until)
 	case view.State == access.Pending && by != "":

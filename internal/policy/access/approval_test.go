@@ -90,6 +90,7 @@ func TestAnApprovalEndsWithItsOfferOrItsPeople(t *testing.T) {
 		"group:dba is locked":   allow(devOffer + "\ngroup:dba: {locked: true}"),
 		"ann is locked":         allow(devOffer + "\nann: {locked: true}"),
 		"is revoked by leaked":  authorize("leaked", RevokedKeysKey, line("bob")),
+		"can no longer log in":  func(f *fixture, touched Touched) { f.SetAuthorized("ann-key", nil, touched) },
 		"offers postgres:5432 ": authorize("ann-key", UserKey, "ann", AuthorizedKeysKey, line("ann")),
 	} {
 		f := newTeam(devOffer)
@@ -122,12 +123,31 @@ func TestAFalseConditionSuspendsAnApproval(t *testing.T) {
 	r := f.request("postgres:5432", "bob")
 	f.allow("grants", strings.Replace(devOffer, "approval:", `when: 'target.port == 1', approval:`, 1))
 	expect(t, f.ask("ann", key("ann"), "postgres:5432"), "the condition in grants")
-	if _, closed := f.StandingOf(r, noon); closed != nil {
-		t.Error(closed)
+	if standing, closed := f.StandingOf(r, noon); closed != nil || !standing.Suspended {
+		t.Error(standing, closed)
 	}
 	verdict := f.ask("ann", key("ann"), "web:80")
 	if expect(t, verdict, "the condition in grants"); verdict.Offer != nil {
 		t.Error("the target is offered while its condition is false")
+	}
+}
+
+func TestAnEntryWhoseConditionIsFalseDoesNotAnswerForOneThatHolds(t *testing.T) {
+	f := newTeam(devOffer).allow("nights", `ann: {dial: [postgres:5432], when: 'target.port == 1', approval: {by: self, max: 4h}}`)
+	if standing, _ := f.StandingOf(f.request("postgres:5432"), noon); standing.Met || standing.Needs() != "approval from group:dba" {
+		t.Errorf("got %+v", standing)
+	}
+}
+
+func TestOfTwoApprovalsTheLaterOneCounts(t *testing.T) {
+	for _, record := range []string{"a", "z"} {
+		f := newTeam(devOffer)
+		renewal := *f.request("postgres:5432", "bob")
+		renewal.ID, renewal.Granted = "renewal2", noon
+		f.SetApprovalRequest(record, &renewal, func(string) {})
+		if verdict := f.ask("ann", key("ann"), "postgres:5432"); verdict.Approval != renewal.ID {
+			t.Errorf("got %+v", verdict)
+		}
 	}
 }
 
@@ -234,9 +254,9 @@ func TestAMistakeInApprovalNeverMakesTheGrantStanding(t *testing.T) {
 		"ann: {dial: [web:80], approval: {by: bob, max: 4}}":          "expected a time",
 		"ann: {dial: [web:80], approval: {by: bob, max: 31d}}":        "longer than 30d",
 		"ann: {dial: [web:80], approval: {by: bob, mx: 4h}}":          "did you mean max?",
-		"ann: {dial: [web:80], aproval: {by: bob}}":                   "did you mean approval?",
+		"ann: {dial: [web:80], approvel: {by: bob}}":                  "did you mean approval?",
 		"ann:\n  dial: [web:80]\napproval: {by: [bob]}":               "indent it under ann",
-		"ann:\n  dial: [web:80]\nAproval:\n  by: [bob]":               "indent it under ann",
+		"ann:\n  dial: [web:80]\nApprovel:\n  by: [bob]":              "indent it under ann",
 		"ann:\n  dial: [web:80]\n  approval:\n  by: [bob]":            "unknown field",
 	} {
 		f := withUsers("ann").allow("grants", text)

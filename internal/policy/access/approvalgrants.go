@@ -13,15 +13,16 @@ import (
 // maxOffersTried bounds the further decisions that one refusal causes.
 const maxOffersTried = 8
 
-// approvalFor returns an approval that covers the request being decided and meets an entry's terms, or nil.
-func (s *loginState) approvalFor(entry *Entry) *heldRequest {
+// approvalFor returns the approval that lasts longest of those that cover the request being decided and meet an entry's terms, or nil.
+func (s *loginState) approvalFor(entry *Entry) (found *heldRequest) {
+	latest := s.now
 	for _, item := range s.requestsByUser.get(s.login.User) {
 		r := item.value
-		if r.State == Approved && s.now.Before(r.Deadline()) && s.isAskedFor(r.target) && s.checkTerms(r.ApprovalRequest, entry.Approval) == nil {
-			return r
+		if r.State == Approved && r.Deadline().After(latest) && s.isAskedFor(r.target) && s.checkTerms(r.ApprovalRequest, entry.Approval) == nil {
+			found, latest = r, r.Deadline()
 		}
 	}
-	return nil
+	return found
 }
 
 // isAskedFor reports whether the target of a request for approval covers the request that is being decided.

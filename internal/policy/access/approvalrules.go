@@ -56,6 +56,8 @@ type Standing struct {
 	Offers []*Entry
 	// Met means that it has the approvals that one of them needs.
 	Met bool
+	// Suspended means that each of them has a condition that is false now.
+	Suspended bool
 }
 
 // Needs says what the request waits for.
@@ -69,44 +71,72 @@ func (s Standing) Needs() string {
 	return strings.Join(needs, ", or ")
 }
 
-// StandingOf judges a request. A Closed is for good, so conditions are left out: one that is false only suspends an approval.
+// StandingOf judges a request. A Closed is for good, so a condition that is false only suspends it. An entry whose condition is false
+// counts only if there is no other, or its approvers could turn a request into an approval that is of no use.
 func (t *Table) StandingOf(r *ApprovalRequest, now time.Time) (Standing, *Closed) {
 	if closed := r.ClosedAt(now); closed != nil {
 		return Standing{}, closed
 	}
-	if err := t.checkPerson(r.Requester); err != nil {
+	s, err := t.stateOfRequester(r.Requester, now)
+	if err != nil {
 		return Standing{}, r.EndedBecause(err.Error())
 	}
-	s := t.stateOfRequester(r.Requester, now)
-	s.ignoresConditions = true
+	standing, err := s.standingOf(r)
+	if err != nil {
+		s.ignoresConditions = true
+		standing, err = s.standingOf(r)
+		standing.Suspended = true
+	}
+	if err != nil {
+		return Standing{}, r.EndedBecause(err.Error())
+	}
+	return standing, nil
+}
+
+// standingOf returns an error if no entry covers a request.
+func (s *loginState) standingOf(r *ApprovalRequest) (standing Standing, cause error) {
 	offers, cause := s.offersOf(holdRequest(r).target)
-	var standing Standing
 	for _, entry := range offers {
-		err := t.checkTerms(r, entry.Approval)
+		err := s.checkTerms(r, entry.Approval)
 		if err == nil || r.State == Pending && r.Period() <= entry.Approval.Max {
 			standing.Offers = append(standing.Offers, entry)
 		}
 		standing.Met, cause = standing.Met || err == nil, cmp.Or(cause, err)
 	}
 	if standing.Offers == nil {
-		return standing, r.EndedBecause(cause.Error())
+		return standing, cause
 	}
 	return standing, nil
 }
 
-// stateOfRequester uses the key that asked for as long as that is admitted. Afterwards it supposes the groups that the key had, so that an
-// approval outlasts a sign-in or a certificate. It still admits only a login that has the entry itself.
-func (t *Table) stateOfRequester(person Person, now time.Time) loginState {
+// stateOfRequester uses the key that asked for as long as that is admitted. Afterwards it uses the keys that are listed for the user, or
+// supposes the groups that a sign-in had, so that an approval outlasts a change of keys. It still admits only a login that has the entry.
+func (t *Table) stateOfRequester(person Person, now time.Time) (loginState, error) {
+	if err := t.checkPerson(person); err != nil {
+		return loginState{}, err
+	}
 	login := Login{User: person.User, Fingerprint: person.Key, Source: person.Source}
 	if person.Authority != "" {
 		login.cert = &certificate{authority: person.Authority, principals: person.Principals, mayForward: true}
 	}
 	if s, verdict := t.loginStateOf(login, now); verdict.Allowed() {
-		return s
+		return s, nil
 	}
 	s := t.stateOfPerson(person, now)
-	s.lines = []admittingLine{{Key: &Key{User: person.User, Groups: person.Groups}}}
-	return s
+	if t.Issuer(person.Issuer) != nil {
+		s.lines = []admittingLine{{Key: &Key{User: person.User, Groups: person.Groups}}}
+	}
+	for _, listing := range t.listed.get(strings.ToLower(person.User)) {
+		for _, key := range listing.value.Keys {
+			if key.User == person.User && (key.Expires.IsZero() || now.Before(key.Expires)) {
+				s.lines = append(s.lines, admittingLine{Key: key})
+			}
+		}
+	}
+	if s.lines == nil {
+		return s, fmt.Errorf("%s can no longer log in", person.User)
+	}
+	return s, nil
 }
 
 // stateOfPerson has the restrictions of a person, and no line.
