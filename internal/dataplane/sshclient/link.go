@@ -36,6 +36,7 @@ type Link struct {
 
 	alive   context.Context // its cause says how the link ended
 	staying context.Context // also ends when the peer or an earlier hop is draining
+	end     context.CancelCauseFunc
 
 	// x/crypto/ssh sends one request at a time. Listen requests wait for askTurn instead of inside
 	// the library, so that they can be cancelled. Retries first wait for retryTurn.
@@ -45,11 +46,12 @@ type Link struct {
 	listeners map[address.Address]*listener
 }
 
-var errPeerLeaving = errors.New("the peer is draining")
+// ErrPeerLeaving is why a link does not stay although it is up.
+var ErrPeerLeaving = errors.New("the peer is draining")
 
 func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) {
-	var end, leave context.CancelCauseFunc
-	l.alive, end = context.WithCancelCause(context.Background())
+	var leave context.CancelCauseFunc
+	l.alive, l.end = context.WithCancelCause(context.Background())
 	l.staying, leave = context.WithCancelCause(l.alive)
 	l.incoming = quota.New("the peer", quota.Streams, l.pool.conf.MaxIncomingStreams)
 	wg := &l.pool.wg
@@ -60,7 +62,7 @@ func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 		for request := range requests {
 			switch request.Type {
 			case sshwire.Leaving:
-				leave(errPeerLeaving)
+				leave(ErrPeerLeaving)
 			case sshwire.Unlistened:
 				l.unlistened(request.Payload)
 			}
@@ -76,13 +78,13 @@ func (l *Link) start(channels <-chan ssh.NewChannel, requests <-chan *ssh.Reques
 	})
 	wg.Go(func() {
 		if l.parent != nil {
-			defer context.AfterFunc(l.parent.staying, func() { leave(errPeerLeaving) })()
+			defer context.AfterFunc(l.parent.staying, func() { leave(ErrPeerLeaving) })()
 		}
 		err := l.transport.KeepAlive(l.conn, func() time.Duration { return sshwire.FailoverTimeout })
 		if errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
 			err = errors.New("the connection was closed")
 		}
-		end(fmt.Errorf("the link was lost: %w", err))
+		l.end(fmt.Errorf("the link was lost: %w", err))
 	})
 }
 
@@ -91,6 +93,25 @@ func (l *Link) Stays() bool { return l.staying.Err() == nil }
 
 // Leaves is closed once Stays is false.
 func (l *Link) Leaves() <-chan struct{} { return l.staying.Done() }
+
+// Alive ends with the link.
+func (l *Link) Alive() context.Context { return l.alive }
+
+// Err says why Stays is false, and is nil until then.
+func (l *Link) Err() error { return context.Cause(l.staying) }
+
+// Close ends the link and its streams.
+func (l *Link) Close(cause error) {
+	l.end(cause)
+	_ = l.transport.Close()
+}
+
+// CloseIfSilent pings the peer, and closes the link if nothing arrives within limit. It returns after that time, or when ctx ends.
+func (l *Link) CloseIfSilent(ctx context.Context, limit time.Duration, cause error) {
+	if l.transport.SilentFor(ctx, &l.pool.wg, l.conn, limit) {
+		l.Close(cause)
+	}
+}
 
 // trustedBy reports whether a route to the same peer accepts the host key of every hop.
 func (l *Link) trustedBy(route rule.Route) bool {
@@ -102,21 +123,25 @@ func (l *Link) trustedBy(route rule.Route) bool {
 	return true
 }
 
-// dial has the peer connect to a target.
-func (l *Link) dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, error) {
+// Dial has the peer connect to a target. The error of a refusal wraps a *stream.Refusal. held is as for sshwire.Transport.Open.
+func (l *Link) Dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, error) {
 	request := sshwire.Request{Endpoint: sshwire.EndpointOf(target), OriginHost: "0.0.0.0"}
 	request.Host = target.LookupName()
 	channel, err := l.transport.Open(ctx, held, l.conn, request, early)
 	if refusal, ok := errors.AsType[*stream.Refusal](err); ok {
 		reason := strings.TrimPrefix(refusal.Reason, target.String()+": ")
-		return nil, refusedError{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, printable.String(reason))}
+		return nil, refusedError{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, printable.String(reason)), refusal}
 	}
 	return channel, err
 }
 
 // refusedError means that the peer answered, and refused.
-type refusedError struct{ message string }
+type refusedError struct {
+	message string
+	refusal *stream.Refusal
+}
 
 func (r refusedError) Error() string { return r.message }
+func (r refusedError) Unwrap() error { return r.refusal }
 
 func (l *Link) hop() rule.Hop { return l.route[len(l.route)-1] }

@@ -91,7 +91,7 @@ func (p Path) dialFirst(ctx context.Context, held *sync.WaitGroup, to address.Ad
 		if err != nil {
 			return nil, nil, err
 		}
-		conn, err := link.dial(ctx, held, to, early)
+		conn, err := link.Dial(ctx, held, to, early)
 		if err == nil || ctx.Err() != nil || early.Spent() || errors.As(err, new(refusedError)) && link.Stays() {
 			return conn, link, err
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +25,13 @@ type Config struct {
 	MaxIncomingStreams int
 	// Changed is called when a link goes up or down. It must not block.
 	Changed func()
+	// Connect, if set, makes every link, and the route only names the peer. It is for a client that
+	// has other credentials than ClientKeys and pins. Streams use the link once it has been returned.
+	Connect func(context.Context, Handshake) (*Link, error)
 }
+
+// A Handshake logs in over a connection, which it closes if that fails.
+type Handshake func(context.Context, net.Conn, ssh.ClientConfig) (*Link, error)
 
 // A Pool shares links between the routes that have the same hops and pins.
 type Pool struct {

@@ -100,9 +100,9 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 	return nil, nil
 }
 
-// isMe is false for a postern, which has a name of its own and would only keep a guest's place.
+// isMe is false for another gateway, which has a name of its own and would only keep a guest's place.
 func (a *authentication) isMe(conn ssh.ConnMetadata) bool {
-	return a.conf.Portal != nil && a.conf.Broker.IsMe(conn.User()) && !sshwire.IsPostern(conn.ClientVersion())
+	return a.conf.Portal != nil && a.conf.Broker.IsMe(conn.User()) && !a.transport.PeerIsGateway()
 }
 
 func (a *authentication) whyEnded(who broker.Principal) string {

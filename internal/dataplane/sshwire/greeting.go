@@ -24,6 +24,8 @@ const (
 	// fastLink is a word in the identification string. Each later version of the
 	// link adds a word of its own.
 	fastLink = "link=1"
+	// connectWord, in the first identification string, distinguishes postern connect from a gateway.
+	connectWord = "connect"
 )
 
 // IsPostern reports whether an identification string is that of a postern.
@@ -35,6 +37,16 @@ type Options struct {
 	PlainSSH bool
 	// LinkBuffer is the budget of a fast link, in bytes. Zero gives the default.
 	LinkBuffer int64
+	// Connect tells the server that this is postern connect, which may sign in.
+	Connect bool
+}
+
+// PeerIsPostern reports whether the peer has greeted as a postern.
+func (t *Transport) PeerIsPostern() bool { return IsPostern([]byte(t.peerGreeting)) }
+
+// PeerIsGateway reports whether the peer has greeted as a postern other than postern connect.
+func (t *Transport) PeerIsGateway() bool {
+	return t.PeerIsPostern() && !slices.Contains(strings.Fields(t.peerGreeting), connectWord)
 }
 
 var errIntercepted = errors.New("a man in the middle has decrypted the link, or altered its greeting")
@@ -48,6 +60,9 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	if options.PlainSSH {
 		version = software
 	}
+	if options.Connect {
+		version += " " + connectWord
+	}
 	watched := &watchedConn{Conn: stream.Direct(conn)}
 	outer := stream.NewBuffered(watched)
 	theirs, err := exchange(outer, version)
@@ -56,6 +71,7 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	}
 	if options.PlainSSH || !IsPostern([]byte(theirs)) || !slices.Contains(strings.Fields(theirs), fastLink) {
 		t := newTransport(outer, watched, version)
+		t.peerGreeting = theirs
 		// OpenSSH would choose ChaCha20, which in Go is several times slower than AES-GCM.
 		if !client && strings.HasPrefix(theirs, "SSH-2.0-OpenSSH_") && offersGCM(outer, len(theirs)) {
 			t.Algorithms.Ciphers = []string{ssh.CipherAES128GCM, ssh.CipherAES256GCM}
@@ -73,13 +89,13 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 		slices.Reverse(greetings)
 	}
 	inner, version := stream.NewBuffered(session.Control()), software+" "+fastLink+" "+proof(session.Binding, greetings)
-	theirs, err = exchange(inner, version)
-	if err != nil || theirs != version+"\r\n" {
+	theirProof, err := exchange(inner, version)
+	if err != nil || theirProof != version+"\r\n" {
 		_ = inner.Close()
 		return nil, cmp.Or(err, errIntercepted)
 	}
 	t := newTransport(inner, watched, version)
-	t.fast = session
+	t.fast, t.peerGreeting = session, theirs
 	return t, nil
 }
 

@@ -62,3 +62,10 @@ func (t *Transport) closeWhenSilent(ctx context.Context, timeout func() time.Dur
 		}
 	}
 }
+
+// SilentFor pings the peer on a goroutine of wg, and reports whether nothing at all arrives within limit. It is false if ctx ends first.
+func (t *Transport) SilentFor(ctx context.Context, wg *sync.WaitGroup, conn ssh.Conn, limit time.Duration) bool {
+	asked := time.Now()
+	wg.Go(func() { _, _, _ = conn.SendRequest(keepalive, true, nil) })
+	return retry.Sleep(ctx, limit) && t.watched.silence() >= time.Since(asked)
+}

@@ -27,6 +27,8 @@ type Transport struct {
 	Version    string
 	Algorithms ssh.Config
 
+	peerGreeting string // its first identification string
+
 	fast     *fastlink.Session // nil for plain SSH
 	watched  *watchedConn
 	greeted  bool         // the library's write of Version was dropped, as Greet had already sent it
