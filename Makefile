@@ -64,8 +64,9 @@ image:
 deploy:
 	scripts/deploy.sh $(need_image) $(NAMESPACE) $(COMPONENTS)
 
+# With STAY=1 the gateway stays up, with two users and their portals.
 demo: build
-	scripts/demo.sh
+	STAY='$(STAY)' scripts/demo.sh
 
 # The command reference is generated from the commands, and a test fails if it differs.
 docs:

@@ -149,7 +149,7 @@ func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
 	if records := conf.Records; records != nil {
 		records.signIns.SetAudit(r.audit)
 		records.approvals.Connect(r.audit, func(user string) string { return sshserver.Destination(user, cmp.Or(r.publicAddress(), "GATEWAY")) })
-		r.portal = portal.New(records.signIns, records.approvals)
+		r.portal = portal.New(portal.Config{SignIns: records.signIns, Approvals: records.approvals, State: r.state, Sessions: r.open})
 	}
 	options := &rule.Options{
 		SocketDir: r.state.SocketDir, IdentityFiles: conf.IdentityFiles, HubPins: conf.HubPins, AcceptAnyHostKey: conf.InsecureAcceptAnyHostKey,

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# Shows a grant and its revocation on this machine, with no cluster and no root.
-# Usage: scripts/demo.sh [PATH_TO_POSTERN]
+# Shows a grant, its revocation and an approval on this machine, with no cluster and no root.
+# Usage: [STAY=1] scripts/demo.sh [PATH_TO_POSTERN]
+#
+# With STAY, the gateway and two users' portals then stay up.
 #
 # It needs only Go and OpenSSH's client, and keeps to the bash 3.2 of macOS.
 set -euo pipefail
@@ -37,14 +39,14 @@ wait_until() {
 
 listening() { (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
 
-# request PATH asks the web server through ssh, and leaves the response on descriptor 3.
+# request PATH [PORT] asks a web server through ssh, and leaves the response on descriptor 3.
 request() {
-  exec 3<>"/dev/tcp/127.0.0.1/$local_port"
+  exec 3<>"/dev/tcp/127.0.0.1/${2:-$local_port}"
   printf 'GET %s HTTP/1.0\r\n\r\n' "$1" >&3
 }
 
-# fetch PATH prints the body of a page, or nothing if the connection is refused.
-fetch() { (request "$1" && sed $'1,/^\r$/d' <&3) 2>/dev/null || true; }
+# fetch PATH [PORT] prints the body of a page, or nothing if the connection is refused.
+fetch() { (request "$@" && sed $'1,/^\r$/d' <&3) 2>/dev/null || true; }
 
 page_loads() { [[ $(fetch /) == Hello* ]]; }
 
@@ -58,15 +60,20 @@ grant() { sed "s/127.0.0.1:8000/$web/" "$repo/examples/demo/alice-web.yaml"; }
 
 start_web_server() {
   go -C "$repo" build -o "$work/web" ./examples/demo/web
-  "$work/web" >"$work/web.log" 2>&1 &
+  mkdir "$work/sockets"
+  "$work/web" "$work"/sockets/{wiki,dashboards,orders} >"$work/web.log" 2>&1 &
   wait_until "the web server listens" test -s "$work/web.log"
   web=$(head -n 1 "$work/web.log")
 }
 
 start_gateway() {
-  ssh-keygen -q -t ed25519 -N '' -C alice@demo -f "$work/alice"
+  local user
   mkdir "$work/configmaps"
-  sed "s|ssh-ed25519 .*|$(cat "$work/alice.pub")|" "$repo/examples/demo/alice-key.yaml" | publish alice-key
+  for user in alice bob; do
+    ssh-keygen -q -t ed25519 -N '' -C "$user@demo" -f "$work/$user"
+    sed -e "s/alice/$user/" -e "s|ssh-ed25519 .*|$(cat "$work/$user.pub")|" "$repo/examples/demo/alice-key.yaml" | publish "$user-key"
+  done
+  sed "s|/run/postern|$work|g" "$repo/examples/demo/team.yaml" | publish team
   grant | publish alice-web
 
   "$postern" run --dir "$work/configmaps" --identity "$work/host_key" --socket-dir "$work/sockets" \
@@ -77,25 +84,50 @@ start_gateway() {
   gateway_port=$(sed -n 's/.*listening for SSH.*127.0.0.1:\([0-9]*\).*/\1/p' "$work/gateway.log")
 }
 
-# start_ssh neither reads nor writes the user's own ssh files.
-start_ssh() {
+# write_ssh_config keeps ssh from reading or writing the user's own files.
+write_ssh_config() {
   echo "[127.0.0.1]:$gateway_port $(cat "$work/host_key.pub")" >"$work/known_hosts"
   cat >"$work/ssh_config" <<CONFIG
-Host gateway
+Host gateway 127.0.0.1
   HostName 127.0.0.1
   Port $gateway_port
-  IdentityFile "$work/alice"
+  IdentityFile "$work/%r"
   IdentitiesOnly yes
   UserKnownHostsFile "$work/known_hosts"
   BatchMode yes
   ExitOnForwardFailure yes
 CONFIG
-  local_port=$((10000 + RANDOM % 20000))
-  while listening "$local_port"; do local_port=$((local_port + 1)); done
+}
 
-  echo "ssh -N -L $local_port:$web alice@gateway" | show
-  ssh -F "$work/ssh_config" -n -N -L "127.0.0.1:$local_port:$web" alice@gateway 2>"$work/ssh.log" &
-  wait_until "ssh listens" listening "$local_port"
+# forward USER TARGET starts ssh -L from a free port, and sets port to that.
+forward() {
+  port=$((10000 + RANDOM % 20000))
+  while listening "$port"; do port=$((port + 1)); done
+  ssh -F "$work/ssh_config" -n -N -L "127.0.0.1:$port:$2" "$1@gateway" 2>>"$work/ssh.log" &
+  wait_until "ssh listens" listening "$port"
+}
+
+# run_as USER COMMAND... shows and runs one of the gateway's commands, and sets output to its standard output.
+run_as() {
+  local user=$1
+  shift
+  echo "\$ ssh $user@gateway $*" | show
+  output=$(ssh -F "$work/ssh_config" -n "$user@gateway" "$@" 2>"$work/command.log") || fail "the command failed"
+  { [[ -z $output ]] || echo "$output"; } | cat - "$work/command.log" | show
+}
+
+show_approval() {
+  local id
+  forward alice "$work/sockets/orders"
+  [[ -z $(fetch / "$port") ]] || fail "the orders are open without an approval"
+  run_as alice request "unix://$work/sockets/orders" --for 1h --reason 'look up an order'
+  id=$output
+  run_as bob approve "$id"
+  page=$(fetch / "$port")
+  [[ $page == Hello* ]] || fail "the approval does not work"
+  echo "$page" | show
+  run_as alice withdraw "$id"
+  [[ -z $(fetch / "$port") ]] || fail "the orders are open after the withdrawal"
 }
 
 show_three_ticks() {
@@ -116,12 +148,19 @@ show_ticks_until_cut() {
 }
 
 stay_up() {
-  step "The gateway is still running. Things to try in another terminal:"
+  local user
+  step "The gateway is still running. Open both portals, ask for orders in one, and approve in the other:"
+  for user in alice bob; do
+    forward "$user" postern:80
+    echo "$user: http://localhost:$port" | show
+  done
+  step "Things to try in another terminal:"
   show <<TIPS
 cd $work
-ssh -F ssh_config alice@gateway      # what alice may reach
+ssh -F ssh_config alice@gateway ls   # what alice may reach
 tail -f audit.log gateway.log        # who did what; what is wrong with a ConfigMap
 
+A command that you copy from a portal needs "-F ssh_config" too, for the demo's keys.
 Open http://127.0.0.1:$local_port/ticks, then edit configmaps/alice-web.yaml:
 remove the label, or put "locked: true" under alice, or misspell "dial".
 
@@ -147,7 +186,10 @@ start_gateway
 grant | grep -v '^ *#' | show
 
 step "Fetch a page through stock ssh"
-start_ssh
+write_ssh_config
+forward alice "$web"
+local_port=$port
+echo "ssh -N -L $local_port:$web alice@gateway" | show
 page=$(fetch /)
 [[ $page == Hello* ]] || fail "the page did not load"
 echo "$page" | show
@@ -171,4 +213,8 @@ grant | publish alice-web
 wait_until "the page loads again" page_loads
 fetch / | show
 
-if [[ -t 0 && -t 1 ]]; then stay_up; fi
+step "Another ConfigMap offers the orders only on request. alice asks, and bob approves"
+show_approval
+
+if [[ -n ${STAY:-} ]]; then stay_up; fi
+step "To keep a gateway running and look at its portal, run: make demo STAY=1"

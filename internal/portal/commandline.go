@@ -16,11 +16,13 @@ import (
 type option string
 
 const (
-	outputOption option = "--output"
-	helpOption   option = "--help"
-	reasonOption option = "--reason"
-	forOption    option = "--for"
-	waitOption   option = "--wait"
+	outputOption     option = "--output"
+	helpOption       option = "--help"
+	reasonOption     option = "--reason"
+	forOption        option = "--for"
+	waitOption       option = "--wait"
+	watchOption      option = "--watch"
+	knownHostsOption option = "--known-hosts"
 )
 
 // A call is a command line that has been read.
@@ -28,7 +30,8 @@ type call struct {
 	sshserver.Command
 	argument, reason        string
 	period                  time.Duration
-	wait, asJSON, wantsHelp bool
+	wait, watch, knownHosts bool
+	asJSON, wantsHelp       bool
 }
 
 // optionIn returns the option that a word starts, or "", and the value that is joined to it.
@@ -41,7 +44,7 @@ func optionIn(word string) (found option, value string) {
 		return outputOption, "json"
 	case "-h":
 		return helpOption, ""
-	case outputOption, helpOption, reasonOption, forOption, waitOption:
+	case outputOption, helpOption, reasonOption, forOption, waitOption, watchOption, knownHostsOption:
 		return found, value
 	}
 	return "", ""
@@ -67,7 +70,7 @@ func (b builtIn) parse(words []string) (c call, err error) {
 		}
 		err = cmp.Or(err, wordErr)
 	}
-	if c.argument == "" && b.argument != "" {
+	if c.argument == "" && b.argument != "" && !strings.HasPrefix(b.argument, "[") {
 		err = cmp.Or(err, b.usage())
 	}
 	return c, err
@@ -80,6 +83,10 @@ func (c *call) set(found option, words []string) (rest []string, err error) {
 		c.wantsHelp = true
 	case waitOption:
 		c.wait = true
+	case watchOption:
+		c.watch = true
+	case knownHostsOption:
+		c.knownHosts = true
 	case reasonOption:
 		c.reason, words = takeText(words)
 	case forOption:
@@ -123,7 +130,7 @@ func takeText(words []string) (text string, rest []string) {
 	}
 	end := slices.IndexFunc(words, func(word string) bool {
 		found, _ := optionIn(word)
-		return found != "" && found != helpOption
+		return slices.Contains([]option{outputOption, reasonOption, forOption, waitOption}, found)
 	})
 	if end < 0 {
 		end = len(words)
@@ -132,11 +139,19 @@ func takeText(words []string) (text string, rest []string) {
 }
 
 func (b builtIn) usage() error {
-	switch {
-	case b.argument == "":
+	if b.options == nil {
 		return errors.New("the only option is -o json (a token goes on standard input)")
-	case slices.Contains(b.options, forOption):
-		return fmt.Errorf("write it as: %s %s --reason TEXT [--for 2h] [--wait] [-o json]", b.name, b.argument)
 	}
-	return fmt.Errorf("write it as: %s %s [--reason TEXT] [-o json]", b.name, b.argument)
+	words := strings.Fields(b.name + " " + b.argument)
+	for _, o := range b.options {
+		switch o {
+		case reasonOption:
+			words = append(words, "[--reason TEXT]")
+		case forOption:
+			words = append(words, "[--for 2h]")
+		default:
+			words = append(words, "["+string(o)+"]")
+		}
+	}
+	return fmt.Errorf("write it as: %s [-o json]", strings.Join(words, " "))
 }

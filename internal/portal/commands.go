@@ -11,6 +11,7 @@ import (
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/postern-dev/postern/internal/approval"
 	"github.com/postern-dev/postern/internal/dataplane/sshserver"
 	"github.com/postern-dev/postern/internal/printable"
 )
@@ -27,7 +28,7 @@ const (
 // A builtIn is a command.
 type builtIn struct {
 	name, summary string
-	// argument names the one word that it takes, if any. options are those that it takes besides -o.
+	// argument names the one word that it takes, in brackets if that is optional. options are those that it takes besides -o.
 	argument  string
 	options   []option
 	forGuests bool
@@ -44,6 +45,9 @@ type reply struct {
 func builtIns() []builtIn {
 	remark := []option{reasonOption}
 	return []builtIn{
+		{name: "ls", summary: "list what you may reach, until when, and what you may ask for", options: []option{watchOption}, run: (*visit).runLs},
+		{name: "ssh-config", summary: "print a block for ~/.ssh/config that forwards all of that",
+			argument: "[NAME]", options: []option{knownHostsOption}, run: (*visit).runSSHConfig},
 		{name: "whoami", summary: "show who this key is, and its groups", run: (*visit).runWhoami},
 		{name: "login", summary: "sign this key in with a job's token from standard input, or show how a person signs in",
 			forGuests: true, run: (*visit).runLogin},
@@ -51,9 +55,9 @@ func builtIns() []builtIn {
 		{name: "request", summary: "ask for a target that needs approval, and print the request's ID",
 			argument: "TARGET", options: []option{reasonOption, forOption, waitOption}, run: (*visit).runRequest},
 		{name: "requests", summary: "list your requests, and those that you may answer", run: (*visit).runRequests},
-		{name: "approve", summary: "approve somebody's request", argument: "ID", options: remark, run: (*visit).runApprove},
-		{name: "reject", summary: "reject somebody's request", argument: "ID", options: remark, run: (*visit).runReject},
-		{name: "withdraw", summary: "end a request or an approval", argument: "ID", options: remark, run: (*visit).runWithdraw},
+		{name: "approve", summary: "approve somebody's request", argument: "ID", options: remark, run: runAnswer((*approval.Service).Approve)},
+		{name: "reject", summary: "reject somebody's request", argument: "ID", options: remark, run: runAnswer((*approval.Service).Reject)},
+		{name: "withdraw", summary: "end a request or an approval", argument: "ID", options: remark, run: runAnswer((*approval.Service).Withdraw)},
 		{name: "help", summary: "show this text", forGuests: true, run: (*visit).runHelp},
 	}
 }
@@ -83,14 +87,14 @@ func (v *visit) Run(ctx context.Context, command sshserver.Command) (result sshs
 		answer = reply{json: encode(id), note: "postern: " + printableLines(err.Error()) + "\n", status: failed}
 	}
 	result = sshserver.Result{Status: answer.status, Stdout: answer.text, Stderr: answer.note}
-	if c.asJSON {
+	if c.asJSON && (!c.watch || v.Admitted() == nil) { // what ls --watch prints is only listings
 		result.Stdout = answer.json
 	}
 	return result, true
 }
 
 const helpFooter = `
-Each takes -o json. Log in without a command to see what you may reach and ask for.
+Each takes -o json. ls --watch keeps printing the changes, and why a connection was closed.
 
 request needs --reason TEXT. It takes --for, such as 90m or 2h, and --wait, with which it exits with
 0 once the access works, 2 if the request is rejected, 3 if it lapses, and 4 if it is ended otherwise.
@@ -106,6 +110,10 @@ func (v *visit) runHelp(context.Context, call) (reply, error) {
 	}
 	_ = table.Flush()
 	text.WriteString(helpFooter)
+	if admitted := v.Admitted(); admitted != nil && admitted.HasPortal() {
+		port := v.pagePorts()[0]
+		fmt.Fprintf(&text, "\nFor the same in a browser, run this and open http://localhost:%d\n\n  %s\n", port, v.browserCommand(port, admitted.User()))
+	}
 	return reply{text: text.String(), json: encode(struct {
 		Help string `json:"help"`
 	}{text.String()})}, nil

@@ -27,6 +27,8 @@ type identity struct {
 	IgnoredGroups []string  `json:"ignoredGroups,omitempty"`
 	Until         time.Time `json:"until,omitzero"`
 	Error         string    `json:"error,omitempty"`
+	// SignInPorts tell a guest's client from which local ports to forward to the page.
+	SignInPorts []uint16 `json:"signInPorts,omitempty"`
 }
 
 func identityOf(s access.SignedIn) identity {
@@ -51,7 +53,7 @@ func (id identity) String() string {
 	line("key", id.Key)
 	line("issuer", id.Issuer)
 	line("subject", id.Subject)
-	if id.SignedIn {
+	if !id.Until.IsZero() {
 		line("until", id.Until.Format(time.RFC3339))
 	}
 	return text.String()
@@ -60,12 +62,13 @@ func (id identity) String() string {
 func (v *visit) whoami() identity {
 	who, table := v.holder(), v.signIns.Table()
 	if _, isGuest := v.Principal(); isGuest {
-		return identity{Key: who.Fingerprint}
+		return identity{Key: who.Fingerprint, SignInPorts: v.signInPorts()}
 	}
 	if signedIn, err := table.SignInOf(who.Fingerprint, time.Now()); err == nil && signedIn.User == who.User {
 		return identityOf(signedIn)
 	}
-	return identity{User: who.User, Key: who.Fingerprint, Groups: table.GroupsOf(who.Login, time.Now())}
+	until := table.Decide(access.Request{Login: who.Login, Action: access.LogIn}, time.Now()).Until
+	return identity{User: who.User, Key: who.Fingerprint, Groups: table.GroupsOf(who.Login, time.Now()), Until: until}
 }
 
 func (v *visit) runWhoami(context.Context, call) (reply, error) {

@@ -1,5 +1,5 @@
-// Package portal is what users do for themselves, over their own SSH connection: the built-in commands, and the pages on which they
-// sign in. It starts no program, and listens on no port.
+// Package portal is what users do for themselves, over their own SSH connection: the built-in commands, and a web page that
+// offers the same operations. It starts no program, and listens on no port.
 package portal
 
 import (
@@ -11,26 +11,42 @@ import (
 
 	"github.com/postern-dev/postern/internal/approval"
 	"github.com/postern-dev/postern/internal/dataplane/sshserver"
+	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/issuer"
 	"github.com/postern-dev/postern/internal/printable"
+	"github.com/postern-dev/postern/internal/sessions"
 	"github.com/postern-dev/postern/internal/signin"
 )
+
+// Config configures a Portal.
+type Config struct {
+	SignIns   *signin.Service
+	Approvals *approval.Service
+	State     *enforce.State
+	Sessions  *sessions.List
+}
 
 // A Portal implements sshserver.Portal.
 type Portal struct {
 	signIns   *signin.Service
 	approvals *approval.Service
+	sessions  *sessions.List
+	changes   latest.Signal // kicked when the table may have changed
+	pacer     *pacer
 }
 
 // New returns a Portal.
-func New(signIns *signin.Service, approvals *approval.Service) *Portal {
-	return &Portal{signIns, approvals}
+func New(conf Config) *Portal {
+	p := &Portal{signIns: conf.SignIns, approvals: conf.Approvals, sessions: conf.Sessions, pacer: newPacer()}
+	conf.State.Wake(&p.changes)
+	return p
 }
 
 // Visit implements sshserver.Portal.
 func (p *Portal) Visit(visitor sshserver.Visitor) sshserver.Visit {
-	return &visit{Visitor: visitor, signIns: p.signIns, approvals: p.approvals}
+	return &visit{Visitor: visitor, Portal: p}
 }
 
 // WhyEnded implements sshserver.Portal.
@@ -44,8 +60,7 @@ func (p *Portal) WhyEnded(login access.Login) string {
 // A visit is the portal as one SSH connection sees it.
 type visit struct {
 	sshserver.Visitor
-	signIns   *signin.Service
-	approvals *approval.Service
+	*Portal
 
 	mu    sync.Mutex
 	flows []*signin.Flow // oldest first
@@ -78,8 +93,27 @@ func (v *visit) notSignedIn() string {
 	return "you are not signed in"
 }
 
-func (v *visit) browserCommand(i *issuer.Issuer) string {
-	return fmt.Sprintf("ssh -L %d:%s %s", i.RedirectPort, access.PortalTarget, v.Destination(access.Me))
+// signInPorts returns the ports to which the issuers for people send a browser back.
+func (v *visit) signInPorts() (ports []uint16) {
+	forPeople, _ := v.issuers()
+	for _, i := range forPeople {
+		if !slices.Contains(ports, i.RedirectPort) {
+			ports = append(ports, i.RedirectPort)
+		}
+	}
+	return ports
+}
+
+// pagePorts returns the local ports from which a user should forward to the page.
+func (v *visit) pagePorts() []uint16 {
+	if ports := v.signInPorts(); ports != nil {
+		return ports
+	}
+	return []uint16{issuer.DefaultRedirectPort}
+}
+
+func (v *visit) browserCommand(port uint16, user string) string {
+	return fmt.Sprintf("ssh -L %d:%s %s", port, access.PortalTarget, v.Destination(user))
 }
 
 // Refusal implements sshserver.Visit.
@@ -87,10 +121,10 @@ func (v *visit) Refusal() string {
 	switch forPeople, forJobs := v.issuers(); {
 	case forPeople != nil && forJobs != nil:
 		return fmt.Sprintf("%s; to sign in, run %s and open http://localhost:%d, or in a job run login with its token", v.notSignedIn(),
-			v.browserCommand(forPeople[0]), forPeople[0].RedirectPort)
+			v.browserCommand(forPeople[0].RedirectPort, access.Me), forPeople[0].RedirectPort)
 	case forPeople != nil:
-		return fmt.Sprintf("%s; to sign in, run %s and open http://localhost:%d", v.notSignedIn(), v.browserCommand(forPeople[0]),
-			forPeople[0].RedirectPort)
+		return fmt.Sprintf("%s; to sign in, run %s and open http://localhost:%d", v.notSignedIn(),
+			v.browserCommand(forPeople[0].RedirectPort, access.Me), forPeople[0].RedirectPort)
 	case forJobs != nil:
 		return fmt.Sprintf("%s; to sign in, run ssh %s login < TOKEN", v.notSignedIn(), v.Destination(access.Me))
 	}
@@ -105,14 +139,10 @@ func (v *visit) Welcome() string {
 
 func (v *visit) instructions() string {
 	var text strings.Builder
-	forPeople, forJobs := v.issuers()
-	var ports []uint16
-	for _, i := range forPeople {
-		if !slices.Contains(ports, i.RedirectPort) {
-			ports = append(ports, i.RedirectPort)
-			fmt.Fprintf(&text, "To sign in, run this unless you have, and open http://localhost:%d in your browser:\n\n  %s\n\n",
-				i.RedirectPort, v.browserCommand(i))
-		}
+	_, forJobs := v.issuers()
+	for _, port := range v.signInPorts() {
+		fmt.Fprintf(&text, "To sign in, run this unless you have, and open http://localhost:%d in your browser:\n\n  %s\n\n",
+			port, v.browserCommand(port, access.Me))
 	}
 	if forJobs != nil {
 		fmt.Fprintf(&text, "A job signs in with its token:\n\n  ssh %s login < TOKEN\n\n", v.Destination(access.Me))

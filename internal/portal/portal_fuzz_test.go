@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/approval"
 	"github.com/postern-dev/postern/internal/dataplane/broker"
@@ -27,8 +28,11 @@ type guest struct{ signedIn bool }
 func (g *guest) Principal() (broker.Principal, bool) {
 	return broker.Principal{Login: access.Login{User: access.Me, Fingerprint: "SHA256:key"}}, true
 }
-func (g *guest) SignedIn()                      { g.signedIn = true }
-func (g *guest) Destination(user string) string { return user + "@gateway" }
+func (g *guest) SignedIn()                          { g.signedIn = true }
+func (g *guest) Destination(user string) string     { return user + "@gateway" }
+func (g *guest) Gateway() (string, []ssh.PublicKey) { return "gateway:22", nil }
+func (g *guest) Admitted() *broker.Login            { return nil }
+func (g *guest) Draining() <-chan struct{}          { return nil }
 
 // newVisit returns a guest's visit to a gateway with two issuers. Their provider is on a loopback port that refuses connections.
 func newVisit() (sshserver.Visit, *guest) {
@@ -49,7 +53,7 @@ func newVisit() (sshserver.Visit, *guest) {
 	who := &guest{}
 	store := records.New(records.Config{State: state, Log: logr.Discard()})
 	signIns := signin.New(signin.Config{Records: store, State: state, Log: logr.Discard()})
-	return New(signIns, approval.New(approval.Config{Records: store, State: state})).Visit(who), who
+	return New(Config{SignIns: signIns, Approvals: approval.New(approval.Config{Records: store, State: state}), State: state}).Visit(who), who
 }
 
 // An exchange is a stream that has one request.

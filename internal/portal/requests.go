@@ -27,7 +27,7 @@ func (v *visit) runRequest(ctx context.Context, c call) (reply, error) {
 	if err != nil {
 		return reply{}, oneLine(err)
 	}
-	answer := reply{text: view.ID + "\n", json: encode(view), note: describe(view) + unconfirmed(view)}
+	answer := reply{text: view.ID + "\n", json: encode(view), note: lines(describe(view), unconfirmed(view))}
 	if view.State != access.Pending {
 		return answer, nil
 	}
@@ -40,7 +40,7 @@ func (v *visit) runRequest(ctx context.Context, c call) (reply, error) {
 	}
 	c.Print(answer.text, answer.note)
 	view, err = v.approvals.Await(ctx, v.caller(), view.ID)
-	return reply{json: encode(view), note: describe(view) + unconfirmed(view), status: statusAfterWait(view.State)}, oneLine(err)
+	return reply{json: encode(view), note: lines(describe(view), unconfirmed(view)), status: statusAfterWait(view.State)}, oneLine(err)
 }
 
 func statusAfterWait(state access.RequestState) uint32 {
@@ -56,20 +56,25 @@ func statusAfterWait(state access.RequestState) uint32 {
 	}
 }
 
-func (v *visit) runApprove(ctx context.Context, c call) (reply, error) {
-	return answered(v.approvals.Approve(ctx, v.caller(), c.argument, c.reason))
+// An answerOperation approves, rejects or withdraws a request.
+type answerOperation func(s *approval.Service, ctx context.Context, who approval.Caller, id, remark string) (approval.View, error)
+
+// runAnswer returns the command that answers a request.
+func runAnswer(operation answerOperation) func(*visit, context.Context, call) (reply, error) {
+	return func(v *visit, ctx context.Context, c call) (reply, error) {
+		view, err := operation(v.approvals, ctx, v.caller(), c.argument, c.reason)
+		return reply{text: lines(describe(view)), json: encode(view), note: lines(unconfirmed(view))}, oneLine(err)
+	}
 }
 
-func (v *visit) runReject(ctx context.Context, c call) (reply, error) {
-	return answered(v.approvals.Reject(ctx, v.caller(), c.argument, c.reason))
-}
-
-func (v *visit) runWithdraw(ctx context.Context, c call) (reply, error) {
-	return answered(v.approvals.Withdraw(ctx, v.caller(), c.argument, c.reason))
-}
-
-func answered(view approval.View, err error) (reply, error) {
-	return reply{text: describe(view), json: encode(view), note: unconfirmed(view)}, oneLine(err)
+// lines returns the texts that are not empty as the gateway's lines in a terminal.
+func lines(texts ...string) (all string) {
+	for _, text := range texts {
+		if text != "" {
+			all += "postern: " + printable.String(text) + "\n"
+		}
+	}
+	return all
 }
 
 // oneLine keeps a user's text in an error from starting a line of its own.
@@ -97,14 +102,14 @@ func describe(view approval.View) string {
 		text = fmt.Sprintf("the request %s for %s of %s needs %s, and lapses at %s", view.ID, access.FormatPeriod(view.Period()), view.Target,
 			view.Needs, until)
 	}
-	return "postern: " + printable.String(text) + "\n"
+	return text
 }
 
 func unconfirmed(view approval.View) string {
 	if view.Unconfirmed == nil {
 		return ""
 	}
-	return printable.String("postern: it is stored, but not known to be in force at "+strings.Join(view.Unconfirmed, ", ")) + "\n"
+	return "it is stored, but not known to be in force at " + strings.Join(view.Unconfirmed, ", ")
 }
 
 func (v *visit) runRequests(context.Context, call) (reply, error) {
@@ -135,7 +140,7 @@ func (v *visit) runRequests(context.Context, call) (reply, error) {
 	answer.text = text.String()
 	for _, view := range views {
 		if view.Outcome != "" && !strings.Contains(view.Outcome, "withdrawn by "+view.User) {
-			answer.note += describe(view)
+			answer.note += lines(describe(view))
 		}
 	}
 	if slices.ContainsFunc(views, func(view approval.View) bool { return view.MayAnswer }) {

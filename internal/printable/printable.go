@@ -2,6 +2,7 @@
 package printable
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -17,4 +18,14 @@ func String(text string) string {
 		}
 	}
 	return b.String()
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9._@:/-]+$`)
+
+// ShellWord makes text safe to paste into a shell.
+func ShellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(String(text), "'", `'\''`) + "'"
 }

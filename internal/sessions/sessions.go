@@ -165,11 +165,20 @@ type Open struct {
 }
 
 // Open lists what is open, oldest first.
-func (l *List) Open() []Open {
+func (l *List) Open() []Open { return l.openWhere(func(*Session) bool { return true }) }
+
+// OpenBy lists what one user has open, oldest first.
+func (l *List) OpenBy(user string) []Open {
+	return l.openWhere(func(s *Session) bool { return s.Subject.User == user })
+}
+
+func (l *List) openWhere(wanted func(*Session) bool) []Open {
+	all := []Open{}
 	l.mu.Lock()
-	all := make([]Open, 0, len(l.open))
 	for s := range l.open {
-		all = append(all, Open{s.ID, s.Type, s.Subject, s.Since, s.Traffic()})
+		if wanted(s) {
+			all = append(all, Open{s.ID, s.Type, s.Subject, s.Since, s.Traffic()})
+		}
 	}
 	l.mu.Unlock()
 	for i := range all {

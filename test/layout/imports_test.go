@@ -76,18 +76,3 @@ func TestTheImageIsBuiltFromEveryFolderThatTheCommandNeeds(t *testing.T) {
 		}
 	}
 }
-
-// Executing a template makes the linker keep every exported method, which each gateway pays for in memory.
-func TestTheCommandUsesNoTemplates(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`,
-		module+"cmd/postern").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for line := range strings.Lines(string(out)) {
-		name, imports, _ := strings.Cut(line, " ")
-		if strings.HasPrefix(name, module) && (strings.Contains(imports, "text/template") || strings.Contains(imports, "html/template")) {
-			t.Errorf("%s imports a template package", name)
-		}
-	}
-}

@@ -115,7 +115,7 @@ func (p *realProvider) signInMember(s *site, name string, groups ...string) hold
 
 func TestChromiumSignsInThroughSSHAndTheSameProcessReachesItsTarget(t *testing.T) {
 	t.Parallel()
-	chromium := testbed.Program(t, "chromium")
+	browser := startBrowser(t)
 	s, key := newClusterSite(t), testbed.NewKey(t)
 	port, local := testbed.Port(testbed.FreeAddr(t)), testbed.FreeAddr(t)
 	s.useRealProvider(port).setAccount("alice", "dba")
@@ -126,11 +126,16 @@ func TestChromiumSignsInThroughSSHAndTheSameProcessReachesItsTarget(t *testing.T
 	testbed.Dial(t, local).WaitClosed()
 	client.Stderr.WaitFor("open failed", "you are not signed in")
 
-	cmd := testbed.Command(testbed.Tool(t, "oidc-node"), "testdata/browser.cjs", chromium, t.TempDir(), "http://localhost:"+port, "alice")
-	cmd.Env = append(os.Environ(), testbed.HomeEnv(t)...)
-	browser := testbed.Start(t, cmd)
-	testbed.Within(t, 4*testbed.Patience, "the browser has finished", func() bool { return !browser.Running() })
-	assertContains(t, browser.Stdout.String(), "Signed in", alice, "dba", key.Fingerprint)
+	page := browser.open("alice", "http://localhost:"+port)
+	page.checkLooks("guest")
+	page.do("follow", "a[href^='/sign-in']")
+	page.fill("input[name=login]", "alice")
+	page.fill("input[name=password]", "any")
+	page.do("follow", "button[type=submit]")
+	page.do("follow", "button[type=submit]") // consent
+	assertContains(t, page.text("#identity"), "Signed in with corp until", alice, "dba", key.Fingerprint)
+	page.waitText("#targets", s.db.Addr)
+	page.assert("location.href", "http://localhost:"+port+"/")
 
 	echoing(t, local)
 	client.Stdout.WaitFor(s.db.Addr) // the terminal now shows what alice may reach

@@ -1,5 +1,5 @@
-// Command web is the demo's private service. It listens on a free loopback port and prints the
-// address.
+// Command web is the demo's private service. It listens on a free loopback port and prints the address. It also listens on each unix
+// socket that is named as an argument, and stands in there for a Service of that name.
 package main
 
 import (
@@ -8,24 +8,34 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"time"
 )
 
 func main() {
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	for _, socket := range os.Args[1:] {
+		go serve(listen("unix", socket), "the stand-in for "+filepath.Base(socket))
+	}
+	listener := listen("tcp", "127.0.0.1:0")
+	fmt.Println(listener.Addr())
+	serve(listener, "behind the gateway")
+}
+
+func listen(network, address string) net.Listener {
+	listener, err := new(net.ListenConfig).Listen(context.Background(), network, address)
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(listener.Addr())
-
-	http.HandleFunc("/", page)
-	http.HandleFunc("/ticks", ticks)
-	server := http.Server{ReadHeaderTimeout: time.Minute}
-	log.Fatal(server.Serve(listener))
+	return listener
 }
 
-func page(w http.ResponseWriter, _ *http.Request) {
-	fmt.Fprintln(w, "Hello from behind the gateway.")
+func serve(listener net.Listener, name string) {
+	pages := http.NewServeMux()
+	pages.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "Hello from %s.\n", name) })
+	pages.HandleFunc("/ticks", ticks)
+	server := http.Server{Handler: pages, ReadHeaderTimeout: time.Minute}
+	log.Fatal(server.Serve(listener))
 }
 
 // ticks never ends its response, so a client that sees the end has been cut off.

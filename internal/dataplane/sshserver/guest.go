@@ -1,7 +1,6 @@
 package sshserver
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -86,22 +85,4 @@ func (l *login) reserveStream() (release func(), refusal *stream.Refusal) {
 		return nil, &stream.Refusal{Code: stream.OverLimit, Reason: fmt.Sprintf("a guest may have %d streams", maxGuestStreams)}
 	}
 	return func() { l.guest.streams.Release(1) }, nil
-}
-
-// Principal implements Visitor.
-func (l *login) Principal() (who broker.Principal, isGuest bool) {
-	if admitted, _ := l.user(); admitted != nil {
-		return admitted.Principal(), false
-	}
-	return l.guest.who, true
-}
-
-// SignedIn implements Visitor.
-func (l *login) SignedIn() { _, _ = l.user() } // a refusal is audited, and shown at the next request
-
-// Destination implements Visitor.
-func (l *login) Destination(user string) string { return Destination(user, l.gatewayAddress()) }
-
-func (l *login) gatewayAddress() string {
-	return cmp.Or(l.conf.PublicAddress(), l.conn.LocalAddr().String())
 }

@@ -167,7 +167,7 @@ func (l *login) dial(offer sshwire.Offer) {
 		if conn, err := offer.Accept(); err == nil {
 			l.commands.RLock()
 			defer l.commands.RUnlock()
-			l.visit().Serve(l.ctx, conn)
+			l.visit().Serve(l.ctx, portalConn{conn, l})
 		}
 	case notAdmitted != nil:
 		refusal = &stream.Refusal{Code: stream.Prohibited, Reason: printable.String(notAdmitted.Error())}

@@ -3,6 +3,8 @@ package sshserver
 import (
 	"context"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/postern-dev/postern/internal/dataplane/broker"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/policy/access"
@@ -24,6 +26,12 @@ type Visitor interface {
 	SignedIn()
 	// Destination returns the arguments with which ssh reaches the gateway as a user.
 	Destination(user string) string
+	// Gateway returns the host:port at which clients reach the gateway, and its host keys.
+	Gateway() (addr string, hostKeys []ssh.PublicKey)
+	// Admitted returns the user's login, or nil for a guest.
+	Admitted() *broker.Login
+	// Draining is closed when the gateway shuts down. Whatever waits for a change must then return.
+	Draining() <-chan struct{}
 }
 
 // A Visit is the portal, as one SSH connection sees it.

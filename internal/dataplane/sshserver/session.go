@@ -100,13 +100,9 @@ func (l *login) greet(s *session) (notices <-chan string, promoted <-chan struct
 		s.print(s, l.visit().Welcome())
 		return nil, l.guest.promoted
 	}
-	// The text counts towards the user's memory, because it stays buffered until the client reads it.
 	var text string
 	admitted.WithOverview(func(o access.Overview) { text = welcome(admitted.User(), o, l.gatewayAddress()) })
-	if admitted.Buffered(len(text)) == nil {
-		s.print(s, text)
-	}
-	_ = admitted.Buffered(-len(text))
+	_ = l.whileBuffered(len(text), func() { s.print(s, text) }) // past the limit, the login ends
 	return admitted.Notices(), nil
 }
 
@@ -125,8 +121,10 @@ func (l *login) runCommand(s *session, payload []byte, requests <-chan *ssh.Requ
 	defer s.Close()
 
 	show := func(stdout, stderr string) {
-		s.print(s, stdout)
-		s.print(s.Stderr(), stderr)
+		_ = l.whileBuffered(len(stdout)+len(stderr), func() { // past the limit, the login ends
+			s.print(s, stdout)
+			s.print(s.Stderr(), stderr)
+		})
 	}
 	result := Result{Status: 1, Stderr: "postern runs no commands. Log in without one to see what you may reach.\n"}
 	var exec struct{ Line string }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -55,6 +54,7 @@ func welcome(user string, overview access.Overview, gateway string) string {
 	if len(overview.Denied) > 0 {
 		fmt.Fprintf(&text, "\nDenied, whatever is granted: %s\n", printable.String(strings.Join(overview.Denied, ", ")))
 	}
+	fmt.Fprintf(&text, "\nFor a page that shows all this, a block for ~/.ssh/config and more, run: ssh %s help\n", login)
 	text.WriteString("\nThere is no shell here. This stays open for your forwards; Ctrl-C ends it.\n")
 	return text.String()
 }
@@ -77,7 +77,7 @@ func writeOffers(text *strings.Builder, offers []access.Grant, login string) {
 }
 
 func requestCommand(login, target string) string {
-	return fmt.Sprintf("ssh %s request %s --reason TEXT", login, shellWord(target))
+	return fmt.Sprintf("ssh %s request %s --reason TEXT", login, printable.ShellWord(target))
 }
 
 // withServices returns the grants, and then the Services that they open and that none of them names.
@@ -102,13 +102,13 @@ func forwardOption(grant access.Grant, ports *localPorts) string {
 	remote := cmp.Or(target.Path, target.String())
 	switch {
 	case dialsOneTarget(grant):
-		return "-L " + shellWord(fmt.Sprintf("%d:%s", ports.assign(target), remote))
+		return "-L " + printable.ShellWord(fmt.Sprintf("%d:%s", ports.assign(target), remote))
 	case grant.Action == access.Dial:
 		return fmt.Sprintf("-D %d", socksPort)
 	case target.Host == "" && target.Path == "":
 		remote = "0.0.0.0" + remote
 	}
-	return "-R " + shellWord(fmt.Sprintf("%s:localhost:%d", remote, usualPort(target)))
+	return "-R " + printable.ShellWord(fmt.Sprintf("%s:localhost:%d", remote, usualPort(target)))
 }
 
 func dialsOneTarget(grant access.Grant) bool {
@@ -169,19 +169,9 @@ func Destination(user, gateway string) string {
 	host, port, err := net.SplitHostPort(gateway)
 	switch {
 	case err != nil:
-		return shellWord(user + "@" + gateway)
+		return printable.ShellWord(user + "@" + gateway)
 	case port == "22":
-		return shellWord(user + "@" + host)
+		return printable.ShellWord(user + "@" + host)
 	}
-	return "-p " + shellWord(port) + " " + shellWord(user+"@"+host)
-}
-
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9._@:/-]+$`)
-
-// shellWord makes text safe to paste into a shell.
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(printable.String(text), "'", `'\''`) + "'"
+	return "-p " + printable.ShellWord(port) + " " + printable.ShellWord(user+"@"+host)
 }

@@ -108,7 +108,7 @@ type Store struct {
 	key       atomic.Pointer[record.Key]
 	forbidden latest.Value[string] // why the records may not be read, or ""
 
-	changes      signal
+	changes      latest.Signal
 	writes       *rate.Limiter // of those that clients cause
 	writesByUser *ratelimit.PerKey[string]
 }

@@ -3,41 +3,14 @@ package records
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 )
 
-// A signal wakes any number of waiters. The zero signal is ready for use.
-type signal struct {
-	mu   sync.Mutex
-	next chan struct{}
-}
-
-// Kick implements latest.Loop.
-func (s *signal) Kick() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.next != nil {
-		close(s.next)
-		s.next = nil
-	}
-}
-
-// upcoming returns a channel that the next Kick closes.
-func (s *signal) upcoming() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.next == nil {
-		s.next = make(chan struct{})
-	}
-	return s.next
-}
-
 // WaitUntil checks a condition after each change of the records is in force. It reports false if ctx ends first.
 func (s *Store) WaitUntil(ctx context.Context, holds func() bool) bool {
 	for {
-		changed := s.changes.upcoming()
+		changed := s.changes.Next()
 		if holds() {
 			return true
 		}

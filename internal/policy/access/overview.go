@@ -12,6 +12,8 @@ import (
 
 // An Overview is what a login may do, for the person who logged in.
 type Overview struct {
+	// Until is when the login itself ends, or zero.
+	Until  time.Time
 	Grants []Grant
 	// Services are the ports of known Services that the selectors and the wildcards open now. MoreServices means that the list is cut short.
 	Services     []Grant
@@ -40,6 +42,7 @@ func (t *Table) Overview(login Login, now time.Time) Overview {
 	if !verdict.Allowed() {
 		return o
 	}
+	o.Until = verdict.Until
 	listed := map[Grant]bool{}
 	var entries []*Entry
 	for line, entry := range s.grantingEntries {
@@ -123,7 +126,7 @@ func (s *loginState) refuses(grant Grant) bool {
 // openServices decides the ports of the Services that the entries' selectors and wildcards match. Its work is bounded, because any user
 // can ask for it.
 func (s *loginState) openServices(entries []*Entry) (open []Grant, more bool) {
-	const maxGrants, maxDecided, maxListed = 100, 1000, 200
+	const maxGrants, maxDecided, maxListed = 100, 2000, 1000
 	var selectors []*ServiceGrant
 	var wildcards []Pattern
 	for _, entry := range entries {

@@ -240,7 +240,7 @@ var PortalTarget = address.Address{Host: "postern", Port: 80}
 // is limited, or a user with a grant of exactly that target.
 func (t *Table) HasPortal(login Login, now time.Time) bool {
 	s, verdict := t.loginStateOf(login, now)
-	if len(t.issuers) == 0 || !verdict.Allowed() {
+	if !verdict.Allowed() {
 		return false
 	}
 	for _, entry := range s.grantingEntries {

@@ -40,7 +40,7 @@ const (
 const (
 	DefaultUser         = "claims.email.lowerAscii()"
 	defaultScopes       = "openid email profile offline_access"
-	defaultRedirectPort = 8400
+	DefaultRedirectPort = 8400
 	personSession       = 12 * time.Hour
 	jobSession          = time.Hour
 )
@@ -199,7 +199,7 @@ func (p *parser) session(byDefault time.Duration) time.Duration {
 }
 
 func (p *parser) redirectPort() uint16 {
-	port, err := address.Port(cmp.Or(p.word(RedirectPortKey), strconv.Itoa(defaultRedirectPort)))
+	port, err := address.Port(cmp.Or(p.word(RedirectPortKey), strconv.Itoa(DefaultRedirectPort)))
 	if err != nil {
 		p.fail(RedirectPortKey, "%v", err)
 	}

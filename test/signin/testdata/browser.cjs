@@ -1,8 +1,40 @@
-// Signs in with headless Chromium as a person would, and prints the text of the last page.
-// Usage: browser.cjs CHROMIUM PROFILE_FOLDER PORTAL_URL ACCOUNT
+// Drives headless Chromium. It reads one step a line as JSON, and prints the result of each as one line.
+// Usage: browser.cjs CHROMIUM PROFILE_FOLDER
 const puppeteer = require("puppeteer-core");
+const readline = require("node:readline");
 
-const [executablePath, userDataDir, portal, account] = process.argv.slice(2);
+const [executablePath, userDataDir] = process.argv.slice(2);
+const tabs = new Map();
+
+async function tabOf(browser, name) {
+  if (!tabs.has(name)) {
+    // A window of its own keeps the page visible, and so running at full speed.
+    const tab = { page: await (await browser.createBrowserContext()).newPage(), errors: [] };
+    tab.page.setDefaultTimeout(0); // the test bounds each wait
+    tab.page.on("pageerror", (error) => tab.errors.push(error.message));
+    tab.page.on("console", (message) => /Content Security Policy/.test(message.text()) && tab.errors.push(message.text()));
+    tabs.set(name, tab);
+  }
+  return tabs.get(name);
+}
+
+const steps = {
+  open: async ({ page }, url) => void (await page.goto(url)),
+  click: ({ page }, selector) => page.click(selector),
+  follow: async ({ page }, selector) => void (await Promise.all([page.waitForNavigation(), page.click(selector)])),
+  focus: ({ page }, selector) => page.focus(selector),
+  type: ({ page }, text) => page.keyboard.type(text),
+  press: ({ page }, key) => page.keyboard.press(key),
+  evaluate: ({ page }, expression) => page.evaluate(expression),
+  clipboard: async ({ page }) => {
+    await page.browserContext().overridePermissions(new URL(page.url()).origin, ["clipboard-read", "clipboard-sanitized-write"]);
+  },
+  resize: ({ page }, width) => page.setViewport({ width: Number(width), height: 900 }),
+  theme: ({ page }, value) => page.emulateMediaFeatures([{ name: "prefers-color-scheme", value }]),
+  scripts: ({ page }, state) => page.setJavaScriptEnabled(state === "on"),
+  screenshot: async ({ page }, path) => void (await page.screenshot({ path, fullPage: true })),
+  errors: ({ errors }) => errors.join("\n"),
+};
 
 async function main() {
   const browser = await puppeteer.launch({
@@ -19,16 +51,14 @@ async function main() {
     ],
   });
   try {
-    const page = await browser.newPage();
-    page.setDefaultTimeout(0); // the test bounds the wait
-    const click = (selector) => Promise.all([page.waitForNavigation(), page.click(selector)]);
-    await page.goto(portal);
-    await click("a[href^='/sign-in']");
-    await page.type("input[name=login]", account);
-    await page.type("input[name=password]", "any");
-    await click("button[type=submit]");
-    await click("button[type=submit]"); // consent
-    console.log(await page.evaluate(() => document.body.innerText));
+    for await (const line of readline.createInterface({ input: process.stdin })) {
+      const { number, tab, step, argument } = JSON.parse(line);
+      try {
+        console.log(JSON.stringify({ number, result: String((await steps[step](await tabOf(browser, tab), argument)) ?? "") }));
+      } catch (error) {
+        console.log(JSON.stringify({ number, error: error.message }));
+      }
+    }
   } finally {
     await browser.close();
   }
