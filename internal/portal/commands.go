@@ -45,7 +45,8 @@ type reply struct {
 func builtIns() []builtIn {
 	remark := []option{reasonOption}
 	return []builtIn{
-		{name: "ls", summary: "list what you may reach, until when, and what you may ask for", options: []option{watchOption}, run: (*visit).runLs},
+		{name: "ls", summary: "list what you may reach, until when, and what you may ask for",
+			options: []option{watchOption}, run: (*visit).runLs},
 		{name: "ssh-config", summary: "print a block for ~/.ssh/config that forwards all of that",
 			argument: "[NAME]", options: []option{knownHostsOption}, run: (*visit).runSSHConfig},
 		{name: "whoami", summary: "show who this key is, and its groups", run: (*visit).runWhoami},
@@ -57,7 +58,8 @@ func builtIns() []builtIn {
 		{name: "requests", summary: "list your requests, and those that you may answer", run: (*visit).runRequests},
 		{name: "approve", summary: "approve somebody's request", argument: "ID", options: remark, run: runAnswer((*approval.Service).Approve)},
 		{name: "reject", summary: "reject somebody's request", argument: "ID", options: remark, run: runAnswer((*approval.Service).Reject)},
-		{name: "withdraw", summary: "end a request or an approval", argument: "ID", options: remark, run: runAnswer((*approval.Service).Withdraw)},
+		{name: "withdraw", summary: "end a request or an approval",
+			argument: "ID", options: remark, run: runAnswer((*approval.Service).Withdraw)},
 		{name: "help", summary: "show this text", forGuests: true, run: (*visit).runHelp},
 	}
 }
@@ -112,7 +114,8 @@ func (v *visit) runHelp(context.Context, call) (reply, error) {
 	text.WriteString(helpFooter)
 	if admitted := v.Admitted(); admitted != nil && admitted.HasPortal() {
 		port := v.pagePorts()[0]
-		fmt.Fprintf(&text, "\nFor the same in a browser, run this and open http://localhost:%d\n\n  %s\n", port, v.browserCommand(port, admitted.User()))
+		fmt.Fprintf(&text, "\nFor the same in a browser, run this and open http://localhost:%d\n\n  %s\n", port,
+			v.browserCommand(port, admitted.User()))
 	}
 	return reply{text: text.String(), json: encode(struct {
 		Help string `json:"help"`

@@ -51,8 +51,8 @@ func TestDemoShowsACutAndAnApprovalAndCleansUp(t *testing.T) {
 	cmd, scratch := demoCommand(t)
 	output := testbed.MustRun(t, cmd)
 
-	story := regexp.MustCompile(`(?s)-L (\d+):(\S+) .*Hello from.*tick 3.*was cut.*prohibited.*Hello from.*approved by bob.*stand-in for orders`).
-		FindStringSubmatch(output)
+	const steps = `(?s)-L (\d+):(\S+) .*Hello from.*tick 3.*was cut.*prohibited.*Hello from.*approved by bob.*stand-in for orders`
+	story := regexp.MustCompile(steps).FindStringSubmatch(output)
 	if story == nil {
 		t.Fatal("the demo did not show a page, a cut, a refusal, the page again and an approval")
 	}

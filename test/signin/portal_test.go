@@ -155,8 +155,8 @@ func TestAnotherPageOnLocalhostCannotUseReadOrFrameThePortal(t *testing.T) {
 	page := browser.open("other", strings.Replace(other.URL, "127.0.0.1", "localhost", 1))
 	assertContains(t, page.do("errors", ""), "frame-ancestors")
 	page.assert(fmt.Sprintf(`fetch(%q).then(() => "read", () => "refused")`, alice.url), "refused")
-	page.do("evaluate", fmt.Sprintf(`fetch("%s/approve", {method: "POST", mode: "no-cors", body: new URLSearchParams({id: %q})}).catch(() => 0)`,
-		alice.url, id))
+	const post = `fetch("%s/approve", {method: "POST", mode: "no-cors", body: new URLSearchParams({id: %q})}).catch(() => 0)`
+	page.do("evaluate", fmt.Sprintf(post, alice.url, id))
 	page.do("follow", "button")
 	assertContains(t, page.text("main"), "cannot be loaded or used by another one")
 	assertContains(t, dana.AssertRefused(s.db.Addr), "is waiting")

@@ -1,5 +1,5 @@
-// Package listing is what a user may reach, as the built-in command ls prints it and postern connect reads it. Fields may be added but never
-// changed. It does no I/O.
+// Package listing is what a user may reach, as the built-in command ls prints it and postern connect reads it. Fields may be added
+// but never changed. It does no I/O.
 package listing
 
 import (

@@ -29,7 +29,8 @@ func TestEachTargetIsListedOnceWithItsBestGrant(t *testing.T) {
 		Services: []access.Grant{grant("a:1", never, false)},
 		Offers:   []access.Grant{offer("a:1"), offer("c:1"), offer("*.prod:1")},
 	}, "gateway")
-	if len(l.Targets) != 2 || l.Targets[0].Target != "a:1" || !l.Targets[0].Until.IsZero() || l.Targets[1].Validity != (Validity{Until: later}) {
+	if len(l.Targets) != 2 || l.Targets[0].Target != "a:1" || !l.Targets[0].Until.IsZero() ||
+		l.Targets[1].Validity != (Validity{Until: later}) {
 		t.Errorf("the targets are %+v", l.Targets)
 	}
 	if len(l.Patterns) != 1 || len(l.Offers) != 2 || l.Offers[0].LocalPort != 0 || l.Offers[1].LocalPort != choice("gateway", "c:1", 0) {
