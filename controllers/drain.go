@@ -1,9 +1,12 @@
 package controllers
 
-import "time"
+import (
+	"net"
+	"time"
+)
 
 // drain keeps accepting during the shutdown delay, because a load balancer takes time to notice that the gateway is not ready.
-func (r *RuntimeController) drain(closeSSH func()) {
+func (r *RuntimeController) drain(listeners []net.Listener) {
 	r.leaving.Store(true)
 	r.changed.Kick()
 	r.server.Leave()
@@ -13,7 +16,9 @@ func (r *RuntimeController) drain(closeSSH func()) {
 		end = end.Add(r.conf.ShutdownDelay)
 		awaitIdle(r.open.LastStream, r.conf.ShutdownDelay, end.Add(-r.conf.DrainTimeout/2))
 	}
-	closeSSH()
+	for _, listener := range listeners {
+		_ = listener.Close()
+	}
 	r.broker.StopAccepting()
 	r.tunnels.StopAccepting()
 	count, idle := r.open.Streams()

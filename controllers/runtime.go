@@ -28,6 +28,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/dataplane/tunnel"
+	"github.com/postern-dev/postern/internal/dataplane/websocket"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/latest"
@@ -50,6 +51,10 @@ type RuntimeControllerConfig struct {
 
 	// SSHListen is the gateway's address. If empty, only rules listen.
 	SSHListen string
+	// WebListen, if set, is a further address, which takes the same SSH inside a WebSocket at /ssh.
+	WebListen string
+	// ForwardedForFrom are the proxies in front of WebListen whose X-Forwarded-For is believed.
+	ForwardedForFrom []netip.Prefix
 	// HostKeys are needed by every SSH listener. Give one of each type. ClientKeys are used to log in to peers.
 	HostKeys, ClientKeys []ssh.Signer
 	// LoadKeys, if set, is called for both when Run starts. The gateway accepts no connections until it returns.
@@ -171,6 +176,9 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	if conf.SSHListen != "" && len(conf.HostKeys) == 0 {
 		return errors.New("SSHListen needs HostKeys")
 	}
+	if conf.WebListen != "" && len(conf.HostKeys) == 0 {
+		return errors.New("WebListen needs HostKeys")
+	}
 	links := sshwire.Options{PlainSSH: conf.PlainSSH, LinkBuffer: conf.LinkBuffer}
 	limits, descriptors := quota.Limits(conf.Limits), quota.NewDescriptors(quota.ProcessDescriptorLimit)
 	r.broker = broker.New(broker.Config{
@@ -180,6 +188,7 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 	r.server = sshserver.New(sshserver.Config{
 		Broker: r.broker, Audit: r.audit, Portal: r.portal, HostKeys: conf.HostKeys, Log: conf.Logger, Links: links, Limits: limits,
 		PublicAddress: r.publicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
+		Web: websocket.Server{Proxies: conf.ForwardedForFrom, Ready: r.Ready},
 	})
 	r.tunnels = tunnel.New(tunnel.Config{
 		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, Links: links,
@@ -243,10 +252,12 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	defer cancel()
 	context.AfterFunc(lasting, cancel) // the watcher could not start
 	var logins sync.WaitGroup
-	closeSSH, err := r.serve(ctx, func(listener net.Listener) {
-		logins.Go(func() { stream.Accept(listener, &logins, func(conn net.Conn) { r.server.Serve(lasting, conn) }) })
+	var listeners []net.Listener
+	err := r.serve(ctx, func(listener net.Listener, serve func(context.Context, net.Conn)) {
+		listeners = append(listeners, listener)
+		logins.Go(func() { stream.Accept(listener, &logins, func(conn net.Conn) { serve(lasting, conn) }) })
 	})
-	r.drain(closeSSH)
+	r.drain(listeners)
 
 	end(broker.ErrShuttingDown)
 	err = errors.Join(err, group.Wait())
@@ -257,25 +268,31 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	return err
 }
 
-// serve opens the SSH port at the first sync, and returns when ctx ends. The port stays open until closeSSH.
-func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener)) (closeSSH func(), err error) {
-	closeSSH = func() {}
+// serve opens the gateway's ports at the first sync, and returns when ctx ends. It passes each listener to accept, which owns it.
+func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener, func(context.Context, net.Conn))) error {
 	if r.state.WaitSynced(ctx) != nil {
-		return closeSSH, nil //nolint:nilerr // being stopped before the first sync is no failure
+		return nil //nolint:nilerr // being stopped before the first sync is no failure
+	}
+	defer r.serving.Store(false)
+	if r.conf.WebListen != "" {
+		listener, err := (&net.ListenConfig{}).Listen(context.WithoutCancel(ctx), "tcp", r.conf.WebListen)
+		if err != nil {
+			return fmt.Errorf("listen for WebSockets: %w", err)
+		}
+		accept(listener, r.server.ServeWeb)
+		r.conf.Logger.Info("listening for WebSockets", "address", listener.Addr().String(), "path", websocket.Path)
 	}
 	if r.conf.SSHListen != "" {
 		listener, err := (&net.ListenConfig{}).Listen(context.WithoutCancel(ctx), "tcp", r.conf.SSHListen)
 		if err != nil {
-			return closeSSH, fmt.Errorf("listen for SSH: %w", err)
+			return fmt.Errorf("listen for SSH: %w", err)
 		}
-		closeSSH = func() { _ = listener.Close() }
-		accept(listener)
+		accept(listener, r.server.Serve)
 		r.serving.Store(true)
 		r.conf.Logger.Info("listening for SSH", "address", listener.Addr().String(),
 			"hostKey", ssh.FingerprintSHA256(r.conf.HostKeys[0].PublicKey()))
 	}
 	r.serving.Store(true)
 	<-ctx.Done()
-	r.serving.Store(false)
-	return closeSSH, nil
+	return nil
 }

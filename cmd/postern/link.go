@@ -43,7 +43,8 @@ that is dialled.`,
 	flags := cmd.Flags()
 	for name, side := range map[string]*linkSideFlags{"from": &from, "to": &to} {
 		flags.StringVar(&side.namespace, name+"-namespace", "", "the `namespace` of the gateway in --"+name+", if it is not -n")
-		flags.StringVar(&side.address, name+"-address", "", "the `host:port` at which the other gateway reaches the one in --"+name)
+		flags.StringVar(&side.address, name+"-address", "",
+			"the `host:port` or wss:// URL at which the other gateway reaches the one in --"+name)
 	}
 	flags.StringVar(&from.context, "from", "", "the kubeconfig `context` of the cluster that has the Service")
 	flags.StringVar(&to.context, "to", "", "the `context` of the cluster that gets it (default: the current one)")

@@ -61,6 +61,7 @@ func portsOf(addresses ...string) (ports []uint16) {
 func newNetworkPoliciesCommand() *cobra.Command {
 	var f policyFlags
 	var key labelKey
+	var webListen string
 	var policies cli.NetworkPolicies
 	cmd := &cobra.Command{
 		Use:   "network-policies PATH...",
@@ -70,7 +71,7 @@ and imports in files, in folders, or on standard input (-). Exits with 1 if one 
 		Example: "  kustomize build . | postern network-policies - -n postern",
 		Args:    takes(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			policies.LabelKey, policies.OpenPorts = string(key), portsOf(defaultSSHListen, defaultAdminListen)
+			policies.LabelKey, policies.OpenPorts = string(key), portsOf(defaultSSHListen, webListen, defaultAdminListen)
 			policies.DefaultDeny, policies.GatewayAPINamespace = f.defaultDeny, f.gatewayAPI
 			if f.ingressController.Namespace != "" {
 				policies.IngressController = &f.ingressController
@@ -80,6 +81,7 @@ and imports in files, in folders, or on standard input (-). Exits with 1 if one 
 	}
 	cmd.Flags().StringVarP(&policies.Gateway.Namespace, "namespace", "n", "postern", "the gateway's `namespace`, and the default for objects")
 	cmd.Flags().StringVar(&policies.Gateway.Name, "service-name", configmap.DefaultServiceName, "the `name` of the gateway's Service")
+	cmd.Flags().StringVar(&webListen, "web-listen", "", "the `address` of the gateway's web port, which stays open as the SSH port does")
 	f.register(cmd.Flags())
 	key.register(cmd.Flags())
 	registerOutput(cmd, &policies.Output)

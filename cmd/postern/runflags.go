@@ -31,6 +31,7 @@ type runFlags struct {
 
 	dir           string
 	sshListen     string
+	webListen     string
 	adminListen   string
 	publicAddress string
 	nodeAddress   string
@@ -38,6 +39,7 @@ type runFlags struct {
 	fastLinks     bool
 	linkBuffer    byteSize
 	balancers     []netip.Prefix
+	webProxies    []netip.Prefix
 
 	podName, podUID  string
 	podIPs           []netip.Addr
@@ -73,11 +75,14 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	f.formatFlags.register(flags)
 	flags.StringVar(&f.dir, "dir", "", "read ConfigMaps from this `folder` instead of a cluster")
 	flags.StringVar(&f.sshListen, "ssh-listen", defaultSSHListen, "`address` for SSH")
+	flags.StringVar(&f.webListen, "web-listen", "", "`address` for the same SSH inside a WebSocket at /ssh, over plain HTTP (default: none)")
 	flags.StringVar(&f.adminListen, "admin-listen", defaultAdminListen, "`address` for /healthz, /readyz and /metrics")
 	flags.StringVar(&f.publicAddress, "public-address", "", "the `host:port` that people use, for the command that a plain ssh shows them")
 	flags.StringVar(&f.nodeAddress, "node-address", "", "the `host` of this replica's node, which a plain ssh shows with a node port")
 	flags.Var(&listFlag[netip.Prefix]{&f.balancers, parseRange}, "proxy-protocol-from",
-		"`ranges` of load balancers, whose connections must start with a PROXY header")
+		"`ranges` of load balancers, whose connections to the SSH port must start with a PROXY header")
+	flags.Var(&listFlag[netip.Prefix]{&f.webProxies, parseRange}, "forwarded-for-from",
+		"`ranges` of proxies in front of --web-listen, whose X-Forwarded-For is believed")
 	flags.BoolVar(&f.fastLinks, "fast-links", true, "use the fast link with peers that are posterns too; false uses plain SSH")
 	f.linkBuffer = fastlink.DefaultBudget
 	flags.Var(&f.linkBuffer, "link-buffer",
@@ -107,7 +112,7 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	f.serviceFlags.register(flags)
 	f.recordFlags.register(flags)
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0,
-		"after SIGTERM, the SSH port and rules keep accepting until no stream has begun for this long")
+		"after SIGTERM, the SSH port, the web port and rules keep accepting until no stream has begun for this long")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", 20*time.Second, "how long open streams may continue after --shutdown-delay")
 	flags.DurationVar(&f.maxStaleness, "max-staleness", 0,
 		"refuse new connections once the API server has been unreachable this long (default: never)")
@@ -126,6 +131,9 @@ func (f *runFlags) complete(flags *pflag.FlagSet) error {
 	}
 	if f.limits.ClientTimeout < 15*time.Second {
 		return errors.New("--client-timeout must be at least 15s")
+	}
+	if f.webProxies != nil && f.webListen == "" {
+		return errors.New("--forwarded-for-from needs --web-listen (for the SSH port, see --proxy-protocol-from)")
 	}
 	if f.linkBuffer < 1<<20 {
 		return errors.New("--link-buffer must be at least 1Mi")

@@ -116,6 +116,7 @@ func (w *wiring) runtime(store *reload.Store, records *controllers.RecordControl
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
 		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys, Records: records,
 		Replica: w.podName, Instance: w.instance, SSHListen: w.sshListen, ProxyProtocolFrom: w.balancers,
+		WebListen: w.webListen, ForwardedForFrom: w.webProxies,
 		PublicAddress: w.publicAddress, ServiceName: w.serviceName, NodeAddress: w.nodeAddress,
 		HubPins: w.rules.HubPins, IdentityFiles: w.rules.IdentityFiles, InsecureAcceptAnyHostKey: w.rules.AcceptAnyHostKey,
 		Limits: controllers.Limits(w.limits), PlainSSH: !w.fastLinks, LinkBuffer: int64(w.linkBuffer),
@@ -171,7 +172,7 @@ func (w *wiring) replica(store *reload.Store, serving *latest.Value[report.Servi
 func (w *wiring) policies(imports *controllers.DiscoveryController, team *latest.Value[replica.Team]) *controllers.NetworkPolicyController {
 	return controllers.NewNetworkPolicyController(&controllers.NetworkPolicyControllerConfig{
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Discovery: imports, Team: team, Logger: w.log,
-		ServiceName: w.serviceName, OpenPorts: portsOf(w.sshListen, w.adminListen),
+		ServiceName: w.serviceName, OpenPorts: portsOf(w.sshListen, w.webListen, w.adminListen),
 		Namespaces: w.policyNamespaces, DefaultDenyNamespaces: w.defaultDeny, GatewayAPINamespace: w.gatewayAPI,
 		IngressControllerNamespace: w.ingressController.Namespace, IngressControllerPods: w.ingressController.Selector,
 	})

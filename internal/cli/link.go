@@ -13,7 +13,6 @@ import (
 
 	"github.com/postern-dev/postern/internal/cli/cluster"
 	"github.com/postern-dev/postern/internal/cli/edit"
-	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
@@ -135,11 +134,11 @@ func (o *Link) draft(ctx context.Context, con Console, link *edit.Link) (err err
 		return errors.New("neither gateway has a public address (give one a LoadBalancer or a NodePort, " +
 			"or give --from-address or --to-address; with both behind NAT, set up a relay as in docs/linking.md)")
 	}
-	if at, err := address.Parse(dialled.Address); err != nil || at.Host == "" {
-		return fmt.Errorf("the address %q of the gateway in %s is not HOST:PORT", dialled.Address, dialled.Context)
+	if err := link.SetAddress(dialled.Address); err != nil {
+		return fmt.Errorf("the address of the gateway in %s: %w", dialled.Context, err)
 	}
 	link.Host = cmp.Or(o.Host, link.Origin.Name+"."+link.Origin.Namespace+".svc")
-	link.Address, link.Pins = dialled.Address, dialled.identity.Pins
+	link.Pins = dialled.identity.Pins
 	link.DiallerName, link.DiallerKeys, link.ImporterKey = dialler.Context, dialler.identity.clientLines(), o.To.identity.Pins[0]
 	for _, r := range o.To.Replicas {
 		link.BusyPorts = append(link.BusyPorts, r.Ports...)

@@ -98,7 +98,8 @@ func (s *Snapshot) CheckEnforced(configMaps []*corev1.ConfigMap) error {
 func (s *Snapshot) CheckLink(login, address string) error {
 	for _, r := range s.Replicas {
 		for _, link := range r.Links {
-			if !link.Up && strings.HasSuffix(link.Peer, login+"@"+address) {
+			peer, _, _ := strings.Cut(link.Peer, " via ")
+			if !link.Up && strings.HasSuffix(peer, login+"@"+address) {
 				return fmt.Errorf("%s: %s: %s", r.Pod, link.Peer, link.Error)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/imports"
@@ -39,6 +40,7 @@ type Link struct {
 	// ExporterDials is set if the importer has the public address.
 	ExporterDials bool
 	Address       string   // of the side that is dialled
+	WebSocket     string   // the URL that leads to that side, if it is not dialled at Address
 	Pins          []string // of that side
 	DiallerName   string   // for the dialling side's login
 	DiallerKeys   []string
@@ -52,6 +54,20 @@ type Link struct {
 	FirstPort uint16
 	// BusyPorts are in use on the importer, whatever its ConfigMaps say.
 	BusyPorts []uint16
+}
+
+// SetAddress reads where the side that is dialled is reached: HOST:PORT, or the URL of its web port.
+func (l *Link) SetAddress(text string) error {
+	if strings.Contains(text, "://") {
+		hop, err := rule.ParseWebSocket(text)
+		l.Address, l.WebSocket = hop.Address.String(), hop.URL()
+		return err
+	}
+	if at, err := address.Parse(text); err != nil || at.Host == "" {
+		return fmt.Errorf("%q is not HOST:PORT or wss://HOST", text)
+	}
+	l.Address = text
+	return nil
 }
 
 // importName adds a hash if the Service's name has a dash, because a-b.c and a.b-c would share a name.
@@ -109,7 +125,11 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 	}
 	user := access.Subject{Name: "link-" + nameOf(strings.ToLower(l.DiallerName)) + "-" + shortHash(strings.Join(l.DiallerKeys, "\n"))}
 	l.Login = user.Name
-	hop := fmt.Sprintf("ssh://%s@%s?host_key=%s", user, l.Address, strings.Join(l.Pins, "&host_key="))
+	hops := []string{fmt.Sprintf("ssh://%s@%s?host_key=%s", user, l.Address, strings.Join(l.Pins, "&host_key="))}
+	if l.WebSocket != "" {
+		hops = append(hops, l.WebSocket)
+	}
+	beyondHops := func(end string) string { return flowList(append([]string{end}, hops...)...) }
 	dialler, dialled, action := importer, exporter, access.Dial
 	if l.ExporterDials {
 		dialler, dialled, action = exporter, importer, access.Listen
@@ -118,9 +138,9 @@ func WriteLink(exporter, importer *Draft, l *Link) error {
 	var rules, ports strings.Builder
 	for _, port := range l.Ports {
 		listen, target := ":"+strconv.Itoa(int(port.TargetPort)), net.JoinHostPort(l.Host, strconv.Itoa(int(port.Port)))
-		bind, proxy, grant := flowList(listen), flowList(target, hop), target
+		bind, proxy, grant := flowList(listen), beyondHops(target), target
 		if l.ExporterDials {
-			bind, proxy, grant = flowList(listen, hop), flowList(target), listen
+			bind, proxy, grant = beyondHops(listen), flowList(target), listen
 		}
 		granted = append(granted, grant)
 		fmt.Fprintf(&rules, "- bind: %s\n  proxy: %s\n", bind, proxy)

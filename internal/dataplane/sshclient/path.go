@@ -58,6 +58,10 @@ func (p Path) Dial(ctx context.Context, held *sync.WaitGroup, target address.Add
 }
 
 func (p Path) dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, *Link, error) {
+	if p.peer == nil && len(p.proxies) > 0 && p.proxies[0].IsWebSocket() {
+		conn, err := dialWebSocket(ctx, p.proxies[0])
+		return conn, nil, err
+	}
 	if len(p.proxies) > 0 { // the proxy's handshake must come first
 		early = nil
 	}
@@ -71,6 +75,10 @@ func (p Path) dial(ctx context.Context, held *sync.WaitGroup, target address.Add
 		return nil, nil, err
 	}
 	for i, hop := range p.proxies {
+		if hop.IsWebSocket() { // it is the last, and leads to the target by itself
+			conn, err = openWebSocket(ctx, conn, hop)
+			return conn, link, err
+		}
 		if err := askProxy(ctx, conn, hop, stops[i+1]); err != nil {
 			conn.Reset()
 			return nil, nil, fmt.Errorf("%s cannot reach %s: %w", hop, stops[i+1], err)

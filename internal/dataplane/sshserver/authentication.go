@@ -7,7 +7,6 @@ import (
 	"net"
 	"strings"
 
-	"github.com/pires/go-proxyproto"
 	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/audit"
@@ -24,6 +23,7 @@ const maxAuthTries = 24
 type authentication struct {
 	*Server
 	ctx        context.Context // the connection's
+	conn       net.Conn        // as accepted, and once it is unwrapped, what carries SSH
 	endPreAuth func()
 	transport  *sshwire.Transport
 	admitted   *broker.Login
@@ -35,12 +35,18 @@ type authentication struct {
 
 var errKeyRefused = errors.New("key refused")
 
-func (a *authentication) handshake(conn net.Conn) (_ *ssh.ServerConn, _ <-chan ssh.NewChannel, _ <-chan *ssh.Request, err error) {
+func (a *authentication) handshake(unwrap unwrapper) (*ssh.ServerConn, <-chan ssh.NewChannel, <-chan *ssh.Request, error) {
 	ctx, cancel := context.WithTimeout(a.ctx, a.conf.Limits.HandshakeTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if proxied, ok := conn.(*proxyproto.Conn); ok && proxied.ProxyHeader() != nil { // ProxyHeader waits for the header
-		a.endPreAuth() // until now the connection counted against the balancer's address
+	raw := a.conn
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+	conn, err := unwrap(raw)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	a.conn = conn
+	if client := ipOf(conn.RemoteAddr()); client.IsValid() && client != ipOf(raw.RemoteAddr()) {
+		a.endPreAuth() // until now the connection counted against the proxy's address
 		a.endPreAuth = a.preAuth.add(conn)
 	}
 	a.transport, err = sshwire.Greet(conn, false, a.conf.Links)

@@ -4,6 +4,7 @@ package sshserver
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/broker"
 	"github.com/postern-dev/postern/internal/dataplane/quota"
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
+	"github.com/postern-dev/postern/internal/dataplane/websocket"
 )
 
 // Config configures a Server.
@@ -38,6 +40,8 @@ type Config struct {
 	// ProxyProtocolFrom are the load balancers. Their connections must start with
 	// a PROXY protocol header, and nobody else's may.
 	ProxyProtocolFrom []netip.Prefix
+	// Web is needed by ServeWeb.
+	Web websocket.Server
 }
 
 // A Server serves SSH connections from any number of listeners.
@@ -62,16 +66,28 @@ func New(conf Config) *Server {
 func (s *Server) Leave() { close(s.leaving) }
 
 // Serve runs one SSH connection until it ends, is revoked, or ctx ends.
-func (s *Server) Serve(ctx context.Context, conn net.Conn) {
+func (s *Server) Serve(ctx context.Context, conn net.Conn) { s.serve(ctx, conn, s.expectProxyHeader) }
+
+// ServeWeb is like Serve, for a connection that starts with HTTP and carries SSH inside a WebSocket.
+func (s *Server) ServeWeb(ctx context.Context, conn net.Conn) { s.serve(ctx, conn, s.conf.Web.Upgrade) }
+
+// An unwrapper reads what precedes SSH on a connection. It returns what carries SSH, with the client's address as its RemoteAddr.
+type unwrapper func(net.Conn) (net.Conn, error)
+
+func (s *Server) expectProxyHeader(conn net.Conn) (net.Conn, error) {
+	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
+		return proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE)), nil // its RemoteAddr waits for the header
+	}
+	return conn, nil
+}
+
+func (s *Server) serve(ctx context.Context, raw net.Conn, unwrap unwrapper) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	auth := authentication{Server: s, ctx: ctx, endPreAuth: s.preAuth.add(conn)}
-	if slices.ContainsFunc(s.conf.ProxyProtocolFrom, func(p netip.Prefix) bool { return p.Contains(ipOf(conn.RemoteAddr())) }) {
-		conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE))
-	}
+	auth := authentication{Server: s, ctx: ctx, conn: raw, endPreAuth: s.preAuth.add(raw)}
+	sshConn, channels, requests, err := auth.handshake(unwrap)
+	conn := auth.conn
 	defer func() { _ = conn.Close() }()
-
-	sshConn, channels, requests, err := auth.handshake(conn)
 	auth.endPreAuth()
 	if auth.transport != nil {
 		defer func() { _ = auth.transport.Close() }()
@@ -93,7 +109,7 @@ func (s *Server) Serve(ctx context.Context, conn net.Conn) {
 		l.run(channels, requests)
 	case auth.admitted != nil:
 		auth.admitted.Close(err)
-	default:
+	case !errors.Is(err, websocket.ErrHealthCheck):
 		auth.recordFailure(conn, err)
 	}
 }

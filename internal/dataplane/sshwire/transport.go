@@ -57,6 +57,9 @@ func (t *Transport) Trust(arrived func(bytes int) error) {
 	if t.fast != nil {
 		t.fast.Trust()
 	}
+	if carrier, ok := t.watched.Conn.(interface{ Trust() }); ok { // a WebSocket has a limit of its own
+		carrier.Trust()
+	}
 }
 
 // A watchedConn records when anything last arrived, whether for SSH or for a fast link's streams.

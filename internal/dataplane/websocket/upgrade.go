@@ -39,7 +39,7 @@ func upgrade(ctx context.Context, under net.Conn, u *url.URL) (net.Conn, error) 
 		Transport:     singleExchange{layers[0]},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	options := &websocket.DialOptions{HTTPClient: client, HTTPHeader: http.Header{"User-Agent": {"postern"}}}
+	options := &websocket.DialOptions{HTTPClient: client, Host: hostHeader(u), HTTPHeader: http.Header{"User-Agent": {"postern"}}}
 	ws, response, err := websocket.Dial(ctx, u.String(), options) //nolint:bodyclose // the library closes it
 	if errors.Is(err, websocket.ErrBadStatus) {
 		return nil, explainStatus(response)

@@ -42,3 +42,9 @@ func Redact(u *url.URL) string {
 func hostPort(u *url.URL) string {
 	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
 }
+
+// hostHeader leaves out a default port and a trailing dot, because some ingresses compare the header with a route's host as it is.
+func hostHeader(u *url.URL) string {
+	withPort := net.JoinHostPort(strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
+	return strings.TrimSuffix(withPort, ":"+defaultPorts[u.Scheme])
+}

@@ -108,7 +108,7 @@ func (k *Key) admits(login Login, now time.Time) (until time.Time, err error) {
 		return until, fmt.Errorf("the key expired at %s", k.Expires.Format(time.RFC3339))
 	}
 	if k.from != nil && !login.anySource && !sourceMatches(k.from, login.Source) {
-		return until, fmt.Errorf("the key's from= option does not cover %s", login.Source)
+		return until, fmt.Errorf("the key's from= option does not cover %s", describeSource(login.Source))
 	}
 	cert := login.cert
 	if cert == nil {
@@ -130,7 +130,14 @@ func (k *Key) admits(login Login, now time.Time) (until time.Time, err error) {
 	case !cert.expires.IsZero() && !now.Before(cert.expires):
 		err = fmt.Errorf("the certificate expired at %s", cert.expires.Format(time.RFC3339))
 	case cert.sources != nil && !sourceMatches(cert.sources, login.Source):
-		err = fmt.Errorf("the certificate's source-address does not cover %s", login.Source)
+		err = fmt.Errorf("the certificate's source-address does not cover %s", describeSource(login.Source))
 	}
 	return earlier(k.Expires, cert.expires), err
+}
+
+func describeSource(source netip.Addr) string {
+	if !source.IsValid() {
+		return "a client whose address is not known"
+	}
+	return source.String()
 }

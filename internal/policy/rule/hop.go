@@ -13,7 +13,10 @@ import (
 	"github.com/postern-dev/postern/internal/policy/spelling"
 )
 
-var defaultPorts = map[Scheme]string{SSH: "22", SOCKS5: "1080", HTTP: "80"}
+var defaultPorts = map[Scheme]string{SSH: "22", SOCKS5: "1080", HTTP: "80", WS: "80", WSS: "443"}
+
+// defaultWebSocketPath is where a gateway accepts WebSockets.
+const defaultWebSocketPath = "/ssh"
 
 // parseHop never quotes the hop in an error: it may hold a password.
 func parseHop(text string, options *Options) (Hop, error) {
@@ -23,8 +26,14 @@ func parseHop(text string, options *Options) (Hop, error) {
 		return hop, fmt.Errorf("a %s: hop would run a command, which postern never does", scheme)
 	}
 	u, err := url.Parse(text)
-	if defaultPorts[hop.Scheme] == "" || err != nil || u.Hostname() == "" || strings.Trim(u.Path, "/") != "" || u.Fragment != "" {
-		return hop, errors.New("a hop is ssh://USER@HOST:PORT?host_key=SHA256:..., socks5://HOST:PORT or http://HOST:PORT")
+	if defaultPorts[hop.Scheme] == "" || err != nil || u.Hostname() == "" || u.Fragment != "" || !hop.takesPath(u) {
+		return hop, errors.New("a hop is ssh://USER@HOST:PORT?host_key=SHA256:..., socks5://HOST:PORT, http://HOST:PORT or wss://HOST/PATH")
+	}
+	if hop.IsWebSocket() {
+		hop.Path = u.Path
+		if u.Path == "" || u.Path == "/" {
+			hop.Path = defaultWebSocketPath
+		}
 	}
 	port, err := address.Port(cmp.Or(u.Port(), defaultPorts[hop.Scheme]))
 	if err != nil {
@@ -49,6 +58,19 @@ func parseHop(text string, options *Options) (Hop, error) {
 	}
 	hop.Pins, err = parsePins(u.RawQuery, options)
 	return hop, err
+}
+
+// takesPath refuses an @ in a WebSocket's path. It comes from a password with an unescaped slash, and the path is logged.
+func (h Hop) takesPath(u *url.URL) bool {
+	return strings.Trim(u.Path, "/") == "" || h.IsWebSocket() && !strings.Contains(u.Path, "@")
+}
+
+// ParseWebSocket reads a ws:// or wss:// hop. An error never quotes it.
+func ParseWebSocket(text string) (Hop, error) {
+	if scheme, _, _ := strings.Cut(strings.ToLower(text), ":"); !(Hop{Scheme: Scheme(scheme)}).IsWebSocket() {
+		return Hop{}, errors.New("a WebSocket's URL starts with wss:// or ws://")
+	}
+	return parseHop(text, nil)
 }
 
 func parsePins(query string, options *Options) ([]string, error) {

@@ -151,8 +151,22 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 	}
 	if len(end.Routes)*len(end.Addresses) > maxPaths {
 		p.fail(node, path, fmt.Errorf("its alternatives make more than %d paths", maxPaths))
+	} else if slices.ContainsFunc(end.Routes, hasBareWebSocket) {
+		p.fail(node, path, errors.New(`a ws or wss hop carries only SSH, so an ssh hop must come right before it `+
+			`(write "ssh://USER@HOST?host_key=SHA256:...", "wss://HOST")`))
+		return End{}
 	}
 	return end
+}
+
+// hasBareWebSocket reports whether a route has a WebSocket that does not carry an SSH hop.
+func hasBareWebSocket(route Route) bool {
+	for i, hop := range route {
+		if hop.IsWebSocket() && (i+1 == len(route) || route[i+1].Scheme != SSH) {
+			return true
+		}
+	}
+	return false
 }
 
 // eachAlternative reads an element, which may be "a|b" or a list.

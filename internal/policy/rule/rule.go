@@ -4,8 +4,10 @@ package rule
 
 import (
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/postern-dev/postern/internal/policy/address"
@@ -37,14 +39,17 @@ const (
 	SSH    Scheme = "ssh"
 	SOCKS5 Scheme = "socks5"
 	HTTP   Scheme = "http"
+	WS     Scheme = "ws"
+	WSS    Scheme = "wss"
 )
 
-// A Hop is an SSH server or a proxy through which a connection passes.
+// A Hop is an SSH server, a proxy or a WebSocket through which a connection passes.
 type Hop struct {
 	Scheme   Scheme
 	Address  address.Address
 	User     string
 	Password string
+	Path     string // of a WebSocket
 
 	// Pins are the sorted fingerprints that an SSH hop's host key may have. If there are none, any key is accepted, which requires
 	// Options.AcceptAnyHostKey.
@@ -56,8 +61,23 @@ func (h Hop) Trusts(fingerprint string) bool {
 	return len(h.Pins) == 0 || slices.Contains(h.Pins, fingerprint)
 }
 
-// String leaves out the password and the pins.
+// IsWebSocket reports whether the hop is a gateway's web port. In a route, an SSH hop follows it, whose address is not dialled.
+func (h Hop) IsWebSocket() bool { return h.Scheme == WS || h.Scheme == WSS }
+
+// URL returns a WebSocket's URL. It contains the credentials, so it must not be logged.
+func (h Hop) URL() string {
+	u := url.URL{Scheme: string(h.Scheme), Host: net.JoinHostPort(h.Address.LookupName(), strconv.Itoa(int(h.Address.Port))), Path: h.Path}
+	if h.User+h.Password != "" {
+		u.User = url.UserPassword(h.User, h.Password)
+	}
+	return u.String()
+}
+
+// String leaves out the password and the pins. Of a WebSocket it also leaves out the user, which may be a token.
 func (h Hop) String() string {
+	if h.IsWebSocket() {
+		return fmt.Sprintf("%s://%s%s", h.Scheme, h.Address, (&url.URL{Path: h.Path}).EscapedPath())
+	}
 	if h.User == "" {
 		return fmt.Sprintf("%s://%s", h.Scheme, h.Address)
 	}
@@ -75,7 +95,7 @@ func (r Route) String() string {
 func (r Route) ID() string {
 	var id strings.Builder
 	for _, hop := range r {
-		fmt.Fprintf(&id, "%s %q,", hop, hop.Password)
+		fmt.Fprintf(&id, "%s %q %q,", hop, hop.User, hop.Password)
 	}
 	return id.String()
 }
