@@ -16,6 +16,15 @@ func BenchmarkLink(b *testing.B) {
 		run(b, upload, upload8, connections, roundTrips, besideBulk)
 }
 
+// BenchmarkWebSocket compares a link inside a WebSocket, without TLS, with the same link over TCP.
+func BenchmarkWebSocket(b *testing.B) {
+	overWebSocket := contender{name: "websocket", start: func(s site) route {
+		s.webSocket = true
+		return s.startLink()
+	}}
+	contest{contenders: []contender{{name: "tcp", peer: true, start: site.startLink}, overWebSocket}}.run(b, upload, download, roundTrips)
+}
+
 // BenchmarkDistance compares them over a round trip of 50 ms. It measures no throughput, as the
 // relay hides the delay from TCP.
 func BenchmarkDistance(b *testing.B) {
@@ -64,11 +73,12 @@ var (
 
 // site is what the contenders of one benchmark share.
 type site struct {
-	b       *testing.B
-	backend *backend
-	rtt     time.Duration
-	export  bool   // clients connect to the side that was dialled, as with ssh -R
-	binary  string // if empty, the checkout's postern
+	b         *testing.B
+	backend   *backend
+	rtt       time.Duration
+	export    bool   // clients connect to the side that was dialled, as with ssh -R
+	webSocket bool   // a link goes to the web port
+	binary    string // if empty, the checkout's postern
 }
 
 func (s site) startGateway(args ...string) *testbed.Gateway {
@@ -112,18 +122,21 @@ func (s site) startEast(addr string, west, hostKey testbed.Key) *testbed.Gateway
 	dir := testbed.NewDir(s.b,
 		testbed.Authorized("west-key", "west", west.Line),
 		testbed.Allows("west-grant", "west: {dial: [%q], listen: [%q]}", s.backend.addr, addr))
-	return s.startGateway("--dir", dir.Path, "--identity", hostKey.Path)
+	return s.startGateway("--dir", dir.Path, "--identity", hostKey.Path, "--web-listen", "127.0.0.1:0")
 }
 
 func (s site) startLink() route {
 	key, hostKey, addr := testbed.NewKey(s.b), testbed.NewKey(s.b), testbed.FreeAddr(s.b)
 	east := s.startEast(addr, key, hostKey)
-	rule := `[{bind: [%[1]q], proxy: [%[2]q, %[3]q]}]`
+	rule := `[{bind: [%[1]q], proxy: [%[2]q, %[3]s]}]`
 	if s.export {
-		rule = `[{bind: [%[1]q, %[3]q], proxy: [%[2]q]}]`
+		rule = `[{bind: [%[1]q, %[3]s], proxy: [%[2]q]}]`
 	}
-	hop := "ssh://west@" + s.distant(east.SSHAddr) + "?host_key=" + hostKey.Fingerprint
-	dir := testbed.NewDir(s.b, testbed.Rules("rule", rule, addr, s.backend.addr, hop))
+	hops := fmt.Sprintf(`"ssh://west@%s?host_key=%s"`, s.distant(east.SSHAddr), hostKey.Fingerprint)
+	if s.webSocket {
+		hops += fmt.Sprintf(`, "ws://%s"`, s.distant(east.WebAddr()))
+	}
+	dir := testbed.NewDir(s.b, testbed.Rules("rule", rule, addr, s.backend.addr, hops))
 	west := s.startGateway("--dir", dir.Path, "--identity", key.Path)
 	return route{addr, []*testbed.Process{west.Process, east.Process}}
 }

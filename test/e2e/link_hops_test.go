@@ -47,6 +47,17 @@ var linkings = map[string]func(t *testing.T, kind *linkKind, near *peer, target 
 		first := testbed.Proxy{Scheme: "http", User: "first", Password: rand.Text()}.Start(t)
 		return near.imports(target, hopThatDials(kind, near, target), greetingProxy(t, "socks5"), first.String())
 	},
+	"an export over a WebSocket": func(t *testing.T, kind *linkKind, near *peer, target string) string {
+		far, addr := kind.startPeer(withWebPort...), testbed.FreeAddr(t)
+		far.admit("west", near.identity, "listen: [%q]", addr)
+		near.setRules(exportRule(addr, target, far.webHops(far.WebAddr())...))
+		return addr
+	},
+	"an import over a WebSocket beyond a link": func(_ *testing.T, kind *linkKind, near *peer, target string) string {
+		far := kind.startPeer(withWebPort...)
+		far.admit("west", near.identity, "dial: [%q]", target)
+		return near.imports(target, append(far.webHops(far.WebAddr()), hopThatDials(kind, near, far.WebAddr()))...)
+	},
 	"an http hop beyond a link": func(t *testing.T, kind *linkKind, near *peer, target string) string {
 		proxy := testbed.Proxy{Scheme: "http", User: "west", Password: rand.Text(), AwaitGreeting: true}.Start(t)
 		return near.imports(target, proxy.String(), hopThatDials(kind, near, proxy.Host))

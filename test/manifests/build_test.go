@@ -17,7 +17,7 @@ import (
 
 func TestEveryComponentIsAdmittedAsRestricted(t *testing.T) {
 	t.Parallel()
-	installMonitoringCRDs(t)
+	installCRDs(t)
 	for _, dir := range kustomizations(t, testbed.RepoPath("manifests", "components")) {
 		if filepath.Base(dir) == "gateway-api" {
 			continue // it has a Deployment, and so a test, of its own

@@ -162,12 +162,12 @@ func TestSeriesDoNotGrowWithUsersOrConfigMaps(t *testing.T) {
 	}
 }
 
-func installMonitoringCRDs(t *testing.T) {
+func installCRDs(t *testing.T) {
 	t.Helper()
 	admin, crds := testbed.SharedCluster(t).Admin, testbed.RepoPath("test", "manifests", "testdata", "crds.yaml")
 	testbed.MustRun(t, admin.Kubectl(t, "apply", "--filename", crds))
 	testbed.Eventually(t, "the CRDs are served", func() bool {
-		return testbed.Run(t, admin.Kubectl(t, "get", "podmonitors,prometheusrules")).Wait() == 0
+		return testbed.Run(t, admin.Kubectl(t, "get", "podmonitors,prometheusrules,httproutes")).Wait() == 0
 	})
 }
 

@@ -23,6 +23,8 @@ type Proxy struct {
 	// AwaitGreeting holds the answer back until the target has spoken, and sends both in one
 	// write. A client that buffers what it reads would lose the greeting.
 	AwaitGreeting bool
+	// Dial, if set, connects to the target in place of TryDial.
+	Dial func(target string) (net.Conn, error)
 }
 
 // Start serves on loopback until the test ends, and returns the URL, credentials included.
@@ -44,7 +46,10 @@ func (p Proxy) serve(client net.Conn) error {
 	if err != nil {
 		return err
 	}
-	target, err := TryDial(addr)
+	if p.Dial == nil {
+		p.Dial = TryDial
+	}
+	target, err := p.Dial(addr)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
@@ -17,6 +18,8 @@ import (
 )
 
 const dialTimeout = 10 * time.Second
+
+var proxySchemes = []string{"http", "https", "socks5", "socks5h"}
 
 // Dial opens a WebSocket to a URL as ParseURL reads it, through the proxy that HTTPS_PROXY (for wss), HTTP_PROXY
 // (for ws) and NO_PROXY name. The connection outlives ctx, keeps itself from looking idle to a proxy, and has no
@@ -103,7 +106,7 @@ func proxyFor(u *url.URL) (via *url.URL, variable string, err error) {
 		return nil, "", nil
 	}
 	via, err = environment.ProxyFunc()(target)
-	if err != nil || via == nil || defaultPorts[via.Scheme] == "" || endsInCredentials(via) {
+	if err != nil || via == nil || !slices.Contains(proxySchemes, via.Scheme) || endsInCredentials(via) {
 		return nil, "", fmt.Errorf("%s is not http://HOST:PORT, https://HOST:PORT or socks5://HOST:PORT, with any password percent-encoded",
 			variable)
 	}

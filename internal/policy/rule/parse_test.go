@@ -45,6 +45,8 @@ func TestRuleIsReadAsPeopleWriteIt(t *testing.T) {
 			over("ssh://u@[fd00::1]:2222/?PIN", "socks5://u:secret@b", "http://c"),
 			":1 -> db:2 via ssh://u@[fd00::1]:2222 via socks5://u@b:1080 via http://c:80",
 		},
+		{over("ssh://u@a?PIN", "WSS://token:secret@A/", "http://c"), ":1 -> db:2 via ssh://u@a:22 via wss://a:443/ssh via http://c:80"},
+		{`{bind: [":1", "ssh://u@a?PIN", "ws://b/Team%0A/ssh"], proxy: "db:2"}`, ":1 via ssh://u@a:22 via ws://b:80/Team%0A/ssh -> db:2"},
 		{over("http://a|http://b", "http://c"), ":1 -> db:2 via http://a:80 via http://c:80 | http://b:80 via http://c:80"},
 		{`{bind: [":1", "ssh://u@a?PIN|ssh://u@A:22?PIN"], proxy: "db:2"}`, ":1 via ssh://u@a:22 -> db:2"},
 	} {
@@ -76,6 +78,11 @@ func TestRulesHaveOneIDOnlyIfTheyDifferAtMostInTheirPins(t *testing.T) {
 	if id("ssh://u@a?PIN") == id("ssh://v@a?PIN") || id("http://u:old@a") == id("http://u:new@a") {
 		t.Error("the user or the password does not count")
 	}
+	for _, other := range []string{"wss://v@a", "wss://u:p@a", "wss://u@a/other", "ws://u@a:443"} {
+		if id("ssh://u@a?PIN", "wss://u@a") == id("ssh://u@a?PIN", other) {
+			t.Errorf("%s counts as wss://u@a", other)
+		}
+	}
 }
 
 func TestAMistakeInvalidatesOnlyItsRuleAndIsExplainedWithoutThePassword(t *testing.T) {
@@ -98,6 +105,11 @@ func TestAMistakeInvalidatesOnlyItsRuleAndIsExplainedWithoutThePassword(t *testi
 		{over("https://u:secret@a"), "[1].proxy[1]: a hop is ssh://"},
 		{over("http://u:secret/@a"), "[1].proxy[1]: a hop is ssh://"},
 		{over("http://a?secret"), "[1].proxy[1]: a http hop takes no parameters"},
+		{over("wss://u:secret@a"), "[1].proxy: a ws or wss hop carries only SSH"},
+		{over("wss://a", "ssh://u@a?PIN"), "[1].proxy: a ws or wss hop carries only SSH"},
+		{over("ssh://u@a?PIN", "http://b", "wss://a"), "[1].proxy: a ws or wss hop carries only SSH"},
+		{over("ssh://u@a?PIN", "wss://u:1/secret@a"), "[1].proxy[2]: a hop is ssh://"},
+		{over("ssh://u@a?PIN", "wss://a?secret"), "[1].proxy[2]: a wss hop takes no parameters"},
 		{over("ssh://a?PIN"), "[1].proxy[1]: the hop has no user (write ssh://USER@a:22)"},
 		{over("ssh://u:secret@a?PIN"), "[1].proxy[1]: an ssh hop logs in with the gateway's key"},
 		{over("ssh://u@a"), "[1].proxy[1]: the hop's host key is not pinned"},

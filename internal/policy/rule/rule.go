@@ -4,10 +4,8 @@ package rule
 
 import (
 	"fmt"
-	"net"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/postern-dev/postern/internal/policy/address"
@@ -66,7 +64,7 @@ func (h Hop) IsWebSocket() bool { return h.Scheme == WS || h.Scheme == WSS }
 
 // URL returns a WebSocket's URL. It contains the credentials, so it must not be logged.
 func (h Hop) URL() string {
-	u := url.URL{Scheme: string(h.Scheme), Host: net.JoinHostPort(h.Address.LookupName(), strconv.Itoa(int(h.Address.Port))), Path: h.Path}
+	u := url.URL{Scheme: string(h.Scheme), Host: h.Address.String(), Path: h.Path}
 	if h.User+h.Password != "" {
 		u.User = url.UserPassword(h.User, h.Password)
 	}

@@ -46,7 +46,7 @@ func FuzzARuleIsPinnedAndReadsBackFromItsFragment(f *testing.F) {
 func FuzzAHopReadsBackFromItsNameAndPins(f *testing.F) {
 	for _, seed := range []string{
 		"SSH://a%40b@[fd00::1]?host_key=" + fuzzedPin + "%3D&target_hub=east", "socks5://user:secret@proxy", "http://Proxy.:8080/",
-		"ssh://u@h?identity_file=/x", "nc:h",
+		"ssh://u@h?identity_file=/x", "nc:h", "wss://token:secret@h/a%20b",
 	} {
 		f.Add(seed)
 	}
@@ -57,6 +57,12 @@ func FuzzAHopReadsBackFromItsNameAndPins(f *testing.F) {
 		}
 		if (hop.Scheme == SSH) != (len(hop.Pins) > 0) {
 			t.Fatalf("%s has the pins %q", hop, hop.Pins)
+		}
+		if hop.IsWebSocket() {
+			if again, err := parseHop(hop.URL(), &Options{}); err != nil || (Route{again}).ID() != (Route{hop}).ID() {
+				t.Fatalf("%#v reads back from its URL as %#v (%v)", hop, again, err)
+			}
+			hop.User = "" // its name leaves that out
 		}
 		written := hop.String()
 		if hop.Scheme == SSH {
