@@ -42,7 +42,7 @@ func (s Server) Upgrade(raw net.Conn) (net.Conn, error) {
 		ws, err = s.answer(w, request)
 	case head.N == 0:
 		err = w.refuse(http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("the request's headers are longer than %d bytes", maxHeaderBytes))
-	case head.N == maxHeaderBytes:
+	case head.N == maxHeaderBytes, errors.Is(err, net.ErrClosed):
 		return nil, fmt.Errorf("no HTTP request: %w", err)
 	default: // the parser's error is dropped, because it may quote credentials
 		err = w.refuse(http.StatusBadRequest, "this port takes a WebSocket over plain HTTP/1.1, and neither TLS nor plain SSH")
