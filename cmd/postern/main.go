@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern-dev/postern/internal/cli"
+	"github.com/postern-dev/postern/internal/cli/connect"
 	"github.com/postern-dev/postern/internal/printable"
 )
 
@@ -46,6 +47,9 @@ func printError(cmd *cobra.Command, err error) int {
 	if errors.Is(err, cli.ErrNo) {
 		return 1
 	}
+	if status, ok := errors.AsType[connect.ExitError](err); ok {
+		return int(status)
+	}
 	for line := range strings.Lines("error: " + err.Error()) {
 		_, _ = fmt.Fprintln(stderr, printable.String(strings.TrimSpace(line)))
 	}
@@ -73,6 +77,7 @@ func newRootCommand() *cobra.Command {
 		}
 	}
 	cobra.EnableCommandSorting = false
+	group("Use your access", newConnectCommand())
 	group("Give access", newGrantCommand(), newUnlockCommand(), newLinkCommand())
 	group("Take access away", newRevokeCommand(), newLockCommand(), newDisconnectCommand(), newPruneCommand())
 	group("See who has access", newUsersCommand(), newGrantsCommand(), newSignInsCommand(), newRequestsCommand(),

@@ -123,6 +123,11 @@ func (l *Link) trustedBy(route rule.Route) bool {
 	return true
 }
 
+// DialAsGuest is like Dial, for a link that has yet to sign in.
+func (l *Link) DialAsGuest(ctx context.Context, held *sync.WaitGroup, target address.Address) (stream.Conn, error) {
+	return l.transport.OpenChannel(ctx, held, l.conn, sshwire.Request{Endpoint: sshwire.EndpointOf(target), OriginHost: "0.0.0.0"})
+}
+
 // Dial has the peer connect to a target. The error of a refusal wraps a *stream.Refusal. held is as for sshwire.Transport.Open.
 func (l *Link) Dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, error) {
 	request := sshwire.Request{Endpoint: sshwire.EndpointOf(target), OriginHost: "0.0.0.0"}

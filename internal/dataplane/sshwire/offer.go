@@ -109,10 +109,15 @@ func (t *Transport) serveChannel(d *dispatcher, offered ssh.NewChannel, refuse f
 // never do. held counts it for that long, so the caller must wait for held before it releases its quota.
 func (t *Transport) Open(ctx context.Context, held *sync.WaitGroup, conn ssh.Conn, request Request, early *stream.Early,
 ) (stream.Conn, error) {
-	open := request.encode()
 	if t.fast != nil {
-		return t.openFast(ctx, open, early)
+		return t.openFast(ctx, request.encode(), early)
 	}
+	return t.OpenChannel(ctx, held, conn, request)
+}
+
+// OpenChannel is like Open, but uses an SSH channel even on a fast link, whose streams a guest may not open.
+func (t *Transport) OpenChannel(ctx context.Context, held *sync.WaitGroup, conn ssh.Conn, request Request) (stream.Conn, error) {
+	open := request.encode()
 	type result struct {
 		conn stream.Conn
 		err  error
