@@ -59,6 +59,14 @@ func bound[T any](items []T) bounded[T] {
 	return bounded[T]{items[:min(len(items), mostShown)], max(0, len(items)-mostShown)}
 }
 
+// Own leaves out an end that is only that of the login, which the page shows once.
+func (h homeView) Own(v listing.Validity) listing.Validity {
+	if v.Until.Equal(h.Until) {
+		v.Until = time.Time{}
+	}
+	return v
+}
+
 // Forward returns the command that forwards a local port to a target.
 func (h homeView) Forward(port uint16, target string) string {
 	remote := strings.TrimPrefix(target, address.SocketScheme)

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/postern-dev/postern/test/testbed"
 )
@@ -112,7 +113,8 @@ func TestPeopleAskAndApproveInTheirBrowsersByKeyboardAndWithoutAReload(t *testin
 func TestThePortalWorksWithoutScriptsAndWithManyTargets(t *testing.T) {
 	t.Parallel()
 	browser, s := startBrowser(t), newSite(t)
-	s.apply(testbed.Allows("dev", devGrants), testbed.Allows("prod", devOffers, "search.prod.svc:9200"))
+	s.apply(testbed.Allows("dev", devGrants), testbed.Allows("prod", devOffers, "search.prod.svc:9200"),
+		testbed.Allows("dba", "group:dba: {dial: [backups.prod.svc:443], expires: %s}", time.Now().Add(3*time.Hour).Format(time.RFC3339)))
 	s.start("--public-address", "gateway.corp.example:22")
 	dana, alice := s.forwardPortal("dana", "dev"), s.forwardPortal("alice", "dev", "dba")
 	dana.MustRun("request postgres.prod.svc:5432 --for 2h --reason Find the order that was charged twice", "")
