@@ -1,8 +1,8 @@
 package portal
 
 import (
+	"cmp"
 	"context"
-	"hash/maphash"
 	"time"
 
 	"github.com/postern-dev/postern/internal/dataplane/broker"
@@ -20,8 +20,11 @@ const (
 func (v *visit) follow(ctx context.Context, look func(), show func() (goOn bool)) error {
 	for {
 		changed := v.changes.Next()
-		if !v.pacer.run(ctx, v.holder().User, look) {
-			return context.Cause(ctx)
+		looked := false
+		// The user's own turn comes first, so that each user has one place in the pacer's queue.
+		v.Admitted().InTurn(func() { looked = v.pacer.run(ctx, look) })
+		if !looked {
+			return cmp.Or(context.Cause(v.Admitted().Context()), context.Cause(ctx))
 		}
 		if !show() {
 			return nil
@@ -39,44 +42,19 @@ func (v *visit) follow(ctx context.Context, look func(), show func() (goOn bool)
 	}
 }
 
-// A pacer keeps the work for all followers within a fifth of one core, because any edit wakes them all. Each user has one place in its
-// queue, so a user with many followers delays mostly their own.
-type pacer struct {
-	seed   maphash.Seed
-	byUser [256]chan struct{}
-	all    chan struct{}
-}
+// A pacer keeps the work for all followers within a fifth of one core, because any edit wakes them all. It is full while one has its turn.
+type pacer chan struct{}
 
-func newPacer() *pacer {
-	p := &pacer{seed: maphash.MakeSeed(), all: make(chan struct{}, 1)}
-	for i := range p.byUser {
-		p.byUser[i] = make(chan struct{}, 1)
-	}
-	return p
-}
-
-// run reports false if ctx ended before it was the user's turn.
-func (p *pacer) run(ctx context.Context, user string, work func()) bool {
+// run reports false if ctx ended before it was the caller's turn.
+func (p pacer) run(ctx context.Context, work func()) bool {
 	const restFactor = 4
-	place := p.byUser[maphash.String(p.seed, user)%uint64(len(p.byUser))]
-	if !take(ctx, place) {
-		return false
-	}
-	defer func() { <-place }()
-	if !take(ctx, p.all) {
+	select {
+	case p <- struct{}{}:
+	case <-ctx.Done():
 		return false
 	}
 	began := time.Now()
 	work()
-	time.AfterFunc(restFactor*time.Since(began), func() { <-p.all })
+	time.AfterFunc(restFactor*time.Since(began), func() { <-p })
 	return true
-}
-
-func take(ctx context.Context, turn chan<- struct{}) bool {
-	select {
-	case turn <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -1,6 +1,7 @@
 package portal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -15,18 +16,24 @@ import (
 	"github.com/postern-dev/postern/internal/printable"
 )
 
-// listing returns what the user may reach. The first host key stands for the gateway, because its address may differ between replicas.
-func (v *visit) listing() (l listing.Listing) {
-	_, hostKeys := v.Gateway()
-	admitted := v.Admitted()
-	admitted.WithOverview(func(o access.Overview) { l = listing.Of(admitted.User(), o, ssh.FingerprintSHA256(hostKeys[0])) })
-	return l
+// listing returns what the user may reach. The caller has the user's turn.
+func (v *visit) listing() listing.Listing {
+	_, hostKeys := v.Gateway() // the first stands for the gateway, because its address may differ between replicas
+	return listing.Of(v.Admitted().User(), v.Admitted().Overview(), ssh.FingerprintSHA256(hostKeys[0]))
+}
+
+// inTurn runs a command that lists, in the user's turn.
+func (v *visit) inTurn(run func() (reply, error)) (answer reply, err error) {
+	v.Admitted().InTurn(func() { answer, err = run() })
+	return answer, cmp.Or(context.Cause(v.Admitted().Context()), err)
 }
 
 func (v *visit) runLs(ctx context.Context, c call) (reply, error) {
 	if !c.watch {
-		l := v.listing()
-		return reply{text: v.listingText(l), json: encode(l)}, context.Cause(ctx)
+		return v.inTurn(func() (reply, error) {
+			l := v.listing()
+			return reply{text: v.listingText(l), json: encode(l)}, nil
+		})
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var relay sync.WaitGroup

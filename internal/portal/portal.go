@@ -34,12 +34,12 @@ type Portal struct {
 	approvals *approval.Service
 	sessions  *sessions.List
 	changes   latest.Signal // kicked when the table may have changed
-	pacer     *pacer
+	pacer     pacer
 }
 
 // New returns a Portal.
 func New(conf Config) *Portal {
-	p := &Portal{signIns: conf.SignIns, approvals: conf.Approvals, sessions: conf.Sessions, pacer: newPacer()}
+	p := &Portal{signIns: conf.SignIns, approvals: conf.Approvals, sessions: conf.Sessions, pacer: make(pacer, 1)}
 	conf.State.Wake(&p.changes)
 	return p
 }

@@ -113,7 +113,11 @@ func unconfirmed(view approval.View) string {
 }
 
 func (v *visit) runRequests(context.Context, call) (reply, error) {
-	views := v.approvals.List(v.caller())
+	var views []approval.View
+	v.Admitted().InTurn(func() { views = v.approvals.List(v.caller()) })
+	if err := context.Cause(v.Admitted().Context()); err != nil {
+		return reply{}, err
+	}
 	answer := reply{json: encode(views)}
 	if len(views) == 0 {
 		answer.text = "You have no request, and none waits for you.\n"

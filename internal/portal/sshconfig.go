@@ -35,17 +35,19 @@ var (
 	plainValue = regexp.MustCompile(`^[A-Za-z0-9._:/@+\[\]-]+$`)
 )
 
-func (v *visit) runSSHConfig(ctx context.Context, c call) (reply, error) {
+func (v *visit) runSSHConfig(_ context.Context, c call) (reply, error) {
 	alias := cmp.Or(c.argument, defaultHostName)
 	if !hostAlias.MatchString(alias) {
 		return reply{}, errors.New("the NAME of the Host may have only letters, digits and . _ -")
 	}
-	config, err := v.sshConfig(alias, v.listing())
-	answer := reply{text: config.Config, json: encode(config)}
-	if c.knownHosts {
-		answer.text = strings.Join(config.KnownHosts, "\n") + "\n"
-	}
-	return answer, cmp.Or(context.Cause(ctx), err)
+	return v.inTurn(func() (reply, error) {
+		config, err := v.sshConfig(alias, v.listing())
+		answer := reply{text: config.Config, json: encode(config)}
+		if c.knownHosts {
+			answer.text = strings.Join(config.KnownHosts, "\n") + "\n"
+		}
+		return answer, err
+	})
 }
 
 // sshConfig returns a block for ~/.ssh/config. It forwards what may be asked for too, so that it need not change after an approval.

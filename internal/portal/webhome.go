@@ -59,6 +59,11 @@ func bound[T any](items []T) bounded[T] {
 	return bounded[T]{items[:min(len(items), mostShown)], max(0, len(items)-mostShown)}
 }
 
+// MayAsk reports whether there is an offer, or an approval to renew.
+func (h homeView) MayAsk() bool {
+	return len(h.Offers) > 0 || slices.ContainsFunc(h.Targets, func(t listing.Target) bool { return t.Approval != "" })
+}
+
 // Own leaves out an end that is only that of the login, which the page shows once.
 func (h homeView) Own(v listing.Validity) listing.Validity {
 	if v.Until.Equal(h.Until) {
@@ -81,6 +86,7 @@ func (h homeView) Use(p listing.Pattern) string {
 	return fmt.Sprintf("ssh -N -D %d %s", socksPort, h.Login)
 }
 
+// sections renders them all. The caller has the user's turn.
 func (v *visit) sections() map[string]section {
 	view := homeView{Identity: v.whoami(), Listing: v.listing(), Login: v.Destination(v.holder().User)}
 	var waiting, others []approval.View
@@ -118,7 +124,9 @@ func (v *visit) home(context.Context, *http.Request) response {
 }
 
 func (v *visit) userPage(notice string) response {
-	return page(http.StatusOK, "user", userView{Notice: notice, Sections: v.sections()})
+	answer := problem(http.StatusServiceUnavailable, "The SSH login that carries this page has ended.")
+	v.Admitted().InTurn(func() { answer = page(http.StatusOK, "user", userView{Notice: notice, Sections: v.sections()}) })
+	return answer
 }
 
 // changedSections waits until a section has another version than the query gives for it, and returns those that have.

@@ -80,11 +80,17 @@ func TestPeopleAskAndApproveInTheirBrowsersByKeyboardAndWithoutAReload(t *testin
 	approver.assert("[document.title, document.activeElement.value, window.ran].join()", "(2) postern,go ahead,")
 	approver.checkLooks("approver")
 	dana.AssertRefused(s.db.Addr)
+	// The second half of a double click comes as soon as the next request has moved up.
+	approver.do("evaluate", `new MutationObserver((_, observer) => {
+  observer.disconnect(); document.querySelector("#waiting .primary").click() }).observe(waiting.parentNode, {childList: true})`)
 	approver.do("press", "Tab")
 	approver.do("press", "Enter")
-	approver.waitText("#notice", "is approved by alice@corp.example")
+	approver.waitText("#requests", "approved by alice@corp.example")
 	stream := s.reachDB(dana.Client)
 	s.Stdout.WaitFor(`"event":"request-approved"`, `"reason":"go ahead"`)
+	testbed.Eventually(t, "the list takes answers again", func() bool {
+		return approver.do("evaluate", "performance.now() - shiftedAt > 1000") == "true"
+	})
 	approver.do("click", "#waiting button[formaction='/reject']")
 	asker.waitText("#requests", "was rejected by alice@corp.example")
 	asker.waitText("#connections", s.db.Addr)

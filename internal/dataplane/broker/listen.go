@@ -74,7 +74,7 @@ func (l *Login) listen(asked ListenRequest) (*Listener, access.Verdict) {
 	picked := on.Path == "" && on.Port == 0
 	candidates := []uint16{on.Port}
 	if picked {
-		l.WithOverview(func(o access.Overview) { candidates = o.ListenPorts() })
+		l.InTurn(func() { candidates = l.Overview().ListenPorts() })
 	}
 	var verdict access.Verdict
 	for _, on.Port = range candidates {

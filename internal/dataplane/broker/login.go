@@ -95,14 +95,17 @@ func (l *Login) Close(err error) {
 // User returns the principal's name.
 func (l *Login) User() string { return l.who.User }
 
-// WithOverview passes what the principal may do to use, unless the login ends first. A user's calls take turns, because a long list
-// takes time to make and to format, and many at once would occupy every core.
-func (l *Login) WithOverview(use func(access.Overview)) {
+// InTurn runs work that lists what the user may do, unless the login ends first. A user's calls take turns, because a long list takes
+// time to make and to format, and many at once would occupy every core.
+func (l *Login) InTurn(work func()) {
 	if l.account.listing.Acquire(l.ctx, 1) == nil {
 		defer l.account.listing.Release(1)
-		use(l.broker.conf.State.Overview(l.who.Login))
+		work()
 	}
 }
+
+// Overview returns what the principal may do. Call it in InTurn.
+func (l *Login) Overview() access.Overview { return l.broker.conf.State.Overview(l.who.Login) }
 
 // Notices delivers messages about cuts and refused listeners, for a terminal. They are dropped when nobody reads them.
 func (l *Login) Notices() <-chan string { return l.notices }

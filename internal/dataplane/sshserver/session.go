@@ -12,7 +12,6 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/dataplane/broker"
-	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/printable"
 )
 
@@ -101,7 +100,7 @@ func (l *login) greet(s *session) (notices <-chan string, promoted <-chan struct
 		return nil, l.guest.promoted
 	}
 	var text string
-	admitted.WithOverview(func(o access.Overview) { text = welcome(admitted.User(), o, l.gatewayAddress()) })
+	admitted.InTurn(func() { text = welcome(admitted.User(), admitted.Overview(), l.gatewayAddress()) })
 	_ = l.whileBuffered(len(text), func() { s.print(s, text) }) // past the limit, the login ends
 	return admitted.Notices(), nil
 }

@@ -19,11 +19,16 @@ function decorate(root) {
   applySearch();
 }
 
+// When a request leaves the list, the next one moves under the pointer, and must not get a click that was meant for the first.
+let shiftedAt = -Infinity;
+const waitingIn = (root) => all("[data-waiting]", root).map((request) => request.dataset.waiting).join();
+
 // replace keeps what the user has typed, where they are, and how far they have scrolled.
 function replace(fresh) {
   const old = byId(fresh.id);
   const focused = old.contains(document.activeElement) && document.activeElement;
   const kept = all("input[id], ul[id]", old).map(({ id, value, scrollTop }) => ({ id, value, scrollTop }));
+  if (!waitingIn(fresh).startsWith(waitingIn(old))) shiftedAt = performance.now();
   old.replaceWith(fresh);
   decorate(fresh);
   for (const { id, ...state } of kept) Object.assign(byId(id) ?? {}, state);
@@ -71,6 +76,9 @@ document.addEventListener("submit", async (event) => {
   if (!form.matches("[data-in-place]")) return;
   event.preventDefault();
   if (form.ariaBusy) return;
+  if (form.closest("[data-waiting]") && performance.now() - shiftedAt < 1000) {
+    return notify("The list has just changed, so nothing was sent. Check the request, and answer it again.", false);
+  }
   form.ariaBusy = "true";
   try {
     const action = event.submitter?.getAttribute("formaction") ?? form.getAttribute("action");
