@@ -41,7 +41,8 @@ func TestItOffersTheDefaultKeysAndTheirCertificates(t *testing.T) {
 
 	s.assertLogsIn("bob", nil, "bob@"+s.SSHAddr)
 	s.assertLogsIn(local.Username, nil, s.SSHAddr) // nobody signs in here, so me is refused
-	assertFails(t, testbed.ConnectCommand(t, "alice@"+s.SSHAddr), "accepts none of your keys for alice", rsa.Line, certified.Line, "leave out alice@")
+	assertFails(t, testbed.ConnectCommand(t, "alice@"+s.SSHAddr),
+		"accepts none of your keys for alice", rsa.Line, certified.Line, "leave out alice@")
 }
 
 func TestItUsesTheAgent(t *testing.T) {

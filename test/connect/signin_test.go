@@ -22,7 +22,9 @@ type signInSite struct {
 
 func newSignInSite(t *testing.T) *signInSite {
 	t.Helper()
-	s := &signInSite{site: newSite(t), provider: testbed.StartProvider(t), redirect: testbed.FreeAddr(t), opened: testbed.TempFile(t, "opened", "")}
+	s := &signInSite{
+		site: newSite(t), provider: testbed.StartProvider(t), redirect: testbed.FreeAddr(t), opened: testbed.TempFile(t, "opened", ""),
+	}
 	corp := s.provider.ForPeople("corp")
 	corp.Data["redirect_port"] = testbed.Port(s.redirect)
 	s.dir.Apply(corp, s.provider.ForJobs("ci"), testbed.Allows("db", "{group:dba: {dial: [%[1]q]}, deploy: {dial: [%[1]q]}}", s.db.Addr))
@@ -43,7 +45,8 @@ func (s *signInSite) signIn(count int) {
 	s.t.Helper()
 	url := "http://localhost:" + testbed.Port(s.redirect)
 	testbed.Eventually(s.t, "the browser is opened", func() bool { return testbed.ReadFile(s.t, s.opened) == strings.Repeat(url+"\n", count) })
-	browser := &http.Client{Timeout: testbed.Patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	browser := &http.Client{Timeout: testbed.Patience, CheckRedirect: stay}
 	get := func(url string) (location string) {
 		response, err := testbed.Request(browser, http.MethodGet, url)
 		must(s.t, err)
@@ -122,6 +125,7 @@ func TestAJobSignsInAndPresentsEachNewToken(t *testing.T) {
 
 func TestAnotherGatewayIsNoGuest(t *testing.T) {
 	s := newSignInSite(t)
-	rule := testbed.Rules("rule", `[{bind: [%q], proxy: [%q, "ssh://me@%s?host_key=%s"]}]`, s.local, s.db.Addr, s.SSHAddr, s.hostKey.Fingerprint)
+	rule := testbed.Rules("rule", `[{bind: [%q], proxy: [%q, "ssh://me@%s?host_key=%s"]}]`,
+		s.local, s.db.Addr, s.SSHAddr, s.hostKey.Fingerprint)
 	testbed.StartGateway(t, "--dir", testbed.NewDir(t, rule).Path).WaitLog("has not authorized this gateway's key")
 }

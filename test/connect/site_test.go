@@ -42,7 +42,8 @@ func newSite(t *testing.T) *site {
 	t.Parallel()
 	s := &site{t: t, key: testbed.NewKey(t), hostKey: testbed.NewKey(t), db: testbed.StartBackend(t), local: testbed.FreeAddr(t)}
 	s.forward = testbed.Port(s.local) + ":" + s.db.Addr
-	s.dir = testbed.NewDir(t, testbed.Authorized("alice-key", "alice", s.key.Line), testbed.Allows("alice-db", "alice: {dial: [%q]}", s.db.Addr))
+	s.dir = testbed.NewDir(t, testbed.Authorized("alice-key", "alice", s.key.Line),
+		testbed.Allows("alice-db", "alice: {dial: [%q]}", s.db.Addr))
 	return s
 }
 
@@ -54,7 +55,8 @@ func (s *site) start(args ...string) *site {
 
 func (s *site) replica(args ...string) *testbed.Gateway {
 	s.t.Helper()
-	return testbed.StartGateway(s.t, append([]string{"--dir", s.dir.Path, "--state-dir", s.t.TempDir(), "--identity", s.hostKey.Path}, args...)...)
+	common := []string{"--dir", s.dir.Path, "--state-dir", s.t.TempDir(), "--identity", s.hostKey.Path}
+	return testbed.StartGateway(s.t, append(common, args...)...)
 }
 
 // writeSSHFile writes a file in the user's ~/.ssh, and returns its path.

@@ -108,7 +108,9 @@ func (c *client) run(interrupted context.Context) error {
 		<-pathSet
 		return c.connect(ctx, handshake)
 	}
-	pool := sshclient.NewPool(sshclient.Config{Connect: connect, Links: sshwire.Options{Connect: true}, Log: logr.Discard(), Changed: func() {}})
+	pool := sshclient.NewPool(sshclient.Config{
+		Connect: connect, Links: sshwire.Options{Connect: true}, Log: logr.Discard(), Changed: func() {},
+	})
 	c.path = pool.Open(rule.Route{{Scheme: rule.SSH, Address: c.gateway.address}})
 	close(pathSet)
 	var background sync.WaitGroup

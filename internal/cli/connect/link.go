@@ -46,7 +46,7 @@ func (c *client) connect(ctx context.Context, handshake sshclient.Handshake) (*s
 
 // failed reports a failed attempt. Before the first link that ends the run, as it would end ssh.
 func (c *client) failed(ctx context.Context, err error) {
-	draining := strings.Contains(err.Error(), shuttingDown)
+	draining := strings.Contains(err.Error(), shuttingDown) || errors.Is(err, sshclient.ErrPeerLeaving)
 	switch {
 	case ctx.Err() != nil:
 		return
@@ -146,6 +146,7 @@ func (c *client) explainRefusal(refused sshclient.LoginRefusedError, tried []str
 	if c.gateway.user != "" {
 		advice = "If people sign in there, leave out " + c.gateway.user + "@."
 	}
-	return refusedError{fmt.Errorf("%s accepts none of your keys for %s:\n%s%s\nOtherwise give its admin one of those keys, or name yours with -i",
+	advice += "\nOtherwise give its admin one of those keys, or name yours with -i"
+	return refusedError{fmt.Errorf("%s accepts none of your keys for %s:\n%s%s",
 		c.gateway.name, strings.Join(tried, " or "), c.keys.describe(), advice)}
 }
