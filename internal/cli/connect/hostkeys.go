@@ -102,7 +102,8 @@ func (h *hostKeys) knownKeys(check ssh.HostKeyCallback) []knownhosts.KnownKey {
 }
 
 func (h *hostKeys) changed(key ssh.PublicKey, known []knownhosts.KnownKey) error {
-	was, remedy := "", "connect again"
+	var was string
+	remedy := "connect again"
 	if len(known) == 0 {
 		was = "it was " + ssh.FingerprintSHA256(h.trusted)
 	} else {
