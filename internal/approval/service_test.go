@@ -180,7 +180,8 @@ func TestAskingAndWithdrawingInALoopIsLimited(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if _, err := s.Request(t.Context(), s.ann, Wish{Target: "db:5432", Reason: "x"}); !strings.Contains(fmt.Sprint(err), "too many requests") {
+		_, err := s.Request(t.Context(), s.ann, Wish{Target: "db:5432", Reason: "x"})
+		if !strings.Contains(fmt.Sprint(err), "too many requests") {
 			t.Errorf("got %v", err)
 		}
 		s.pass(time.Minute / requestsPerMinute)

@@ -67,6 +67,26 @@ func TestItUsesTheAgent(t *testing.T) {
 	assertFails(t, s.asAlice(s.SSHAddr), s.key.Path+" was not tried: it needs its passphrase", "ssh-add")
 }
 
+func TestAKeyThatTheAgentWillNotSignWithIsPassedOver(t *testing.T) {
+	s, unconfirmed := newSite(t), testbed.NewKey(t)
+	s.dir.Apply(testbed.Authorized("second-key", "alice", unconfirmed.Line))
+	s.start()
+	s.trust(s.SSHAddr)
+	socket := filepath.Join(testbed.SocketDir(t), "agent")
+	agent := testbed.Command(testbed.Program(t, "ssh-agent"), "-D", "-a", socket)
+	agent.Env = []string{"SSH_ASKPASS=" + testbed.Program(t, "false"), "SSH_ASKPASS_REQUIRE=force"}
+	testbed.Start(t, agent)
+	testbed.Dial(t, socket).Close()
+	withAgent := []string{"SSH_AUTH_SOCK=" + socket}
+	for _, args := range [][]string{{"-c", unconfirmed.Path}, {s.key.Path}} {
+		add := testbed.Command(testbed.Program(t, "ssh-add"), args...)
+		add.Env = withAgent
+		testbed.MustRun(t, add)
+	}
+	s.assertLogsIn("alice", withAgent, "alice@"+s.SSHAddr)
+	s.Stdout.WaitFor(`"event":"login"`, s.key.Fingerprint)
+}
+
 func TestItReadsKnownHostsAsSSHDoes(t *testing.T) {
 	s := newSite(t)
 	ecdsa := testbed.Keygen(t, "-t", "ecdsa")

@@ -2,11 +2,17 @@ package connect
 
 import (
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/postern-dev/postern/internal/dataplane/identity"
+	"github.com/postern-dev/postern/internal/policy/address"
+	"github.com/postern-dev/postern/internal/portal/listing"
 )
 
 func TestAGatewayIsReadAsItIsTyped(t *testing.T) {
@@ -98,5 +104,46 @@ func TestTheGatewaysTextCannotControlTheTerminal(t *testing.T) {
 	}
 	if want := "postern: a\\x1b[2J\npostern: b\n"; shown.String() != want {
 		t.Errorf("got %q, want %q", &shown, want)
+	}
+}
+
+func TestAGatewayCannotChooseAPortOfAnotherServerOrFillTheMemory(t *testing.T) {
+	l := listing.Listing{Targets: []listing.Target{{Target: "db:7000", LocalPort: 5432}, {Target: "web:80", LocalPort: 20000}}}
+	if ports := listedPorts(l); len(ports) != 1 || ports[0].number != 20000 {
+		t.Errorf("got %v", ports)
+	}
+	if got := defaultPort(address.Address{Host: "db", Port: 7000}, l); got != 7000 {
+		t.Errorf("a named target gets the port %d", got)
+	}
+	var lengths []int
+	lines := &lineWriter{use: func(line []byte) { lengths = append(lengths, len(line)) }}
+	for _, text := range []string{strings.Repeat("x", maxOutput), "more", "\nnext\n"} {
+		fmt.Fprint(lines, text)
+	}
+	if fmt.Sprint(lengths) != fmt.Sprint([]int{maxOutput, 4}) {
+		t.Errorf("the lines have the lengths %v", lengths)
+	}
+}
+
+// A replica that is draining lets every key sign, and then refuses it.
+func TestAKeyThatOnlySignedDoesNotBecomeTheFirst(t *testing.T) {
+	t.Setenv("SSH_AUTH_SOCK", "")
+	paths := []string{filepath.Join(t.TempDir(), "signed-in"), filepath.Join(t.TempDir(), "other")}
+	if _, err := identity.FromFiles(paths[:1]); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := identity.FromFiles(paths[1:]); err != nil {
+		t.Fatal(err)
+	}
+	ring, err := loadKeys(t.Context(), paths, &output{messages: io.Discard})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		signers, done := ring.signers(t.Context())
+		defer done()
+		if _, err := signers[1].Sign(rand.Reader, nil); err != nil || !sameKey(signers[0].PublicKey(), ring.files[0].public) {
+			t.Errorf("the other key comes first, or cannot sign: %v", err)
+		}
 	}
 }

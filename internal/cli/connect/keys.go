@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
@@ -30,7 +31,9 @@ type keyring struct {
 	files     []*keyFile
 	onlyFiles bool            // they were named, so the agent's other keys are not offered
 	offered   []ssh.PublicKey // at the last login
-	last      ssh.PublicKey   // the one that signed last
+	signed    ssh.PublicKey   // the one that signed last, which may have been refused
+	last      ssh.PublicKey   // the one that logged in last
+	failed    []ssh.PublicKey // those that could not sign during the current login
 }
 
 // A keyFile is a key, of which only the agent may have the private part.
@@ -143,17 +146,21 @@ func agentSigners(ctx context.Context) (signers []ssh.Signer, done func()) {
 		return nil, func() {}
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	// An agent that was forwarded over a lost connection never answers. Signing is not limited here, because it may wait for a touch.
+	const listTimeout = 5 * time.Second
+	defer time.AfterFunc(listTimeout, func() { _ = conn.Close() }).Stop()
 	// With a Close method the library would read while it writes, which a named pipe does not allow.
 	signers, _ = agent.NewClient(struct{ io.ReadWriter }{conn}).Signers()
 	return signers, func() { stop(); _ = conn.Close() }
 }
 
-// signers returns the keys to offer. The one that signed last comes first, because the name me takes the first.
+// signers returns the keys to offer. The one that logged in last comes first, because the name me takes the first.
 func (k *keyring) signers(ctx context.Context) (signers []ssh.Signer, done func()) {
 	inAgent, done := agentSigners(ctx)
 	k.offered = nil
 	offer := func(public ssh.PublicKey, signer ssh.Signer, file *keyFile) {
-		if public == nil || slices.ContainsFunc(k.offered, func(other ssh.PublicKey) bool { return sameKey(other, public) }) {
+		isSame := func(other ssh.PublicKey) bool { return sameKey(other, public) }
+		if public == nil || slices.ContainsFunc(k.offered, isSame) || slices.ContainsFunc(k.failed, isSame) {
 			return
 		}
 		k.offered = append(k.offered, public)
@@ -210,6 +217,16 @@ type lockedError struct{ file *keyFile }
 
 func (e lockedError) Error() string { return e.file.path + " needs its passphrase" }
 
+// A signError means that the agent did not sign, as for a security key that is not plugged in.
+type signError struct {
+	key   ssh.PublicKey
+	cause error
+}
+
+func (e signError) Error() string {
+	return fmt.Sprintf("sign with %s: %v", ssh.FingerprintSHA256(e.key), e.cause)
+}
+
 func (o offeredKey) PublicKey() ssh.PublicKey { return o.public }
 
 func (o offeredKey) Sign(random io.Reader, data []byte) (*ssh.Signature, error) {
@@ -223,9 +240,9 @@ func (o offeredKey) SignWithAlgorithm(random io.Reader, data []byte, algorithm s
 	}
 	signature, err := signer.SignWithAlgorithm(random, data, algorithm)
 	if err != nil {
-		return nil, refusedError{fmt.Errorf("sign with %s: %w", ssh.FingerprintSHA256(o.public), err)}
+		return nil, refusedError{signError{o.public, err}}
 	}
-	o.ring.last = o.public
+	o.ring.signed = o.public
 	return signature, nil
 }
 

@@ -69,15 +69,25 @@ func (c *client) failed(ctx context.Context, err error) {
 // A refusedError means that the gateway was reached, and that no key logged in.
 type refusedError struct{ error }
 
+func (e refusedError) Unwrap() error { return e.error }
+
 // logIn repeats the handshake after each question to the user, because the gateway would not wait for the answer.
 func (c *client) logIn(ctx context.Context, handshake sshclient.Handshake) (*sshclient.Link, error) {
 	tried := []string{c.user}
+	c.keys.failed = nil
 	for {
 		link, err := c.tryLogIn(ctx, handshake)
 		unknown, isUnknown := errors.AsType[unknownHostError](err)
 		locked, isLocked := errors.AsType[lockedError](err)
 		refused, isRefused := errors.AsType[sshclient.LoginRefusedError](err)
+		unsigned, isUnsigned := errors.AsType[signError](err)
 		switch {
+		case err == nil:
+			c.keys.last = c.keys.signed
+			return link, nil
+		case isUnsigned && !sameKey(unsigned.key, c.keys.last): // after a login, another key could be another user
+			c.out.say("trying the other keys: %v", unsigned)
+			c.keys.failed, err = append(c.keys.failed, unsigned.key), nil
 		case isUnknown:
 			err = c.hostKeys.confirm(ctx, unknown.key, c.out)
 		case isLocked:
@@ -88,8 +98,6 @@ func (c *client) logIn(ctx context.Context, handshake sshclient.Handshake) (*ssh
 		case isRefused:
 			c.user = tried[0]
 			return nil, c.explainRefusal(refused, tried)
-		default:
-			return link, err
 		}
 		if err != nil {
 			return nil, err

@@ -9,11 +9,19 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/portal/listing"
 	"github.com/postern-dev/postern/internal/retry"
 )
+
+const (
+	answerTimeout  = 30 * time.Second
+	maxSignInPorts = 8
+)
+
+var errNoAnswer = fmt.Errorf("the gateway did not finish a command within %s", answerTimeout)
 
 // An answer is the result of a built-in command: a listing, or a failure.
 type answer struct {
@@ -27,21 +35,24 @@ type answer struct {
 
 // ask runs a built-in command. The error is that of the link.
 func ask(ctx context.Context, link *sshclient.Link, command, input string) (a answer, err error) {
-	var stdout, stderr bytes.Buffer
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
+	defer cancel()
+	var stdout, stderr boundedBuffer
 	status, err := link.Run(ctx, sshclient.Command{Line: command + " -o json", Input: input, Stdout: &stdout, Stderr: &stderr})
 	if err != nil {
-		return a, err
+		return a, cmp.Or(context.Cause(ctx), err)
 	}
 	if status == 0 {
-		return a, json.Unmarshal(stdout.Bytes(), &a.Listing)
+		err = json.Unmarshal(stdout, &a.Listing)
+		return a, err
 	}
 	var failure struct {
 		User, Key, Error string
 		SignInPorts      []uint16
 	}
-	_ = json.Unmarshal(stdout.Bytes(), &failure) // a gateway that lacks the command prints none
-	a.failure = cmp.Or(failure.Error, strings.TrimSpace(stderr.String()), "the gateway gave no reason")
-	a.isGuest, a.signInPorts = failure.Key != "" && failure.User == "", failure.SignInPorts
+	_ = json.Unmarshal(stdout, &failure) // a gateway that lacks the command prints none
+	a.failure = cmp.Or(failure.Error, strings.TrimSpace(string(stderr)), "the gateway gave no reason")
+	a.isGuest, a.signInPorts = failure.Key != "" && failure.User == "", failure.SignInPorts[:min(len(failure.SignInPorts), maxSignInPorts)]
 	return a, nil
 }
 

@@ -43,17 +43,28 @@ func printableLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
+// A boundedBuffer keeps the start of what the gateway sends. The longest listing fits several times.
+type boundedBuffer []byte
+
+const maxOutput = 8 << 20
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	*b = append(*b, p[:min(len(p), maxOutput-len(*b))]...)
+	return len(p), nil
+}
+
 // A lineWriter passes each whole line to use, without its end.
 type lineWriter struct {
 	use     func(line []byte)
-	partial []byte
+	partial boundedBuffer
 }
 
 func (w *lineWriter) Write(p []byte) (int, error) {
 	for part := range bytes.Lines(p) {
-		w.partial = append(w.partial, part...)
-		if line, whole := bytes.CutSuffix(w.partial, []byte("\n")); whole {
-			w.use(line)
+		text, whole := bytes.CutSuffix(part, []byte("\n"))
+		_, _ = w.partial.Write(text) // it cannot fail
+		if whole {
+			w.use(w.partial)
 			w.partial = nil
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -91,11 +92,14 @@ func (p *ports) start(l listing.Listing) error {
 // defaultPort is the listing's port for a target. For one that is not listed it is the target's own, raised if it would need root.
 func defaultPort(target address.Address, l listing.Listing) uint16 {
 	const firstUnprivileged, offset = 1024, 8000
+	var listed uint16
 	if i := slices.IndexFunc(l.Targets, func(t listing.Target) bool { return t.Target == target.String() }); i >= 0 {
-		return l.Targets[i].LocalPort
+		listed = l.Targets[i].LocalPort
+	} else if i := slices.IndexFunc(l.Offers, func(o listing.Offer) bool { return o.Target == target.String() }); i >= 0 {
+		listed = l.Offers[i].LocalPort
 	}
-	if i := slices.IndexFunc(l.Offers, func(o listing.Offer) bool { return o.Target == target.String() }); i >= 0 {
-		return l.Offers[i].LocalPort
+	if listing.IsLocalPort(listed) {
+		return listed
 	}
 	if target.Port < firstUnprivileged {
 		return target.Port + offset
@@ -104,8 +108,8 @@ func defaultPort(target address.Address, l listing.Listing) uint16 {
 }
 
 func listedPorts(l listing.Listing) (listed []*port) {
-	for _, entry := range l.Targets {
-		if target, err := address.Parse(entry.Target); err == nil && entry.LocalPort != 0 {
+	for _, entry := range l.Targets[:min(len(l.Targets), listing.MostListed)] {
+		if target, err := address.Parse(entry.Target); err == nil && listing.IsLocalPort(entry.LocalPort) {
 			listed = append(listed, &port{number: entry.LocalPort, target: target, listed: true})
 		}
 	}
@@ -165,6 +169,10 @@ func (p *ports) open(forward *port) error {
 		return fmt.Errorf("it is in use for %s", p.forwards[i].leadsTo())
 	}
 	p.closeSignInAt(forward.number)
+	// Other systems let a program listen on a loopback address while another has the same port on all addresses.
+	if runtime.GOOS != "linux" && !forward.listed && answers(p.accepting, forward.number) {
+		return errors.New("another program answers there")
+	}
 	for _, host := range []string{"127.0.0.1", "::1"} {
 		listener, err := stream.Listen(p.accepting, address.Address{Host: host, Port: forward.number})
 		if err == nil {
@@ -180,6 +188,16 @@ func (p *ports) open(forward *port) error {
 		})
 	}
 	return nil
+}
+
+func answers(ctx context.Context, port uint16) bool {
+	ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond) // Windows takes seconds to refuse
+	defer cancel()
+	conn, err := stream.Dial(ctx, address.Address{Host: "127.0.0.1", Port: port})
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
 }
 
 func hasIPv6() bool {

@@ -38,7 +38,7 @@ func readToken(path string) (*token, error) {
 	return &token{path: path, text: string(content)}, nil
 }
 
-// latest returns the newest token, and whether the gateway has yet to see it. A pipe is read only once.
+// latest returns the newest token, and whether the gateway has yet to accept it. A pipe is read only once.
 func (t *token) latest() (text string, isNew bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -55,26 +55,35 @@ func (t *token) present(ctx context.Context, link *sshclient.Link) error {
 	if err != nil {
 		return err
 	}
-	t.mu.Lock()
-	t.presented = text
-	t.mu.Unlock()
 	if a.isTooOld() {
 		return errors.New("the gateway runs an earlier release, which takes no token. Ask its admin to upgrade it, or to list a key for this job")
 	} else if a.failure != "" {
 		return refusedError{fmt.Errorf("the gateway refused the token in %s: %s", t.path, a.failure)}
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.presented = text
 	return nil
 }
 
-// renewSignIn presents each new token, which prolongs the sign-in without cutting a stream.
+// renewSignIn presents each new token, which prolongs the sign-in without cutting a stream. One that is refused is presented again, less
+// and less often, because the gateway may only have been unable to check it.
 func (c *client) renewSignIn(ctx context.Context) {
+	var refused string
+	var pause time.Duration
+	var retryAt time.Time
 	for c.token != nil && retry.Sleep(ctx, tokenPollInterval) {
 		link := c.path.State().Link
-		if _, isNew := c.token.latest(); !isNew || link == nil {
+		text, isNew := c.token.latest()
+		if text != refused {
+			pause, retryAt = tokenPollInterval, time.Time{}
+		}
+		if !isNew || link == nil || time.Now().Before(retryAt) {
 			continue
 		}
 		if err := c.token.present(ctx, link); err != nil && ctx.Err() == nil {
 			c.out.say("cannot renew the sign-in: %v", err)
+			refused, retryAt, pause = text, time.Now().Add(pause), min(2*pause, longestWaitAfterRefusal)
 		}
 	}
 }

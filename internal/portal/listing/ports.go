@@ -10,6 +10,10 @@ import (
 // The local ports need no root, and lie above most servers' ports and below the ports that systems give to outgoing connections.
 const firstPort, portCount = 10000, 20000
 
+// IsLocalPort reports whether a port is one that a listing may give. A client checks that, so that a gateway cannot make it listen where
+// local programs expect some other server.
+func IsLocalPort(port uint16) bool { return firstPort <= port && port < firstPort+portCount }
+
 // assignPorts derives each target's local port from its name and its gateway alone, so that it is the same tomorrow, and differs from
 // that of the same name at another gateway. People save these ports in their tools, so the derivation must never change.
 //
