@@ -109,7 +109,7 @@ func (c *RecordController) Run(ctx context.Context) error {
 	}
 	secret, err := c.loadSecret(ctx)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // being stopped while waiting for the secret is not an error
+		return nil // being stopped while waiting for the secret is not an error
 	}
 	if err != nil {
 		return err

@@ -271,7 +271,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 // serve opens the gateway's ports at the first sync, and returns when ctx ends. It passes each listener to accept, which owns it.
 func (r *RuntimeController) serve(ctx context.Context, accept func(net.Listener, func(context.Context, net.Conn))) error {
 	if r.state.WaitSynced(ctx) != nil {
-		return nil //nolint:nilerr // being stopped before the first sync is no failure
+		return nil // being stopped before the first sync is no failure
 	}
 	defer r.serving.Store(false)
 	if r.conf.WebListen != "" {
