@@ -66,7 +66,7 @@ async function follow() {
     } catch {
       // The forward is gone.
     }
-    setOffline(cause + "This page has lost its connection to the gateway. It resumes when you start your ssh again.");
+    setOffline(cause + "This page has lost its connection to the gateway. It resumes when your ssh or postern connect is running again.");
     await new Promise((resolve) => setTimeout(resolve, 2000));
   }
 }
