@@ -32,7 +32,10 @@ func listen(network, address string) net.Listener {
 
 func serve(listener net.Listener, name string) {
 	pages := http.NewServeMux()
-	pages.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "Hello from %s.\n", name) })
+	pages.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain")
+		fmt.Fprintf(w, "Hello from %s.\n", name) //nolint:gosec // the name is an argument of this program, and is sent as plain text
+	})
 	pages.HandleFunc("/ticks", ticks)
 	server := http.Server{Handler: pages, ReadHeaderTimeout: time.Minute}
 	log.Fatal(server.Serve(listener))

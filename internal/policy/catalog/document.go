@@ -32,7 +32,7 @@ func writersOf(object metav1.Object) (writers []configmap.Writer) {
 	for _, entry := range object.GetManagedFields() {
 		if entry.FieldsV1 != nil && entry.Subresource == "" {
 			written := cmp.Or(entry.Time, &metav1.Time{}).Time
-			writers = append(writers, configmap.Writer{Manager: entry.Manager, Time: written, Fields: entry.FieldsV1.Raw})
+			writers = append(writers, configmap.Writer{Manager: entry.Manager, Time: written, Fields: entry.FieldsV1.GetRawBytes()})
 		}
 	}
 	return writers
