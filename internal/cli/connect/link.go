@@ -94,6 +94,9 @@ func (c *client) logIn(ctx context.Context, handshake sshclient.Handshake) (*ssh
 			err = c.keys.unlock(ctx, locked.file, !c.hasStarted())
 		case isRefused && len(tried) == 1 && c.otherUser(refused) != "":
 			c.user, err = c.otherUser(refused), nil
+			if strings.HasSuffix(refused.Reason, logInAsMe) { // the gateway says that of the key whose sign-in has ended
+				c.keys.last = c.keys.signed
+			}
 			tried = append(tried, c.user)
 		case isRefused:
 			c.user = tried[0]

@@ -282,11 +282,11 @@ func TestTheOverviewListsTheServicesThatAreOpen(t *testing.T) {
 	if got := strings.Join(listed, " "); got != "pg.db.svc:5432 web.db.svc:80 wiki.gw.svc:80" {
 		t.Errorf("got %s", got)
 	}
-	for i := range 300 {
+	for i := range 1100 {
 		c.add(fmt.Sprint("gw/many-", i), fmt.Sprintf("10.97.%d.%d", i/256, i%256), "", ":80:80")
 	}
-	if o := c.Overview(login, noon); len(o.Services) != 200 || !o.MoreServices {
-		t.Errorf("of 300 Services, %d are listed, and more = %t", len(o.Services), o.MoreServices)
+	if o := c.Overview(login, noon); len(o.Services) != 1000 || !o.MoreServices {
+		t.Errorf("of 1,100 Services, %d are listed, and more = %t", len(o.Services), o.MoreServices)
 	}
 }
 
