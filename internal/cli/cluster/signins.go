@@ -62,7 +62,13 @@ func (s *Snapshot) EndRecord(ctx context.Context, name string, versions Versions
 		return nil
 	}
 	delete(versions, record.FeedName) // someone else may have ended it, later than the recorded version
-	if apierrors.IsNotFound(err) {
+	// The leader deletes a record as soon as its user's key or offer is gone, and an update of a deleted Lease is a conflict.
+	gone := apierrors.IsNotFound(err)
+	if apierrors.IsConflict(err) {
+		_, getErr := s.Gateway.leases().Get(ctx, name, metav1.GetOptions{})
+		gone = apierrors.IsNotFound(getErr)
+	}
+	if gone {
 		return nil
 	}
 	return listwatch.Explain("update", "the Lease "+name+" in "+s.Gateway.Where(), err)
