@@ -156,19 +156,21 @@ func TestAGuestsStreamsAndRequestsAreBounded(t *testing.T) {
 
 func TestTheLimitOnAGuestsBytesEndsWithTheSignIn(t *testing.T) {
 	t.Parallel()
-	s, megabyte := newSite(t).start(), strings.Repeat("x", 1<<20)
+	const pieces = 64 // a mebibyte in all
+	s, piece := newSite(t).start(), make([]byte, 16<<10)
 	h := s.guest()
-	if result, err := h.TryRun("login", megabyte); err == nil && result.Status == 0 {
-		t.Errorf("got %+v", result)
+	// The gateway reads each request before it answers. A command's input would not do, as the command may end without reading it.
+	for range pieces {
+		_, _, _ = h.SendRequest("padding@example.com", true, piece) // each is refused, until the connection ends
 	}
 	h.WaitEnded()
 	s.Stdout.WaitFor(h.key.Fingerprint, "the guest did not sign in", "bytes came before a login")
 
 	stream := s.reachDB(s.signIn(testbed.Person("alice", "dba")).Client)
-	for range 64 {
-		_, err := io.WriteString(stream, megabyte[:16<<10])
+	for range pieces {
+		_, err := stream.Write(piece)
 		must(t, err)
-		_, err = io.CopyN(io.Discard, stream, 16<<10)
+		_, err = io.CopyN(io.Discard, stream, int64(len(piece)))
 		must(t, err)
 	}
 }
