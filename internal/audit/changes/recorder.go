@@ -100,9 +100,8 @@ func (r *Recorder) catchUp(ctx context.Context) error {
 }
 
 func (r *Recorder) advance(ctx context.Context, s *step) error {
-	first := r.table == nil
-	authors := r.noteEdits(s, first)
-	if first {
+	if r.table == nil {
+		r.noteFirstList(s)
 		r.table = s.Table
 		r.moveTo(s.At)
 		for _, record := range s.Table.ChangedSignIns(access.NewTable()) {
@@ -110,6 +109,7 @@ func (r *Recorder) advance(ctx context.Context, s *step) error {
 		}
 		return r.writeBaseline(ctx)
 	}
+	authors := r.noteEdits(s)
 	if err := r.writeLapses(ctx, s.since); err != nil {
 		return err
 	}
@@ -141,17 +141,25 @@ func (r *Recorder) moveTo(at time.Time) time.Time {
 	return r.at
 }
 
+// noteFirstList remembers who last edited each ConfigMap. It lets go of each document, as all of them together are larger than the table.
+func (r *Recorder) noteFirstList(s *step) {
+	for id, doc := range s.Edited {
+		if doc != nil && !doc.Empty() {
+			revision := configmap.RevisionOf(*doc, id.Kind)
+			r.configMaps[id] = lastEdit{revision, revision.LastEdited()}
+		}
+		delete(s.Edited, id)
+	}
+}
+
 // noteEdits returns the beginning of the lines for each ConfigMap that a step edits.
-func (r *Recorder) noteEdits(s *step, first bool) map[enforce.ConfigMapID]format.Line {
+func (r *Recorder) noteEdits(s *step) map[enforce.ConfigMapID]format.Line {
 	headers := make(map[enforce.ConfigMapID]format.Line, len(s.Edited))
 	for id, doc := range s.Edited {
 		var edit lastEdit
 		if doc != nil {
 			edit.revision = configmap.RevisionOf(*doc, id.Kind)
 			edit.by = edit.revision.EditedFrom(r.configMaps[id].revision)
-		}
-		if first {
-			edit.by = edit.revision.LastEdited()
 		}
 		header := configMapHeader(id.Name, edit.by)
 		header.Deleted = doc == nil || doc.Empty()
