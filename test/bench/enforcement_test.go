@@ -61,6 +61,7 @@ func benchmarkEnforcement(b *testing.B, size int) {
 	grant.report(b, "grant", "watch")
 	cut.report(b, "cut", "watch")
 	b.ReportMetric(idle, "idle-MiB")
+	b.ReportMetric(residentMiB(b, gateway.Process, residentFile), "binary-MiB")
 	b.ReportMetric(residentMiB(b, gateway.Process, residentPeak), "peak-MiB")
 }
 

@@ -38,6 +38,7 @@ func (c *comparison) report(b *testing.B, name, baseline string) {
 const (
 	residentNow  = "VmRSS:"
 	residentPeak = "VmHWM:"
+	residentFile = "RssFile:" // pages of the binary, which the kernel can drop
 )
 
 // residentMiB reads a process's resident memory. Off Linux it is 0.
