@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -80,17 +79,13 @@ func startLoadedGateway(b *testing.B) *loadedGateway {
 	return g
 }
 
-func (g *loadedGateway) dial() net.Conn {
+func (g *loadedGateway) login(user string) *testbed.Client {
 	conn, err := g.island.Dial(g.b.Context(), "tcp", ":2222")
 	if err != nil {
 		g.b.Fatal(err)
 	}
 	context.AfterFunc(g.loading, func() { conn.Close() })
-	return conn
-}
-
-func (g *loadedGateway) login(user string) *testbed.Client {
-	client, err := testbed.ConnectOver(g.b, g.dial(), testbed.ClientConfig(user, g.key))
+	client, err := testbed.ConnectOver(g.b, conn, testbed.ClientConfig(user, g.key))
 	if err != nil {
 		g.b.Fatal(err)
 	}
@@ -205,9 +200,13 @@ func (g *loadedGateway) holdConditionalStreams() {
 
 func (g *loadedGateway) openSilentStreams() {
 	g.repeat(func() error {
-		conn := g.dial()
+		conn, err := g.island.Dial(g.loading, "tcp", ":2222")
+		if err != nil {
+			return err
+		}
 		defer conn.Close()
 		link := testbed.FastLink(g.b, conn, "mallory", g.key)
+		defer context.AfterFunc(g.loading, func() { conn.Close() })() // not earlier, as a failed handshake fails the benchmark
 		for range 50_000 {
 			if _, err := link.Open(g.loading); err != nil {
 				break // the gateway may end a link that goes on past its limit
