@@ -159,7 +159,10 @@ func TestTheLimitOnAGuestsBytesEndsWithTheSignIn(t *testing.T) {
 	const pieces = 64 // a mebibyte in all
 	s, piece := newSite(t).start(), make([]byte, 16<<10)
 	h := s.guest()
-	// The gateway reads each request before it answers. A command's input would not do, as the command may end without reading it.
+	if result, err := h.TryRun("login", strings.Repeat("x", 1<<20)); err == nil && result.Status == 0 {
+		t.Errorf("got %+v", result)
+	}
+	// The command may have ended before the client had sent enough. The gateway must read each request before it answers.
 	for range pieces {
 		_, _, _ = h.SendRequest("padding@example.com", true, piece) // each is refused, until the connection ends
 	}
