@@ -90,6 +90,9 @@ test-node: build
 	scripts/tools.sh etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl coredns
 	go test -tags node -exec '$(CURDIR)/scripts/node.sh' -count=1 -timeout 30m $(TESTFLAGS) ./test/node
 
+# The linter's cache holds the paths of the checkout that filled it. In another checkout, the exclusions by path
+# would not match them, so each checkout has a cache of its own.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint:
 	@scripts/tools.sh golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) $(filter-out .,$(CODE_MODULES))); \
