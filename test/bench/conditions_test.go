@@ -20,7 +20,7 @@ import (
 	"github.com/postern-dev/postern/test/testbed"
 )
 
-var factStreams = flag.Int("fact-streams", 10_000, "how many streams BenchmarkFactChange holds open")
+var factStreams = flag.Int("fact-streams", 10_000, "how many streams BenchmarkFactChange and BenchmarkMassCut hold open")
 
 const (
 	rosterSize = 100
@@ -86,21 +86,10 @@ func decisionTimer(b *testing.B, moreFields string) func() time.Duration {
 // BenchmarkFactChange holds streams that all rest on one roster, and times from before the write that
 // drops one user until the last of that user's streams is closed. At the end it drops everyone, once.
 func BenchmarkFactChange(b *testing.B) {
-	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil || limit.Cur < uint64(*factStreams+1000) {
-		testbed.Skip(b, "needs more descriptors than %d (raise ulimit -n, or lower -fact-streams)", limit.Cur)
-	}
-	ns, key, db := testbed.StartCluster(b).NewNamespace(b), testbed.NewKey(b), startBackend(b)
-	ns.Apply(b, roster(0, time.Now()), testbed.Allows("sre-db", "group:sre: {dial: [%s], when: %s}", db.addr, onRoster))
-	for i := range rosterSize {
-		keys := testbed.Authorized(fmt.Sprint("keys", i), fmt.Sprint("user", i), key.Line)
-		keys.Data["groups"] = "sre"
-		ns.Apply(b, keys)
-	}
-	installation := ns.Install(b)
-	gateway := installation.Start(b, installation.NewPod(b))
-
-	clients, streams := make([]*testbed.Client, rosterSize), make([][]*testbed.Stream, rosterSize)
+	skipWithoutDescriptors(b)
+	db := startBackend(b)
+	ns, clients := startRosterGateway(b, db.addr)
+	streams := make([][]*testbed.Stream, rosterSize)
 	connect := func(user int) {
 		streams[user] = nil
 		for range max(1, *factStreams/rosterSize) {
@@ -108,7 +97,6 @@ func BenchmarkFactChange(b *testing.B) {
 		}
 	}
 	for i := range clients {
-		clients[i] = gateway.Login(fmt.Sprint("user", i), key)
 		connect(i)
 	}
 	drop := func(users int) time.Duration {
@@ -132,4 +120,29 @@ func BenchmarkFactChange(b *testing.B) {
 	b.ReportMetric(one.percentile(50), "one-leaves-p50-ms")
 	b.ReportMetric(one.percentile(99), "one-leaves-p99-ms")
 	b.ReportMetric(samples{drop(rosterSize)}.percentile(50), "all-leave-ms")
+}
+
+func skipWithoutDescriptors(b *testing.B) {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil || limit.Cur < uint64(*factStreams+1000) {
+		testbed.Skip(b, "needs more descriptors than %d (raise ulimit -n, or lower -fact-streams)", limit.Cur)
+	}
+}
+
+// startRosterGateway starts a gateway at which those on the roster may dial target, and logs them all in.
+func startRosterGateway(b *testing.B, target string) (*testbed.Namespace, []*testbed.Client) {
+	ns, key := testbed.StartCluster(b).NewNamespace(b), testbed.NewKey(b)
+	ns.Apply(b, roster(0, time.Now()), testbed.Allows("sre-db", "group:sre: {dial: [%s], when: %s}", target, onRoster))
+	for i := range rosterSize {
+		keys := testbed.Authorized(fmt.Sprint("keys", i), fmt.Sprint("user", i), key.Line)
+		keys.Data["groups"] = "sre"
+		ns.Apply(b, keys)
+	}
+	installation := ns.Install(b)
+	gateway := installation.Start(b, installation.NewPod(b))
+	clients := make([]*testbed.Client, rosterSize)
+	for i := range clients {
+		clients[i] = gateway.Login(fmt.Sprint("user", i), key)
+	}
+	return ns, clients
 }
