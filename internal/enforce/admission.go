@@ -44,9 +44,10 @@ type Admission struct {
 
 	// decidedOn is the table of the last decision, so that changes that overlap share one.
 	decidedOn atomic.Uint64
+	// ended is set under mu, once the cut has returned.
+	ended atomic.Bool
 
 	mu        sync.Mutex // guards the fields below
-	ended     bool
 	timer     *time.Timer
 	condition string // its key in State.clock, or ""
 }
@@ -76,6 +77,20 @@ func (s *State) Admit(req access.Request, cut func(Cut)) (*Admission, access.Ver
 	return a, verdict
 }
 
+// Confirm reports whether the admission still has access. If a committed change affects it and has not reached it yet, it is decided
+// again now, and may be cut. A stream asks before each write, so that its bytes stop at the commit and not when its turn comes.
+func (a *Admission) Confirm() bool {
+	for _, c := range a.state.current.Load().unenforced {
+		if a.ended.Load() || a.decidedOn.Load() >= c.table.Generation() {
+			continue
+		}
+		if cause, affected := c.causeFor(&a.request); affected {
+			a.recheck(cause)
+		}
+	}
+	return !a.ended.Load()
+}
+
 // Release forgets an admission that ended by itself.
 func (a *Admission) Release() { a.end(nil) }
 
@@ -88,7 +103,7 @@ func (a *Admission) end(cut *Cut) (first bool) {
 			a.cut(*cut)
 		}
 		a.mu.Lock()
-		a.ended = true
+		a.ended.Store(true)
 		a.setTimers(access.Verdict{})
 		a.mu.Unlock()
 		a.state.admissions.remove(a)
@@ -109,7 +124,7 @@ func (a *Admission) recheck(cause string) {
 func (a *Admission) schedule(on *snapshot, verdict access.Verdict) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !a.ended && on.table.Generation() >= a.decidedOn.Load() {
+	if !a.ended.Load() && on.table.Generation() >= a.decidedOn.Load() {
 		a.decidedOn.Store(on.table.Generation())
 		a.setTimers(verdict)
 	}

@@ -52,6 +52,7 @@ func (f *Feed) Begin(progress Progress) *Update {
 // Commit puts updates in force for new requests, as one change. The caller must then call
 // finish, which closes the connections that lost access and records the progress. It may
 // take long for a user with many streams, so further changes may be committed meanwhile.
+// Streams stop passing bytes at the commit, because they call Admission.Confirm.
 //
 // No admission is missed: what registers after the commit is decided on the new table,
 // and what registered before it is found by finish.
@@ -76,6 +77,7 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 	if next.synced && s.anyBehind() {
 		next.hold = next.hold.with(replaced, touched)
 	}
+	change := next.beginChange(touched, addresses)
 	at := time.Now()
 	s.publish(next)
 	enforced := s.committed(at, updates)
@@ -83,8 +85,7 @@ func (s *State) Commit(updates ...*Update) (finish func()) {
 	s.mu.Unlock()
 
 	return func() {
-		s.admissions.recheck(touched, addresses.withClusterIPs(next.table))
-		s.admissions.recheck(s.admissions.signedInMembers(next.table, touched), nil)
+		s.enforce(change)
 		for _, u := range updates {
 			u.finish()
 		}
@@ -138,6 +139,10 @@ func (c causes) touchedBy(configMap string) access.Touched {
 			c[user] = append(c[user], configMap)
 		}
 	}
+}
+
+func (c causes) includeSignInGroup() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(c)), access.IsSignInGroup)
 }
 
 // of returns the Change of a user's cuts.

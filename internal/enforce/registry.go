@@ -89,21 +89,9 @@ func (r *admissions) groupsOf(touched causes, addresses addressCauses) (groups [
 	return groups
 }
 
-// signedInMembers returns the users who have something open and whose sign-ins are in a touched group.
-func (r *admissions) signedInMembers(table *access.Table, touched causes) causes {
-	if !slices.ContainsFunc(slices.Collect(maps.Keys(touched)), access.IsSignInGroup) {
-		return nil
-	}
+// users returns those who have something open.
+func (r *admissions) users() []string {
 	r.mu.Lock()
-	users := slices.Collect(maps.Keys(r.byUser))
-	r.mu.Unlock()
-	members := causes{}
-	for _, user := range users {
-		for _, group := range table.SignInGroups(user) {
-			for _, configMap := range touched[group] {
-				members.touchedBy(configMap)(user)
-			}
-		}
-	}
-	return members
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.byUser))
 }

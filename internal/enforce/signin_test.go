@@ -37,6 +37,14 @@ func TestAnEditOfAGroupCutsItsSignedInMembers(t *testing.T) {
 		t.Errorf("the cut is %+v", cut)
 	}
 
+	s.setAllows(Progress{}, "second", groupGrant)
+	admission, _ := s.Admit(s.request, func(c Cut) { cut = c })
+	finish := s.Commit(s.allowsUpdate(Progress{}, "second", ""))
+	if admission.Confirm() || cut.Change != "second" {
+		t.Errorf("before the change is finished, the cut is %+v", cut)
+	}
+	finish()
+
 	s.keys.Broken(errors.New("unreachable"), false)
 	s.setAllows(Progress{}, "grant", groupGrant)
 	s.expect(t, "a group's new grant while the records may be behind", false)

@@ -47,6 +47,8 @@ type snapshot struct {
 	table  *access.Table
 	synced bool
 	hold   hold
+	// unenforced are the changes whose connections are still being closed, oldest first.
+	unenforced []*change
 	// disconnectedSince is when the oldest of the current breaks began, or zero.
 	disconnectedSince time.Time
 }
@@ -131,11 +133,12 @@ func (s *State) SetGatewayAddrs(cause string, edit func(*access.GatewayAddrs)) (
 	if was.table.Equal(*next.table.GatewayAddrs) {
 		return func() {}
 	}
+	change := next.beginChange(causes{access.AnyUser: {cause}}, nil)
 	at := time.Now()
 	s.current.Store(&next)
 	enforced := s.committed(at, nil)
 	return func() {
-		s.admissions.recheck(causes{access.AnyUser: {cause}}, nil)
+		s.enforce(change)
 		enforced()
 	}
 }

@@ -187,7 +187,7 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 	}
 	err = early.Finish(target, activity)
 	if err == nil {
-		err = l.account.streamGroup.Join(ctx, client, target, deliveryMeter{activity, l.account, reverse})
+		err = l.account.streamGroup.Join(ctx, client, target, deliveryMeter{activity, l.account, reverse}, admission)
 	}
 	// The end of a login may close its connection, and so break the stream, before it has reached ctx.
 	if cause := context.Cause(l.ctx); cause != nil && err != nil {

@@ -27,7 +27,7 @@ func TestPastItsBudgetAGroupResetsOnlyTheStreamsThatHaveStalledTheLongest(t *tes
 			client, near := net.Pipe()
 			far, _ := net.Pipe()
 			go func() {
-				ended <- fmt.Sprint(name, ": ", group.Join(t.Context(), pipeEnd{near}, pipeEnd{far}, &meter{}))
+				ended <- fmt.Sprint(name, ": ", group.Join(t.Context(), pipeEnd{near}, pipeEnd{far}, &meter{}, nil))
 			}()
 			if name != "idle" {
 				_, err := client.Write([]byte{0})

@@ -57,10 +57,13 @@ func readerOf(from Conn, size func() int) func() (*chunk, int, error) {
 }
 
 // copyCounting is like io.Copy, but reports which side failed.
-func copyCounting(to io.Writer, from Conn, count func(int)) (readErr, writeErr error) {
+func copyCounting(to io.Writer, from Conn, permit Permit, count func(int)) (readErr, writeErr error) {
 	size, asked := wholeChunk, ChunkSize
 	if f, budgeted := to.(*flow); budgeted {
 		size = func() int { asked = f.group.readSize(); return asked }
+	}
+	if permit != nil {
+		to = permittedWriter{to, permit}
 	}
 	read := readerOf(from, size)
 	if read == nil {
@@ -106,6 +109,20 @@ func copyAdapting(to io.Writer, from Conn, count func(int)) (readErr, writeErr e
 		}
 	}
 	return unlessEOF(readErr), writeErr
+}
+
+var errNotPermitted = errors.New("it lost access")
+
+type permittedWriter struct {
+	to     io.Writer
+	permit Permit
+}
+
+func (w permittedWriter) Write(p []byte) (int, error) {
+	if !w.permit.Confirm() {
+		return 0, errNotPermitted
+	}
+	return w.to.Write(p)
 }
 
 func pass(to io.Writer, p []byte, count func(int)) error {

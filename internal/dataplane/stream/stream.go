@@ -36,6 +36,12 @@ type Meter interface {
 	Received(bytes int) // and back
 }
 
+// A Permit is asked before each write of a stream.
+type Permit interface {
+	// Confirm reports whether bytes may still pass. If they may not, the stream is reset.
+	Confirm() bool
+}
+
 // A side that stops reading often sends its reason first. The other direction stays open this long to deliver it.
 const drainTimeout = time.Second
 
@@ -46,14 +52,14 @@ var errCleanEnd = errors.New("the stream ended cleanly")
 // Join copies in both directions until both have ended, and closes both connections. It
 // returns nil after a clean end. After an error, or when ctx ends, it resets them.
 func Join(ctx context.Context, client, target Conn, meter Meter) error {
-	return (*Group)(nil).Join(ctx, client, target, meter)
+	return (*Group)(nil).Join(ctx, client, target, meter, nil)
 }
 
-// Join is like the package's Join, and counts the stream against the Group's Budget.
-func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter) error {
+// Join is like the package's Join, and counts the stream against the Group's Budget. permit may be nil.
+func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter, permit Permit) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r := relay{group: g, abort: abort, aborted: ctx.Done()}
+	r := relay{group: g, permit: permit, abort: abort, aborted: ctx.Done()}
 	r.flowing.Store(2)
 	for _, conn := range []Conn{client, target} {
 		if breaker, ok := conn.(Breaker); ok {
@@ -87,6 +93,7 @@ func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter) erro
 
 type relay struct {
 	group   *Group
+	permit  Permit
 	abort   context.CancelCauseFunc
 	aborted <-chan struct{}
 	flowing atomic.Int32 // directions that have not ended
@@ -103,13 +110,15 @@ var errPeerStoppedReading = brokenError{errors.New("one side stopped reading")}
 
 func (r *relay) carry(to, from Conn, count func(int)) {
 	writer, done := r.group.watch(to, from, r.abort)
-	readErr, writeErr := copyCounting(writer, from, count)
+	readErr, writeErr := copyCounting(writer, from, r.permit, count)
 	done()
 	if writeErr != nil {
 		r.broken.Store(true)
 	}
 	last := r.flowing.Add(-1) == 0
 	switch {
+	case errors.Is(writeErr, errNotPermitted):
+		r.abort(brokenError{writeErr})
 	case readErr != nil:
 		r.abort(brokenError{readErr})
 	case writeErr != nil && !last:

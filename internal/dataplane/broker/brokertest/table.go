@@ -30,25 +30,28 @@ func NewTable(users ...string) *Table {
 		values := []configmap.Value{{Key: "user", Text: user}, {Key: "authorized_keys", Text: line}}
 		keys[user], _ = access.ParseAuthorized(configmap.Document{Name: user, Values: values})
 	}
-	t.apply(func(table *access.Table, blame func(string) access.Touched) {
+	t.commit(func(table *access.Table, blame func(string) access.Touched) {
 		for user, authorized := range keys {
 			table.SetAuthorized(user, authorized, blame(user))
 		}
-	})
+	})()
 	return t
 }
 
 // Allow replaces all grants with those of one allows text.
-func (t *Table) Allow(text string) {
+func (t *Table) Allow(text string) { t.Commit(text)() }
+
+// Commit is like Allow, but leaves it to finish to close the connections that lost access.
+func (t *Table) Commit(text string) (finish func()) {
 	entries, _ := access.ParseAllows(configmap.Document{Name: "grants", Values: []configmap.Value{{Key: "allows", Text: text}}},
 		access.AllowsOptions{})
-	t.apply(func(table *access.Table, blame func(string) access.Touched) {
+	return t.commit(func(table *access.Table, blame func(string) access.Touched) {
 		table.SetAllows("grants", entries, blame("grants"))
 	})
 }
 
-func (t *Table) apply(edit func(*access.Table, func(string) access.Touched)) {
+func (t *Table) commit(edit func(*access.Table, func(string) access.Touched)) (finish func()) {
 	update := t.feed.Begin(enforce.Progress{Listed: true, Epoch: t.feed.Listing()})
 	update.Edit = edit
-	t.State.Commit(update)()
+	return t.State.Commit(update)
 }
