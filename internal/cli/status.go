@@ -48,6 +48,8 @@ func Status(ctx context.Context, con Console, from Cluster, output Format) error
 	return err
 }
 
+const bufferHint = "socket buffers limit its speed: add the component large-buffers at both ends"
+
 func (s status) print(w io.Writer) {
 	configMaps := [][]string{{"CONFIGMAP", "KIND", "ACCEPTED", "ENFORCED", "CAUSE"}}
 	for _, c := range s.ConfigMaps {
@@ -78,7 +80,11 @@ func (s status) print(w io.Writer) {
 			if link.Fast {
 				kind = "fast"
 			}
-			links = append(links, []string{link.Peer, r.Pod, state, kind, cmp.Or(link.Error, link.HostKey)})
+			detail := cmp.Or(link.Error, link.HostKey)
+			if link.BufferLimited {
+				detail += "; " + bufferHint
+			}
+			links = append(links, []string{link.Peer, r.Pod, state, kind, detail})
 		}
 		keys = appendKeys(keys, r.HostKeys)
 	}

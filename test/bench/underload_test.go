@@ -208,7 +208,7 @@ func (g *loadedGateway) openSilentStreams() {
 		link := testbed.FastLink(g.b, conn, "mallory", g.key)
 		defer context.AfterFunc(g.loading, func() { conn.Close() })() // not earlier, as a failed handshake fails the benchmark
 		for range 50_000 {
-			if _, err := link.Open(g.loading); err != nil {
+			if _, err := link.Open(); err != nil {
 				break // the gateway may end a link that goes on past its limit
 			}
 		}

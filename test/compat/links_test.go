@@ -35,7 +35,7 @@ func tryLink(t *testing.T, dialler, dialled version, diallerFast, dialledFast bo
 		testbed.Rules("import", "- {bind: [%q], proxy: [%q, %q]}", imported, backend.Addr, hop),
 		testbed.Rules("export", "- {bind: [%q, %q], proxy: [%q]}", exported, hop, backend.Addr))
 	near := dialler.startOn(t, nearDir, "--identity", nearKey.Path, fmt.Sprint("--fast-links=", diallerFast))
-	near.WaitLog("the link is up", fmt.Sprint(diallerFast && dialledFast))
+	near.WaitLog("the link is up", "false") // the two share no version of the fast link
 
 	var held []*testbed.Stream
 	for _, addr := range []string{imported, exported} {

@@ -19,7 +19,7 @@ func TestStreamsThatSendNoRequestCountAgainstTheLimit(t *testing.T) {
 	var last *fastlink.Stream
 	for range opened {
 		var err error
-		last, err = link.Open(t.Context())
+		last, err = link.Open()
 		must(t, err)
 	}
 	answer, _ := io.ReadAll(last)

@@ -11,22 +11,24 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/dataplane/fastlink"
+	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
 
 // FastLink logs in as a peer gateway would, and returns the link, so that a test can open streams that send no request.
 func FastLink(t testing.TB, conn net.Conn, user string, key Key) *fastlink.Session {
 	t.Helper()
-	const version = "SSH-2.0-postern link=1"
+	const version = "SSH-2.0-postern link=2"
 	_, err := io.WriteString(conn, version+"\r\n")
 	must(t, err)
 	greetings := version + "\r\n" + ReadLine(t, conn)
-	link, err := fastlink.Start(conn, true, fastlink.DefaultBudget)
+	fast, err := fastlink.Start(conn, stream.TCP{}, true, fastlink.DefaultBudget)
 	must(t, err)
 	config := ClientConfig(user, key)
-	config.ClientVersion = fmt.Sprintf("%s %x", version, sha256.Sum256(slices.Concat(link.Binding, []byte(greetings))))
-	_, _, requests, err := ssh.NewClientConn(link.Control(), "", config)
+	config.ClientVersion = fmt.Sprintf("%s %x", version, sha256.Sum256(slices.Concat(fast.Binding, []byte(greetings))))
+	_, _, requests, err := ssh.NewClientConn(fast.Control(), "", config)
 	must(t, err)
 	go ssh.DiscardRequests(requests)
+	link := fastlink.NewSession(fast)
 	link.Trust()
 	return link
 }

@@ -1,18 +1,16 @@
-// Package fastlink carries the streams of a fast link: yamux over TLS 1.3, with windows
-// that grow with the round-trip time and a budget for what is buffered. It authenticates
-// nobody, and must not import SSH or the access policy.
+// Package fastlink carries the streams of a fast link over TLS 1.3. Streams start on the main connection. Busy ones continue on bulk
+// connections, so that they are not bound by one socket's buffers, and do not delay the others. It authenticates nobody, and must not
+// import SSH or the access policy.
 package fastlink
 
 import (
 	"context"
-	"io"
-	"math"
-	"net"
+	"errors"
+	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/libp2p/go-yamux/v5"
+	pool "github.com/libp2p/go-buffer-pool"
 
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
@@ -20,164 +18,166 @@ import (
 // DefaultBudget is how many bytes a link buffers for slow readers.
 const DefaultBudget = 128 << 20
 
-const (
-	minWindow, initialWindow, maxWindow = 256 << 10, 1 << 20, 32 << 20
-	// Large writes wait while this much is queued, so that small messages are not delayed much.
-	maxQueue = 1 << 20
-	// A peer gets this long to take the last frames and disconnect.
-	lingerTimeout = 250 * time.Millisecond
-	// On a slow path one write can block for minutes while the kernel's buffer drains. The
-	// caller's keepalives detect a dead peer.
-	noWriteTimeout = 365 * 24 * time.Hour
+var (
+	errReset    = errors.New("reset by the other side")
+	errLinkLost = errors.New("the connection under the link ended")
 )
 
 // A Session is one end of a link.
 type Session struct {
-	// Binding is the TLS channel binding. It is equal at both ends only if nobody intercepts the connection.
-	Binding []byte
+	main     *Conn
+	budget   stream.Budget
+	accepted chan *Stream
+	wanted   chan struct{}
 
-	conn    net.Conn
-	yamux   *yamux.Session
-	control *Stream
-	budget  stream.Budget
-	trusted atomic.Bool
+	// mu guards the fields below, those of every Stream, and the bulkState of every Conn. Nothing blocks while it is held.
+	mu       sync.Mutex
+	streams  map[uint64]*Stream
+	nextID   uint64
+	buffered int64 // received, and not yet read
+	ended    bool
 
-	buffered atomic.Int64 // received, and not yet read
-
-	mu      sync.Mutex // guards streams
-	streams map[uint32]*Stream
-
-	queueMu sync.Mutex
-	drained sync.Cond
-	queued  int // written to streams, and not yet to conn
-	closed  bool
+	bulk         []*Conn
+	placed       map[*Stream]struct{} // the streams that are busy, or not wholly on the main connection
+	busy         int                  // how many of them send in bulk
+	peerBusy     int
+	sweeping     bool
+	limitedUntil time.Time
 }
 
-// Start performs the handshake over conn. Closing conn aborts the handshake or ends the session.
-func Start(conn net.Conn, client bool, budget int64) (*Session, error) {
-	encrypted, binding, err := encrypt(conn, client)
-	if err != nil {
-		return nil, err
+// NewSession makes c the main connection of a link.
+func NewSession(c *Conn) *Session {
+	const backlog = 256
+	s := &Session{
+		main: c, budget: stream.Budget{Owner: "link", Bytes: c.budget}, accepted: make(chan *Stream, backlog), wanted: make(chan struct{}, 1),
+		streams: map[uint64]*Stream{}, nextID: 2, placed: map[*Stream]struct{}{},
 	}
-	s := &Session{Binding: binding, conn: conn, budget: stream.Budget{Owner: "link", Bytes: budget}, streams: map[uint32]*Stream{}}
-	s.drained.L = &s.queueMu
-	// No single stream can use up the budget, however slow its reader is.
-	windowLimit := uint32(max(minWindow, min(maxWindow, budget/4)))
-	conf := &yamux.Config{
-		AcceptBacklog: 1024, PingBacklog: 32, MaxIncomingStreams: math.MaxUint32,
-		MeasureRTTInterval: 30 * time.Second, ConnectionWriteTimeout: noWriteTimeout,
-		InitialStreamWindowSize: min(initialWindow, windowLimit), MaxStreamWindowSize: windowLimit,
-		MaxMessageSize: stream.ChunkSize + headerSize, LogOutput: io.Discard,
+	if c.client {
+		s.nextID = 1
 	}
-	start := yamux.Server
-	if client {
-		start = yamux.Client
-	}
-	s.yamux, err = start(&tap{Conn: encrypted, session: s}, conf, func() (yamux.MemoryManager, error) { return (*windows)(s), nil })
-	if err != nil {
-		return nil, err
-	}
-	if client {
-		s.control, err = s.Open(context.Background())
-	} else {
-		s.control, err = s.Accept()
-	}
-	if err != nil {
-		_ = s.yamux.Close()
-		return nil, err
-	}
-	return s, nil
+	return s
 }
 
-// Trust lets the peer open streams, and send more than a login needs. Until then, doing either ends the session.
-func (s *Session) Trust() { s.trusted.Store(true) }
+// Trust lets the peer use the link. Until then, any frame but those of a login ends it.
+func (s *Session) Trust() { s.main.session.Store(s) }
 
 // Open does not wait for the peer.
-func (s *Session) Open(ctx context.Context) (*Stream, error) { return s.adopt(s.yamux.OpenStream(ctx)) }
-
-// Accept fails once the session has ended.
-func (s *Session) Accept() (*Stream, error) { return s.adopt(s.yamux.AcceptStream()) }
-
-func (s *Session) adopt(opened *yamux.Stream, err error) (*Stream, error) {
-	if err != nil {
-		return nil, err
-	}
+func (s *Session) Open() (*Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	st := s.streams[opened.StreamID()] // the tap has already registered the streams that the peer opens
-	if st == nil {
-		st = s.register(opened.StreamID())
+	if s.main.alive.Err() != nil {
+		return nil, errLinkLost
 	}
-	st.yamux = opened
+	st := s.newStream(s.nextID)
+	s.nextID += 2
+	s.main.sender.post(header{kind: kindOpen, stream: st.id})
 	return st, nil
 }
 
-// register is called with s.mu held.
-func (s *Session) register(id uint32) *Stream {
-	st := &Stream{session: s, id: id, gone: make(chan struct{})}
-	st.broken, st.markBroken = context.WithCancelCause(context.Background())
-	s.streams[id] = st
-	return st
-}
-
-// Control returns the first stream. Closing it ends the session.
-func (s *Session) Control() net.Conn { return control{s.conn, s} }
-
-type control struct {
-	net.Conn // for its addresses
-	session  *Session
-}
-
-func (c control) Read(p []byte) (int, error)  { return c.session.control.Read(p) }
-func (c control) Write(p []byte) (int, error) { return c.session.control.Write(p) }
-
-// Close ends the control stream after everything that is queued, and waits briefly for that to arrive.
-func (c control) Close() error {
-	s := c.session
-	giveUp := time.AfterFunc(lingerTimeout, func() { _ = s.conn.Close() })
-	defer giveUp.Stop()
-	if s.control.CloseWrite() == nil {
-		select {
-		case <-s.yamux.CloseChan():
-		case <-s.control.gone:
-		}
+// Accept fails once the session has ended. The link stands still while many streams wait for it.
+func (s *Session) Accept() (*Stream, error) {
+	select {
+	case st := <-s.accepted:
+		return st, nil
+	case <-s.main.alive.Done():
+		return nil, errLinkLost
 	}
-	return s.yamux.Close()
 }
 
-// windows lets a window grow only while readers keep up. A stream that is merely
-// slow then slows its sender, and does not use up the budget.
-type windows Session
-
-func (w *windows) ReserveMemory(_ int, priority uint8) error {
-	const newStream = 255
-	if priority != newStream && w.buffered.Load() > w.budget.Bytes/4 {
-		return errWindowLimit
+func (s *Session) opened(on *Conn, id uint64) error {
+	s.mu.Lock()
+	if on != s.main || id%2 == s.nextID%2 || s.streams[id] != nil {
+		s.mu.Unlock()
+		return protocolError(fmt.Sprintf("it may not open stream %d", id))
+	}
+	st := s.newStream(id)
+	s.mu.Unlock()
+	select {
+	case s.accepted <- st:
+	case <-s.main.alive.Done():
 	}
 	return nil
 }
 
-func (w *windows) ReleaseMemory(int) {}
-func (w *windows) Done()             {}
+// deliver takes over the payload's buffer.
+func (s *Session) deliver(on *Conn, id uint64, payload []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st := s.streams[id]
+	switch {
+	case st == nil || st.err != nil:
+		pool.Put(payload)
+		return nil
+	case on != st.in || st.ended || int64(len(payload)) > st.inbox.credit:
+		return protocolError(fmt.Sprintf("it may not send these bytes of stream %d", id))
+	}
+	s.buffered += int64(len(payload))
+	st.inbox.add(payload)
+	st.readable.Signal()
+	s.enforceBudget()
+	return nil
+}
 
-// enqueued counts bytes into the queue or, if negative, out of it.
-func (s *Session) enqueued(bytes int) {
-	s.queueMu.Lock()
-	defer s.queueMu.Unlock()
-	s.queued += bytes
-	if bytes < 0 && s.queued <= maxQueue {
-		s.drained.Signal()
+// handleStream ignores the frames of a stream that has ended here, as the peer may not know that yet.
+func (s *Session) handleStream(h header) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st := s.streams[h.stream]
+	if st == nil || st.err != nil {
+		return nil
+	}
+	switch h.kind {
+	case kindEnd:
+		st.ended = true
+		st.readable.Signal()
+	case kindClose:
+		st.closedByPeer()
+	case kindReset:
+		st.breakOff(errReset)
+	case kindCredit:
+		st.unconfirmed -= int64(h.value)
+		st.blocked = false
+		st.writable.Broadcast()
+	case kindBlocked:
+		st.widenWindow()
+	case kindMove:
+		st.followMove(h.value)
+	case kindMoved, kindStay:
+		st.finishMove(h.kind == kindMoved)
+	default:
+		return protocolError(fmt.Sprintf("a frame is of the unknown kind %d", h.kind))
+	}
+	return nil
+}
+
+// lose resets the streams that depend on a connection that has ended. Every stream depends on the main one.
+func (s *Session) lose(c *Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c != s.main {
+		s.loseBulk(c)
+		return
+	}
+	s.ended = true
+	for _, st := range s.streams {
+		st.breakOff(errLinkLost)
+	}
+	for _, bulk := range s.bulk {
+		bulk.fail(context.Cause(c.alive))
 	}
 }
 
-func (s *Session) awaitQueue() {
-	s.queueMu.Lock()
-	defer s.queueMu.Unlock()
-	waited := false
-	for ; s.queued > maxQueue && !s.closed; waited = true {
-		s.drained.Wait()
+// enforceBudget runs for each frame that arrives, so the link stays within its budget however fast the peer sends.
+// It also covers streams that nothing reads yet, such as those whose target is still being dialled.
+func (s *Session) enforceBudget() {
+	if s.buffered <= s.budget.Bytes {
+		return
 	}
-	if waited { // this writer may still block on its window, so the next one must be woken too
-		s.drained.Signal()
+	var backlogs []stream.Backlog
+	for _, st := range s.streams {
+		if st.inbox.size > 0 {
+			backlogs = append(backlogs, stream.Backlog{Bytes: st.inbox.size, Since: st.inbox.waitingSince, Reset: st.abort})
+		}
 	}
+	s.budget.Enforce(s.buffered, backlogs)
 }

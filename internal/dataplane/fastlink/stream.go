@@ -5,110 +5,233 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/libp2p/go-yamux/v5"
-
-	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
 
-const controlID = 1
+// After a reset, the reader gets this long to read what arrived before it.
+const drainTimeout = 250 * time.Millisecond
 
-// The codes of a reset. They are part of the protocol.
-const (
-	codeBroken = 0
-	codeDone   = 1 // after a clean end: the sender will read no more
-)
+var errPeerClosed = errors.New("the other side reads no more")
 
-var (
-	errReset       = errors.New("reset by the other side")
-	errLinkLost    = errors.New("the connection under the link ended")
-	errWindowLimit = errors.New("the link has buffered too much for a window to grow")
-)
-
-// A Stream is one end of a stream over a Session. The caller must Close or Reset it.
+// A Stream is one end of a stream over a Session. The caller must Close or Reset it. Only one goroutine at a time may write.
 type Stream struct {
 	session *Session
-	id      uint32
+	id      uint64
 
 	gone       chan struct{}
-	goneOnce   sync.Once
 	broken     context.Context
 	markBroken context.CancelCauseFunc
-	// complete is set once the peer has really ended the stream. yamux also reports a
-	// reset as an end: see tap.reset.
-	complete atomic.Bool
 
-	// Guarded by session.mu. yamux is set before the Stream is handed out.
-	yamux        *yamux.Stream
-	buffered     int64
-	waitingSince time.Time // the last read, or the arrival of bytes in an empty buffer
+	// The session's lock guards the fields below.
+	readable, writable sync.Cond
+	err                error // once it is set, no frame of the stream is sent or taken any more
+
+	inbox inbox
+	ended bool // the peer has sent all its data
+
+	unconfirmed int64 // sent, less the credit that has come back
+	blocked     bool  // the peer has been told that the credit is used up
+	writing     bool  // a Write is in progress
+	finished    bool  // the end has been sent
+
+	placement
 }
 
-// arrived is called with session.mu held.
-func (st *Stream) arrived(bytes int64) {
-	if st.buffered == 0 || bytes < 0 {
-		st.waitingSince = time.Now()
+// newStream is called with the lock held.
+func (s *Session) newStream(id uint64) *Stream {
+	window := firstWindow(s.budget.Bytes)
+	st := &Stream{
+		session: s, id: id, gone: make(chan struct{}),
+		inbox: inbox{window: window, credit: window}, placement: placement{in: s.main, out: s.main},
 	}
-	st.buffered += bytes
-	st.session.buffered.Add(bytes)
+	st.broken, st.markBroken = context.WithCancelCause(context.Background())
+	st.readable.L, st.writable.L = &s.mu, &s.mu
+	s.streams[id] = st
+	return st
 }
 
 // Await implements stream.Awaiter.
-func (st *Stream) Await() { _, _ = st.yamux.Read(nil) }
+func (st *Stream) Await() { _, _ = st.Read(nil) }
 
-// Read returns io.EOF only if the peer really ended the stream.
+// Read returns io.EOF only if the peer really ended the stream. What arrived before a reset can still be read.
 func (st *Stream) Read(p []byte) (int, error) {
-	n, err := st.yamux.Read(p)
-	switch {
-	case n > 0:
-	case err == nil || err == io.EOF && st.complete.Load(): //nolint:errorlint // the error of a lost link wraps io.EOF
-		return 0, err
-	case err == io.EOF || errors.As(err, new(*yamux.StreamError)): //nolint:errorlint // as above
-		return 0, cmp.Or(context.Cause(st.broken), errReset)
-	default:
-		return 0, errLinkLost
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for st.inbox.size == 0 {
+		if st.ended {
+			return 0, io.EOF
+		} else if st.err != nil {
+			return 0, st.err
+		}
+		st.readable.Wait()
 	}
-	st.session.mu.Lock()
-	defer st.session.mu.Unlock()
-	if st.session.streams[st.id] == st {
-		st.arrived(int64(-n))
-	}
-	return n, nil // the next read returns any error again
+	n := st.inbox.take(p)
+	s.buffered -= int64(n)
+	st.returnCredit(int64(n))
+	return n, nil
 }
 
-func (st *Stream) Write(p []byte) (int, error) {
-	const small = 4 << 10
-	if len(p) > small {
-		st.session.awaitQueue()
+func (st *Stream) Write(p []byte) (written int, err error) {
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st.writing = true
+	defer func() { st.writing = false }()
+	for written < len(p) {
+		if len(p)-written > smallPayload {
+			st.countLoad(min(len(p)-written, maxPayload))
+		}
+		credit, err := st.awaitCredit()
+		if err != nil {
+			return written, err
+		}
+		part, out := p[written:][:min(int64(len(p)-written), maxPayload, credit)], st.out
+		st.unconfirmed += int64(len(part))
+		st.sending = true
+		s.mu.Unlock()
+		err = out.sender.send(st.broken, header{kindData, st.id, uint32(len(part))}, part)
+		s.mu.Lock()
+		st.sending = false
+		if err != nil {
+			st.resetWith(errLinkLost) // no end may follow a gap
+			return written, st.err
+		}
+		written += len(part)
 	}
-	n, err := st.yamux.Write(p)
-	st.session.enqueued(n)
-	return n, err
+	return written, nil
 }
+
+// awaitCredit returns how many bytes may be sent, once that is more than none and the stream is not moving.
+func (st *Stream) awaitCredit() (int64, error) {
+	for {
+		credit := st.session.main.peerWindow.Load() - st.unconfirmed
+		switch {
+		case st.err != nil || st.finished:
+			return 0, cmp.Or(st.err, io.ErrClosedPipe)
+		case st.next != nil:
+		case credit > 0:
+			return credit, nil
+		case !st.blocked:
+			st.blocked = true
+			st.post(st.out, kindBlocked, 0)
+		}
+		st.writable.Wait()
+	}
+}
+
+func (st *Stream) post(on *Conn, what kind, value uint32) { on.sender.post(header{what, st.id, value}) }
 
 // CloseWrite implements stream.Conn.
-func (st *Stream) CloseWrite() error { return st.yamux.CloseWrite() }
+func (st *Stream) CloseWrite() error {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	st.finish()
+	return st.err
+}
+
+// finish sends the end after all data, and so on the same connection.
+func (st *Stream) finish() {
+	for st.next != nil {
+		st.writable.Wait()
+	}
+	if st.writing { // its data would be cut short
+		st.resetWith(net.ErrClosed)
+	}
+	if st.err == nil && !st.finished {
+		st.finished = true
+		st.post(st.out, kindEnd, 0)
+	}
+}
 
 // Close lets the peer read what is left.
 func (st *Stream) Close() error {
-	st.forget()
-	return errors.Join(st.yamux.CloseWrite(), st.yamux.ResetWithError(codeDone))
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	st.finish()
+	if st.err == nil {
+		st.post(st.out, kindClose, 0)
+	}
+	st.forget(net.ErrClosed)
+	return nil
 }
 
-// Reset implements stream.Conn.
+// Reset implements stream.Conn. It never blocks.
 func (st *Stream) Reset() {
-	st.forget()
-	_ = st.yamux.ResetWithError(codeBroken)
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	st.resetWith(net.ErrClosed)
+	st.forget(net.ErrClosed)
+}
+
+// resetWith sends the reset after the data, so that the peer can read a last message.
+func (st *Stream) resetWith(cause error) {
+	if st.err != nil {
+		return
+	}
+	if st.next == nil && st.out.alive.Err() == nil {
+		st.post(st.out, kindReset, 0)
+	} else {
+		st.post(st.session.main, kindReset, 0)
+	}
+	st.breakOff(cause)
+}
+
+// abort resets a stream whose owner does not expect it.
+func (st *Stream) abort(cause error) {
+	st.resetWith(cause)
+	st.forget(cause)
+	st.markBroken(cause)
+}
+
+// breakOff stops the stream, and tells its owner even if that is not reading.
+func (st *Stream) breakOff(cause error) {
+	if st.err != nil {
+		return
+	}
+	st.stop(cause)
+	if !errors.Is(cause, net.ErrClosed) {
+		time.AfterFunc(drainTimeout, func() { st.markBroken(cause) })
+	}
+}
+
+func (st *Stream) closedByPeer() {
+	if !st.ended {
+		st.breakOff(errReset)
+		return
+	}
+	st.stop(errPeerClosed)
+	close(st.gone)
+}
+
+func (st *Stream) stop(cause error) {
+	st.err = cmp.Or(st.err, cause)
+	st.unplace()
+	st.readable.Broadcast()
+	st.writable.Broadcast()
+}
+
+// forget drops what has not been read, so a later Read must not report a clean end.
+func (st *Stream) forget(cause error) {
+	st.stop(cause)
+	st.ended = false
+	st.session.buffered -= st.inbox.size
+	st.inbox.drop()
+	if st.session.streams[st.id] == st {
+		delete(st.session.streams, st.id)
+	}
+	if st.sending {
+		st.markBroken(cause) // ends its wait for the connection
+	}
 }
 
 // Holds implements stream.Holder.
 func (st *Stream) Holds() int64 {
 	st.session.mu.Lock()
 	defer st.session.mu.Unlock()
-	return st.buffered
+	return st.inbox.size
 }
 
 // Gone implements stream.Conn.
@@ -116,50 +239,3 @@ func (st *Stream) Gone() <-chan struct{} { return st.gone }
 
 // Broken implements stream.Breaker.
 func (st *Stream) Broken() context.Context { return st.broken }
-
-func (st *Stream) markGone() { st.goneOnce.Do(func() { close(st.gone) }) }
-
-func (st *Stream) forget() {
-	st.session.mu.Lock()
-	defer st.session.mu.Unlock()
-	if st.session.streams[st.id] == st {
-		st.arrived(-st.buffered)
-		delete(st.session.streams, st.id)
-	}
-}
-
-// forgetRefused is for a stream that yamux itself resets, as its backlog is full.
-// Such a stream is never accepted, so nothing else would remove it.
-func (s *Session) forgetRefused(id uint32) {
-	s.mu.Lock()
-	st := s.streams[id]
-	refused := st != nil && st.yamux == nil
-	s.mu.Unlock()
-	if refused {
-		st.forget()
-	}
-}
-
-// enforceBudget runs for each frame that arrives, so the link stays within its budget however fast the peer sends.
-// It also covers streams that nothing reads yet, such as those whose target is still being dialled.
-func (s *Session) enforceBudget() {
-	if s.buffered.Load() <= s.budget.Bytes {
-		return
-	}
-	var backlogs []stream.Backlog
-	s.mu.Lock()
-	total := s.buffered.Load()
-	for _, st := range s.streams {
-		if st.id != controlID && st.yamux != nil && st.buffered > 0 {
-			backlogs = append(backlogs, stream.Backlog{Bytes: st.buffered, Since: st.waitingSince, Reset: st.abort})
-		}
-	}
-	s.mu.Unlock()
-	s.budget.Enforce(total, backlogs)
-}
-
-func (st *Stream) abort(cause error) {
-	st.forget()
-	st.markBroken(cause)
-	go st.Reset() // Reset can block until the session ends, and the caller is the session's only reader
-}

@@ -110,6 +110,8 @@ func (p *Peer) handshake(ctx context.Context, types []string) (*Link, ssh.Public
 		err = p.notAuthorized(hop.User)
 	} else if err == nil {
 		link.hostKey = ssh.FingerprintSHA256(hostKey)
+		conf.HostKeyCallback = ssh.FixedHostKey(hostKey)
+		p.pool.wg.Go(func() { link.addBulk(Path{peer: p.via.peer, proxies: p.via.proxies, only: parent}, conf) })
 	}
 	return link, hostKey, err
 }

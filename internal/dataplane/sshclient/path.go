@@ -18,6 +18,7 @@ import (
 type Path struct {
 	peer    *Peer
 	proxies rule.Route
+	only    *Link // if set, it is used in place of the peer's current link
 }
 
 // Close releases the path's links, which close unless another path uses them.
@@ -91,6 +92,10 @@ func (p Path) dialFirst(ctx context.Context, held *sync.WaitGroup, to address.Ad
 	if p.peer == nil {
 		socket, err := stream.Dial(ctx, to)
 		return socket, nil, err
+	}
+	if p.only != nil {
+		conn, err := p.only.Dial(ctx, held, to, early)
+		return conn, p.only, err
 	}
 	// If the link fails during the open, the next link is tried, unless early bytes were sent.
 	var failed *Link

@@ -72,7 +72,7 @@ func (p *Pool) open(route rule.Route) Path {
 		p.peers[linked.PinnedID()] = peer
 	}
 	peer.users++
-	return Path{peer, proxies}
+	return Path{peer: peer, proxies: proxies}
 }
 
 func (p *Pool) newPeer(route rule.Route) *Peer {
@@ -117,6 +117,8 @@ type Status struct {
 	Up, Fast bool
 	HostKey  string
 	Error    string // why it is down
+	// BufferLimited means that larger socket buffers would have made it faster recently.
+	BufferLimited bool
 }
 
 // Status returns the Status of each peer.
@@ -129,6 +131,7 @@ func (p *Pool) Status() []Status {
 		status := Status{Peer: peer.route.String()}
 		if link := peer.current(); link != nil {
 			status.Up, status.Fast, status.HostKey = true, link.transport.Fast(), link.hostKey
+			status.BufferLimited = link.transport.BufferLimited()
 		} else {
 			status.Error = cmp.Or(peer.lastErr, errConnecting).Error()
 		}

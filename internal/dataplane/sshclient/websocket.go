@@ -32,6 +32,7 @@ func openWebSocket(ctx context.Context, under stream.Conn, hop rule.Hop) (stream
 // A webSocket only ever carries a link. The streams inside that have their own half-close and reset.
 type webSocket struct{ net.Conn }
 
+func (w webSocket) NetConn() net.Conn   { return w.Conn }
 func (webSocket) CloseWrite() error     { return errors.ErrUnsupported }
 func (w webSocket) Reset()              { _ = w.Close() }
 func (webSocket) Gone() <-chan struct{} { return nil }

@@ -29,6 +29,9 @@ type authentication struct {
 	admitted   *broker.Login
 	guest      broker.Principal // who has logged in, if admitted is nil
 
+	link   *login // the one that this connection asks to join, or nil
+	joined *broker.Joined
+
 	lastRefused audit.Subject // of a key that was offered but not proven
 	lastReason  string
 }
@@ -53,7 +56,14 @@ func (a *authentication) handshake(unwrap unwrapper) (*ssh.ServerConn, <-chan ss
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	return ssh.NewServerConn(a.transport, a.config())
+	conf := a.config()
+	if id := a.transport.Joins(); id != "" {
+		err = a.expectJoin(id, conf)
+	}
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	return ssh.NewServerConn(a.transport, conf)
 }
 
 func (a *authentication) config() *ssh.ServerConfig {
@@ -98,12 +108,16 @@ func (a *authentication) verified(conn ssh.ConnMetadata, key ssh.PublicKey, _ *s
 	}
 	if err != nil {
 		a.lastRefused = audit.Subject{}
-		return nil, &ssh.BannerError{Err: errKeyRefused, Message: "postern: " + printable.String(err.Error()) + "\r\n"}
+		return nil, refuseWithReason(err)
 	}
 	if a.admitted != nil {
 		a.transport.Trust(a.admitted.Buffered)
 	}
 	return nil, nil
+}
+
+func refuseWithReason(reason error) error {
+	return &ssh.BannerError{Err: errKeyRefused, Message: "postern: " + printable.String(reason.Error()) + "\r\n"}
 }
 
 // isMe is false for another gateway, which has a name of its own and would only keep a guest's place.

@@ -57,6 +57,10 @@ func (l *login) run(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request
 	if l.guest != nil {
 		wg.Go(l.endIfStillGuest)
 	}
+	if id := l.transport.ID(); id != "" && l.guest == nil {
+		l.links.Store(id, l)
+		defer l.links.Delete(id)
+	}
 	handler := sshwire.Handler{Reserve: l.reserveStream, Stream: l.dial, Session: l.session}
 	wg.Go(func() { l.transport.Serve(&wg, channels, handler) })
 	wg.Go(func() {

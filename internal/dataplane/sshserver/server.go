@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -49,6 +50,7 @@ type Server struct {
 	conf    Config
 	preAuth connPool // the connections that have yet to log in
 	guests  connPool
+	links   sync.Map // of *login, by the ID of its fast link
 	leaving chan struct{}
 	hints   rate.Sometimes // limits log lines that unauthenticated clients can cause
 }
@@ -92,7 +94,12 @@ func (s *Server) serve(ctx context.Context, raw net.Conn, unwrap unwrapper) {
 	if auth.transport != nil {
 		defer func() { _ = auth.transport.Close() }()
 	}
+	if auth.joined != nil {
+		defer auth.joined.Close()
+	}
 	switch {
+	case err == nil && auth.joined != nil:
+		auth.transport.ServeBulk(auth.joined.Context(), sshConn, channels, requests)
 	case err == nil:
 		l := &login{
 			Server: s, ctx: ctx, end: end, conn: sshConn, transport: auth.transport,
@@ -109,7 +116,7 @@ func (s *Server) serve(ctx context.Context, raw net.Conn, unwrap unwrapper) {
 		l.run(channels, requests)
 	case auth.admitted != nil:
 		auth.admitted.Close(err)
-	case !errors.Is(err, websocket.ErrHealthCheck):
+	case !errors.Is(err, websocket.ErrHealthCheck) && !errors.Is(err, errOtherReplica):
 		auth.recordFailure(conn, err)
 	}
 }

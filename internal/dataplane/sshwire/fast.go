@@ -51,7 +51,7 @@ func readMessage[M openMessage | answerMessage](r io.Reader) (message M, err err
 }
 
 func (t *Transport) openFast(ctx context.Context, open openMessage, early *stream.Early) (stream.Conn, error) {
-	st, err := t.fast.Open(ctx)
+	st, err := t.fast.Open()
 	if err != nil {
 		return nil, err
 	}

@@ -21,9 +21,11 @@ import (
 
 const (
 	software = "SSH-2.0-postern"
-	// fastLink is a word in the identification string. Each later version of the
-	// link adds a word of its own.
-	fastLink = "link=1"
+	// fastLink is a word in the identification string. Each version of the link has a word of its own,
+	// and two ends that share none use plain SSH.
+	fastLink = "link=2"
+	// joinWord is followed by the ID of the link that a bulk connection belongs to. The ID is no secret, and grants nothing.
+	joinWord = "join="
 	// connectWord, in the first identification string, distinguishes postern connect from a gateway.
 	connectWord = "connect"
 )
@@ -39,6 +41,8 @@ type Options struct {
 	LinkBuffer int64
 	// Connect tells the server that this is postern connect, which may sign in.
 	Connect bool
+	// Join is the ID of a link, if this is to be one of its bulk connections.
+	Join string
 }
 
 // PeerIsPostern reports whether the peer has greeted as a postern.
@@ -63,6 +67,9 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	if options.Connect {
 		version += " " + connectWord
 	}
+	if options.Join != "" {
+		version += " " + joinWord + options.Join
+	}
 	watched := &watchedConn{Conn: stream.Direct(conn)}
 	outer := stream.NewBuffered(watched)
 	theirs, err := exchange(outer, version)
@@ -80,7 +87,7 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	}
 
 	_, _ = io.CopyN(io.Discard, outer, int64(len(theirs))) // cannot fail, as the line is buffered
-	session, err := fastlink.Start(outer, client, cmp.Or(options.LinkBuffer, fastlink.DefaultBudget))
+	fast, err := fastlink.Start(outer.WithoutBatching(), stream.TCPOf(conn), client, cmp.Or(options.LinkBuffer, fastlink.DefaultBudget))
 	if err != nil {
 		return nil, fmt.Errorf("start a fast link: %w", err)
 	}
@@ -88,14 +95,15 @@ func Greet(conn net.Conn, client bool, options Options) (*Transport, error) {
 	if !client {
 		slices.Reverse(greetings)
 	}
-	inner, version := stream.NewBuffered(session.Control()), software+" "+fastLink+" "+proof(session.Binding, greetings)
+	id := proof(fast.Binding, greetings)
+	inner, version := stream.NewBuffered(fast.Control()), software+" "+fastLink+" "+id
 	theirProof, err := exchange(inner, version)
 	if err != nil || theirProof != version+"\r\n" {
 		_ = inner.Close()
 		return nil, cmp.Or(err, errIntercepted)
 	}
 	t := newTransport(inner, watched, version)
-	t.fast, t.peerGreeting = session, theirs
+	t.fastConn, t.fast, t.id, t.peerGreeting = fast, fastlink.NewSession(fast), id, theirs
 	return t, nil
 }
 

@@ -78,7 +78,7 @@ func takeLine(conn io.Reader) (line []byte) {
 func openTLS(conn net.Conn, asClient bool) side {
 	_, _ = io.WriteString(conn, offer+"\r\n")
 	takeLine(conn)
-	session, err := fastlink.Start(stream.NewBuffered(conn), asClient, fastlink.DefaultBudget)
+	session, err := fastlink.Start(conn, stream.TCP{}, asClient, fastlink.DefaultBudget)
 	if err != nil {
 		return side{Conn: conn}
 	}
@@ -98,7 +98,7 @@ func TestAManInTheMiddleCanRelayALinkButNeitherDecryptNorAlterIt(t *testing.T) {
 		"it changes nothing":     {greeting(offer), ""},
 		"it opens TLS":           {openTLS, errIntercepted.Error()},
 		"it hides the offer":     {greeting(software), "ssh: handshake failed"},
-		"it alters the versions": {greeting(offer + " link=2"), errIntercepted.Error()},
+		"it alters the versions": {greeting(offer + " link=3"), errIntercepted.Error()},
 		"it opens TLS, and tells each end its own binding": {func(conn net.Conn, asClient bool) side {
 			opened := openTLS(conn, asClient)
 			inner := stream.NewBuffered(opened.Conn)

@@ -29,7 +29,11 @@ type Transport struct {
 
 	peerGreeting string // its first identification string
 
-	fast     *fastlink.Session // nil for plain SSH
+	// These are set only on a fast link. A bulk connection makes no use of its own session.
+	fast     *fastlink.Session
+	fastConn *fastlink.Conn
+	id       string
+
 	watched  *watchedConn
 	greeted  bool         // the library's write of Version was dropped, as Greet had already sent it
 	channels atomic.Int32 // how many are open
@@ -53,10 +57,14 @@ func (t *Transport) Fast() bool { return t.fast != nil }
 // Trust must be called once the peer has proved who it is, and before it is told so.
 // From then on, arrived is called after each read, and its error ends the connection.
 func (t *Transport) Trust(arrived func(bytes int) error) {
-	t.watched.arrived.Store(&arrived)
+	t.liftLoginLimits(&arrived)
 	if t.fast != nil {
 		t.fast.Trust()
 	}
+}
+
+func (t *Transport) liftLoginLimits(arrived *func(int) error) {
+	t.watched.arrived.Store(arrived)
 	if carrier, ok := t.watched.Conn.(interface{ Trust() }); ok { // a WebSocket has a limit of its own
 		carrier.Trust()
 	}

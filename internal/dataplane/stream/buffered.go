@@ -101,6 +101,20 @@ func (b *Buffered) flush() {
 	b.changed.Broadcast()
 }
 
+// WithoutBatching returns the connection with only its reads buffered, once the last batch has been sent.
+func (b *Buffered) WithoutBatching() net.Conn {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.flushing {
+		b.changed.Wait()
+	}
+	return unbatched{b}
+}
+
+type unbatched struct{ *Buffered }
+
+func (u unbatched) Write(p []byte) (int, error) { return u.Conn.Write(p) }
+
 // Close returns once nothing is being written any more.
 func (b *Buffered) Close() error {
 	giveUp := time.AfterFunc(flushTimeout, func() { _ = b.Conn.Close() })

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/postern-dev/postern/internal/dataplane/stream"
 )
 
 // Path is where a gateway accepts WebSockets.
@@ -39,7 +41,7 @@ var (
 type conn struct {
 	net.Conn // the connection under the WebSocket, for its addresses and deadlines
 	ws       *websocket.Conn
-	batches  []*batcher // those under the WebSocket, from the top down
+	batches  []*stream.Batcher // those under the WebSocket, from the top down
 	closed   atomic.Bool
 
 	readMu  sync.Mutex
@@ -50,7 +52,7 @@ type conn struct {
 	keepAlive *time.Timer
 }
 
-func newConn(ws *websocket.Conn, under net.Conn, batches ...*batcher) *conn {
+func newConn(ws *websocket.Conn, under net.Conn, batches ...*stream.Batcher) *conn {
 	ws.SetReadLimit(-1) // no message is held in memory
 	c := &conn{Conn: under, ws: ws, batches: batches}
 	c.writeMu.Lock()
@@ -58,6 +60,9 @@ func newConn(ws *websocket.Conn, under net.Conn, batches ...*batcher) *conn {
 	c.keepAlive = time.AfterFunc(keepAlivePeriod, func() { _, _ = c.Write(nil) })
 	return c
 }
+
+// NetConn is for stream.TCPOf.
+func (c *conn) NetConn() net.Conn { return c.Conn }
 
 // Read returns io.EOF only if the peer closed the WebSocket.
 func (c *conn) Read(p []byte) (n int, err error) {
@@ -116,11 +121,11 @@ func (c *conn) Write(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	for _, b := range c.batches {
-		b.hold()
+		b.Hold()
 	}
 	err := c.ws.Write(context.Background(), websocket.MessageBinary, p)
 	for _, b := range c.batches {
-		if failure := b.release(); err == nil {
+		if failure := b.Release(); err == nil {
 			err = failure
 		}
 	}

@@ -139,6 +139,8 @@ type boundedConn struct {
 	received int
 }
 
+func (c *boundedConn) NetConn() net.Conn { return c.Conn }
+
 func (c *boundedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if c.trusted.Load() {

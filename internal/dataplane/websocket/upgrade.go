@@ -27,13 +27,13 @@ var errSSHPort = errors.New("this port speaks plain SSH (leave out the URL's sch
 
 // upgrade opens a WebSocket over a connection to the URL's host.
 func upgrade(ctx context.Context, under net.Conn, u *url.URL) (net.Conn, error) {
-	layers := []*batcher{{Conn: stream.Direct(under)}}
+	layers := []*stream.Batcher{{Conn: stream.Direct(under)}}
 	if u.Scheme == "wss" {
 		encrypted, err := encrypt(ctx, layers[0], u.Hostname())
 		if err != nil {
 			return nil, err
 		}
-		layers = []*batcher{{Conn: encrypted}, layers[0]}
+		layers = []*stream.Batcher{{Conn: encrypted}, layers[0]}
 	}
 	client := &http.Client{
 		Transport:     singleExchange{layers[0]},

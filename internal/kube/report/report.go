@@ -84,6 +84,8 @@ type Link struct {
 	Fast    bool   `json:"fast,omitempty"`
 	HostKey string `json:"hostKey,omitempty"`
 	Error   string `json:"trouble,omitempty"`
+	// BufferLimited means that larger socket buffers would have made it faster in the last ten minutes.
+	BufferLimited bool `json:"bufferLimited,omitempty"`
 }
 
 // An Issuer is the state of a valid issuer at one replica.
