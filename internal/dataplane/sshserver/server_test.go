@@ -18,19 +18,27 @@ import (
 	"github.com/postern-dev/postern/internal/sessions"
 )
 
-// connectOverPipe logs in to a server at which alice has a key, no grant, and a limit of one stream.
-func connectOverPipe(t *testing.T, user string) (*ssh.Client, error) {
-	table, log := brokertest.NewTable("alice"), audit.New(nil, sessions.NewList())
-	key := table.Key
+// newServer returns a server at which alice and carol have the key that is also its host key, no grant, and a limit of one stream.
+func newServer() (*Server, ssh.Signer) {
+	table, log := brokertest.NewTable("alice", "carol"), audit.New(nil, sessions.NewList())
 	publicAddress := func() string { return "" }
-	server := New(Config{Audit: log, PublicAddress: publicAddress, HostKeys: []ssh.Signer{key}, Broker: broker.New(broker.Config{
+	return New(Config{Audit: log, PublicAddress: publicAddress, HostKeys: []ssh.Signer{table.Key}, Broker: broker.New(broker.Config{
 		State: table.State, Audit: log, Limits: quota.Limits{Streams: 1},
 		Descriptors: quota.NewDescriptors(quota.ProcessDescriptorLimit), Changed: func() {},
-	})})
+	})}), table.Key
+}
+
+func dialOverPipe(t *testing.T, server *Server) net.Conn {
 	near, far := net.Pipe()
 	var wg sync.WaitGroup
 	wg.Go(func() { server.Serve(t.Context(), far) })
 	t.Cleanup(wg.Wait)
+	return near
+}
+
+func connectOverPipe(t *testing.T, user string) (*ssh.Client, error) {
+	server, key := newServer()
+	near := dialOverPipe(t, server)
 	conn, channels, requests, err := ssh.NewClientConn(near, "", &ssh.ClientConfig{
 		User: user, Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: ssh.FixedHostKey(key.PublicKey()),
 	})
