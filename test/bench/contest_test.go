@@ -16,9 +16,9 @@ import (
 )
 
 var (
-	turnTime = flag.Duration("turn", 300*time.Millisecond, "how long each contender is measured in a round")
-	warmUp   = flag.Duration("warm-up", 50*time.Millisecond, "how long a load runs before it is measured, on top of five round trips")
-	rounds   = flag.Int("rounds", 9, "how many turns each contender gets")
+	turnTime = flag.Duration("turn", 300*time.Millisecond, "how long each contender is measured in a round; five times as long over distance")
+	warmUp   = flag.Duration("warm-up", 50*time.Millisecond, "how long a load runs before it is measured, on top of 29 round trips")
+	rounds   = flag.Int("rounds", 9, "how many turns each contender gets; a third as many over distance")
 	entrants = flag.String("contenders", "", "run only the contenders that match this regular expression")
 )
 
@@ -43,7 +43,7 @@ func runOnce(b *testing.B, name string, measure func(*testing.B) figures) {
 // contest puts contenders under the same load in turns, so that changes in the machine's speed affect all of them equally.
 type contest struct {
 	contenders []contender
-	rtt        time.Duration
+	network    testbed.Network // what lies between the two ends of a contender; if zero, loopback
 	export     bool
 }
 
@@ -52,39 +52,36 @@ func (c contest) run(b *testing.B, loads ...load) {
 	if err != nil {
 		b.Fatalf("-contenders: %v", err)
 	}
-	c.contenders = slices.DeleteFunc(c.contenders, func(who contender) bool { return !picked.MatchString(who.name) })
+	c.contenders = slices.DeleteFunc(slices.Clone(c.contenders), func(who contender) bool { return !picked.MatchString(who.name) })
 	for _, load := range loads {
 		runOnce(b, load.name, func(b *testing.B) figures { return c.summarize(c.measure(b, load)) })
 	}
 }
 
-// stretch makes turns fewer and longer over distance, where a turn must span many round trips.
-func (s site) stretch() int {
-	if s.rtt > 0 {
-		return 3
-	}
-	return 1
-}
-
-func (s site) turnTime() time.Duration { return *turnTime * time.Duration(s.stretch()) }
-
 // measure returns each contender's figures, round by round.
 func (c contest) measure(b *testing.B, load load) [][]figures {
-	s := site{b: b, backend: startBackend(b), rtt: c.rtt, export: c.export}
+	if c.network.RoundTrip > 0 {
+		return c.measureOverDistance(b, load)
+	}
+	s := site{b: b, backend: startBackend(b), export: c.export}
 	routes := make([]route, len(c.contenders))
 	for i, who := range c.contenders {
 		routes[i] = who.start(s)
 	}
 	turns := make([]turn, len(routes))
 	for i, route := range routes {
-		route.waitServing(b)
-		turns[i] = turn{site: s, addr: route.addr, pids: withDescendants(route.processes)}
+		turns[i] = s.turnOf(route)
 	}
-	results := make([][]figures, len(turns))
-	for round := range max(1, *rounds/s.stretch()) {
-		for place := range turns {
-			i := (round + place) % len(turns) // another goes first in each round
-			result, err := load.run(turns[i])
+	return c.takeTurns(b, *rounds, func(i int) (figures, error) { return load.run(turns[i]) })
+}
+
+// takeTurns calls play with the index of each contender, round by round.
+func (c contest) takeTurns(b *testing.B, rounds int, play func(contender int) (figures, error)) [][]figures {
+	results := make([][]figures, len(c.contenders))
+	for round := range max(1, rounds) {
+		for place := range c.contenders {
+			i := (round + place) % len(c.contenders) // another goes first in each round
+			result, err := play(i)
 			if err != nil {
 				b.Fatalf("%s: %v", c.contenders[i].name, err)
 			}
@@ -94,22 +91,37 @@ func (c contest) measure(b *testing.B, load load) [][]figures {
 	return results
 }
 
+// turnOf waits until the route serves.
+func (s site) turnOf(r route) turn {
+	s.waitServing(r)
+	t := turn{site: s, addr: r.addr, pids: withDescendants(r.processes), warmUp: *warmUp, length: *turnTime}
+	if s.distance != nil {
+		t.warmUp += slowStartRoundTrips * s.rtt
+		t.length *= distantTurnFactor
+	}
+	return t
+}
+
 // summarize returns the medians as NAME-UNIT, and as NAME/PEER-UNIT the median of the
-// ratios to the peer in the same round, which the machine's drift leaves alone.
+// ratios to each peer in the same round, which the machine's drift leaves alone.
 func (c contest) summarize(results [][]figures) figures {
-	samples, peer := map[string][]float64{}, -1
+	samples := map[string][]float64{}
+	var peers []int
 	for i, who := range c.contenders {
 		for round, result := range results[i] {
 			for unit, value := range result {
 				samples[who.name+"-"+unit] = append(samples[who.name+"-"+unit], value)
-				if peer >= 0 && results[peer][round][unit] > 0 {
+				for _, peer := range peers {
+					if results[peer][round][unit] <= 0 {
+						continue
+					}
 					ratio := who.name + "/" + c.contenders[peer].name + "-" + unit
 					samples[ratio] = append(samples[ratio], value/results[peer][round][unit])
 				}
 			}
 		}
 		if who.peer {
-			peer = i
+			peers = append(peers, i)
 		}
 	}
 	summary := figures{}
@@ -120,8 +132,8 @@ func (c contest) summarize(results [][]figures) figures {
 	return summary
 }
 
-func (r route) waitServing(b *testing.B) {
-	testbed.Retry(b, r.addr+" leads to the backend", func() (time.Duration, error) { return request(r.addr) })
+func (s site) waitServing(r route) {
+	testbed.Retry(s.b, r.addr+" leads to the backend", func() (time.Duration, error) { return s.request(r.addr) })
 }
 
 // Fields of /proc/PID/stat, counted from the one after the program's name.

@@ -29,8 +29,9 @@ func measureIdle(b *testing.B, link contender) figures {
 	if need := uint64(*idleStreams + 3*idleBatch); limit.Cur < need {
 		testbed.Skip(b, "needs %d descriptors and may have %d (raise ulimit -n, or lower -idle-streams)", need, limit.Cur)
 	}
-	route := link.start(site{b: b, backend: startBackend(b)})
-	route.waitServing(b)
+	s := site{b: b, backend: startBackend(b)}
+	route := link.start(s)
+	s.waitServing(route)
 	west, east := route.processes[0], route.processes[1]
 	westBefore, eastBefore := residentMiB(b, west, residentNow), residentMiB(b, east, residentNow)
 	for left := *idleStreams; left > 0; left -= idleBatch {

@@ -25,18 +25,6 @@ func BenchmarkWebSocket(b *testing.B) {
 	contest{contenders: []contender{{name: "tcp", peer: true, start: site.startLink}, overWebSocket}}.run(b, upload, download, roundTrips)
 }
 
-// BenchmarkDistance compares them over a round trip of 50 ms. It measures no throughput, as the
-// relay hides the delay from TCP.
-func BenchmarkDistance(b *testing.B) {
-	const rtt = 50 * time.Millisecond
-	b.Run("import", func(b *testing.B) {
-		contest{rtt: rtt, contenders: []contender{direct, openSSH, fastLink, plainLink}}.run(b, firstReply)
-	})
-	b.Run("export", func(b *testing.B) {
-		contest{rtt: rtt, export: true, contenders: []contender{openSSH, fastLink, plainLink}}.run(b, firstReply)
-	})
-}
-
 // BenchmarkStockClient compares ssh -L, with its default ciphers, into a gateway and into sshd.
 func BenchmarkStockClient(b *testing.B) {
 	contest{contenders: []contender{intoSSHD, intoGateway}}.run(b, upload, download, connections, roundTrips)
@@ -50,7 +38,7 @@ func BenchmarkLocalRule(b *testing.B) {
 // contender is one way from a client to the backend.
 type contender struct {
 	name  string
-	peer  bool // the contenders after it are reported as ratios to it
+	peer  bool // all the contenders after it are reported as ratios to it
 	start func(site) route
 }
 
@@ -75,6 +63,7 @@ var (
 type site struct {
 	b         *testing.B
 	backend   *backend
+	distance  *testbed.Distance // nil on loopback
 	rtt       time.Duration
 	export    bool   // clients connect to the side that was dialled, as with ssh -R
 	webSocket bool   // a link goes to the web port
@@ -89,10 +78,10 @@ func (s site) startGateway(args ...string) *testbed.Gateway {
 
 // distant returns an address that leads to addr over the site's round trip.
 func (s site) distant(addr string) string {
-	if s.rtt == 0 {
+	if s.distance == nil {
 		return addr
 	}
-	return startDelay(s.b, addr, s.rtt/2)
+	return s.distance.Distant(addr)
 }
 
 func (s site) startOpenSSH(options ...string) route {

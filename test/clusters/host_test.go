@@ -14,14 +14,14 @@ import (
 
 // host is a node or a pod: a network namespace with an address.
 type host struct {
-	netns
+	testbed.Netns
 	t  *testing.T
 	ip string
 }
 
 func newHost(t *testing.T, ip string) *host {
 	t.Helper()
-	h := &host{netns: newNetns(t), t: t, ip: ip}
+	h := &host{Netns: testbed.NewNetns(t), t: t, ip: ip}
 	h.configure("link set lo up")
 	return h
 }
@@ -39,7 +39,7 @@ func (h *host) feed(input, program string, args ...string) {
 	cmd.Stdin = strings.NewReader(input + "\n")
 	var output []byte
 	var err error
-	h.inside(func() { output, err = cmd.CombinedOutput() })
+	h.Inside(func() { output, err = cmd.CombinedOutput() })
 	if err != nil {
 		h.t.Fatalf("%s: %v\n%s\n%s", program, err, input, output)
 	}
@@ -47,13 +47,13 @@ func (h *host) feed(input, program string, args ...string) {
 
 func (h *host) start(cmd *exec.Cmd) (process *testbed.Process) {
 	h.t.Helper()
-	h.inside(func() { process = testbed.Start(h.t, cmd) })
+	h.Inside(func() { process = testbed.Start(h.t, cmd) })
 	return process
 }
 
 func (h *host) listen(addr string) (listener net.Listener) {
 	h.t.Helper()
-	h.inside(func() { listener = testbed.Listen(h.t, addr) })
+	h.Inside(func() { listener = testbed.Listen(h.t, addr) })
 	return listener
 }
 
@@ -65,7 +65,7 @@ func (h *host) reach(account testbed.Account) testbed.Account {
 }
 
 func (h *host) dialContext(ctx context.Context, network, addr string) (conn net.Conn, err error) {
-	h.inside(func() { conn, err = new(net.Dialer).DialContext(ctx, network, addr) })
+	h.Inside(func() { conn, err = new(net.Dialer).DialContext(ctx, network, addr) })
 	return conn, err
 }
 

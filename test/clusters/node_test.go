@@ -44,7 +44,7 @@ func newNodes(t *testing.T) (public, hidden *node) {
 	t.Helper()
 	public = &node{host: newHost(t, "192.0.2.1"), podNet: "10.244.1"}
 	hidden = &node{host: newHost(t, "192.0.2.2"), podNet: "10.244.2"}
-	public.configure("link add wan type veth peer name wan netns %s", hidden.path())
+	public.configure("link add wan type veth peer name wan netns %s", hidden.Path())
 	public.routeTo(hidden)
 	hidden.routeTo(public)
 	hidden.feed(dropInbound, "nft", "-f", "-")
@@ -55,7 +55,7 @@ func (n *node) routeTo(other *node) {
 	n.t.Helper()
 	n.configure("address add %s/24 dev wan\nlink set wan up\nroute add default via %s", n.ip, other.ip)
 	n.feed(firewall, "nft", "-f", "-")
-	n.inside(func() { must(n.t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)) })
+	n.Inside(func() { must(n.t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)) })
 }
 
 // newPod gives a pod a routed link of its own, so that all its packets meet kube-proxy's rules.
@@ -66,7 +66,7 @@ func (n *node) newPod() *host {
 	router := n.podNet + ".1"
 	n.configure(`link add %[1]s type veth peer name eth0 netns %[2]s
 		address add %[3]s peer %[4]s dev %[1]s
-		link set %[1]s up`, fmt.Sprintf("pod%d", n.pods), pod.path(), router, pod.ip)
+		link set %[1]s up`, fmt.Sprintf("pod%d", n.pods), pod.Path(), router, pod.ip)
 	pod.configure(`address add %[1]s peer %[2]s dev eth0
 		link set eth0 up
 		route add default via %[2]s`, pod.ip, router)

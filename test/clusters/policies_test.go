@@ -51,7 +51,7 @@ func TestNetworkPoliciesBlockRealPacketsButNotTheGatewaysOwnPorts(t *testing.T) 
 	must(t, dbClient.echo(db))
 	must(t, importClient.echo(orders)) // which the gateway carries on to db
 
-	prober := &replica{host: &host{netns: unlabelled.netns, t: t, ip: gateway.ip}, pod: gateway.pod} // dials from the other pod
+	prober := &replica{host: &host{Netns: unlabelled.Netns, t: t, ip: gateway.ip}, pod: gateway.pod} // dials from the other pod
 	if !prober.passes(gateway.pod.Spec.Containers[0].ReadinessProbe) {
 		t.Error("the admin port is shut")
 	}

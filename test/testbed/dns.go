@@ -14,7 +14,7 @@ type DeadDNS struct{ queries atomic.Int64 }
 func (i *Island) StartDeadDNS(t testing.TB) *DeadDNS {
 	t.Helper()
 	var conn net.PacketConn
-	must(t, i.inside(t.Context(), func() (err error) {
+	must(t, i.try(func() (err error) {
 		conn, err = new(net.ListenConfig).ListenPacket(t.Context(), "udp4", "127.0.0.1:53")
 		return err
 	}))

@@ -1,8 +1,10 @@
 package testbed
 
 import (
+	"context"
 	"encoding/json"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -128,8 +130,12 @@ func (g *Gateway) Ready() bool {
 // Get fetches a path from the admin port.
 func (g *Gateway) Get(path string) (status int, body string) {
 	g.t.Helper()
-	// A kept connection would show in the gateway's count of descriptors.
-	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	// The transport would dial on another goroutine, outside a network namespace that this one has entered.
+	conn, err := TryDial(g.AdminAddr)
+	must(g.t, err)
+	defer conn.Close() // a kept connection would show in the gateway's count of descriptors
+	dial := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	response, err := Request(client, http.MethodGet, "http://"+g.AdminAddr+path)
 	must(g.t, err)
 	defer response.Body.Close()

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -20,33 +19,16 @@ const WebPort = 8000
 // Island is a network namespace with no link, in which all of 10.1.0.0/16 is local. Unlike loopback
 // addresses, those may be in an EndpointSlice. The ClusterIPs of a test cluster are local too.
 type Island struct {
+	Netns
 	// Client keeps connections open, and takes any host name for the island.
 	Client *http.Client
-
-	work chan func()
 }
 
 // NewIsland skips the test if it may not make one.
 func NewIsland(t testing.TB) *Island {
 	t.Helper()
-	i, left := &Island{work: make(chan func())}, make(chan error)
-	go func() {
-		// This never returns. The end of its thread would kill every process that the thread
-		// ever started, those of other tests too.
-		runtime.LockOSThread()
-		left <- leaveNetwork()
-		for f := range i.work {
-			f()
-		}
-	}()
-	if err := <-left; err != nil {
-		Skip(t, "cannot make a network namespace (see docs/testing.md): %v", err)
-	}
-	ip := Command(Program(t, "ip"), "-batch", "-")
-	ip.Stdin = strings.NewReader("link set lo up\naddress add 10.1.0.1/16 dev lo\naddress add 10.96.0.1/16 dev lo\n")
-	if i.Start(t, ip).Wait() != 0 {
-		t.Fatal("cannot give the island its addresses")
-	}
+	i := &Island{Netns: NewNetns(t)}
+	i.configure(t, "link set lo up\naddress add 10.1.0.1/16 dev lo\naddress add 10.96.0.1/16 dev lo\n")
 	server := &http.Server{Handler: http.HandlerFunc(describeRequest)}
 	listener := i.Listen(t, fmt.Sprint(":", WebPort))
 	go func() { _ = server.Serve(listener) }()
@@ -66,32 +48,25 @@ func describeRequest(w http.ResponseWriter, request *http.Request) {
 	fmt.Fprint(w, local.IP, " ", request.URL.Path, " ", request.Header.Get("X-Note"))
 }
 
-// inside runs f on the island's thread, so f must not end the test.
-func (i *Island) inside(ctx context.Context, f func() error) error {
-	done := make(chan error, 1)
-	select {
-	case i.work <- func() { done <- f() }:
-		return <-done
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+// configure runs commands of ip, one on each line.
+func (i *Island) configure(t testing.TB, commands string) {
+	t.Helper()
+	ip := Command(Program(t, "ip"), "-batch", "-")
+	ip.Stdin = strings.NewReader(commands)
+	i.Inside(func() { MustRun(t, ip) })
 }
 
 // Start is the package's Start, on the island.
 func (i *Island) Start(t testing.TB, cmd *exec.Cmd) (process *Process) {
 	t.Helper()
-	must(t, cmd.Err)
-	must(t, i.inside(t.Context(), func() error {
-		process = Start(t, cmd)
-		return nil
-	}))
+	i.Inside(func() { process = Start(t, cmd) })
 	return process
 }
 
 // Listen listens on the island until the test ends.
 func (i *Island) Listen(t testing.TB, addr string) (listener net.Listener) {
 	t.Helper()
-	must(t, i.inside(t.Context(), func() (err error) {
+	must(t, i.try(func() (err error) {
 		listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp4", addr)
 		return err
 	}))
@@ -100,9 +75,14 @@ func (i *Island) Listen(t testing.TB, addr string) (listener net.Listener) {
 }
 
 // Dial connects to a port of the island, whatever host addr names.
-func (i *Island) Dial(ctx context.Context, _, addr string) (conn net.Conn, err error) {
-	err = i.inside(ctx, func() (err error) {
-		conn, err = TryDial("127.0.0.1:" + Port(addr))
+func (i *Island) Dial(_ context.Context, _, addr string) (net.Conn, error) {
+	return i.TryDial("127.0.0.1:" + Port(addr))
+}
+
+// TryDial is the package's TryDial, on the island. Any goroutine may call it.
+func (i *Island) TryDial(addr string) (conn net.Conn, err error) {
+	err = i.try(func() (err error) {
+		conn, err = TryDial(addr)
 		return err
 	})
 	return conn, err

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package testbed
-
-import "errors"
-
-func leaveNetwork() error { return errors.ErrUnsupported }
