@@ -194,11 +194,10 @@ func TestBulkConnectionFromAnotherAddressIsDecidedByItself(t *testing.T) {
 
 	far.apply(testbed.Authorized("west-key", "west", `from="127.0.0.1" `+near.identity.Line))
 	assertReset(t, busy)
-	tried := len(b.all())
-	testbed.Eventually(t, "further connections have been tried", func() bool {
+	testbed.Eventually(t, "a further connection has been refused", func() bool {
 		if carriers := b.carrying(busySize, func() { echoBulk(t, small) }); carriers[0] != b.all()[0] {
 			t.Fatal("a connection from an address that may not log in carries a stream")
 		}
-		return len(b.all()) > tried+2
+		return far.Stdout.Contains(`"event":"denial"`, "no bulk connection", "127.0.0.2")
 	})
 }

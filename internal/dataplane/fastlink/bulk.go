@@ -118,7 +118,7 @@ var errBulkLost = errors.New("the bulk connection that carried the stream ended"
 func (s *Session) loseBulk(lost *Conn) {
 	s.bulk = slices.DeleteFunc(s.bulk, func(c *Conn) bool { return c == lost })
 	for st := range s.placed {
-		if st.uses(lost) {
+		if !st.survives(lost) {
 			st.post(s.main, kindReset, 0)
 			st.breakOff(errBulkLost)
 		}

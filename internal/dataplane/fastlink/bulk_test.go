@@ -162,3 +162,49 @@ func TestConnectionPastTheLimitIsRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestStreamThatWasMovingToAConnectionThatClosesGoesOn(t *testing.T) {
+	onLink(t, DefaultBudget, func(t *testing.T, l link) {
+		opened, accepted := l.open()
+		bulk := l.addBulk()
+		pass(t, accepted, opened, busyLoad-2*smallPayload)
+		write(t, l.main.server.Control(), []byte{0}) // the move waits behind this, until it is read
+		sent := random(bulkSize)
+		go func() { _, _ = accepted.Write(sent); _ = accepted.Close() }()
+		time.AfterFunc(time.Second, func() {
+			_ = bulk.client.Control().Close()
+			synctest.Wait()
+			_, _ = l.main.client.Control().Read(make([]byte, 1))
+		})
+		assertReads(t, opened, sent, nil)
+	})
+}
+
+func TestResponseArrivesAlthoughTheConnectionOfTheFinishedRequestCloses(t *testing.T) {
+	onLink(t, DefaultBudget, func(t *testing.T, l link) {
+		opened, accepted := l.open()
+		bulk := l.addBulk()
+		pass(t, opened, accepted, bulkSize)
+		must(t, opened.CloseWrite())
+		assertReads(t, accepted, nil, nil)
+		write(t, l.main.server.Control(), []byte{0}) // the response waits behind this, until it is read
+		write(t, accepted, []byte("response"))
+		must(t, errors.Join(accepted.Close(), bulk.server.Control().Close()))
+		synctest.Wait()
+		_, err := l.main.client.Control().Read(make([]byte, 1))
+		must(t, err)
+		assertReads(t, opened, []byte("response"), nil)
+	})
+}
+
+func TestStreamWhoseMoveIsNeverAnsweredIsReset(t *testing.T) {
+	onLink(t, DefaultBudget, func(t *testing.T, l link) {
+		opened, _ := l.open()
+		l.addBulk()
+		write(t, l.main.server.Control(), []byte("nobody reads this, so no answer arrives"))
+		if _, err := opened.Write(make([]byte, bulkSize)); !errors.Is(err, errMoveUnanswered) {
+			t.Errorf("got %v", err)
+		}
+		must(t, l.main.client.Control().Close())
+	})
+}

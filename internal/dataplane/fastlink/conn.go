@@ -171,16 +171,16 @@ func (c control) Write(p []byte) (written int, err error) {
 
 // Close waits briefly for everything that was written to arrive. The main connection is the last, as its end resets every stream.
 func (c control) Close() error {
-	linger, cancel := context.WithTimeout(context.Background(), lingerTimeout)
-	defer cancel()
 	if s := c.conn.session.Load(); s != nil && s.main == c.conn {
-		closeAll(linger, s.detachAll()...)
+		closeAll(s.detachAll()...)
 	}
-	closeAll(linger, c.conn)
+	closeAll(c.conn)
 	return nil
 }
 
-func closeAll(linger context.Context, conns ...*Conn) {
+func closeAll(conns ...*Conn) {
+	linger, cancel := context.WithTimeout(context.Background(), lingerTimeout)
+	defer cancel()
 	for _, c := range conns {
 		c.sender.post(header{kind: kindBye})
 	}

@@ -2,6 +2,7 @@ package fastlink
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 )
@@ -10,14 +11,19 @@ const (
 	// A stream is busy once its large writes add up to busyLoad, less loadDecay for each second. It stays busy until that has decayed
 	// to nothing. A move takes a round trip, and so does the wait for more than the first window, so the two overlap.
 	busyLoad, loadDecay = usualWindow * 3 / 4, 128 << 10
+	// A move waits behind the stream's data, which on a slow path may take long.
+	moveTimeout = 2 * time.Minute
 )
+
+var errMoveUnanswered = errors.New("the other side did not answer when the stream moved to another connection")
 
 // A placement says which connections carry a stream. Each direction is on one connection at a time, which its sender chooses.
 // It moves only when all that it has sent has arrived, so its bytes are never spread over connections or reordered.
 type placement struct {
 	in, out *Conn
 	next    *Conn // where out is moving, or nil
-	sending bool  // a frame is on its way to out, which no move may overtake
+	movedAt time.Time
+	sending bool // a frame is on its way to out, which no move may overtake
 
 	busy   bool
 	load   float64
@@ -51,6 +57,10 @@ func (st *Stream) countLoad(bytes int) {
 // returnIfQuiet frees the bulk connection of a stream that is no longer busy.
 func (st *Stream) returnIfQuiet(now time.Time) {
 	st.decayLoad(now)
+	if st.next != nil && now.Sub(st.movedAt) > moveTimeout {
+		st.resetWith(errMoveUnanswered)
+		return
+	}
 	if st.load > 0 || st.sending || st.next != nil {
 		return
 	}
@@ -76,7 +86,7 @@ func (st *Stream) setBusy(busy bool) {
 }
 
 func (st *Stream) startMove(to *Conn) {
-	st.next = to
+	st.next, st.movedAt = to, time.Now()
 	st.out.senders--
 	to.senders++
 	st.post(st.out, kindMove, to.number)
@@ -112,7 +122,14 @@ func (st *Stream) finishMove(moved bool) {
 	st.writable.Broadcast()
 }
 
-func (st *Stream) uses(c *Conn) bool { return c == st.in || c == st.out || c == st.next }
+// survives reports whether a stream can go on without a bulk connection. If it was moving there, it has sent nothing on it. If it has
+// sent its end there, the peer resets it unless that has arrived.
+func (st *Stream) survives(lost *Conn) bool {
+	if st.out == lost && st.finished && st.next == nil {
+		st.out = st.session.main
+	}
+	return st.in != lost && st.out != lost
+}
 
 // unplace is for a stream that sends and takes no more frames.
 func (st *Stream) unplace() {

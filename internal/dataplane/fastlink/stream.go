@@ -134,7 +134,7 @@ func (st *Stream) CloseWrite() error {
 
 // finish sends the end after all data, and so on the same connection.
 func (st *Stream) finish() {
-	for st.next != nil {
+	for st.next != nil && !st.writing {
 		st.writable.Wait()
 	}
 	if st.writing { // its data would be cut short

@@ -62,7 +62,7 @@ func (b *inbox) drop() { b.blocks, b.offset, b.size = nil, 0, 0 }
 
 // pressed reports whether readers are so far behind that windows must shrink. A stream that is merely
 // slow then slows its sender, and does not use up the budget.
-func (s *Session) pressed() bool { return s.buffered > s.budget.Bytes/4 }
+func (s *Session) pressed() bool { return s.buffered > s.budget.Bytes/2 }
 
 // returnCredit lets the peer replace the bytes that were read, once they are worth a frame.
 func (st *Stream) returnCredit(read int64) {

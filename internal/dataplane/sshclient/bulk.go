@@ -28,18 +28,24 @@ func (l *Link) addBulk(via Path, conf ssh.ClientConfig) {
 			return
 		}
 		var attempts sync.WaitGroup
-		var joined atomic.Bool
+		var joined, refused atomic.Bool
 		for range missing {
 			attempts.Go(func() {
-				if err := l.join(via, conf); err != nil {
-					l.pool.conf.Log.V(1).Info("no bulk connection", "peer", l.route.String(), "cause", printable.String(err.Error()))
-				} else {
+				err := l.join(via, conf)
+				if err == nil {
 					joined.Store(true)
+					return
 				}
+				if isLoginRefusal(err) {
+					refused.Store(true)
+				}
+				l.pool.conf.Log.V(1).Info("no bulk connection", "peer", l.route.String(), "cause", printable.String(err.Error()))
 			})
 		}
 		attempts.Wait()
-		if joined.Load() {
+		if refused.Load() { // the peer audits each refusal
+			wait = longestBulkWait
+		} else if joined.Load() {
 			wait = firstBulkWait
 		}
 		retry.Sleep(l.staying, wait)

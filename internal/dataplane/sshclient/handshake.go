@@ -154,7 +154,7 @@ func (p *Peer) logIn(ctx context.Context, raw net.Conn, parent *Link, conf ssh.C
 	case err == nil:
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
-	case strings.Contains(err.Error(), "unable to authenticate"): // the library has no type for it
+	case isLoginRefusal(err):
 		return nil, refused
 	default:
 		return nil, err
@@ -167,6 +167,9 @@ func (p *Peer) logIn(ctx context.Context, raw net.Conn, parent *Link, conf ssh.C
 	link.start(channels, requests)
 	return link, nil
 }
+
+// isLoginRefusal compares the text, as the library has no type for that error.
+func isLoginRefusal(err error) bool { return strings.Contains(err.Error(), "unable to authenticate") }
 
 func (p *Peer) notAuthorized(user string) error {
 	var keys []string

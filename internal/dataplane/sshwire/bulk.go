@@ -31,11 +31,8 @@ func (t *Transport) Attach(bulk *Transport) error {
 	if bulk.fast == nil {
 		return errors.New("the connection is no fast link")
 	}
-	if err := t.fast.Attach(bulk.fastConn); err != nil {
-		return err
-	}
-	bulk.liftLoginLimits(t.watched.arrived.Load())
-	return nil
+	bulk.liftLoginLimits(t.watched.arrived.Load()) // first, as the peer may send at once
+	return t.fast.Attach(bulk.fastConn)
 }
 
 // AwaitMissingBulk returns how many more bulk connections the client should open. It returns 0 once ctx has ended, and for plain SSH.
