@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern-dev/postern/internal/audit/format"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/metrics"
 	"github.com/postern-dev/postern/internal/sessions"
@@ -33,12 +32,9 @@ type Activity struct {
 // the cut is recorded at once, however long a stalled peer delays the End.
 func (l *Log) Begin(ctx context.Context, kind sessions.Type, s Subject) *Activity {
 	a := &Activity{Session: l.open.Add(kind, s), log: l, ctx: ctx}
-	l.writeIf(capacity, event{Event: eventNames[kind].begin, ID: a.ID, Subject: s}, func() bool {
-		l.unended[a.ID] = a.Session
-		return true
-	})
+	l.writeSession(&sessionLine{event: eventNames[kind].begin, session: a.Session}, func() { l.unended[a.ID] = a.Session })
 	a.stopWatching = context.AfterFunc(ctx, func() {
-		if errors.As(context.Cause(ctx), new(enforce.Cut)) {
+		if _, isCut := errors.AsType[enforce.Cut](context.Cause(ctx)); isCut {
 			a.end(nil)
 		}
 	})
@@ -59,27 +55,33 @@ func (a *Activity) End(err error) {
 
 func (a *Activity) end(err error) {
 	a.ended.Do(func() {
-		lasted := time.Since(a.Since).Round(time.Microsecond)
-		e := event{Event: eventNames[a.Type].end, ID: a.ID, Subject: a.Subject, Seconds: lasted.Seconds()}
+		e := sessionLine{event: eventNames[a.Type].end, session: a.Session, lasted: time.Since(a.Since)}
 		if a.Type == sessions.Stream {
-			e.Traffic = new(a.Traffic())
+			e.traffic = new(a.Traffic())
 		}
-		if cut := (enforce.Cut{}); errors.As(context.Cause(a.ctx), &cut) {
-			e.Event, e.Reason, e.Change = "cut", cut.Reason, cut.Change
-			if cut.Author != "" {
-				e.Author, e.AuthorFrom = sessions.Clip(cut.Author), format.Caller
-			}
+		if cut, isCut := errors.AsType[enforce.Cut](context.Cause(a.ctx)); isCut {
+			e.event, e.reason, e.change, e.author = "cut", cut.Reason, cut.Change, cut.Author
 			if cut.Comment != "" {
-				e.Reason += ": " + cut.Comment
+				e.reason += ": " + cut.Comment
 			}
 			metrics.Cuts.WithLabelValues(string(a.Type)).Inc()
 		} else if err != nil {
-			e.Reason = err.Error()
+			e.reason = err.Error()
 		}
-		a.log.writeIf(capacity, e, func() bool {
-			delete(a.log.unended, a.ID)
-			return true
-		})
+		a.log.writeSession(&e, func() { delete(a.log.unended, a.ID) })
 		a.log.open.Remove(a.Session)
 	})
+}
+
+// writeSession calls track with l.mu held, so that no other line comes between that and this one.
+func (l *Log) writeSession(e *sessionLine, track func()) {
+	if l.out == nil {
+		return
+	}
+	l.start()
+	line := l.encodeSession(e, time.Now())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	track()
+	l.enqueue(capacity, line)
 }

@@ -9,6 +9,9 @@ import (
 
 // String escapes every character that could control a terminal or start a new line in a log.
 func String(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
 	var b strings.Builder
 	for _, r := range text {
 		if strconv.IsPrint(r) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -64,7 +65,10 @@ func (s Subject) Printable() Subject {
 // Clip shortens a client's text and escapes it. JSON escapes only some of the characters that control a terminal.
 func Clip(text string) string {
 	const longest = 1024
-	return printable.String(text[:min(len(text), longest)])
+	if len(text) > longest {
+		text = strings.Clone(text[:longest]) // so that the rest can be freed
+	}
+	return printable.String(text)
 }
 
 // Traffic is what a stream has carried.
