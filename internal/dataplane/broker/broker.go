@@ -64,7 +64,7 @@ func (p Principal) Subject(action access.Action, target, configMap string) audit
 }
 
 // decided is Subject for a request that has a verdict.
-func (p Principal) decided(action access.Action, target string, verdict access.Verdict) audit.Subject {
+func (p Principal) decided(action access.Action, target string, verdict *access.Verdict) audit.Subject {
 	subject := p.Subject(action, target, verdict.ConfigMap)
 	subject.Service, subject.Approval = verdict.Service.String(), verdict.Approval
 	if verdict.Allowed() && verdict.Pattern != "" {
@@ -79,6 +79,7 @@ type Broker struct {
 	accounts   accounts
 	lookups    lookups
 	ports      ports
+	stacks     deepStacks
 	overMemory atomic.Bool // the process is past Limits.Memory
 	stopped    chan struct{}
 	wg         sync.WaitGroup // listeners, their streams, and lookups
@@ -87,7 +88,7 @@ type Broker struct {
 // New returns a Broker.
 func New(conf Config) *Broker {
 	conf.Limits = conf.Limits.OrDefaults()
-	b := &Broker{conf: conf, stopped: make(chan struct{})}
+	b := &Broker{conf: conf, stacks: newDeepStacks(), stopped: make(chan struct{})}
 	b.accounts = accounts{conf: &b.conf, byUser: map[string]*account{}}
 	b.lookups = lookups{broker: b, running: map[string]*lookup{}}
 	b.lookups.ctx, b.lookups.cancel = context.WithCancel(context.Background())
@@ -98,6 +99,19 @@ func New(conf Config) *Broker {
 // DecideLogin returns the verdict that LogIn would get. It records and admits nothing.
 func (b *Broker) DecideLogin(who Principal) access.Verdict {
 	return b.conf.State.Decide(access.Request{Login: who.Login, Action: access.LogIn})
+}
+
+// decide is State.Decide for the goroutine of a stream. It returns a pointer, because copies of a Verdict make its callers' frames large.
+func (b *Broker) decide(request *access.Request) (verdict *access.Verdict) {
+	b.stacks.run(func() { verdict = new(b.conf.State.Decide(*request)) })
+	return verdict
+}
+
+// admit is like decide, for State.Admit.
+func (b *Broker) admit(request *access.Request, cut func(enforce.Cut)) (admission *enforce.Admission, verdict *access.Verdict) {
+	verdict = new(access.Verdict)
+	b.stacks.run(func() { admission, *verdict = b.conf.State.Admit(*request, cut) })
+	return admission, verdict
 }
 
 // Ports returns the ports of the reverse listeners that other machines can reach.
@@ -128,4 +142,5 @@ func (b *Broker) acceptErr() error {
 func (b *Broker) Close() {
 	b.lookups.cancel()
 	b.wg.Wait()
+	b.stacks.close()
 }

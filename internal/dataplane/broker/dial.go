@@ -18,24 +18,24 @@ import (
 // If it returns a refusal, it has audited that and has not called accept. asked is the target as the
 // client wrote it. The caller holds a reservation from ReserveStream.
 func (l *Login) Dial(target address.Address, asked string, accept func() (stream.Conn, error)) *stream.Refusal {
-	prohibited := func(verdict access.Verdict) *stream.Refusal {
+	prohibited := func(verdict *access.Verdict) *stream.Refusal {
 		return &stream.Refusal{Code: stream.Prohibited, Reason: l.deny(access.Dial, asked, verdict), MayAsk: verdict.Offer != nil}
 	}
-	request := access.Request{Login: l.who.Login, Action: access.Dial, Target: target}
-	failed := func(code stream.RefusalCode, verdict access.Verdict, err error) *stream.Refusal {
+	request := &access.Request{Login: l.who.Login, Action: access.Dial, Target: target}
+	failed := func(code stream.RefusalCode, verdict *access.Verdict, err error) *stream.Refusal {
 		err = cmp.Or(context.Cause(l.ctx), err)
 		l.broker.conf.Audit.Fail(l.who.decided(access.Dial, asked, verdict), err)
 		return &stream.Refusal{Code: code, Reason: printable.String(asked + ": " + err.Error())}
 	}
 	// The user has a grant by now, and so may learn the state of the Service.
-	unreachable := func(verdict access.Verdict, err error) *stream.Refusal {
+	unreachable := func(verdict *access.Verdict, err error) *stream.Refusal {
 		if cause := l.broker.conf.State.Table().ExplainFailure(verdict.Service, target.Port); cause != nil {
 			err = fmt.Errorf("%w (%w)", cause, err)
 		}
 		return failed(stream.ConnectFailed, verdict, err)
 	}
 
-	verdict, err := l.resolve(&request)
+	verdict, err := l.resolve(request)
 	if err != nil {
 		return unreachable(verdict, err)
 	}
@@ -64,8 +64,8 @@ func (l *Login) Dial(target address.Address, asked string, accept func() (stream
 }
 
 // resolve decides the request. If the verdict depends on the target's addresses, it looks the name up.
-func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
-	byName := l.broker.conf.State.Decide(*request)
+func (l *Login) resolve(request *access.Request) (*access.Verdict, error) {
+	byName := l.broker.decide(request)
 	if !byName.Unresolved() {
 		return byName, nil
 	}
@@ -81,9 +81,9 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 	}
 	if err == nil && len(ips) > 0 {
 		request.Resolved, request.LookedUp = ips, name
-		verdict := l.broker.conf.State.Decide(*request)
+		verdict := l.broker.decide(request)
 		if byName.Outcome == access.RefusedByName && !verdict.Allowed() && verdict.Service.Name != "" && verdict.Offer == nil {
-			verdict = verdict.ShownAs(byName) // as if the Service did not exist
+			*verdict = verdict.ShownAs(*byName) // as if the Service did not exist
 		}
 		return verdict, nil
 	}
@@ -91,7 +91,7 @@ func (l *Login) resolve(request *access.Request) (access.Verdict, error) {
 		return byName, nil
 	}
 	if byName.IfService != nil { // nor whether a Service exists that they are denied
-		return *byName.IfService, nil
+		return byName.IfService, nil
 	}
 	cause := "no address"
 	if dnsErr, ok := errors.AsType[*net.DNSError](err); ok {

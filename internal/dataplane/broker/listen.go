@@ -54,7 +54,7 @@ var errCancelled = errors.New("cancelled by the client")
 func (l *Login) Listen(asked ListenRequest) (*Listener, error) {
 	listener, verdict := l.listen(asked)
 	if listener == nil {
-		return nil, errors.New(l.deny(access.Listen, asked.Asked, verdict))
+		return nil, errors.New(l.deny(access.Listen, asked.Asked, &verdict))
 	}
 	if asked.On.Host == "localhost" {
 		listener.addIPv6()
@@ -130,7 +130,7 @@ func (r *Listener) start(ctx context.Context, on address.Address) access.Verdict
 		return access.Verdict{Reason: err.Error(), ConfigMap: verdict.ConfigMap}
 	}
 	l.listeners.Add(1)
-	activity := b.conf.Audit.Begin(r.ctx, sessions.Listener, l.who.decided(access.Listen, on.String(), verdict))
+	activity := b.conf.Audit.Begin(r.ctx, sessions.Listener, l.who.decided(access.Listen, on.String(), &verdict))
 	activity.OnDisconnect(cutListener)
 	b.wg.Go(func() {
 		<-r.ctx.Done()

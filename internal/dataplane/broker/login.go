@@ -130,10 +130,10 @@ func (l *Login) ReserveStream() (release func(), refusal *stream.Refusal) {
 
 // Deny audits a request that the front itself refuses, and returns what to tell the client.
 func (l *Login) Deny(action access.Action, target string, cause error) string {
-	return l.deny(action, target, access.Verdict{Reason: cause.Error()})
+	return l.deny(action, target, &access.Verdict{Reason: cause.Error()})
 }
 
-func (l *Login) deny(action access.Action, target string, verdict access.Verdict) string {
+func (l *Login) deny(action access.Action, target string, verdict *access.Verdict) string {
 	l.broker.conf.Audit.Deny(l.who.decided(action, target, verdict), verdict.Reason)
 	message := printable.String(fmt.Sprintf("%.300s: %s", target, verdict.ClientReason()))
 	if action == access.Listen { // SSH's reply has no field for the reason
@@ -143,6 +143,9 @@ func (l *Login) deny(action access.Action, target string, verdict access.Verdict
 }
 
 func (l *Login) notify(format string, args ...any) {
+	if len(l.notices) == cap(l.notices) { // saves formatting one for each of thousands of streams
+		return
+	}
 	select {
 	case l.notices <- printable.String(fmt.Sprintf(format, args...)):
 	default:
@@ -152,9 +155,9 @@ func (l *Login) notify(format string, args ...any) {
 // carry runs a stream between the client's side and the gateway's socket. connect opens the client's side,
 // and is called only if the request is allowed. The request is admitted before the first byte is copied, so
 // an edit made while the socket was connecting applies to it. carry returns an error only if connect does.
-func (l *Login) carry(request access.Request, socket stream.Socket, early *stream.Early,
+func (l *Login) carry(request *access.Request, socket stream.Socket, early *stream.Early,
 	connect func(context.Context) (stream.Conn, error),
-) (access.Verdict, error) {
+) (*access.Verdict, error) {
 	ctx, end := context.WithCancelCause(l.ctx)
 	defer end(nil)
 	cutStream := func(cut enforce.Cut) {
@@ -162,7 +165,7 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 		socket.Reset()
 		l.notify("%s: closed: %s", request.Target, cut.Reason)
 	}
-	admission, verdict := l.broker.conf.State.Admit(request, cutStream)
+	admission, verdict := l.broker.admit(request, cutStream)
 	if !verdict.Allowed() {
 		socket.Reset()
 		return verdict, nil
@@ -174,11 +177,7 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 		socket.Reset()
 		return verdict, err
 	}
-	subject := l.who.decided(request.Action, request.Target.String(), verdict)
-	if request.Dialled.IsValid() {
-		subject.Address = netip.AddrPortFrom(request.Dialled, request.Target.Port).String()
-	}
-	activity := l.broker.conf.Audit.Begin(ctx, sessions.Stream, subject)
+	activity := l.beginStream(ctx, request, verdict)
 	activity.OnDisconnect(cutStream)
 	client, target := channel, stream.Conn(socket)
 	reverse := request.Action == access.Listen
@@ -196,4 +195,12 @@ func (l *Login) carry(request access.Request, socket stream.Socket, early *strea
 	}
 	activity.End(err)
 	return verdict, nil
+}
+
+func (l *Login) beginStream(ctx context.Context, request *access.Request, verdict *access.Verdict) *audit.Activity {
+	subject := l.who.decided(request.Action, request.Target.String(), verdict)
+	if request.Dialled.IsValid() {
+		subject.Address = netip.AddrPortFrom(request.Dialled, request.Target.Port).String()
+	}
+	return l.broker.conf.Audit.Begin(ctx, sessions.Stream, subject)
 }

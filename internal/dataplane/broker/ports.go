@@ -138,7 +138,7 @@ func (p *ports) forward(bound *port, socket stream.Socket) {
 // forwardToOne sends the first bytes with the request, as there is no other holder to fall back on.
 func forwardToOne(holder *Listener, held *sync.WaitGroup, socket stream.Socket) error {
 	early := stream.NewEarly(socket)
-	_, err := holder.login.carry(holder.request, socket, early, func(ctx context.Context) (stream.Conn, error) {
+	_, err := holder.login.carry(&holder.request, socket, early, func(ctx context.Context) (stream.Conn, error) {
 		return holder.open(ctx, held, socket.RemoteAddr(), early)
 	})
 	return err
@@ -157,7 +157,7 @@ func (p *ports) forwardToFirst(bound *port, holders []*Listener, held *sync.Wait
 	}
 	holder := holders[winner]
 	p.prefer(bound, holder)
-	verdict, _ := holder.login.carry(holder.request, socket, nil, func(context.Context) (stream.Conn, error) { return channel, nil })
+	verdict, _ := holder.login.carry(&holder.request, socket, nil, func(context.Context) (stream.Conn, error) { return channel, nil })
 	if !verdict.Allowed() {
 		channel.Reset()
 	}
