@@ -72,7 +72,10 @@ func (c *Channel) answer(wg *sync.WaitGroup, requests <-chan *ssh.Request) {
 func (c *Channel) discard() {
 	c.reading.Lock()
 	defer c.reading.Unlock()
-	_, _ = io.Copy(io.Discard, c.Channel)
+	// io.Copy holds a large buffer while it waits, and usually nothing comes.
+	if _, err := c.Channel.Read(make([]byte, 1)); err == nil {
+		_, _ = io.Copy(io.Discard, c.Channel)
+	}
 }
 
 // Read returns io.EOF only if the peer really ended the stream.

@@ -59,32 +59,18 @@ func Join(ctx context.Context, client, target Conn, meter Meter) error {
 func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter, permit Permit) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r := relay{group: g, permit: permit, abort: abort, aborted: ctx.Done()}
+	r := &relay{group: g, permit: permit, client: client, target: target, ctx: ctx, abort: abort}
 	r.flowing.Store(2)
 	for _, conn := range []Conn{client, target} {
 		if breaker, ok := conn.(Breaker); ok {
 			defer context.AfterFunc(breaker.Broken(), func() { abort(brokenError{context.Cause(breaker.Broken())}) })()
 		}
 	}
-	var wg sync.WaitGroup
-	wg.Add(1)
-	context.AfterFunc(ctx, func() {
-		defer wg.Done()
-		end := Conn.Reset
-		if errors.Is(context.Cause(ctx), errCleanEnd) {
-			end = func(conn Conn) { _ = conn.Close() }
-		}
-		for _, conn := range []Conn{client, target} {
-			if _, neverBlocks := conn.(Socket); neverBlocks {
-				end(conn)
-			} else { // in a goroutine, because it can block behind a peer that has stalled
-				wg.Go(func() { end(conn) })
-			}
-		}
-	})
-	wg.Go(func() { r.carry(client, target, meter.Received) })
+	r.running.Add(1) // for closeBoth
+	r.stopWatching = context.AfterFunc(ctx, r.closeBoth)
+	r.running.Go(func() { r.carry(client, target, meter.Received) })
 	r.carry(target, client, meter.Sent)
-	wg.Wait()
+	r.running.Wait()
 	if errors.Is(context.Cause(ctx), errCleanEnd) {
 		return nil
 	}
@@ -92,12 +78,52 @@ func (g *Group) Join(ctx context.Context, client, target Conn, meter Meter, perm
 }
 
 type relay struct {
-	group   *Group
-	permit  Permit
-	abort   context.CancelCauseFunc
-	aborted <-chan struct{}
+	group          *Group
+	permit         Permit
+	client, target Conn
+
+	ctx          context.Context
+	abort        context.CancelCauseFunc
+	stopWatching func() bool // keeps the end of ctx from calling closeBoth
+	running      sync.WaitGroup
+
 	flowing atomic.Int32 // directions that have not ended
 	broken  atomic.Bool  // a write failed
+}
+
+// end is abort for a caller that may block. It closes the connections itself, which saves a goroutine.
+func (r *relay) end(cause error) {
+	stopped := r.stopWatching()
+	r.abort(cause)
+	if stopped {
+		r.closeBoth()
+	}
+}
+
+// closeBoth is called once, after ctx has ended. Any Conn but a Socket can block behind a peer that has stalled,
+// and must not delay the other.
+func (r *relay) closeBoth() {
+	defer r.running.Done()
+	end := Conn.Reset
+	if errors.Is(context.Cause(r.ctx), errCleanEnd) {
+		end = func(conn Conn) { _ = conn.Close() }
+	}
+	switch {
+	case isSocket(r.client):
+		end(r.client)
+		end(r.target)
+	case isSocket(r.target):
+		end(r.target)
+		end(r.client)
+	default:
+		r.running.Go(func() { end(r.client) })
+		end(r.target)
+	}
+}
+
+func isSocket(conn Conn) bool {
+	_, is := conn.(Socket)
+	return is
 }
 
 // brokenError hides an error, which may itself be io.EOF, so that it cannot be
@@ -118,26 +144,28 @@ func (r *relay) carry(to, from Conn, count func(int)) {
 	last := r.flowing.Add(-1) == 0
 	switch {
 	case errors.Is(writeErr, errNotPermitted):
-		r.abort(brokenError{writeErr})
+		r.end(brokenError{writeErr})
 	case readErr != nil:
-		r.abort(brokenError{readErr})
+		r.end(brokenError{readErr})
 	case writeErr != nil && !last:
 		select {
 		case <-time.After(drainTimeout):
-		case <-r.aborted:
+		case <-r.ctx.Done():
 		}
-		r.abort(errPeerStoppedReading)
+		r.end(errPeerStoppedReading)
 	case r.broken.Load():
-		r.abort(errPeerStoppedReading)
+		r.end(errPeerStoppedReading)
 	case last:
-		_ = to.CloseWrite()
-		r.abort(errCleanEnd)
+		if !isSocket(to) { // closing a socket tells the other side the same
+			_ = to.CloseWrite()
+		}
+		r.end(errCleanEnd)
 	default:
 		_ = to.CloseWrite() // if this fails, so will the other direction
 		select {
 		case <-from.Gone():
-			r.abort(errCleanEnd)
-		case <-r.aborted:
+			r.end(errCleanEnd)
+		case <-r.ctx.Done():
 		}
 	}
 }
