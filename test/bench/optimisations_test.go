@@ -28,6 +28,7 @@ func BenchmarkOptimisations(b *testing.B) {
 		site.startLink, upload, connections, roundTrips)
 	compare("gc-pacing", sourceEdit{"cmd/postern/gc.go", "debug.SetGCPercent(percent)", "debug.SetGCPercent(100)"},
 		site.startPlainLink, upload, connections)
+	compare("borrowed-stacks", sourceEdit{"internal/dataplane/broker/stacks.go", "s.resume()", "work()"}, site.startStockClient, connections)
 }
 
 // A sourceEdit replaces a text in one file of the checkout.
