@@ -19,6 +19,7 @@ import (
 	"github.com/postern-dev/postern/internal/kube/feed"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/kube/replica"
+	"github.com/postern-dev/postern/internal/kube/sharing"
 	"github.com/postern-dev/postern/internal/latest"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
@@ -48,6 +49,13 @@ type DiscoveryControllerConfig struct {
 	// AdoptFerry takes over the Services that ferry's tunnel made.
 	AdoptFerry bool
 
+	// Sharing, if set, lets imports name a peer. Clientset must then be able to keep Leases in Namespace.
+	Sharing *Sharing
+	// FirstImportPort and LastImportPort are the range of ports that the gateway chooses from for those. The default is 20000 to 29999.
+	FirstImportPort, LastImportPort uint16
+	// ReplicaName distinguishes this replica from the others.
+	ReplicaName string
+
 	// Team says which replica writes, and Failures receives the imports that could not be written. Only postern run sets them. If
 	// Team is nil, the controller always writes.
 	Team     *latest.Value[replica.Team]
@@ -68,11 +76,27 @@ type DiscoveryController struct {
 	teamChanged *reload.Loop
 	failures    *latest.Value[[]configmap.Problem]
 
-	mu       sync.Mutex // guards the fields below, and orders the updates of state
-	imports  *feed.LastGood[*discovery.Import]
-	recorded []discovery.Import // recorded on Services, for ConfigMaps that have been invalid since the start
-	synced   bool
-	ips      []netip.Addr // nil before the first UpdateIPs
+	// These are for the imports from peers. store is nil if there can be none.
+	sharing                 *Sharing
+	store                   *sharing.Store
+	portRange               imports.PortRange
+	replicaName             string
+	storeLoop, storeChanged *reload.Loop
+	tableChanged            *reload.Loop
+	storeFailures           latest.Value[[]configmap.Problem]
+
+	mu        sync.Mutex // guards the fields below, and orders the updates of state
+	imports   *feed.LastGood[anyImport]
+	fromPeers peerImports
+	recorded  []discovery.Import // recorded on Services, for ConfigMaps that have been invalid since the start
+	synced    bool
+	ips       []netip.Addr // nil before the first UpdateIPs
+}
+
+// An anyImport has one field set, or none for a ConfigMap that has never been valid.
+type anyImport struct {
+	own      *discovery.Import // it gives a name to ports of the gateway
+	fromPeer *imports.FromPeer
 }
 
 type importsInForce struct {
@@ -86,7 +110,7 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 	s := &DiscoveryController{
 		state: stateOf(conf.Store), log: conf.Logger.WithValues("kind", configmap.Service), loop: reload.NewLoop(),
 		gateway: types.NamespacedName{Namespace: conf.Namespace, Name: cmp.Or(conf.ServiceName, configmap.DefaultServiceName)},
-		imports: feed.NewLastGood[*discovery.Import](), teamChanged: reload.NewLoop(),
+		imports: feed.NewLastGood[anyImport](), teamChanged: reload.NewLoop(),
 		team: cmp.Or(conf.Team, new(latest.Value[replica.Team])), failures: cmp.Or(conf.Failures, new(latest.Value[[]configmap.Problem])),
 	}
 	s.follower = feed.New(feed.Config{
@@ -100,8 +124,22 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 			AdoptFerry: conf.AdoptFerry, Log: s.log, Changed: s.loop.Kick,
 		})
 	}
+	if conf.Clientset != nil && conf.Sharing != nil && conf.Namespace != "" {
+		s.prepareSharing(conf)
+	}
 	s.team.Wake(s.teamChanged)
 	return s
+}
+
+func (s *DiscoveryController) prepareSharing(conf *DiscoveryControllerConfig) {
+	s.sharing, s.replicaName = conf.Sharing, cmp.Or(conf.ReplicaName, s.gateway.Name)
+	s.portRange = cmp.Or(imports.PortRange{First: conf.FirstImportPort, Last: conf.LastImportPort}, imports.DefaultPorts)
+	s.storeLoop, s.storeChanged, s.tableChanged = reload.NewLoop(), reload.NewLoop(), reload.NewLoop()
+	s.store = sharing.NewStore(conf.Clientset.CoordinationV1(), s.gateway, s.log, s.storeChanged.Kick)
+	s.sharing.offers.Wake(s.storeLoop)
+	s.team.Wake(s.storeLoop)
+	s.storeFailures.Wake(s.loop)
+	s.state.Wake(s.tableChanged)
 }
 
 // Run follows the ConfigMaps, and reconciles their objects, until ctx ends.
@@ -115,6 +153,12 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 		s.objects.Start(ctx, wg.Go)
 		queue := apply.StartQueue(ctx, wg.Go, s.loop.Kick, func() bool { return !s.team.Get().Follower })
 		wg.Go(func() { s.loop.Run(ctx, func() { s.reconcile(ctx, queue) }) })
+	}
+	if s.store != nil {
+		wg.Go(func() { s.store.Run(ctx) })
+		wg.Go(func() { s.storeChanged.Run(ctx, func() { s.change(s.derivePeerImports) }) })
+		wg.Go(func() { s.followRulePorts(ctx) })
+		wg.Go(func() { s.keepStoring(ctx) })
 	}
 	return s.follower.Run(ctx)
 }
@@ -143,8 +187,16 @@ func (s *DiscoveryController) UpdateIPs(ips []string) {
 func (s *DiscoveryController) enforce(batch feed.Batch) (problems feed.Problems) {
 	s.change(func() {
 		s.synced = true
-		problems = s.imports.Apply(batch, func(item *catalog.Item) *discovery.Import { return item.Import })
+		problems = s.imports.Apply(batch, func(item *catalog.Item) anyImport { return anyImport{item.Import, item.FromPeer} })
+		s.derivePeerImports()
 	})
+	for name, item := range batch {
+		if item.FromPeer != nil && s.store == nil {
+			problems[name] = append(problems[name], configmap.Problem{
+				ConfigMap: name, Place: configmap.Place{Key: imports.PeerKey}, Cause: "only a gateway in a cluster can import from a peer (write a rule)",
+			})
+		}
+	}
 	return problems
 }
 
@@ -164,7 +216,10 @@ func (s *DiscoveryController) guard() (finish func()) {
 	names := map[service.Name]bool{}
 	for _, imported := range s.inForce() {
 		names[service.Name(imported.Service)] = true
-		for _, port := range imported.Ports {
+		for _, member := range imported.Members {
+			names[service.Name(member.Import.Service)] = true
+		}
+		for _, port := range imported.TargetPorts() {
 			ports[port.TargetPort] = true
 		}
 	}
@@ -172,65 +227,93 @@ func (s *DiscoveryController) guard() (finish func()) {
 		replicas = append(replicas, member.IPs...)
 	}
 	slices.SortFunc(replicas, netip.Addr.Compare)
+	peerPorts := s.fromPeers.stored.Ports.Ports()
+	maps.DeleteFunc(peerPorts, func(port uint16, _ bool) bool { return s.fromPeers.claimed[port] })
 	return s.state.SetGatewayAddrs("imports", func(own *access.GatewayAddrs) {
 		own.Imports, own.ImportPorts, own.Replicas = names, ports, slices.Compact(replicas)
+		own.PeerPorts = peerPorts
 	})
 }
 
 func (s *DiscoveryController) unreadable(configMap string) bool {
 	imported, exists := s.imports.InForce[configMap]
-	return exists && imported == nil
+	return exists && imported == anyImport{}
 }
 
-func (s *DiscoveryController) inForce() []discovery.Import {
+func (s *DiscoveryController) someUnreadable() bool {
+	return slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), anyImport{})
+}
+
+// ownImports are those that name no peer.
+func (s *DiscoveryController) ownImports() []discovery.Import {
 	all := slices.DeleteFunc(slices.Clone(s.recorded), func(i discovery.Import) bool { return !s.unreadable(i.ConfigMap) })
 	for _, imported := range s.imports.InForce {
-		if imported != nil {
-			all = append(all, *imported)
+		if imported.own != nil {
+			all = append(all, *imported.own)
 		}
 	}
+	slices.SortFunc(all, func(a, b discovery.Import) int { return cmp.Compare(a.ConfigMap, b.ConfigMap) })
 	return all
 }
 
-// wanted reports false while it is not known what the ConfigMaps ask for.
-func (s *DiscoveryController) wanted(view apply.ImportsView) (_ []discovery.Import, ips []netip.Addr, known bool) {
+func (s *DiscoveryController) inForce() []discovery.Import {
+	return append(s.ownImports(), s.fromPeers.served.Imports...)
+}
+
+// wantedImports are what the objects are built from.
+type wantedImports struct {
+	imports   []discovery.Import
+	fromPeers peerImports
+	ips       []netip.Addr
+	known     bool // false while it is not known what the ConfigMaps ask for
+}
+
+func (s *DiscoveryController) wanted(view apply.ImportsView) wantedImports {
 	finish := func() {}
 	defer func() { finish() }()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	someUnreadable := slices.Contains(slices.Collect(maps.Values(s.imports.InForce)), nil)
+	someUnreadable := s.someUnreadable()
 	s.recorded = nil
 	if someUnreadable {
 		s.recorded = view.Recorded()
+		s.derivePeerImports()
 		finish = s.guard()
 	}
-	wanted := s.inForce()
-	slices.SortFunc(wanted, func(a, b discovery.Import) int { return cmp.Compare(a.ConfigMap, b.ConfigMap) })
-	if s.synced && (!someUnreadable || view.Listed()) {
-		s.published.Set(&importsInForce{imports: wanted, incomplete: someUnreadable && !view.Current()})
+	wanted := wantedImports{s.inForce(), s.fromPeers, s.ips, s.synced && s.fromPeers.known()}
+	if wanted.known && (!someUnreadable || view.Listed()) {
+		s.published.Set(&importsInForce{imports: wanted.imports, incomplete: someUnreadable && !view.Current()})
 	}
-	return wanted, s.ips, s.synced
+	return wanted
 }
 
 func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue) {
 	var objects []discovery.Objects
 	var conflicts []discovery.Conflict
+	var fromPeers peerImports
 	failed := queue.Plan(ctx, func() apply.Jobs {
 		view, team := s.objects.View(), s.team.Get()
-		wanted, ips, known := s.wanted(view)
-		if !known || team.Follower {
+		wanted := s.wanted(view)
+		if !wanted.known || team.Follower {
 			return nil
 		}
-		gateway := discovery.Gateway{Service: s.gateway, IPs: ips, ByReports: team.ByReports, Replicas: team.Members}
-		objects, conflicts = discovery.Build(gateway, wanted)
-		return view.Plan(objects, ips != nil)
+		fromPeers = wanted.fromPeers
+		gateway := discovery.Gateway{
+			Service: s.gateway, IPs: wanted.ips, ByReports: team.ByReports, Replicas: team.Members, ClusterIPs: view.ClusterIPs,
+		}
+		objects, conflicts = discovery.Build(gateway, wanted.imports)
+		jobs := view.Plan(objects, wanted.ips != nil)
+		maps.DeleteFunc(jobs, func(name types.NamespacedName, _ apply.Job) bool { return fromPeers.served.Waiting[name].LacksAll })
+		return jobs
 	})
-	s.report(objects, conflicts, failed)
+	s.report(objects, conflicts, fromPeers, failed)
 }
 
 // report logs each failure once, and publishes the failures for the replica's report.
-func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []discovery.Conflict, failed map[types.NamespacedName]error) {
-	var failures []configmap.Problem
+func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []discovery.Conflict, fromPeers peerImports,
+	failed map[types.NamespacedName]error,
+) {
+	failures := slices.Clone(s.storeFailures.Get())
 	for _, conflict := range conflicts {
 		place := configmap.Place{Key: imports.PortsKey}
 		failures = append(failures, configmap.Problem{ConfigMap: conflict.ConfigMap, Place: place, Cause: conflict.Cause})
@@ -239,7 +322,7 @@ func (s *DiscoveryController) report(objects []discovery.Objects, conflicts []di
 		name := listwatch.NameOf(o.Service)
 		for _, configMap := range o.ConfigMaps {
 			if failed[name] != nil {
-				failures = append(failures, configmap.Problem{ConfigMap: configMap, Cause: failed[name].Error()})
+				failures = append(failures, fromPeers.failure(configMap, name, failed[name]))
 			}
 		}
 		delete(failed, name)

@@ -11,6 +11,7 @@ func (r *RuntimeController) drain(listeners []net.Listener) {
 	r.changed.Kick()
 	r.server.Leave()
 	r.tunnels.Leave()
+	r.sites.Leave()
 	end := time.Now().Add(r.conf.DrainTimeout)
 	if r.state.Synced() == nil {
 		end = end.Add(r.conf.ShutdownDelay)

@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,7 +21,9 @@ import (
 	"github.com/postern-dev/postern/internal/audit/changes"
 	"github.com/postern-dev/postern/internal/dataplane/broker"
 	"github.com/postern-dev/postern/internal/dataplane/fastlink"
+	"github.com/postern-dev/postern/internal/dataplane/peering"
 	"github.com/postern-dev/postern/internal/dataplane/quota"
+	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/dataplane/sshserver"
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
@@ -32,7 +32,6 @@ import (
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/latest"
-	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/rule"
 	"github.com/postern-dev/postern/internal/portal"
 	"github.com/postern-dev/postern/internal/sessions"
@@ -99,6 +98,9 @@ type RuntimeControllerConfig struct {
 	// Records, if set, lets users sign in, ask for approval, and use the other built-in commands.
 	Records *RecordController
 
+	// Sharing, if set, links the gateway to the sites of peer ConfigMaps, and serves the ports of the imports from peers.
+	Sharing *Sharing
+
 	// Serving receives the ports and links that are served. Only postern run sets it.
 	Serving *latest.Value[report.Serving]
 }
@@ -135,9 +137,13 @@ type RuntimeController struct {
 
 	serviceAddress latest.Value[string] // the public address that the gateway's Service gives
 
-	broker  *broker.Broker // these three are created once the keys are loaded
+	rulesMu sync.Mutex // guards rules, and orders the calls of tunnels.Set
+	rules   []tunnel.Wanted
+
+	broker  *broker.Broker // these four are created once the keys are loaded
 	server  *sshserver.Server
 	tunnels *tunnel.Runner
+	sites   *peering.Hub
 
 	hasKeys, serving, leaving atomic.Bool
 }
@@ -146,6 +152,7 @@ type RuntimeController struct {
 func NewRuntimeController(conf *RuntimeControllerConfig) *RuntimeController {
 	r := &RuntimeController{conf: *conf, state: stateOf(conf.Store), open: sessions.NewList(), changed: reload.NewLoop()}
 	r.conf.Serving = cmp.Or(conf.Serving, new(latest.Value[report.Serving]))
+	r.conf.Sharing = cmp.Or(conf.Sharing, new(Sharing))
 	r.audit = audit.New(conf.Audit, r.open)
 	r.audit.SetProcess(conf.Replica, conf.Instance)
 	if conf.Audit != nil {
@@ -185,32 +192,26 @@ func (r *RuntimeController) build(ctx context.Context) (err error) {
 		State: r.state, Audit: r.audit, Resolver: net.DefaultResolver, Log: conf.Logger, Changed: r.changed.Kick,
 		Limits: limits, Descriptors: descriptors, StallBuffer: cmp.Or(conf.LinkBuffer, fastlink.DefaultBudget),
 	})
+	tableChanged := new(latest.Signal)
+	r.state.Wake(tableChanged)
+	r.sites = peering.New(peering.Config{
+		Broker: r.broker, TableChanged: tableChanged, Offers: &conf.Sharing.offers,
+		Links: sshclient.Config{
+			ClientKeys: conf.ClientKeys, Log: conf.Logger, Links: links, MaxIncomingStreams: limits.OrDefaults().Streams, Changed: r.changed.Kick,
+		},
+	})
 	r.server = sshserver.New(sshserver.Config{
 		Broker: r.broker, Audit: r.audit, Portal: r.portal, HostKeys: conf.HostKeys, Log: conf.Logger, Links: links, Limits: limits,
-		PublicAddress: r.publicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
+		Sites: r.sites, PublicAddress: r.publicAddress, ProxyProtocolFrom: conf.ProxyProtocolFrom,
 		Web: websocket.Server{Proxies: conf.ForwardedForFrom, Ready: r.Ready},
 	})
 	r.tunnels = tunnel.New(tunnel.Config{
 		ClientKeys: conf.ClientKeys, Audit: r.audit, Log: conf.Logger, Links: links,
-		Limits: limits, Descriptors: descriptors, CheckMemory: r.broker.CheckMemory,
+		Limits: limits, Descriptors: descriptors, Sites: r.sites, CheckMemory: r.broker.CheckMemory,
 		ServeSSH: r.server.Serve, Refuse: func() error { return cmp.Or(r.state.TooStale(), r.audit.Err()) }, Changed: r.changed.Kick,
 	})
 	r.hasKeys.Store(true)
 	return nil
-}
-
-func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ bool) {
-	var wanted []tunnel.Wanted
-	ports, sockets := map[uint16]bool{}, map[string]bool{}
-	for _, name := range slices.Sorted(maps.Keys(byConfigMap)) {
-		for _, fragment := range byConfigMap[name] {
-			wanted = append(wanted, tunnel.Wanted{ConfigMap: name, Rule: fragment.Rule})
-			fragment.Rule.Claim(ports, sockets)
-		}
-	}
-	// This comes first, so that a reverse listener on a rule's port is closed and the rule can bind.
-	r.state.SetGatewayAddrs("rules", func(s *access.GatewayAddrs) { s.RulePorts, s.RuleSockets = ports, sockets })()
-	r.tunnels.Set(wanted)
 }
 
 // Ready returns nil from the first sync until the drain, except while the audit log cannot be
@@ -247,6 +248,8 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	group.Go(func() error { reload.NewLoop().RunEvery(lasting, ownAddressInterval, r.noteOwnAddresses); return nil })
 	group.Go(func() error { r.followOwnService(lasting); return nil })
 	group.Go(func() error { r.followServing(lasting); return nil })
+	group.Go(func() error { r.followSharing(lasting); return nil })
+	group.Go(func() error { r.sites.Run(lasting); return nil })
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -262,6 +265,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 	end(broker.ErrShuttingDown)
 	err = errors.Join(err, group.Wait())
 	r.tunnels.Close()
+	r.sites.Close()
 	logins.Wait()
 	r.broker.Close()
 	r.audit.Close()

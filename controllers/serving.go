@@ -28,15 +28,20 @@ func (r *RuntimeController) nowServing() report.Serving {
 	now := report.Serving{Ports: rules.Ports, Failures: rules.Failures}
 	now.HostKeys, now.ClientKeys = identity.PublicLines(r.conf.HostKeys), identity.PublicLines(r.conf.ClientKeys)
 	staying, leaving := r.broker.Ports()
-	now.Ports = append(now.Ports, staying...)
+	now.Ports, leaving = append(now.Ports, staying...), append(leaving, rules.LeavingPorts...)
 	if r.leaving.Load() {
 		now.Ports, leaving = nil, append(leaving, now.Ports...)
 	}
 	now.Ports = slices.Compact(slices.Sorted(slices.Values(now.Ports)))
 	now.LeavingPorts = slices.Compact(slices.Sorted(slices.Values(leaving)))
 
+	sites, siteLinks := r.sites.Status()
+	for _, site := range sites {
+		now.Peers = append(now.Peers, report.Peer(site))
+	}
+
 	up := 0
-	for _, link := range rules.Links {
+	for _, link := range append(rules.Links, siteLinks...) {
 		now.Links = append(now.Links, report.Link(link))
 		if link.Up {
 			up++

@@ -19,6 +19,31 @@ type Import struct {
 	ConfigMap string
 	Service   types.NamespacedName
 	Ports     []Port
+
+	// FromPeer marks an import whose name a peer may have chosen. It never takes over a Service that exists.
+	FromPeer bool
+	// Headless makes the Service a headless one, whose endpoints are the ClusterIPs of its Members.
+	Headless bool
+	Members  []Member
+}
+
+// A Member is an endpoint of a headless import.
+type Member struct {
+	Hostname string // or ""
+	Ready    bool
+	// Import is the Service that leads to the member's pod.
+	Import Import
+}
+
+// TargetPorts returns the ports of the Service and of its members that lead to the gateway.
+func (i Import) TargetPorts() (ports []Port) {
+	if !i.Headless {
+		return i.Ports
+	}
+	for _, member := range i.Members {
+		ports = append(ports, member.Import.Ports...)
+	}
+	return ports
 }
 
 // A Port maps a TCP port of a Service to a port of the gateway.
@@ -50,6 +75,8 @@ type Gateway struct {
 	// ByReports makes an address ready only for the ports that Replicas list.
 	ByReports bool
 	Replicas  []Replica
+	// ClusterIPs returns those of a generated Service, if it exists. Headless imports need it.
+	ClusterIPs func(types.NamespacedName) []netip.Addr
 }
 
 // A Replica lists the ports that one replica serves. Both lists are sorted.
@@ -65,6 +92,7 @@ type Objects struct {
 	Service    *corev1.Service
 	Slices     []*discoveryv1.EndpointSlice
 	ConfigMaps []string // that contribute to the Service
+	FromPeer   bool
 }
 
 // A Conflict is a port that was left out.
@@ -90,7 +118,12 @@ func Build(gateway Gateway, imports []Import) ([]Objects, []Conflict) {
 		m := merge(imports[:n])
 		conflicts = append(conflicts, m.conflicts...)
 		if len(m.ports) > 0 {
-			all = append(all, gateway.objects(imports[0].Service, m))
+			all = append(all, gateway.objects(imports[0], m))
+		}
+		for _, member := range imports[0].Members {
+			if len(member.Import.Ports) > 0 {
+				all = append(all, gateway.objects(member.Import, merge([]Import{member.Import})))
+			}
 		}
 		imports = imports[n:]
 	}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/postern-dev/postern/internal/policy/imports"
 )
 
 // parseInto returns a function for pflag's Func that stores the parsed value. Empty text keeps the default.
@@ -71,4 +73,16 @@ func (c *count) Set(text string) error {
 		return errors.New("expected a number of at least 1")
 	}
 	return nil
+}
+
+// A portRange is a flag such as 20000-29999.
+type portRange imports.PortRange
+
+func (r *portRange) String() string { return imports.PortRange(*r).String() }
+func (r *portRange) Type() string   { return "range" }
+
+func (r *portRange) Set(text string) error {
+	parsed, err := imports.ParsePortRange(text)
+	*r = portRange(parsed)
+	return err
 }

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/postern-dev/postern/controllers"
 	"github.com/postern-dev/postern/internal/kube/replica"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/latest"
@@ -30,16 +31,18 @@ func run(ctx context.Context, f *runFlags) error {
 		team           latest.Value[replica.Team]        // written by the replica
 		recordVersions latest.Value[map[string]string]   // written by the replica
 		issuers        latest.Value[[]report.Issuer]     // written by the sign-ins
+		sharing        controllers.Sharing               // peers -> runtime -> discovery -> runtime
 	)
 	records := w.records(store, &team, &recordVersions, &issuers)
-	runtime := w.runtime(store, records, &serving)
-	discovery := w.discovery(store, &team, &importFailures)
+	runtime := w.runtime(store, records, &sharing, &serving)
+	discovery := w.discovery(store, &sharing, &team, &importFailures)
 	parts := []part{
 		w.allows(store).Run,
 		w.authorized(store).Run,
 		w.facts(store).Run,
 		w.unknownKinds(store).Run,
 		w.issuers(store).Run,
+		w.peers(store, &sharing).Run,
 		w.services(store).Run,
 		records.Run,
 		discovery.Run,

@@ -44,6 +44,7 @@ type runFlags struct {
 	podName, podUID  string
 	podIPs           []netip.Addr
 	importNamespaces []string
+	importPorts      portRange
 
 	shutdownDelay, drainTimeout, maxStaleness time.Duration
 
@@ -105,6 +106,8 @@ and so on. Diagnostics go to standard error, the audit log to standard output.`,
 	flags.Var(&listFlag[netip.Addr]{&f.podIPs, netip.ParseAddr}, "pod-ip",
 		"this replica's `addresses`, so that an import is ready only where it is served")
 	flags.Var(&listFlag[string]{&f.importNamespaces, parseNamespace}, "import-namespaces", "further `namespaces` that imports may be in, or *")
+	f.importPorts = portRange(imports.DefaultPorts)
+	flags.Var(&f.importPorts, "import-ports", "the `range` of its own ports that the gateway chooses from for imports from peers")
 	flags.BoolVar(&f.networkPolicies, "network-policies", false, "keep NetworkPolicies that guard annotated Services and all imports")
 	flags.Var(&listFlag[string]{&f.policyNamespaces, parseNamespace}, "network-policy-namespaces",
 		"further `namespaces` to keep NetworkPolicies in, or *")

@@ -83,6 +83,13 @@ func (w *wiring) issuers(store *reload.Store) *controllers.IssuerController {
 	})
 }
 
+func (w *wiring) peers(store *reload.Store, sharing *controllers.Sharing) *controllers.PeerController {
+	return controllers.NewPeerController(&controllers.PeerControllerConfig{
+		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
+		LabelSelector: w.labelKey.selector(configmap.Peer), Sharing: sharing,
+	})
+}
+
 func (w *wiring) records(store *reload.Store, team *latest.Value[replica.Team], versions *latest.Value[map[string]string],
 	issuers *latest.Value[[]report.Issuer],
 ) *controllers.RecordController {
@@ -110,13 +117,14 @@ func (w *wiring) unknownKinds(store *reload.Store) *feed.Follower {
 	return feed.NewUnknownKinds(string(w.labelKey), source, stateOf(store), w.log)
 }
 
-func (w *wiring) runtime(store *reload.Store, records *controllers.RecordController, serving *latest.Value[report.Serving],
+func (w *wiring) runtime(store *reload.Store, records *controllers.RecordController, sharing *controllers.Sharing,
+	serving *latest.Value[report.Serving],
 ) *controllers.RuntimeController {
 	return controllers.NewRuntimeController(&controllers.RuntimeControllerConfig{
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
 		LabelSelector: w.labelKey.selector(configmap.Rules), Serving: serving, Audit: os.Stdout, LoadKeys: w.loadKeys, Records: records,
 		Replica: w.podName, Instance: w.instance, SSHListen: w.sshListen, ProxyProtocolFrom: w.balancers,
-		WebListen: w.webListen, ForwardedForFrom: w.webProxies,
+		Sharing: sharing, WebListen: w.webListen, ForwardedForFrom: w.webProxies,
 		PublicAddress: w.publicAddress, ServiceName: w.serviceName, NodeAddress: w.nodeAddress,
 		HubPins: w.rules.HubPins, IdentityFiles: w.rules.IdentityFiles, InsecureAcceptAnyHostKey: w.rules.AcceptAnyHostKey,
 		Limits: controllers.Limits(w.limits), PlainSSH: !w.fastLinks, LinkBuffer: int64(w.linkBuffer),
@@ -142,12 +150,14 @@ func (w *wiring) loadIdentity(ctx context.Context) (identity.Identity, error) {
 	return w.identity, w.identityErr
 }
 
-func (w *wiring) discovery(store *reload.Store, team *latest.Value[replica.Team], failures *latest.Value[[]configmap.Problem],
+func (w *wiring) discovery(store *reload.Store, sharing *controllers.Sharing, team *latest.Value[replica.Team],
+	failures *latest.Value[[]configmap.Problem],
 ) *controllers.DiscoveryController {
 	return controllers.NewDiscoveryController(&controllers.DiscoveryControllerConfig{
 		Namespace: w.cluster.Namespace, Clientset: w.cluster.Clientset, Directory: w.directory, Store: store, Logger: w.log,
 		LabelSelector: w.labelKey.selector(configmap.Service), Team: team, Failures: failures,
 		ServiceName: w.serviceName, ImportNamespaces: w.importNamespaces, AdoptFerry: w.ferryCompat,
+		Sharing: sharing, FirstImportPort: w.importPorts.First, LastImportPort: w.importPorts.Last, ReplicaName: w.podName,
 	})
 }
 

@@ -18,7 +18,7 @@ import (
 func portsByService(imports []discovery.Import) map[types.NamespacedName][]corev1.ServicePort {
 	byService := map[types.NamespacedName][]corev1.ServicePort{}
 	for _, i := range imports {
-		for _, port := range i.Ports {
+		for _, port := range i.TargetPorts() {
 			byService[i.Service] = append(byService[i.Service], corev1.ServicePort{
 				Name: port.Name, Port: int32(port.Port), TargetPort: intstr.FromInt32(int32(port.TargetPort)),
 			})

@@ -35,7 +35,11 @@ func newDifference(was, now *access.Table, out *lines, headerOf func(enforce.Con
 func (d difference) configMaps(restateSignIns func(records []string)) {
 	for _, name := range d.now.ChangedAuthorized(d.was.Table) {
 		was, now := d.was.AuthorizedIn(name), d.now.AuthorizedIn(name)
-		d.out.begin(d.headerOf(enforce.ConfigMapID{Kind: configmap.Authorized, Name: name}))
+		id := enforce.ConfigMapID{Kind: configmap.Authorized, Name: name}
+		if peer, isPeer := strings.CutPrefix(name, access.PeerPrefix); isPeer {
+			id = enforce.ConfigMapID{Kind: configmap.Peer, Name: peer}
+		}
+		d.out.begin(d.headerOf(id))
 		d.out.replace(authorizedItems(was), authorizedItems(now))
 		if restateSignIns != nil {
 			restateSignIns(d.signInsListedIn(was, now))

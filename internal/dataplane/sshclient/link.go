@@ -10,6 +10,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -32,7 +33,8 @@ type Link struct {
 	conn      ssh.Conn
 	transport *sshwire.Transport
 	incoming  *quota.Quota // the streams that the peer has opened
-	owners    int          // the Peers that keep it open; guarded by pool.mu
+	dials     atomic.Pointer[func(sshwire.Offer)]
+	owners    int // the Peers that keep it open; guarded by pool.mu
 
 	alive   context.Context // its cause says how the link ended
 	staying context.Context // also ends when the peer or an earlier hop is draining
@@ -94,6 +96,9 @@ func (l *Link) Stays() bool { return l.staying.Err() == nil }
 // Leaves is closed once Stays is false.
 func (l *Link) Leaves() <-chan struct{} { return l.staying.Done() }
 
+// Staying ends once Stays is false.
+func (l *Link) Staying() context.Context { return l.staying }
+
 // Alive ends with the link.
 func (l *Link) Alive() context.Context { return l.alive }
 
@@ -130,15 +135,30 @@ func (l *Link) DialAsGuest(ctx context.Context, held *sync.WaitGroup, target add
 
 // Dial has the peer connect to a target. The error of a refusal wraps a *stream.Refusal. held is as for sshwire.Transport.Open.
 func (l *Link) Dial(ctx context.Context, held *sync.WaitGroup, target address.Address, early *stream.Early) (stream.Conn, error) {
-	request := sshwire.Request{Endpoint: sshwire.EndpointOf(target), OriginHost: "0.0.0.0"}
-	request.Host = target.LookupName()
-	channel, err := l.transport.Open(ctx, held, l.conn, request, early)
+	channel, err := l.Open(ctx, held, sshwire.DialRequest(target), early)
 	if refusal, ok := errors.AsType[*stream.Refusal](err); ok {
 		reason := strings.TrimPrefix(refusal.Reason, target.String()+": ")
 		return nil, refusedError{fmt.Sprintf("%s refused to dial %s: %.300s", l.hop(), target, printable.String(reason)), refusal}
 	}
 	return channel, err
 }
+
+// Open is sshwire.Transport.Open on the link.
+func (l *Link) Open(ctx context.Context, held *sync.WaitGroup, request sshwire.Request, early *stream.Early) (stream.Conn, error) {
+	return l.transport.Open(ctx, held, l.conn, request, early)
+}
+
+// AcceptDials lets the peer ask for more than the connections of reverse listeners. serve decides those requests.
+func (l *Link) AcceptDials(serve func(sshwire.Offer)) { l.dials.Store(&serve) }
+
+// AnnounceSite tells the peer that it may now open such streams.
+func (l *Link) AnnounceSite() { _, _, _ = l.conn.SendRequest(sshwire.Site, false, nil) }
+
+// HostKey returns the fingerprint of the key that the peer has proved.
+func (l *Link) HostKey() string { return l.hostKey }
+
+// Address returns the peer's, as the route has it.
+func (l *Link) Address() string { return l.hop().Address.String() }
 
 // refusedError means that the peer answered, and refused.
 type refusedError struct {

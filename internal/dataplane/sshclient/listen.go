@@ -132,9 +132,12 @@ func (l *Link) reserveStream() (release func(), refusal *stream.Refusal) {
 	return l.incoming.Release, nil
 }
 
-// forwarded serves a stream that the peer opens. It can reach only what a rule
-// exports over this link.
+// forwarded serves a stream that the peer opens. Without AcceptDials, it can reach only what a rule exports over this link.
 func (l *Link) forwarded(offer sshwire.Offer) {
+	if serve := l.dials.Load(); serve != nil && !offer.Forwarded {
+		(*serve)(offer)
+		return
+	}
 	var found *listener
 	if offer.Forwarded && offer.Port <= math.MaxUint16 {
 		found = l.listenerFor(address.Address{Host: offer.Host, Port: uint16(offer.Port), Path: offer.Path})

@@ -41,6 +41,7 @@ type login struct {
 	visit     func() Visit // nil without a portal
 
 	forwards []forward // used only by the goroutine that answers requests
+	site     site      // the same
 
 	sessions      atomic.Int32
 	commands      sync.RWMutex  // each running command and page holds it for reading
@@ -65,7 +66,7 @@ func (l *login) run(channels <-chan ssh.NewChannel, requests <-chan *ssh.Request
 	wg.Go(func() { l.transport.Serve(&wg, channels, handler) })
 	wg.Go(func() {
 		for request := range requests {
-			l.answer(request)
+			l.answer(&wg, request)
 		}
 	})
 	wg.Go(l.disconnectWhenEnded)
@@ -162,6 +163,10 @@ func (l *login) dial(offer sshwire.Offer) {
 		offer.Refuse(sshwire.ErrUnsupported)
 		return
 	}
+	if offer.ForServices {
+		l.sendOffers(offer)
+		return
+	}
 	asked := offer.String()
 	target, err := offer.Address()
 	admitted, notAdmitted := l.user()
@@ -190,7 +195,7 @@ func (l *login) dial(offer sshwire.Offer) {
 	}
 }
 
-func (l *login) answer(request *ssh.Request) {
+func (l *login) answer(wg *sync.WaitGroup, request *ssh.Request) {
 	admitted, _ := l.user()
 	if admitted == nil {
 		_ = request.Reply(false, nil)
@@ -203,6 +208,10 @@ func (l *login) answer(request *ssh.Request) {
 		_ = request.Reply(l.cancelListen(request), nil)
 	case sshwire.Leaving:
 		admitted.MarkLeaving()
+		l.site.leave()
+		_ = request.Reply(true, nil)
+	case sshwire.Site:
+		l.keepSite(wg, admitted)
 		_ = request.Reply(true, nil)
 	default:
 		_ = request.Reply(false, nil)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/postern-dev/postern/internal/audit"
 	"github.com/postern-dev/postern/internal/dataplane/broker"
+	"github.com/postern-dev/postern/internal/dataplane/peering"
 	"github.com/postern-dev/postern/internal/dataplane/quota"
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/websocket"
@@ -29,7 +30,9 @@ type Config struct {
 	Broker *broker.Broker
 	Audit  *audit.Log
 	// Portal may be nil. Nobody can then sign in, and there are no commands.
-	Portal   Portal
+	Portal Portal
+	// Sites may be nil. Nothing is then offered to linked gateways, or imported from them.
+	Sites    *peering.Hub
 	HostKeys []ssh.Signer
 	Log      logr.Logger
 	Links    sshwire.Options

@@ -9,6 +9,9 @@ const (
 	DirectSocket    = "direct-streamlocal@openssh.com"
 	ForwardedTCP    = "forwarded-tcpip"
 	ForwardedSocket = "forwarded-streamlocal@openssh.com"
+
+	// offeredServices is postern's own. It has no payload.
+	offeredServices = "offer@postern.dev"
 )
 
 // Types of global request.
@@ -26,6 +29,8 @@ const (
 	// Leaving says that the sender is draining. It serves for a little longer, during
 	// which the other side should move to another replica.
 	Leaving = "leaving@postern.dev"
+	// Site says that the client has admitted the server as a user, who may now open streams over this link too.
+	Site = "site@postern.dev"
 	// Unlistened tells a client that one of its reverse listeners was cut. The payload
 	// is a Bound.
 	Unlistened = "unlistened@postern.dev"

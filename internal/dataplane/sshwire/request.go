@@ -16,9 +16,18 @@ type Request struct {
 	// Forwarded means that the sender's reverse listener has accepted a connection at the
 	// address. Otherwise the receiver is to dial the address.
 	Forwarded bool
+	// ForServices asks for the Services that the receiver offers to the sender. It has no address.
+	ForServices bool
 	Endpoint
 	OriginHost string
 	OriginPort uint32
+}
+
+// DialRequest asks the receiver to dial a target.
+func DialRequest(target address.Address) Request {
+	request := Request{Endpoint: EndpointOf(target), OriginHost: "0.0.0.0"}
+	request.Host = target.LookupName()
+	return request
 }
 
 // An Endpoint is a host and port, or a socket's path, that has not been validated.
@@ -51,6 +60,8 @@ func (e Endpoint) String() string {
 
 func (r Request) encode() openMessage {
 	switch {
+	case r.ForServices:
+		return openMessage{ChannelType: offeredServices}
 	case r.IsSocket && r.Forwarded:
 		emptyString := make([]byte, 4)
 		return openMessage{ForwardedSocket, ssh.Marshal(OpenSocket{r.Path, emptyString})}
@@ -80,6 +91,8 @@ func decodeRequest(open openMessage) (Request, *stream.Refusal) {
 		var socket OpenSocket
 		err = ssh.Unmarshal(open.Payload, &socket)
 		request.Endpoint = Endpoint{IsSocket: true, Path: socket.Path}
+	case offeredServices:
+		request.ForServices = true
 	default:
 		return request, ErrUnsupported
 	}

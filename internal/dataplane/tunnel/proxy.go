@@ -38,6 +38,21 @@ type dialled struct {
 	stream.Conn
 	upstream *upstream
 	alive    context.Context // ends with the link that carries it
+	// delivered, if set, must be told of the bytes that are passed on from it.
+	delivered func(bytes int)
+}
+
+// A deliveryMeter also tells a link how many of its bytes the gateway no longer holds.
+type deliveryMeter struct {
+	stream.Meter
+	delivered func(bytes int)
+}
+
+func (m deliveryMeter) Received(bytes int) {
+	m.Meter.Received(bytes)
+	if m.delivered != nil {
+		m.delivered(bytes)
+	}
 }
 
 // A client is a connection that a rule has yet to answer.
@@ -87,7 +102,9 @@ func (t *tunnel) proxy(c client, held *sync.WaitGroup, subject audit.Subject) er
 			target.Reset()
 		}
 	}
-	t.record(job{}, err)
+	if t.peer == "" { // the peer's state is reported once, and not for each of its ports
+		t.record(job{}, err)
+	}
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
@@ -102,7 +119,7 @@ func (t *tunnel) proxy(c client, held *sync.WaitGroup, subject audit.Subject) er
 	if err != nil {
 		target.Reset()
 	} else if err = c.early.Finish(target.Conn, activity); err == nil {
-		err = stream.Join(ctx, accepted, target.Conn, activity)
+		err = stream.Join(ctx, accepted, target.Conn, deliveryMeter{activity, target.delivered})
 	}
 	activity.End(err)
 	return nil
@@ -151,8 +168,12 @@ func (t *tunnel) dial(ctx context.Context, held *sync.WaitGroup, early *stream.E
 			}
 			defer t.descriptors.Release(1)
 		}
+		if t.peer != "" {
+			conn, link, err := t.runner.conf.Sites.Dial(ctx, held, t.peer, upstreams[i].target, early)
+			return dialled{conn, upstreams[i], link.Alive, link.Delivered}, err
+		}
 		conn, alive, err := paths[upstreams[i].route].Dial(ctx, held, upstreams[i].target, early)
-		return dialled{conn, upstreams[i], alive}, err
+		return dialled{conn, upstreams[i], alive, nil}, err
 	})
 	t.mu.Lock()
 	defer t.mu.Unlock()

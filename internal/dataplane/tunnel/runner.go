@@ -2,7 +2,6 @@
 package tunnel
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -14,11 +13,14 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/postern-dev/postern/internal/audit"
+	"github.com/postern-dev/postern/internal/dataplane/peering"
 	"github.com/postern-dev/postern/internal/dataplane/quota"
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
+	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
@@ -30,6 +32,8 @@ type Config struct {
 	Links       sshwire.Options
 	Limits      quota.Limits
 	Descriptors *quota.Descriptors
+	// Sites carries the rules that name a Peer.
+	Sites *peering.Hub
 	// CheckMemory returns an error if a rule with this many streams may not start another now.
 	CheckMemory func(streams int64) error
 	// ServeSSH runs a connection to one of the gateway's additional SSH listeners.
@@ -44,6 +48,16 @@ type Config struct {
 type Wanted struct {
 	ConfigMap string
 	Rule      rule.Rule
+	// Peer, if set, is the site that dials the rule's target. The rule then has no hops.
+	Peer string
+}
+
+// ToPeer returns the rule that serves a port of an import from a peer.
+func ToPeer(f imports.Forward) Wanted {
+	end := func(a address.Address) rule.End {
+		return rule.End{Addresses: []address.Address{a}, Routes: []rule.Route{nil}}
+	}
+	return Wanted{f.ConfigMap, rule.Rule{Bind: end(address.Address{Port: f.Port}), Proxy: end(f.Target)}, f.Peer}
 }
 
 // A Runner keeps a set of rules running.
@@ -84,7 +98,7 @@ func (r *Runner) Set(wanted []Wanted) {
 	r.tunnels = make(map[string]*tunnel, len(wanted))
 	var fresh []*tunnel
 	for _, w := range wanted {
-		id := w.Rule.ID()
+		id := w.Rule.ID() + w.Peer
 		switch running := old[id]; {
 		case r.tunnels[id] != nil:
 		case running != nil && running.update(w):
@@ -136,9 +150,11 @@ func (r *Runner) Close() {
 
 // A Status describes the running rules.
 type Status struct {
-	Ports    []uint16 // the local ports that they serve
-	Links    []sshclient.Status
-	Failures []configmap.Problem
+	Ports []uint16 // the local ports that they serve
+	// LeavingPorts are served too, but their peers may be moving to another replica.
+	LeavingPorts []uint16
+	Links        []sshclient.Status
+	Failures     []configmap.Problem
 }
 
 // Status returns the current Status.
@@ -149,11 +165,15 @@ func (r *Runner) Status() Status {
 	status := Status{Links: r.links.Status()}
 	for _, t := range tunnels {
 		ports, failures := t.status()
-		status.Ports = append(status.Ports, ports...)
+		switch t.reach() {
+		case peering.Reachable:
+			status.Ports = append(status.Ports, ports...)
+		case peering.LastResort:
+			status.LeavingPorts = append(status.LeavingPorts, ports...)
+		case peering.Unreachable:
+		}
 		status.Failures = append(status.Failures, failures...)
 	}
-	slices.SortFunc(status.Failures, func(a, b configmap.Problem) int {
-		return cmp.Or(cmp.Compare(a.ConfigMap, b.ConfigMap), cmp.Compare(a.Cause, b.Cause))
-	})
+	slices.SortFunc(status.Failures, configmap.CompareProblems)
 	return status
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/postern-dev/postern/internal/dataplane/peering"
 	"github.com/postern-dev/postern/internal/dataplane/quota"
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/policy/address"
@@ -19,6 +20,7 @@ import (
 type tunnel struct {
 	runner *Runner
 	rule   rule.Rule // its pins may be out of date: paths has the current ones
+	peer   string
 
 	open             *quota.Quota // streams
 	descriptors      *quota.Share
@@ -54,11 +56,14 @@ type failure struct {
 
 func (r *Runner) newTunnel(w Wanted) *tunnel {
 	t := &tunnel{
-		runner: r, rule: w.Rule, configMap: w.ConfigMap, pinned: w.Rule.Routes(), repinned: make(chan struct{}),
+		runner: r, rule: w.Rule, peer: w.Peer, configMap: w.ConfigMap, pinned: w.Rule.Routes(), repinned: make(chan struct{}),
 		listeners: map[address.Address]net.Listener{}, failures: map[job]*failure{},
 	}
 	t.open = quota.New("the rule", quota.RuleStreams, r.conf.Limits.RuleStreams)
 	t.descriptors, t.socketsPerStream = r.conf.Descriptors.Share("the rule"), socketsPerStream(w.Rule)
+	if w.Peer != "" {
+		t.socketsPerStream--
+	}
 	t.streams, t.endStreams = context.WithCancelCause(context.Background())
 	t.accepting, t.endAccepting = context.WithCancel(t.streams)
 	for _, route := range t.pinned {
@@ -154,6 +159,13 @@ func (t *tunnel) record(j job, err error) {
 		log.Error(err, "the rule fails, and will keep trying")
 		t.runner.conf.Changed()
 	}
+}
+
+func (t *tunnel) reach() peering.Reach {
+	if t.peer == "" {
+		return peering.Reachable
+	}
+	return t.runner.conf.Sites.Reach(t.peer)
 }
 
 // status returns the ports that other machines can use now, and what is wrong.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 
 	"github.com/go-logr/logr"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
@@ -126,6 +128,29 @@ func (v ImportsView) Recorded() (imports []discovery.Import) {
 	return imports
 }
 
+// ClusterIPs returns those of a Service, if it exists.
+func (v ImportsView) ClusterIPs(name types.NamespacedName) (ips []netip.Addr) {
+	if service := v.services.Objects[name]; service != nil {
+		for _, text := range service.Spec.ClusterIPs {
+			if ip, err := netip.ParseAddr(text); err == nil {
+				ips = append(ips, ip)
+			}
+		}
+	}
+	return ips
+}
+
+// TargetPorts returns the gateway's ports that any EndpointSlice still leads to.
+func (v ImportsView) TargetPorts() map[uint16]bool {
+	ports := map[uint16]bool{}
+	for _, slice := range v.slices.Objects {
+		for _, port := range slice.Ports {
+			ports[uint16(ptr.Deref(port.Port, 0))] = true
+		}
+	}
+	return ports
+}
+
 // Plan returns a job for each Service that differs from what is wanted. Unless withSlices is set, the EndpointSlices of wanted
 // Services are not changed.
 func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
@@ -168,8 +193,14 @@ type servicePlan struct {
 	haveSlices []*discoveryv1.EndpointSlice
 }
 
+// mustDelete is also true for a Service that is to become headless or the reverse, as that cannot be changed. It is then made anew.
+func (p *servicePlan) mustDelete() bool {
+	have, isHeadless := p.services.Objects[p.name], func(s *corev1.Service) bool { return s.Spec.ClusterIP == corev1.ClusterIPNone }
+	return p.want.Service == nil || have != nil && isHeadless(have) != isHeadless(p.want.Service)
+}
+
 func (p *servicePlan) done() bool {
-	if p.want.Service == nil || !p.owner.services.UpToDate(p.services, p.want.Service) {
+	if p.mustDelete() || !p.owner.services.UpToDate(p.services, p.want.Service) {
 		return false
 	}
 	differs := func(want *discoveryv1.EndpointSlice) bool { return !p.owner.slices.UpToDate(p.slices, want) }
@@ -185,14 +216,18 @@ func (p *servicePlan) slicesOf(service *corev1.Service) []*discoveryv1.EndpointS
 }
 
 func (p *servicePlan) write(ctx context.Context, isRetry bool) error {
-	if p.want.Service == nil {
+	if p.mustDelete() {
 		err := p.deleteSlices(ctx, nil)
 		if service := p.services.Objects[p.name]; service != nil && err == nil {
 			err = p.owner.services.Delete(ctx, service)
 		}
 		return err
 	}
-	service, err := p.owner.services.Ensure(ctx, p.services, p.want.Service, isRetry)
+	services := *p.owner.services
+	if p.want.FromPeer {
+		services.Adopt = nil
+	}
+	service, err := services.Ensure(ctx, p.services, p.want.Service, isRetry)
 	if errors.As(err, new(ForeignError)) {
 		return errors.Join(err, p.deleteSlices(ctx, nil))
 	} else if !wasWritten(err) || !p.withSlices {

@@ -24,6 +24,7 @@ type observation struct {
 	member  discovery.Replica
 	// pod enforces the records up to recordsVersion.
 	pod, recordsVersion string
+	offers              []string
 }
 
 func (r *Replica) followMembers(ctx context.Context) {
@@ -43,20 +44,27 @@ func (r *Replica) followMembers(ctx context.Context) {
 		}
 		before, members, recordVersions := seen, []discovery.Replica{}, map[string]string{}
 		seen = map[string]observation{}
+		offers := map[string][]string{}
 		for _, name := range listwatch.SortedNames(leases) {
 			lease := leases[name]
 			s := before[lease.Name]
 			if s.at.IsZero() || s.version != lease.ResourceVersion {
 				rep, _ := report.Decode(lease.Annotations[report.Annotation]) // an unreadable report lists no ports
 				member := discovery.Replica{IPs: rep.IPs, Ports: rep.Ports, LeavingPorts: rep.LeavingPorts}
-				s = observation{lease.ResourceVersion, time.Now(), member, cmp.Or(rep.Pod, lease.Name), rep.Enforced[record.FeedName]}
+				s = observation{lease.ResourceVersion, time.Now(), member, cmp.Or(rep.Pod, lease.Name), rep.Enforced[record.FeedName], nil}
+				for _, peer := range rep.Peers {
+					if peer.HasOffer {
+						s.offers = append(s.offers, peer.Name)
+					}
+				}
 			}
 			seen[lease.Name] = s
 			if time.Since(s.at) < report.Lifetime {
 				members, recordVersions[s.pod] = append(members, s.member), s.recordsVersion
+				offers[s.pod] = s.offers
 			}
 		}
-		r.update(func() { r.members = members })
+		r.update(func() { r.members, r.offers = members, offers })
 		r.conf.RecordVersions.Set(recordVersions)
 	})
 }

@@ -66,6 +66,7 @@ type Replica struct {
 	mu      sync.Mutex // guards the fields below, and orders the changes of the Team
 	leading bool
 	members []discovery.Replica // nil until the reports were read
+	offers  map[string][]string
 }
 
 // New returns a Replica, and marks it as a follower until it leads.
@@ -108,7 +109,7 @@ func (r *Replica) update(edit func()) {
 	edit()
 	byReports := len(r.conf.PodIPs) > 0
 	// A leader acts as a follower until it has read the reports, or it would mark every address as not ready.
-	r.conf.Team.Set(Team{Follower: !r.leading || byReports && r.members == nil, ByReports: byReports, Members: r.members})
+	r.conf.Team.Set(Team{Follower: !r.leading || byReports && r.members == nil, ByReports: byReports, Members: r.members, Offers: r.offers})
 }
 
 func shutdownContext(ctx context.Context) (context.Context, context.CancelFunc) {

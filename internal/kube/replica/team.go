@@ -12,4 +12,6 @@ type Team struct {
 	// ByReports means that an address serves only the ports that Members lists for it.
 	ByReports bool
 	Members   []discovery.Replica // those whose report has not expired
+	// Offers has, for the pod of each of those, the peers whose offers it receives.
+	Offers map[string][]string
 }

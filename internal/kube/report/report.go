@@ -73,6 +73,7 @@ type Serving struct {
 	ClientKeys []string `json:"clientKeys,omitempty"`
 
 	Links []Link `json:"links,omitempty"`
+	Peers []Peer `json:"peers,omitempty"`
 	// Failures are the reasons why valid ConfigMaps do not work on this replica.
 	Failures []configmap.Problem `json:"failures,omitempty"`
 }
@@ -86,6 +87,19 @@ type Link struct {
 	Error   string `json:"trouble,omitempty"`
 	// BufferLimited means that larger socket buffers would have made it faster in the last ten minutes.
 	BufferLimited bool `json:"bufferLimited,omitempty"`
+}
+
+// A Peer is a site that is linked to the replica, or that the replica dials.
+type Peer struct {
+	Name  string `json:"name"` // of its user
+	Dials bool   `json:"dials,omitempty"`
+	Up    bool   `json:"up"`
+	// Error says why the link is down, or why no offer arrives.
+	Error    string `json:"error,omitempty"`
+	HasOffer bool   `json:"hasOffer,omitempty"`
+	// Offered are the first Services that the replica offers to the site, as NAMESPACE/NAME. OfferedNotListed counts the rest.
+	Offered          []string `json:"offered,omitempty"`
+	OfferedNotListed int      `json:"offeredNotListed,omitempty"`
 }
 
 // An Issuer is the state of a valid issuer at one replica.
@@ -152,10 +166,21 @@ func (r Report) Encode() string {
 	}
 	for limit := MostListed; ; limit /= 2 {
 		r.Problems, r.Failures, r.Links = truncate(&r, r.Problems, limit), truncate(&r, r.Failures, limit), truncate(&r, r.Links, limit)
+		r.Peers = shortenPeers(&r, limit)
 		if encoded, _ := json.Marshal(r); len(encoded) <= maxSize || limit == 0 { // no field can fail to marshal
 			return string(encoded)
 		}
 	}
+}
+
+// shortenPeers keeps many more peers than limit, because the replicas read which of them has each offer.
+func shortenPeers(r *Report, limit int) []Peer {
+	peers := slices.Clone(truncate(r, r.Peers, 8*limit))
+	for i, peer := range peers {
+		listed := min(len(peer.Offered), 8*limit/len(peers))
+		peers[i].Offered, peers[i].OfferedNotListed = peer.Offered[:listed], peer.OfferedNotListed+len(peer.Offered)-listed
+	}
+	return peers
 }
 
 func truncate[T any](r *Report, items []T, limit int) []T {

@@ -60,7 +60,7 @@ func (t *Table) loginStateOf(login Login, now time.Time) (loginState, Verdict) {
 		if err == nil {
 			s.lines = append(s.lines, admittingLine{Key: line.value, until: until})
 		} else if verdict.Reason == "" {
-			verdict = refuse(line.source, "", "%v", err)
+			verdict = refuse(line.value.ConfigMap, "", "%v", err)
 		}
 	}
 	if signInErr == nil {

@@ -23,6 +23,8 @@ type Key struct {
 	User        string
 	Groups      []string
 	Fingerprint string
+	// Pinned marks a pin of a peer ConfigMap. It admits the site that the gateway has dialled, and no client.
+	Pinned bool
 	keyOptions
 }
 

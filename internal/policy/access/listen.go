@@ -22,6 +22,8 @@ func (s *loginState) decideListen(target address.Address) Verdict {
 	case !verdict.Allowed():
 	case s.RulePorts[target.Port] || s.RuleSockets[target.Path]:
 		return refuse("", "", "one of the gateway's rules listens there")
+	case s.PeerPorts[target.Port]:
+		return refuse("", "", "the gateway keeps that port for an import (see --import-ports)")
 	case s.ImportPorts[target.Port]:
 		exact := s.granted(Listen, target, listening(target, ip).and(func(p Pattern) bool { return p.low == p.high }))
 		if !exact.Allowed() {

@@ -16,6 +16,8 @@ type Login struct {
 	User        string
 	Fingerprint string // of the key; for a certificate, of the key inside it
 	Source      netip.Addr
+	// Pinned means that the key is the host key of a site that the gateway has dialled.
+	Pinned bool
 
 	cert      *certificate
 	anySource bool // set only by Key.Holder
@@ -104,6 +106,9 @@ func certTime(seconds uint64) time.Time {
 
 // admits returns until when the line admits the login, or why it does not.
 func (k *Key) admits(login Login, now time.Time) (until time.Time, err error) {
+	if k.Pinned != login.Pinned {
+		return until, errors.New("a pinned host key does not log in, and a client's key is no pin")
+	}
 	if !k.Expires.IsZero() && !now.Before(k.Expires) {
 		return until, fmt.Errorf("the key expired at %s", k.Expires.Format(time.RFC3339))
 	}

@@ -55,7 +55,6 @@ func (g *ServiceGrant) coversPort(port service.Port) bool {
 
 var (
 	serviceFields = []string{"namespace", "selector", "ports"}
-	dnsLabel      = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 	portNumbers   = regexp.MustCompile(`^(\*|[-+0-9. ]+)$`)
 )
 
@@ -116,7 +115,7 @@ func (p *allowsParser) serviceGrant(path string, node *yamltree.Node) *ServiceGr
 func (g *ServiceGrant) setNamespace(node *yamltree.Node) error {
 	text, err := node.Word("the name of one namespace")
 	g.Namespace = strings.ToLower(text)
-	if err == nil && !dnsLabel.MatchString(g.Namespace) {
+	if err == nil && !service.IsLabel(g.Namespace) {
 		return fmt.Errorf("%.80q cannot name a namespace (write one item for each namespace)", text)
 	}
 	return err
@@ -155,7 +154,7 @@ func (g *ServiceGrant) setPorts(node *yamltree.Node) error {
 		case portNumbers.MatchString(text):
 			port.name = ""
 			port.low, port.high, err = parsePorts(text)
-		case !dnsLabel.MatchString(port.name):
+		case !service.IsLabel(port.name):
 			err = fmt.Errorf("%.80q is neither the name nor the number of a port", text)
 		}
 		if err != nil {

@@ -18,7 +18,7 @@ import (
 // certificate that is valid, may forward, and names the user and the principals.
 // With no source, it passes any from= option.
 func (k *Key) Holder(user string, source netip.Addr, principals ...string) Login {
-	login := Login{User: user, Fingerprint: k.Fingerprint, Source: source.Unmap(), anySource: !source.IsValid()}
+	login := Login{User: user, Fingerprint: k.Fingerprint, Source: source.Unmap(), Pinned: k.Pinned, anySource: !source.IsValid()}
 	if k.Authority {
 		login.Fingerprint = "a certificate of " + k.Fingerprint
 		login.cert = &certificate{authority: k.Fingerprint, principals: append([]string{user}, principals...), mayForward: true}

@@ -48,6 +48,7 @@ type GatewayAddrs struct {
 	RuleSockets map[string]bool
 	ImportPorts map[uint16]bool       // where imported Services lead
 	Imports     map[service.Name]bool // the Services that imports make
+	PeerPorts   map[uint16]bool       // chosen for the imports that name a peer, or resting
 	Service     ServiceAddresses
 }
 
@@ -55,7 +56,7 @@ type GatewayAddrs struct {
 func (s GatewayAddrs) Equal(o GatewayAddrs) bool {
 	return slices.Equal(s.Own, o.Own) && slices.Equal(s.Replicas, o.Replicas) && s.Service.equal(o.Service) &&
 		maps.Equal(s.RulePorts, o.RulePorts) && maps.Equal(s.RuleSockets, o.RuleSockets) &&
-		maps.Equal(s.ImportPorts, o.ImportPorts) && maps.Equal(s.Imports, o.Imports)
+		maps.Equal(s.ImportPorts, o.ImportPorts) && maps.Equal(s.Imports, o.Imports) && maps.Equal(s.PeerPorts, o.PeerPorts)
 }
 
 var generations atomic.Uint64
@@ -80,6 +81,10 @@ func (t *Table) Generation() uint64 { return uint64(t.generation) }
 // Touched is called for each user whose decisions an edit may have changed. AnyUser stands for everyone. It is also called
 // for groups that sign-ins may have: see IsSignInGroup.
 type Touched func(user string)
+
+// PeerPrefix comes before the name of a peer ConfigMap in the table. It has a feed of its own, so one that is relabelled may briefly
+// be there beside an authorized ConfigMap of the same name.
+const PeerPrefix = "peer/"
 
 // SetAuthorized replaces what one ConfigMap says. nil removes it.
 func (t *Table) SetAuthorized(configMap string, now *Authorized, touched Touched) {

@@ -70,8 +70,8 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 func (c *Catalog) add(item Item) {
 	c.Items = append(c.Items, item)
 	item.PutInto(c.Table, func(string) {})
-	if item.Authorized != nil {
-		for _, key := range item.Authorized.Keys {
+	if authorized := cmp.Or(item.Authorized, item.Peer.Authorized()); authorized != nil {
+		for _, key := range authorized.Keys {
 			c.keys[key.User] = append(c.keys[key.User], key)
 			for _, group := range key.Groups {
 				c.groups[group] = true
@@ -83,6 +83,9 @@ func (c *Catalog) add(item Item) {
 	}
 	for _, r := range item.Rules {
 		r.Claim(c.Table.RulePorts, c.Table.RuleSockets)
+	}
+	if item.FromPeer != nil && item.FromPeer.Exact() {
+		c.Table.Imports[service.Name(item.FromPeer.Service)] = true
 	}
 	if item.Import != nil {
 		c.Table.Imports[service.Name(item.Import.Service)] = true

@@ -11,6 +11,7 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/internal/policy/issuer"
+	"github.com/postern-dev/postern/internal/policy/peer"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
@@ -31,6 +32,8 @@ type Item struct {
 	Fragments  []rule.Fragment
 	Rules      []rule.Rule // those of the Fragments
 	Import     *discovery.Import
+	FromPeer   *imports.FromPeer // in place of Import
+	Peer       *peer.Peer
 }
 
 // PutInto replaces what the table holds of the item's ConfigMap.
@@ -38,6 +41,8 @@ func (item *Item) PutInto(table *access.Table, touched access.Touched) {
 	switch item.Kind {
 	case configmap.Authorized:
 		table.SetAuthorized(item.Name, item.Authorized, touched)
+	case configmap.Peer:
+		table.SetAuthorized(access.PeerPrefix+item.Name, item.Peer.Authorized(), touched)
 	case configmap.Allows:
 		table.SetAllows(item.Name, item.Entries, touched)
 	case configmap.Facts:
@@ -106,7 +111,14 @@ func (p Parser) parse(item *Item, doc configmap.Document) {
 			item.Rules = append(item.Rules, fragment.Rule)
 		}
 	case configmap.Service:
-		item.Import, item.Problems = imports.Parse(doc, imports.Options{Namespace: p.Namespace, Namespaces: p.ImportNamespaces})
+		options := imports.Options{Namespace: p.Namespace, Namespaces: p.ImportNamespaces}
+		if imports.NamesPeer(doc) {
+			item.FromPeer, item.Problems = imports.ParseFromPeer(doc, options)
+		} else {
+			item.Import, item.Problems = imports.Parse(doc, options)
+		}
+	case configmap.Peer:
+		item.Peer, item.Problems = peer.Parse(doc, p.ruleOptions())
 	default:
 		item.Problems = []configmap.Problem{configmap.UnknownKind(doc.Name, p.LabelKey, doc.Labels[p.LabelKey])}
 	}

@@ -33,17 +33,18 @@ const (
 	Service    Kind = "service"
 	Facts      Kind = "facts"
 	Issuer     Kind = "issuer"
+	Peer       Kind = "peer"
 
 	// Unknown stands for every other value of the label.
 	Unknown Kind = "unknown"
 )
 
 // Kinds lists the label values that mean something.
-var Kinds = []Kind{Authorized, Allows, Rules, Service, Facts, Issuer}
+var Kinds = []Kind{Authorized, Allows, Rules, Service, Facts, Issuer, Peer}
 
 // DecidesAccess reports whether the kind is an input to decisions.
 func (k Kind) DecidesAccess() bool {
-	return k == Authorized || k == Allows || k == Facts || k == Issuer
+	return k == Authorized || k == Allows || k == Facts || k == Issuer || k == Peer
 }
 
 // KindOf returns the kind that a label value names.

@@ -1,6 +1,7 @@
 package configmap
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -41,6 +42,11 @@ func (p Problem) Detail() string {
 		parts[3] = "warning"
 	}
 	return printable.String(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": "))
+}
+
+// CompareProblems orders problems by their ConfigMaps, and then by their causes.
+func CompareProblems(a, b Problem) int {
+	return cmp.Or(cmp.Compare(a.ConfigMap, b.ConfigMap), cmp.Compare(a.Cause, b.Cause))
 }
 
 // Invalid reports whether any of the problems is more than a warning.

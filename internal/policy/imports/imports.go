@@ -39,25 +39,13 @@ type Options struct {
 // Parse returns nil for a ConfigMap that is invalid.
 func Parse(doc configmap.Document, options Options) (*discovery.Import, []configmap.Problem) {
 	p := parser{Report: configmap.Report{ConfigMap: doc.Name}}
-	doc.Check(&p.Report, NameKey, NamespaceKey, PortsKey, "export_hub_name", "export_service_name", "export_service_namespace")
+	doc.Check(&p.Report, NameKey, NamespaceKey, PortsKey, PeerKey, PeerServiceKey, PeerHostKey,
+		"export_hub_name", "export_service_name", "export_service_namespace")
 	word := func(key string) string { return configmap.Word(doc.Text(key)) }
 	imported := &discovery.Import{ConfigMap: doc.Name}
-	imported.Service.Name, imported.Service.Namespace = word(NameKey), cmp.Or(word(NamespaceKey), options.Namespace)
-
-	if name := imported.Service.Name; name == "" {
-		p.Errorf(configmap.Place{Key: NameKey}, "is missing (name the Service to make)")
-	} else if validation.IsDNS1035Label(name) != nil {
-		p.Errorf(configmap.Place{Key: NameKey},
-			"%.80q cannot name a Service (use up to 63 lower-case letters, digits and dashes, a letter first)", name)
-	}
-	switch namespace := imported.Service.Namespace; {
-	case namespace == options.Namespace:
-	case validation.IsDNS1123Label(namespace) != nil:
-		p.Errorf(configmap.Place{Key: NamespaceKey}, "%.80q cannot name a namespace", namespace)
-	case !slices.Contains(options.Namespaces, namespace) && !slices.Contains(options.Namespaces, AnyNamespace):
-		p.Errorf(configmap.Place{Key: NamespaceKey},
-			"the gateway may not import into %s (add it to --import-namespaces, and give it the rights there)", namespace)
-	}
+	imported.Service.Name = word(NameKey)
+	p.checkName(imported.Service.Name)
+	imported.Service.Namespace = p.parseNamespace(word(NamespaceKey), options)
 	imported.Ports = p.parsePorts(doc.Text(PortsKey), doc.Limits)
 	if p.Errors() > 0 {
 		return nil, p.Problems
@@ -65,7 +53,32 @@ func Parse(doc configmap.Document, options Options) (*discovery.Import, []config
 	return imported, p.Problems
 }
 
-type parser struct{ configmap.Report }
+type parser struct {
+	configmap.Report
+	choosesTargetPorts bool // the gateway does
+}
+
+func (p *parser) checkName(name string) {
+	if name == "" {
+		p.Errorf(configmap.Place{Key: NameKey}, "is missing (name the Service to make)")
+	} else if validation.IsDNS1035Label(name) != nil {
+		p.Errorf(configmap.Place{Key: NameKey},
+			"%.80q cannot name a Service (use up to 63 lower-case letters, digits and dashes, a letter first)", name)
+	}
+}
+
+func (p *parser) parseNamespace(text string, options Options) string {
+	namespace := cmp.Or(text, options.Namespace)
+	switch {
+	case namespace == options.Namespace:
+	case validation.IsDNS1123Label(namespace) != nil:
+		p.Errorf(configmap.Place{Key: NamespaceKey}, "%.80q cannot name a namespace", namespace)
+	case !slices.Contains(options.Namespaces, namespace) && !slices.Contains(options.Namespaces, AnyNamespace):
+		p.Errorf(configmap.Place{Key: NamespaceKey},
+			"the gateway may not import into %s (add it to --import-namespaces, and give it the rights there)", namespace)
+	}
+	return namespace
+}
 
 func (p *parser) fail(line int, path string, err error) {
 	p.Errorf(configmap.Place{Key: PortsKey, Line: line, Path: path}, "%v", err)
@@ -102,7 +115,10 @@ func (p *parser) parsePorts(text string, limits configmap.Limits) (ports []disco
 }
 
 func (p *parser) parsePort(path string, item *yamltree.Node) (port discovery.Port) {
-	if item.Kind != yamltree.Map {
+	if item.Kind != yamltree.Map && p.choosesTargetPorts {
+		p.fail(item.Line, path, fmt.Errorf("expected a mapping such as {name: pg, port: 5432}, found %s", item.Kind))
+		return port
+	} else if item.Kind != yamltree.Map {
 		p.fail(item.Line, path, fmt.Errorf("expected a mapping with port and targetPort, found %s", item.Kind))
 		return port
 	}
@@ -119,7 +135,11 @@ func (p *parser) parsePort(path string, item *yamltree.Node) (port discovery.Por
 			p.fail(field.Line, path+"."+field.Key, err)
 		}
 	}
-	if p.Errors() == errorsBefore && (port.Port == 0 || port.TargetPort == 0) {
+	switch {
+	case p.Errors() > errorsBefore:
+	case p.choosesTargetPorts && (port.Port == 0 || port.TargetPort != 0):
+		p.fail(item.Line, path, errors.New("needs port and no targetPort, which the gateway chooses for an import that names a peer"))
+	case !p.choosesTargetPorts && (port.Port == 0 || port.TargetPort == 0):
 		p.fail(item.Line, path, errors.New("needs both port, which clients dial, and targetPort, on which the gateway listens"))
 	}
 	return port

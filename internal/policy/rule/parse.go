@@ -36,8 +36,8 @@ type Fragment struct {
 
 // Parse returns the valid items of a ConfigMap. If options is nil, items are not parsed as rules, and only need to be mappings.
 func Parse(doc configmap.Document, options *Options) ([]Fragment, []configmap.Problem) {
-	p := parser{Report: configmap.Report{ConfigMap: doc.Name}, options: options, maxHops: doc.Limits.OrDefaults().Hops}
-	doc.Check(&p.Report, TunnelKey)
+	p := parser{Report: &configmap.Report{ConfigMap: doc.Name}, key: TunnelKey, options: options, maxHops: doc.Limits.OrDefaults().Hops}
+	doc.Check(p.Report, TunnelKey)
 	root, err := yamltree.ParseOne(doc.Text(TunnelKey), doc.Limits)
 	switch {
 	case err != nil:
@@ -52,15 +52,41 @@ func Parse(doc configmap.Document, options *Options) ([]Fragment, []configmap.Pr
 	return p.fragments, p.Problems
 }
 
+// ParseHops reads the value of a data key as the hops of a rule, and returns the alternative routes. It returns nil after an error.
+func ParseHops(r *configmap.Report, doc configmap.Document, key string, options *Options) []Route {
+	p, errorsBefore := parser{Report: r, key: key, options: options, maxHops: doc.Limits.OrDefaults().Hops}, r.Errors()
+	root, err := yamltree.ParseOne(doc.Text(key), doc.Limits)
+	if err != nil {
+		r.Errorf(configmap.Place{Key: key, Line: err.Line}, "%s", err.Cause)
+		return nil
+	}
+	var routes []Route
+	switch line, cause := root.FirstError(); {
+	case cause != "":
+		r.Errorf(configmap.Place{Key: key, Line: line}, "%s", cause)
+	case len(root.Elements()) == 0:
+		r.Errorf(configmap.Place{Key: key}, `is missing (write it like ["ssh://USER@HOST:2222?host_key=SHA256:..."])`)
+	case len(root.Elements()) > p.maxHops:
+		p.fail(root, "", fmt.Errorf("has more than %d hops (see --max-hops)", p.maxHops))
+	default:
+		routes = p.parseRoutes("", root, 0, 1)
+	}
+	if r.Errors() > errorsBefore {
+		return nil
+	}
+	return routes
+}
+
 type parser struct {
-	configmap.Report
+	*configmap.Report
+	key       string // the data key that is being read
 	options   *Options
 	maxHops   int
 	fragments []Fragment
 }
 
 func (p *parser) fail(node *yamltree.Node, path string, err error) {
-	p.Errorf(configmap.Place{Key: TunnelKey, Line: node.Line, Path: path}, "%v", err)
+	p.Errorf(configmap.Place{Key: p.key, Line: node.Line, Path: path}, "%v", err)
 }
 
 func (p *parser) parseItem(path string, item *yamltree.Node) {
@@ -118,7 +144,7 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 		p.fail(node, path, fmt.Errorf("has more than %d hops (see --max-hops)", p.maxHops))
 		return End{}
 	}
-	end := End{Routes: []Route{nil}}
+	var end End
 	p.eachAlternative(path+"[0]", elements[0], func(text string) error {
 		if strings.Contains(text, "@") && !strings.HasPrefix(text, address.SocketScheme) { // never quoted: it may hold a password
 			return errors.New("is a hop, but the address comes first and its hops after it")
@@ -132,14 +158,24 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 		}
 		return err
 	})
-	for i := len(elements) - 1; i > 0 && len(end.Routes)*len(end.Addresses) <= maxPaths; i-- {
+	end.Routes = p.parseRoutes(path, node, 1, len(end.Addresses))
+	if slices.ContainsFunc(end.Routes, hasBareWebSocket) {
+		return End{}
+	}
+	return end
+}
+
+// parseRoutes reads the elements of a list from firstHop on. Each route leads to so many addresses.
+func (p *parser) parseRoutes(path string, node *yamltree.Node, firstHop, addresses int) []Route {
+	elements, routes := node.Elements(), []Route{nil}
+	for i := len(elements) - 1; i >= firstHop && len(routes)*addresses <= maxPaths; i-- {
 		var longer []Route
 		p.eachAlternative(fmt.Sprintf("%s[%d]", path, i), elements[i], func(text string) error {
 			hop, err := parseHop(text, p.options)
 			if err != nil || len(longer) > maxPaths {
 				return err
 			}
-			for _, route := range end.Routes {
+			for _, route := range routes {
 				route = append(slices.Clone(route), hop)
 				if !slices.ContainsFunc(longer, func(other Route) bool { return other.PinnedID() == route.PinnedID() }) {
 					longer = append(longer, route)
@@ -147,16 +183,15 @@ func (p *parser) parseEnd(path string, node *yamltree.Node, parseAddress func(st
 			}
 			return nil
 		})
-		end.Routes = longer
+		routes = longer
 	}
-	if len(end.Routes)*len(end.Addresses) > maxPaths {
+	if len(routes)*addresses > maxPaths {
 		p.fail(node, path, fmt.Errorf("its alternatives make more than %d paths", maxPaths))
-	} else if slices.ContainsFunc(end.Routes, hasBareWebSocket) {
+	} else if slices.ContainsFunc(routes, hasBareWebSocket) {
 		p.fail(node, path, errors.New(`a ws or wss hop carries only SSH, so an ssh hop must come right before it `+
 			`(write "ssh://USER@HOST?host_key=SHA256:...", "wss://HOST")`))
-		return End{}
 	}
-	return end
+	return routes
 }
 
 // hasBareWebSocket reports whether a route has a WebSocket that does not carry an SSH hop.

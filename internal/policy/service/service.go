@@ -44,8 +44,8 @@ type Service struct {
 
 // A Port is a TCP port of a Service or, with the same Name, the target port in one of its slices.
 type Port struct {
-	Name   string
-	Number uint16
+	Name   string `json:"name,omitempty"`
+	Number uint16 `json:"port"`
 }
 
 // PortNamed finds a port by its name, which may be empty.
@@ -73,6 +73,9 @@ type Slice struct {
 	Ports     []Port
 	Endpoints []Endpoint // sorted by address
 }
+
+// GatewayLabel is on every Service that a gateway has generated for an import.
+const GatewayLabel = "postern.dev/gateway"
 
 // The writers of slices that are not hand-made.
 const (

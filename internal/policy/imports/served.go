@@ -1,0 +1,65 @@
+package imports
+
+import (
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/postern-dev/postern/discovery"
+	"github.com/postern-dev/postern/internal/policy/address"
+)
+
+// A Forward is a port of the gateway that leads to a target at a peer.
+type Forward struct {
+	ConfigMap, Peer string
+	Port            uint16
+	Target          address.Address
+}
+
+// Served is what Mirrors come to with the ports that they have.
+type Served struct {
+	Imports  []discovery.Import
+	Forwards []Forward
+	Waiting  map[types.NamespacedName]Waiting
+}
+
+// Waiting describes a Mirror that lacks a port.
+type Waiting struct {
+	ConfigMap string
+	// LacksAll means that its Service must be left as it is, because deleting it would lose its ClusterIP.
+	LacksAll bool
+}
+
+// Serve leaves out the ports that are claimed. They may lead to a rule's target until the leader has chosen others.
+func (l Ledger) Serve(mirrors []Mirror, claimed map[uint16]bool) Served {
+	served := Served{Waiting: map[types.NamespacedName]Waiting{}}
+	for _, m := range mirrors {
+		if !m.Headless {
+			served.Imports = append(served.Imports, served.forward(l, m, claimed))
+			continue
+		}
+		headless := discovery.Import{ConfigMap: m.ConfigMap, Service: m.Service, FromPeer: true, Headless: true}
+		for _, port := range m.Ports {
+			headless.Ports = append(headless.Ports, discovery.Port{Name: port.Name, Port: port.Number, TargetPort: port.Number})
+		}
+		for _, member := range m.Members {
+			headless.Members = append(headless.Members,
+				discovery.Member{Hostname: member.Pod.Name, Ready: member.Pod.Ready, Import: served.forward(l, member, claimed)})
+		}
+		served.Imports = append(served.Imports, headless)
+	}
+	return served
+}
+
+func (s *Served) forward(l Ledger, m Mirror, claimed map[uint16]bool) discovery.Import {
+	imported := discovery.Import{ConfigMap: m.ConfigMap, Service: m.Service, FromPeer: true}
+	for _, port := range m.Ports {
+		target, err := address.TCP(m.Host, uint32(port.Number))
+		if own := l.PortOf(m, port.Number); own != 0 && !claimed[own] && err == nil { // the parsers have checked the host
+			imported.Ports = append(imported.Ports, discovery.Port{Name: port.Name, Port: port.Number, TargetPort: own})
+			s.Forwards = append(s.Forwards, Forward{m.ConfigMap, m.Peer, own, target})
+		}
+	}
+	if len(imported.Ports) < len(m.Ports) {
+		s.Waiting[m.Service] = Waiting{m.ConfigMap, imported.Ports == nil}
+	}
+	return imported
+}
