@@ -30,6 +30,7 @@ func Status(ctx context.Context, con Console, from Cluster, output Format) error
 	} else if snapshot.ReplicasErr != nil {
 		return snapshot.ReplicasErr
 	}
+	snapshot.ReadImports(ctx)
 	s := status{ConfigMaps: snapshot.Status(time.Now()), Replicas: snapshot.Replicas, ServiceNamespaces: snapshot.Namespaces()}
 	if snapshot.HasIssuer() {
 		snapshot.ReadSignIns(ctx)

@@ -156,7 +156,8 @@ type Snapshot struct {
 	// Inventory has no Services until ReadServices is called, and no sign-ins until ReadSignIns is.
 	Inventory catalog.Inventory
 
-	records map[string]*coordinationv1.Lease // by name
+	records  map[string]*coordinationv1.Lease // by name
+	imported importedObjects
 }
 
 // Snapshot reads the gateway's current state. It needs only permission to list ConfigMaps.

@@ -32,6 +32,7 @@ type ConfigMapStatus struct {
 }
 
 // Status derives each ConfigMap's conditions from the catalog, which parses it as the gateway does, and from the replicas' reports.
+// Call ReadImports first if an import may name a peer.
 func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 	settings := s.Settings
 	if s.ScopeAssumed { // no namespace is known not to be followed
@@ -43,7 +44,7 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 		problem.Warning = true // the gateway still runs it
 		across[problem.ConfigMap] = append(across[problem.ConfigMap], problem)
 	}
-	all := []ConfigMapStatus{}
+	all, fromPeers := []ConfigMapStatus{}, s.peerImports(c)
 	for _, cm := range s.ConfigMaps {
 		item := c.Item(cm.Name)
 		if item.Name == "" && extensionConditions(cm) != nil { // it is empty, but its extension says why
@@ -60,6 +61,17 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 		}
 		accepted := s.accepted(item, cm.ResourceVersion)
 		enforced := s.enforced(item, cm.ResourceVersion)
+		var warnings []string
+		switch {
+		case enforced.Status != metav1.ConditionTrue:
+		case item.Import != nil:
+			enforced = s.importCondition(item.Import)
+		case item.FromPeer != nil:
+			enforced, warnings = fromPeers.condition(item.FromPeer)
+		case item.Peer != nil:
+			enforced, warnings = s.dialled(c, item.Peer.User)
+		}
+		status.Warnings = append(status.Warnings, warnings...)
 		adjustForFacts(cm, item, now, &accepted, &enforced)
 		if accepted.Status != metav1.ConditionTrue {
 			enforced = condition(metav1.ConditionFalse, "NotAccepted", "")
@@ -95,7 +107,7 @@ func firstError(problems []configmap.Problem, configMap string) string {
 func (s *Snapshot) accepted(item catalog.Item, version string) metav1.Condition {
 	cause := firstError(item.Problems, item.Name)
 	for _, r := range s.Replicas {
-		if r.Enforces(item.Kind, version) {
+		if r.Enforces(item.Kind, version) && !r.cannotRead(item) {
 			cause = cmp.Or(cause, firstError(r.Problems, item.Name))
 		}
 	}
@@ -112,9 +124,15 @@ func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition 
 	result := condition(metav1.ConditionTrue, "Enforced", "")
 	for _, r := range s.Replicas {
 		pod := printable.String(r.Pod)
-		switch failure := firstError(r.Failures, item.Name); {
+		failures := r.Failures
+		if item.FromPeer != nil { // those of single Services are judged with the Services
+			failures = slices.DeleteFunc(slices.Clone(failures), isAboutOneService)
+		}
+		switch failure := firstError(failures, item.Name); {
 		case !r.Working():
 			result = condition(metav1.ConditionUnknown, "ReplicaSilent", "replica "+pod+" does not report")
+		case r.cannotRead(item):
+			return condition(metav1.ConditionFalse, "OldReplica", "replica "+pod+" "+predatesPeers)
 		case !r.Enforces(item.Kind, version):
 			return condition(metav1.ConditionFalse, "Behind", "replica "+pod+" has not seen this version"+r.brokenWatch(item.Kind))
 		case failure != "":
@@ -123,10 +141,11 @@ func (s *Snapshot) enforced(item catalog.Item, version string) metav1.Condition 
 			result = condition(metav1.ConditionUnknown, "TooManyFailures", "replica "+pod+" has more failures than its report holds: see its log")
 		}
 	}
-	if result.Status == metav1.ConditionTrue && item.Import != nil {
-		return s.imported(item.Import)
-	}
 	return result
+}
+
+func (r Replica) cannotRead(item catalog.Item) bool {
+	return r.predatesPeers() && (item.Peer != nil || item.FromPeer != nil)
 }
 
 // brokenWatch returns a remark to append to a sentence, if the replica cannot see the edits of a kind.
@@ -152,15 +171,22 @@ func (g *Installation) dropLostVersions(ctx context.Context, replicas []Replica)
 	}
 }
 
-// imported returns the Enforced condition of an import that every replica has read without a failure.
-func (s *Snapshot) imported(wanted *discovery.Import) metav1.Condition {
+// importCondition returns the Enforced condition of an import that every replica has read without a failure.
+func (s *Snapshot) importCondition(wanted *discovery.Import) metav1.Condition {
 	for _, port := range wanted.Ports {
-		serves := func(r Replica) bool { return r.Ports.Has(port.TargetPort) || r.LeavingPorts.Has(port.TargetPort) }
-		if !slices.ContainsFunc(s.Replicas, serves) {
+		if !s.serves(port.TargetPort) {
 			const hint = "it needs a rule that binds :%[1]d and whose link is up, or a peer that listens there"
 			return condition(metav1.ConditionFalse, "NotServed", fmt.Sprintf("no replica serves targetPort %d ("+hint+")", port.TargetPort))
 		}
 	}
+	return s.enforcedIfLed()
+}
+
+func (s *Snapshot) serves(port uint16) bool {
+	return slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Ports.Has(port) || r.LeavingPorts.Has(port) })
+}
+
+func (s *Snapshot) enforcedIfLed() metav1.Condition {
 	if !slices.ContainsFunc(s.Replicas, func(r Replica) bool { return r.Leader }) {
 		return condition(metav1.ConditionUnknown, "NoLeader", "no replica leads, and only the leader writes Services")
 	}
