@@ -171,7 +171,7 @@ func (c Change) wait(ctx context.Context, con Console, snapshot *cluster.Snapsho
 			con.warn("the wait does not cover sign-ins and approvals that had already ended: %v", err)
 		}
 	}
-	replicas, err := snapshot.Gateway.Wait(ctx, versions, c.Timeout, configmap.Authorized, configmap.Allows)
+	replicas, err := snapshot.Gateway.Wait(ctx, versions, c.Timeout, configmap.Authorized, configmap.Allows, configmap.Peer)
 	if err != nil {
 		return err
 	}

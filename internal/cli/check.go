@@ -10,6 +10,7 @@ import (
 	"github.com/postern-dev/postern/internal/kube/manifest"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/internal/printable"
 )
 
@@ -23,6 +24,8 @@ type Check struct {
 	ClusterDomain     string
 	ServiceNamespaces []string
 	Assertions        []string // files
+	// ImportPorts are those that the gateway chooses from.
+	ImportPorts imports.PortRange
 	// Strict fails on warnings too.
 	Strict bool
 	Output Format
@@ -44,6 +47,7 @@ func (o Check) Run(con Console, paths []string) error {
 		return err
 	}
 	result.add(lint.Across(c, o.At)...)
+	result.add(lint.InImportPorts(c, cmp.Or(o.ImportPorts, imports.DefaultPorts))...)
 	for _, path := range o.Assertions {
 		text, err := manifest.ReadText(path, con.In)
 		if err != nil {

@@ -77,12 +77,18 @@ func addServices(c *catalog.Catalog, files []manifest.File) (skipped []configmap
 	return skipped
 }
 
-// importedServices returns the Services that the gateway would make.
+// importedServices returns the Services that the gateway would make, without those that follow from a peer's offer.
 func importedServices(c *catalog.Catalog) (services []*corev1.Service) {
 	var imported []discovery.Import
 	for _, item := range c.Items {
 		if item.Import != nil {
 			imported = append(imported, *item.Import)
+		} else if f := item.FromPeer; f != nil && f.Ports != nil {
+			fixed := discovery.Import{ConfigMap: f.ConfigMap, Service: f.Service}
+			for _, port := range f.Ports {
+				fixed.Ports = append(fixed.Ports, discovery.Port{Name: port.Name, Port: port.Number})
+			}
+			imported = append(imported, fixed)
 		}
 	}
 	built, _ := discovery.Build(discovery.Gateway{}, imported) // lint.Across reports the conflicts

@@ -80,6 +80,9 @@ func (o NetworkPolicies) input(con Console, files []manifest.File) (in netpol.In
 	for _, item := range catalog.Read(manifest.Combine(files), settings).Items {
 		if item.Import != nil {
 			in.Imports = append(in.Imports, *item.Import)
+		} else if item.FromPeer != nil {
+			con.warn("these policies leave the import %s open to every pod, because the gateway chooses its ports as it runs "+
+				"(postern run --network-policies guards it)", item.Name)
 		} else if item.Kind == configmap.Service {
 			for _, problem := range item.Problems {
 				failures = errors.Join(failures, errors.New(problem.String()))

@@ -119,6 +119,8 @@ func (s Source) read(ctx context.Context, con Console, interest *serviceInterest
 	con.warnOf(snapshot.CheckWorking())
 	if interest != nil {
 		s.Cluster.readServices(ctx, con, snapshot, *interest)
+	} else {
+		con.warnOf(snapshot.ReadOffers(ctx))
 	}
 	if s.alwaysReadRecords || snapshot.UsesRecords() {
 		snapshot.ReadSignIns(ctx)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/postern-dev/postern/internal/cli/cluster"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 )
 
 type status struct {
@@ -20,9 +21,10 @@ type status struct {
 	// ServiceNamespaces are those whose Services the replicas follow.
 	ServiceNamespaces []cluster.NamespaceStatus `json:"serviceNamespaces"`
 	Issuers           []cluster.IssuerStatus    `json:"issuers,omitempty"`
+	Peers             []cluster.PeerStatus      `json:"peers,omitempty"`
 }
 
-// Status prints the ConfigMaps, replicas, followed namespaces, issuers, links and host keys. It fails if no gateway is running.
+// Status prints the ConfigMaps, replicas, followed namespaces, issuers, peers, links and host keys. It fails if no gateway is running.
 func Status(ctx context.Context, con Console, from Cluster, output Format) error {
 	snapshot, err := from.snapshot(ctx)
 	if err != nil {
@@ -37,6 +39,10 @@ func Status(ctx context.Context, con Console, from Cluster, output Format) error
 		c := snapshot.Catalog()
 		con.warnOf(unseenSignIns(c))
 		s.Issuers = snapshot.Issuers(c, time.Now())
+	}
+	if snapshot.HasPeers() {
+		con.warnOf(snapshot.ReadServices(ctx, catalog.FromConfigMaps(snapshot.ConfigMaps, snapshot.Settings).SelectedNamespaces()))
+		s.Peers = snapshot.Peers(time.Now())
 	}
 	if output != "" {
 		err = printData(con.Out, output, s)
@@ -97,7 +103,7 @@ func (s status) print(w io.Writer) {
 	} else {
 		printTable(w, configMaps)
 	}
-	for _, table := range [][][]string{replicas, s.namespaceRows(), s.issuerRows(), links, hostKeys} {
+	for _, table := range [][][]string{replicas, s.namespaceRows(), s.issuerRows(), s.peerRows(), s.sharedRows(), links, hostKeys} {
 		if len(table) > 1 {
 			say(w, "")
 			printTable(w, table)

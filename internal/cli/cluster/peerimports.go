@@ -11,6 +11,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -91,6 +92,21 @@ func (s *Snapshot) ReadImports(ctx context.Context) {
 			seen.services[listwatch.NameOf(&list.Items[i])] = &list.Items[i]
 		}
 	}
+}
+
+// ReadOffers adds to the Inventory what decides the names and ports of the imports from peers, if there are any. A lack of rights is no
+// error here, because the replicas are then unknown too, and every command warns of that.
+func (s *Snapshot) ReadOffers(ctx context.Context) error {
+	namesPeer := func(cm *corev1.ConfigMap) bool { return cm.Data[imports.PeerKey] != "" }
+	if !slices.ContainsFunc(s.ConfigMaps, namesPeer) {
+		return nil
+	}
+	stored, err := s.Gateway.readSharing(ctx)
+	s.Inventory.PeerOffers, s.Inventory.PeerPorts = stored.Offers, stored.Ports
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
 }
 
 func (g *Installation) readSharing(ctx context.Context) (sharing.Stored, error) {

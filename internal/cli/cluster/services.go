@@ -50,7 +50,7 @@ func (s *Snapshot) Catalog() *catalog.Catalog {
 
 // ReadServices lists the Services and EndpointSlices of the followed namespaces and of some others, as far as the caller's rights go.
 // The Inventory records what was listed. It returns an error only for another cause than a lack of rights, and the Inventory is
-// usable then too.
+// usable then too. It includes ReadOffers.
 func (s *Snapshot) ReadServices(ctx context.Context, others []string) error {
 	// A slow list must not hold up a revocation for long.
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -85,6 +85,7 @@ func (s *Snapshot) ReadServices(ctx context.Context, others []string) error {
 		})
 		return err
 	})
+	group.Go(func() error { return s.ReadOffers(ctx) })
 	return group.Wait()
 }
 

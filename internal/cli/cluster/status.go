@@ -39,8 +39,12 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 		settings.Services.Required = []string{service.AnyNamespace}
 	}
 	c := catalog.FromConfigMaps(s.ConfigMaps, settings)
-	across := map[string][]configmap.Problem{}
+	across, conflicts := map[string][]configmap.Problem{}, lint.PortConflicts(c)
+	losers := s.portLosers(c, conflicts)
 	for _, problem := range lint.Across(c, now) {
+		if slices.ContainsFunc(conflicts, func(conflict lint.PortConflict) bool { return conflict.Problem() == problem }) {
+			continue // it is in the loser's Enforced condition
+		}
 		problem.Warning = true // the gateway still runs it
 		across[problem.ConfigMap] = append(across[problem.ConfigMap], problem)
 	}
@@ -63,6 +67,8 @@ func (s *Snapshot) Status(now time.Time) []ConfigMapStatus {
 		enforced := s.enforced(item, cm.ResourceVersion)
 		var warnings []string
 		switch {
+		case losers[item.Name] != "":
+			enforced = condition(metav1.ConditionFalse, "PortConflict", losers[item.Name])
 		case enforced.Status != metav1.ConditionTrue:
 		case item.Import != nil:
 			enforced = s.importCondition(item.Import)

@@ -117,7 +117,7 @@ func checkVersions(replicas []Replica, versions Versions) (allExpired bool, err 
 	allExpired = true
 	for _, r := range replicas {
 		for _, kind := range slices.Sorted(maps.Keys(versions)) {
-			if kind == record.FeedName && r.predatesSignIns() {
+			if kind == record.FeedName && r.predatesSignIns() || kind == configmap.Peer && r.Working() && r.predatesPeers() {
 				continue
 			}
 			if !r.Enforces(kind, versions[kind]) {

@@ -49,6 +49,10 @@ func (d *Draft) addKeys(g Grant) {
 			return slices.ContainsFunc(kept, func(key *access.Key) bool { return key.Fingerprint == old.Fingerprint })
 		}))
 	}
+	if names := d.peerConfigMapsOf(g.Subject); names != "" {
+		d.note("%s is also a site that the peer ConfigMap %s admits: its pins stay, and the key shares its grants and can serve its imports",
+			user, names)
+	}
 	d.noteOnKeys(g, name, groups)
 }
 
@@ -64,7 +68,7 @@ func (d *Draft) noteOnKeys(g Grant, name string, groups []string) {
 			continue
 		}
 		added.User = g.Subject.Name
-		for _, other := range c.KeysOf(added.User) {
+		for _, other := range d.listedKeysOf(added.User) {
 			switch missing := slices.IndexFunc(other.Groups, func(group string) bool { return !slices.Contains(groups, group) }); {
 			case other.User != added.User:
 			case other.Fingerprint == added.Fingerprint && !other.SameAs(added):
@@ -94,7 +98,7 @@ func setGroups(data map[string]string, groups []string) {
 // joinGroups puts all of a user's keys in the groups.
 func (d *Draft) joinGroups(user string, groups []string) error {
 	joined := false
-	for _, key := range d.catalog().KeysOf(user) {
+	for _, key := range d.listedKeysOf(user) {
 		if key.User != user {
 			continue
 		}
@@ -104,6 +108,11 @@ func (d *Draft) joinGroups(user string, groups []string) error {
 			setGroups(data, slices.Concat(key.Groups, groups))
 		}
 		d.put(key.ConfigMap, configmap.Authorized, data)
+	}
+	if names := d.peerConfigMapsOf(access.Subject{Name: user}); names != "" && !joined {
+		return fmt.Errorf("%s is a site that the peer ConfigMap %s admits, and a pin has no groups (grant it the targets)", user, names)
+	} else if names != "" {
+		d.note("the groups do not apply to the link that the gateway dials by %s, because a pin has none", names)
 	}
 	if !joined && d.catalog().MaySignIn(access.Subject{Name: user}) {
 		return fmt.Errorf("the groups of a sign-in come from its provider (add %s to the group there, or list a key with --key FILE)", user)

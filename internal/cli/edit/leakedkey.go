@@ -22,7 +22,10 @@ func (d *Draft) RevokeKey(fingerprint string) {
 			d.summariseLines(item.Authorized.Keys, fingerprint)
 		}
 	}
-	known := len(d.Summary) > summarised
+	isPin := func(item catalog.Item) bool {
+		return item.Peer != nil && slices.Contains(item.Peer.Pins(), fingerprint)
+	}
+	known := len(d.Summary) > summarised || slices.ContainsFunc(c.Items, isPin)
 	for _, s := range c.SignIns("", d.now) {
 		if s.Key == fingerprint && !slices.ContainsFunc(d.Ended, func(ended catalog.SignInState) bool { return ended.Record == s.Record }) {
 			d.Ended, known = append(d.Ended, s), true
@@ -37,6 +40,11 @@ func (d *Draft) RevokeKey(fingerprint string) {
 		d.note("%s is not listed or signed in%s, so this stops only its certificates and its later use", fingerprint, d.Location.in())
 	}
 	d.put(name, configmap.Authorized, data)
+	for _, item := range c.Items {
+		if isPin(item) {
+			d.notePin(item.Peer, fingerprint)
+		}
+	}
 }
 
 // revokedKeyName hashes the fingerprint again, because a name cannot hold upper case.

@@ -30,6 +30,7 @@ func (d *Draft) Lock(subject access.Subject) {
 	}
 	d.put(name, configmap.Allows, data)
 	d.noteOtherNames(keys)
+	d.noteStillDialled(subject)
 }
 
 // keysOf returns the key lines that may let a user log in, or those that belong to a group.

@@ -80,9 +80,16 @@ func (d *Draft) revokeAll(subject access.Subject) {
 	d.endRequests(subject, func(string) bool { return true })
 	d.noteApprovalsGiven(subject)
 	if login := d.catalog().Ask(catalog.Question{User: subject.Name, Action: access.LogIn, At: d.now}); login.Allowed {
-		d.note("%s can still log in, through %s (%s stops that)", subject, login.ConfigMap, d.Location.lockCommand(subject))
+		if d.peerConfigMapsOf(subject) != "" {
+			d.noteStillAdmitted(subject)
+		}
+		if d.catalog().Item(login.ConfigMap).Peer == nil {
+			d.note("%s can still log in, through %s (%s stops that)", subject, login.ConfigMap, d.Location.lockCommand(subject))
+		}
 		d.noteRemaining(subject, func(access.Action, access.Pattern) bool { return true })
 		d.noteRemainingSelectors(subject, everyGrant.selection)
+	} else {
+		d.noteStillDialled(subject)
 	}
 }
 

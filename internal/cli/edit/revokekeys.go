@@ -18,7 +18,7 @@ func (d *Draft) leaveGroup(user, group string) {
 			d.noteIfInvalid(item, user)
 		}
 	}
-	for _, key := range d.catalog().KeysOf(user) {
+	for _, key := range d.listedKeysOf(user) {
 		if !slices.Contains(key.Groups, group) {
 			continue
 		} else if key.User != user {

@@ -9,17 +9,15 @@ import (
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/policy/access"
-	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/imports"
-	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
 // Across returns the inconsistencies between ConfigMaps. A missing counterpart is only a warning if there is no ConfigMap of its kind
 // at all, because the set is then probably part of a larger one.
 func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
-	l := linter{Catalog: c, now: now, kinds: map[configmap.Kind]bool{}, bound: map[listenPoint][]binding{}}
+	l := linter{Catalog: c, now: now, kinds: map[configmap.Kind]bool{}}
 	for _, item := range c.Items {
 		l.collect(item)
 	}
@@ -34,15 +32,16 @@ func Across(c *catalog.Catalog, now time.Time) []configmap.Problem {
 			l.checkDeniedServices(entry)
 			l.checkApprovers(entry)
 		}
-		for _, r := range item.Rules {
-			l.checkRule(item.Name, r)
-		}
 		if item.Import != nil {
 			l.checkImport(item.Import)
 			imported = append(imported, *item.Import)
 		}
 	}
 	l.checkIssuers()
+	l.checkPeerImports()
+	for _, conflict := range PortConflicts(c) {
+		l.problems = append(l.problems, conflict.Problem())
+	}
 	_, conflicts := discovery.Build(discovery.Gateway{}, imported)
 	for _, conflict := range conflicts {
 		l.add(conflict.ConfigMap, configmap.Place{Key: imports.PortsKey}, false, "%s", conflict.Cause)
@@ -58,17 +57,6 @@ type linter struct {
 	kinds     map[configmap.Kind]bool
 	listens   []access.Pattern
 	openPorts []uint16 // that rules open to other machines
-	bound     map[listenPoint][]binding
-}
-
-// A listenPoint is a port or a socket, at the end of a route.
-type listenPoint struct {
-	route string
-	on    address.Address // with no host
-}
-
-type binding struct {
-	configMap, ruleID, host string
 }
 
 func (l *linter) add(configMap string, at configmap.Place, warning bool, format string, args ...any) {
@@ -195,23 +183,6 @@ func (l *linter) checkCondition(entry *access.Entry) {
 			l.add(entry.ConfigMap, at, true, "facts.%s went stale at %s, so the entry grants nothing", name, fact.ValidUntil.Format(time.RFC3339))
 		}
 	}
-}
-
-func (l *linter) checkRule(configMap string, r rule.Rule) {
-	for _, route := range r.Bind.Routes {
-		for _, on := range r.Bind.Addresses {
-			where, mine := listenPoint{route.String(), address.Address{Port: on.Port, Path: on.Path}}, binding{configMap, r.ID(), on.Host}
-			if i := slices.IndexFunc(l.bound[where], mine.conflictsWith); i >= 0 {
-				l.add(configMap, configmap.Place{Key: rule.TunnelKey}, false,
-					"two rules listen on %s: this one, and one in %s", r.Bind, l.bound[where][i].configMap)
-			}
-			l.bound[where] = append(l.bound[where], mine)
-		}
-	}
-}
-
-func (b binding) conflictsWith(other binding) bool {
-	return b.ruleID != other.ruleID && (b.host == other.host || b.host == "" || other.host == "")
 }
 
 func (l *linter) checkImport(imported *discovery.Import) {

@@ -30,6 +30,7 @@ type Catalog struct {
 	signIns map[string][]*access.SignIn // by user
 	groups  map[string]bool             // the groups that have a member
 	entries map[access.Subject][]*access.Entry
+	links   map[string]string // by ConfigMap
 
 	inventory Inventory
 	// seen holds all the Services of the inventory, including those that the gateway knows only through DNS.
@@ -52,7 +53,7 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	c := &Catalog{
 		Settings: settings, Table: access.NewTable(), seen: access.NewTable(), namespaces: map[string]bool{},
 		keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{},
-		signIns: map[string][]*access.SignIn{},
+		signIns: map[string][]*access.SignIn{}, links: map[string]string{},
 	}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
 	c.Table.Imports = map[service.Name]bool{}
@@ -61,6 +62,7 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	for _, doc := range slices.SortedStableFunc(slices.Values(docs), byName) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
 			c.add(Parser{Settings: settings}.Parse(configmap.KindOf(doc.Labels[settings.LabelKey]), doc))
+			c.links[doc.Name] = doc.Labels[linkLabel]
 		}
 	}
 	c.addNamespaces(slices.Concat(c.SelectedNamespaces(), settings.Services.Required, []string{settings.Services.Own})...)

@@ -8,6 +8,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/postern-dev/postern/internal/policy/access"
+	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/internal/policy/service"
 )
 
@@ -33,6 +34,10 @@ type Inventory struct {
 	OwnService access.ServiceAddresses
 	// FirstRelease names the replicas that know no Services.
 	FirstRelease []string
+
+	// PeerOffers and PeerPorts are what the gateway has stored for the imports from peers.
+	PeerOffers map[string]service.Offer
+	PeerPorts  imports.Ledger
 
 	SignIns SignIns
 }
@@ -69,6 +74,7 @@ func (i *Inventory) AddSlice(object *discoveryv1.EndpointSlice) {
 func (c *Catalog) SetInventory(inventory Inventory) {
 	c.inventory = inventory
 	c.Table.Service = inventory.OwnService
+	c.addMirrors()
 	for _, name := range slices.Sorted(maps.Keys(inventory.SignIns.ByRecord)) {
 		c.addSignIn(name, inventory.SignIns.ByRecord[name])
 	}

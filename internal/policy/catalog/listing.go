@@ -27,9 +27,10 @@ const (
 	ListedKey   KeyType = "key"
 	Authority   KeyType = "ca"
 	SignedInKey KeyType = "sign-in"
+	PinnedKey   KeyType = "pin" // the host key of a site that the gateway dials
 )
 
-// A KeyState is a line of authorized_keys or a sign-in, as the gateway judges it.
+// A KeyState is a line of authorized_keys, a pin or a sign-in, as the gateway judges it.
 type KeyState struct {
 	Type   KeyType  `json:"type"`
 	Key    string   `json:"key"`
@@ -90,6 +91,8 @@ func (c *Catalog) keyState(key *access.Key, now time.Time) KeyState {
 	}
 	if key.Authority {
 		state.Type = Authority
+	} else if key.Pinned {
+		state.Type = PinnedKey
 	}
 	return state
 }

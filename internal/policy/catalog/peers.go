@@ -3,12 +3,17 @@ package catalog
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/imports"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
+
+// linkLabel marks the ConfigMaps that postern link wrote, with the ID of their link.
+const linkLabel = "postern.dev/link"
 
 // UnknownPeer returns a sentence if no ConfigMap admits a site under a name, or "". A CA for any name does not count.
 func (c *Catalog) UnknownPeer(name string) string {
@@ -47,4 +52,39 @@ func (c *Catalog) ClaimedPorts() map[uint16]bool {
 	claimed := maps.Clone(c.Table.RulePorts)
 	maps.Copy(claimed, c.Table.ImportPorts)
 	return claimed
+}
+
+// LinkOf returns the ID of the link that a ConfigMap belongs to, or "".
+func (c *Catalog) LinkOf(configMap string) string { return c.links[configMap] }
+
+// addMirrors tells the Table of the Services and ports that follow from the peers' offers.
+func (c *Catalog) addMirrors() {
+	sources, claimed := c.ImportSources(), c.ClaimedPorts()
+	sources.Offers, sources.Ports = c.inventory.PeerOffers, c.inventory.PeerPorts
+	mirrors, _ := sources.Mirrors()
+	for _, mirror := range mirrors {
+		for _, m := range append([]imports.Mirror{mirror}, mirror.Members...) {
+			c.Table.Imports[service.Name(m.Service)] = true
+		}
+	}
+	c.Table.PeerPorts = sources.Ports.Ports()
+	maps.DeleteFunc(c.Table.PeerPorts, func(port uint16, _ bool) bool { return claimed[port] })
+}
+
+// Peers returns the users that the ConfigMaps show to be sites, sorted. A site that dials in and only imports looks like any other user,
+// unless postern link has granted it a selector.
+func (c *Catalog) Peers() (names []string) {
+	for _, item := range c.Items {
+		if item.Peer != nil {
+			names = append(names, item.Peer.User)
+		} else if item.FromPeer != nil {
+			names = append(names, item.FromPeer.Peer)
+		}
+		for _, entry := range item.Entries {
+			if !entry.Subject.Group && strings.HasPrefix(entry.Subject.Name, access.LinkPrefix) && entry.Services != nil {
+				names = append(names, entry.Subject.Name)
+			}
+		}
+	}
+	return distinct(names)
 }
