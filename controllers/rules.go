@@ -16,7 +16,7 @@ func (r *RuntimeController) setRules(byConfigMap map[string][]rule.Fragment, _ b
 	ports, sockets := map[uint16]bool{}, map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(byConfigMap)) {
 		for _, fragment := range byConfigMap[name] {
-			wanted = append(wanted, tunnel.Wanted{ConfigMap: name, Rule: fragment.Rule})
+			wanted = append(wanted, tunnel.Wanted{ConfigMap: name, Rule: fragment.Rule, Link: fragment.Link})
 			fragment.Rule.Claim(ports, sockets)
 		}
 	}

@@ -3,6 +3,7 @@ package controllers
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -25,7 +26,8 @@ func (r *RuntimeController) followServing(ctx context.Context) {
 
 func (r *RuntimeController) nowServing() report.Serving {
 	rules := r.tunnels.Status()
-	now := report.Serving{Ports: rules.Ports, Failures: rules.Failures}
+	now := report.Serving{Ports: rules.Ports, Failures: rules.Failures, PortLinks: r.broker.PortLinks()}
+	maps.Copy(now.PortLinks, rules.PortLinks)
 	now.HostKeys, now.ClientKeys = identity.PublicLines(r.conf.HostKeys), identity.PublicLines(r.conf.ClientKeys)
 	staying, leaving := r.broker.Ports()
 	now.Ports, leaving = append(now.Ports, staying...), append(leaving, rules.LeavingPorts...)

@@ -20,6 +20,8 @@ type Import struct {
 	Service   types.NamespacedName
 	Ports     []Port
 
+	// Link, if set, is the ID of the link whose rule must be what serves the ports.
+	Link string
 	// FromPeer marks an import whose name a peer may have chosen. It never takes over a Service that exists.
 	FromPeer bool
 	// Headless makes the Service a headless one, whose endpoints are the ClusterIPs of its Members.
@@ -85,6 +87,8 @@ type Replica struct {
 	Ports []uint16
 	// LeavingPorts are still served, but will close soon.
 	LeavingPorts []uint16
+	// PortLinks has the ports that the rule of a link asks for, each with the links whose rule has it.
+	PortLinks map[uint16][]string
 }
 
 // Objects are a Service and its EndpointSlices.
@@ -95,7 +99,7 @@ type Objects struct {
 	FromPeer   bool
 }
 
-// A Conflict is a port that was left out.
+// A Conflict is a port that was left out, or that gets no endpoints.
 type Conflict struct {
 	ConfigMap string
 	Cause     string
@@ -109,7 +113,8 @@ func Build(gateway Gateway, imports []Import) ([]Objects, []Conflict) {
 			cmp.Compare(a.ConfigMap, b.ConfigMap))
 	})
 	var all []Objects
-	var conflicts []Conflict
+	links := linksByPort(imports)
+	conflicts := gateway.lostPorts(imports, links)
 	for len(imports) > 0 {
 		n := 1
 		for n < len(imports) && imports[n].Service == imports[0].Service {
@@ -118,11 +123,11 @@ func Build(gateway Gateway, imports []Import) ([]Objects, []Conflict) {
 		m := merge(imports[:n])
 		conflicts = append(conflicts, m.conflicts...)
 		if len(m.ports) > 0 {
-			all = append(all, gateway.objects(imports[0], m))
+			all = append(all, gateway.objects(imports[0], m, links))
 		}
 		for _, member := range imports[0].Members {
 			if len(member.Import.Ports) > 0 {
-				all = append(all, gateway.objects(member.Import, merge([]Import{member.Import})))
+				all = append(all, gateway.objects(member.Import, merge([]Import{member.Import}), links))
 			}
 		}
 		imports = imports[n:]
@@ -134,17 +139,19 @@ func Build(gateway Gateway, imports []Import) ([]Objects, []Conflict) {
 type merged struct {
 	ports       []Port
 	owners      []string // of each of ports
+	links       map[Port]string
 	byConfigMap map[string][]Port
 	conflicts   []Conflict
 }
 
 func merge(imports []Import) merged {
-	m := merged{byConfigMap: map[string][]Port{}}
+	m := merged{byConfigMap: map[string][]Port{}, links: map[Port]string{}}
 	for _, imported := range imports {
 		for _, port := range imported.Ports {
 			i := slices.IndexFunc(m.ports, func(taken Port) bool { return port.Clash(taken) != "" })
 			if i < 0 {
 				m.ports, m.owners = append(m.ports, port), append(m.owners, imported.ConfigMap)
+				m.links[port] = imported.Link
 			} else if m.ports[i] != port {
 				cause := fmt.Sprintf("in Service %s, %s; %s wins, as its name sorts first", imported.Service, port.Clash(m.ports[i]), m.owners[i])
 				m.conflicts = append(m.conflicts, Conflict{imported.ConfigMap, cause})
@@ -158,10 +165,11 @@ func merge(imports []Import) merged {
 }
 
 // readiness returns the addresses for a port of the gateway, and which are ready.
-func (g Gateway) readiness(port uint16) map[netip.Addr]bool {
+func (g Gateway) readiness(use portUse) map[netip.Addr]bool {
+	port := use.port
 	ready := make(map[netip.Addr]bool, len(g.IPs))
 	for _, ip := range g.IPs {
-		ready[ip] = !g.ByReports
+		ready[ip] = !g.ByReports && !slices.ContainsFunc(g.Replicas, use.isLostAt)
 	}
 	if !g.ByReports {
 		return ready
@@ -169,6 +177,9 @@ func (g Gateway) readiness(port uint16) map[netip.Addr]bool {
 	served := false
 	var lastResort []netip.Addr
 	for _, replica := range g.Replicas {
+		if use.isLostAt(replica) {
+			continue
+		}
 		_, stays := slices.BinarySearch(replica.Ports, port)
 		_, leaves := slices.BinarySearch(replica.LeavingPorts, port)
 		for _, ip := range replica.IPs {

@@ -38,7 +38,7 @@ func SliceLabels(gateway types.NamespacedName) labels.Set {
 }
 
 // objects takes the ports from m, and all else from the first import of the Service.
-func (g Gateway) objects(first Import, m merged) Objects {
+func (g Gateway) objects(first Import, m merged, links portLinks) Objects {
 	name := first.Service
 	record, _ := json.Marshal(m.byConfigMap) // no field can fail to marshal
 	o := Objects{ConfigMaps: slices.Sorted(maps.Keys(m.byConfigMap)), FromPeer: first.FromPeer, Service: &corev1.Service{
@@ -52,7 +52,7 @@ func (g Gateway) objects(first Import, m merged) Objects {
 			Name: port.Name, Protocol: corev1.ProtocolTCP, Port: int32(port.Port), TargetPort: intstr.FromInt32(int32(port.TargetPort)),
 		})
 		if !first.Headless {
-			o.Slices = append(o.Slices, g.portSlices(name, port)...)
+			o.Slices = append(o.Slices, g.portSlices(name, port, links.use(port.TargetPort, m.links[port]))...)
 		}
 	}
 	if first.Headless {
@@ -69,9 +69,9 @@ type endpoint struct {
 }
 
 // portSlices are for one port alone, because readiness differs between ports.
-func (g Gateway) portSlices(name types.NamespacedName, port Port) []*discoveryv1.EndpointSlice {
+func (g Gateway) portSlices(name types.NamespacedName, port Port, use portUse) []*discoveryv1.EndpointSlice {
 	var endpoints []endpoint
-	ready := g.readiness(port.TargetPort)
+	ready := g.readiness(use)
 	for _, ip := range slices.SortedFunc(maps.Keys(ready), netip.Addr.Compare) {
 		endpoints = append(endpoints, endpoint{ip: ip, ready: ready[ip]})
 	}

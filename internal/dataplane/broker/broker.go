@@ -118,6 +118,11 @@ func (b *Broker) admit(request *access.Request, cut func(enforce.Cut)) (admissio
 // A port is leaving if all the clients that hold it are draining.
 func (b *Broker) Ports() (staying, leaving []uint16) { return b.ports.list() }
 
+// PortLinks returns the links that reverse listeners serve, by port.
+func (b *Broker) PortLinks() map[uint16][]string {
+	return b.ports.links(b.conf.State.GatewayAddrs().ImportPorts)
+}
+
 // StopAccepting refuses new streams and closes reverse listeners. Open streams continue,
 // and can still be cut. Call it once.
 func (b *Broker) StopAccepting() {

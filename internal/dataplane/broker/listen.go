@@ -46,6 +46,8 @@ type Listener struct {
 	releaseQuota func() // may be called more than once
 
 	ipv6 *Listener // the second address of localhost, or nil; guarded by ports.mu
+	// links are the IDs of those whose rule the client says that it serves. They are guarded by ports.mu.
+	links []string
 }
 
 var errCancelled = errors.New("cancelled by the client")
@@ -148,6 +150,15 @@ func (r *Listener) start(ctx context.Context, on address.Address) access.Verdict
 
 // Address returns where it listens. For localhost that is the IPv4 address.
 func (r *Listener) Address() address.Address { return r.request.Target }
+
+// SetLinks records which links the listener serves. The client is believed, as it decides where the port leads anyway.
+func (r *Listener) SetLinks(links []string) {
+	ports := &r.login.broker.ports
+	defer ports.broker.conf.Changed()
+	ports.mu.Lock()
+	defer ports.mu.Unlock()
+	r.links = links
+}
 
 // Ended reports whether the listener was cancelled or cut, or its login has ended.
 func (r *Listener) Ended() bool { return r.ctx.Err() != nil }

@@ -88,6 +88,27 @@ func (p *ports) list() (staying, leaving []uint16) {
 	return staying, leaving
 }
 
+// links lists a link for a port only if every holder that names its links serves it, as any may get a connection. It leaves out the ports that no
+// import leads to, which bounds the list.
+func (p *ports) links(imported map[uint16]bool) map[uint16][]string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := map[uint16][]string{}
+	for on, bound := range p.byAddress {
+		for _, holder := range bound.holders {
+			if holder.links == nil || !imported[on.Port] {
+				continue
+			}
+			if earlier, found := all[on.Port]; found {
+				all[on.Port] = slices.DeleteFunc(earlier, func(link string) bool { return !slices.Contains(holder.links, link) })
+			} else {
+				all[on.Port] = slices.Clone(holder.links)
+			}
+		}
+	}
+	return all
+}
+
 func (p *ports) closeAll() {
 	defer p.broker.conf.Changed()
 	p.mu.Lock()

@@ -76,6 +76,13 @@ func (l *Link) Listen(ctx context.Context, on address.Address, retry bool, liste
 	return context.Cause(ctx)
 }
 
+// NameListener tells a postern which links a listener belongs to, if any.
+func (l *Link) NameListener(on address.Address, links []string) {
+	if links != nil && on.Path == "" && l.transport.PeerIsPostern() {
+		_, _, _ = l.conn.SendRequest(sshwire.NameListener, false, ssh.Marshal(sshwire.ListenerName{Port: uint32(on.Port), Links: links}))
+	}
+}
+
 func (l *Link) ask(ctx context.Context, request string, payload []byte, retry bool) (ok bool, reply []byte, err error) {
 	turns := []*semaphore.Weighted{l.askTurn}
 	if retry {

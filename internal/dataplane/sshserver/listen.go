@@ -87,6 +87,20 @@ func decodeListen(request *ssh.Request) (asked sshwire.Endpoint, on address.Addr
 	return asked, on, err
 }
 
+// nameListener ignores a long payload, because the names go into the replica's report.
+func (l *login) nameListener(payload []byte) {
+	const longest = 128
+	var name sshwire.ListenerName
+	if len(payload) > longest || ssh.Unmarshal(payload, &name) != nil {
+		return
+	}
+	for _, f := range l.forwards {
+		if uint32(f.Address().Port) == name.Port {
+			f.SetLinks(name.Links)
+		}
+	}
+}
+
 func (l *login) cancelListen(request *ssh.Request) bool {
 	_, on, err := decodeListen(request)
 	if err == nil {

@@ -210,6 +210,8 @@ func (l *login) answer(wg *sync.WaitGroup, request *ssh.Request) {
 		admitted.MarkLeaving()
 		l.site.leave()
 		_ = request.Reply(true, nil)
+	case sshwire.NameListener:
+		l.nameListener(request.Payload)
 	case sshwire.Site:
 		l.keepSite(wg, admitted)
 		_ = request.Reply(true, nil)

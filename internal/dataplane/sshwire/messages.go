@@ -31,10 +31,18 @@ const (
 	Leaving = "leaving@postern.dev"
 	// Site says that the client has admitted the server as a user, who may now open streams over this link too.
 	Site = "site@postern.dev"
+	// NameListener follows a request to listen. The payload is a ListenerName.
+	NameListener = "listener@postern.dev"
 	// Unlistened tells a client that one of its reverse listeners was cut. The payload
 	// is a Bound.
 	Unlistened = "unlistened@postern.dev"
 )
+
+// ListenerName has the IDs of the links whose rule a reverse listener serves.
+type ListenerName struct {
+	Port  uint32
+	Links []string
+}
 
 // Bound names a reverse listener.
 type Bound struct{ Address string }

@@ -77,8 +77,17 @@ func (t *tunnel) listenAtPeer(j job) {
 }
 
 func (t *tunnel) listenOver(l *sshclient.Link, j job) {
-	for backoff, again := (retry.Backoff{}), false; ; again = true {
-		err := l.Listen(t.accepting, j.on, again, func() { backoff = retry.Backoff{}; t.record(j, nil) }, t.serveRemote)
+	t.mu.Lock()
+	links := t.links
+	t.mu.Unlock()
+	var backoff retry.Backoff
+	listening := func() {
+		backoff = retry.Backoff{}
+		t.record(j, nil)
+		l.NameListener(j.on, links)
+	}
+	for again := false; ; again = true {
+		err := l.Listen(t.accepting, j.on, again, listening, t.serveRemote)
 		if !l.Stays() {
 			return
 		}

@@ -4,6 +4,7 @@ package tunnel
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -48,6 +49,8 @@ type Config struct {
 type Wanted struct {
 	ConfigMap string
 	Rule      rule.Rule
+	// Link is the ID of the link that the ConfigMap belongs to, or "".
+	Link string
 	// Peer, if set, is the site that dials the rule's target. The rule then has no hops.
 	Peer string
 }
@@ -57,7 +60,7 @@ func ToPeer(f imports.Forward) Wanted {
 	end := func(a address.Address) rule.End {
 		return rule.End{Addresses: []address.Address{a}, Routes: []rule.Route{nil}}
 	}
-	return Wanted{f.ConfigMap, rule.Rule{Bind: end(address.Address{Port: f.Port}), Proxy: end(f.Target)}, f.Peer}
+	return Wanted{ConfigMap: f.ConfigMap, Rule: rule.Rule{Bind: end(address.Address{Port: f.Port}), Proxy: end(f.Target)}, Peer: f.Peer}
 }
 
 // A Runner keeps a set of rules running.
@@ -97,16 +100,26 @@ func (r *Runner) Set(wanted []Wanted) {
 	old := r.tunnels
 	r.tunnels = make(map[string]*tunnel, len(wanted))
 	var fresh []*tunnel
-	for _, w := range wanted {
-		id := w.Rule.ID() + w.Peer
+	ids, links := make([]string, len(wanted)), map[string][]string{} // equal rules of several links run as one
+	for i, w := range wanted {
+		ids[i] = w.Rule.ID() + w.Peer
+		if w.Link != "" && !slices.Contains(links[ids[i]], w.Link) {
+			links[ids[i]] = append(links[ids[i]], w.Link)
+		}
+	}
+	for i, w := range wanted {
+		id, links := ids[i], links[ids[i]]
+		if w.Rule.Bind.Local() == nil { // the peer is told of the links only when it is asked to listen
+			id += fmt.Sprint(links)
+		}
 		switch running := old[id]; {
 		case r.tunnels[id] != nil:
-		case running != nil && running.update(w):
+		case running != nil && running.update(w, links):
 			r.tunnels[id] = running
 			delete(old, id)
 		case !r.closed:
 			// Made before the old ones end, so that a link which both use stays up.
-			r.tunnels[id] = r.newTunnel(w)
+			r.tunnels[id] = r.newTunnel(w, links)
 			fresh = append(fresh, r.tunnels[id])
 		}
 	}
@@ -153,8 +166,10 @@ type Status struct {
 	Ports []uint16 // the local ports that they serve
 	// LeavingPorts are served too, but their peers may be moving to another replica.
 	LeavingPorts []uint16
-	Links        []sshclient.Status
-	Failures     []configmap.Problem
+	// PortLinks has the local ports that the rule of a link asks for, each with the links whose rule has it.
+	PortLinks map[uint16][]string
+	Links     []sshclient.Status
+	Failures  []configmap.Problem
 }
 
 // Status returns the current Status.
@@ -162,8 +177,9 @@ func (r *Runner) Status() Status {
 	r.mu.Lock()
 	tunnels := slices.Collect(maps.Values(r.tunnels))
 	r.mu.Unlock()
-	status := Status{Links: r.links.Status()}
+	status := Status{Links: r.links.Status(), PortLinks: map[uint16][]string{}}
 	for _, t := range tunnels {
+		t.addPortLinks(status.PortLinks)
 		ports, failures := t.status()
 		switch t.reach() {
 		case peering.Reachable:

@@ -33,6 +33,7 @@ type tunnel struct {
 
 	mu        sync.Mutex // guards the fields below, and orders binding with stopping
 	configMap string
+	links     []string // the IDs of those that have this rule
 	pinned    []rule.Route
 	paths     []sshclient.Path // one for each of rule.Routes
 	repinned  chan struct{}    // closed and replaced when paths is
@@ -54,9 +55,9 @@ type failure struct {
 	retry.LogLimiter
 }
 
-func (r *Runner) newTunnel(w Wanted) *tunnel {
+func (r *Runner) newTunnel(w Wanted, links []string) *tunnel {
 	t := &tunnel{
-		runner: r, rule: w.Rule, peer: w.Peer, configMap: w.ConfigMap, pinned: w.Rule.Routes(), repinned: make(chan struct{}),
+		runner: r, rule: w.Rule, peer: w.Peer, configMap: w.ConfigMap, links: links, pinned: w.Rule.Routes(), repinned: make(chan struct{}),
 		listeners: map[address.Address]net.Listener{}, failures: map[job]*failure{},
 	}
 	t.open = quota.New("the rule", quota.RuleStreams, r.conf.Limits.RuleStreams)
@@ -93,10 +94,10 @@ func socketsPerStream(r rule.Rule) (count int64) {
 
 // update applies a rule that differs only in its pins. It reports false if
 // they reject a link that is in use.
-func (t *tunnel) update(w Wanted) bool {
+func (t *tunnel) update(w Wanted, links []string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.configMap = w.ConfigMap
+	t.configMap, t.links = w.ConfigMap, links
 	routes := w.Rule.Routes()
 	if slices.EqualFunc(routes, t.pinned, rule.Route.SamePins) {
 		return true
@@ -158,6 +159,21 @@ func (t *tunnel) record(j job, err error) {
 		was.err = err
 		log.Error(err, "the rule fails, and will keep trying")
 		t.runner.conf.Changed()
+	}
+}
+
+func (t *tunnel) addPortLinks(portLinks map[uint16][]string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, on := range t.rule.Bind.Local() {
+		if t.links == nil || !on.OpenToOthers() {
+			continue
+		}
+		holders := append([]string{}, portLinks[on.Port]...)
+		if t.listeners[on] != nil {
+			holders = append(holders, t.links...)
+		}
+		portLinks[on.Port] = holders
 	}
 }
 

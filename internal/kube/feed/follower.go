@@ -165,7 +165,7 @@ func (f *Follower) removeAs(empty configmap.Document) {
 
 func digest(doc configmap.Document, withLabels bool) [sha256.Size]byte {
 	h := sha256.New()
-	_, _ = fmt.Fprintf(h, "%q", doc.Fault)
+	_, _ = fmt.Fprintf(h, "%q %q", doc.Fault, doc.Link())
 	for _, v := range doc.Values {
 		_, _ = fmt.Fprintf(h, "%q %t %d %s", v.Key, v.Binary, len(v.Text), v.Text)
 	}

@@ -50,7 +50,7 @@ func (r *Replica) followMembers(ctx context.Context) {
 			s := before[lease.Name]
 			if s.at.IsZero() || s.version != lease.ResourceVersion {
 				rep, _ := report.Decode(lease.Annotations[report.Annotation]) // an unreadable report lists no ports
-				member := discovery.Replica{IPs: rep.IPs, Ports: rep.Ports, LeavingPorts: rep.LeavingPorts}
+				member := discovery.Replica{IPs: rep.IPs, Ports: rep.Ports, LeavingPorts: rep.LeavingPorts, PortLinks: rep.PortLinks}
 				s = observation{lease.ResourceVersion, time.Now(), member, cmp.Or(rep.Pod, lease.Name), rep.Enforced[record.FeedName], nil}
 				for _, peer := range rep.Peers {
 					if peer.HasOffer {

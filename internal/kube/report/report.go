@@ -67,6 +67,8 @@ type Serving struct {
 	// peers that listen there are draining.
 	Ports        Ports `json:"ports,omitempty"`
 	LeavingPorts Ports `json:"leavingPorts,omitempty"`
+	// PortLinks has the ports that the rule of a link asks for, each with the IDs of the links whose rule has it.
+	PortLinks map[uint16][]string `json:"portLinks,omitempty"`
 
 	// In the format of authorized_keys.
 	HostKeys   []string `json:"hostKeys,omitempty"`

@@ -19,6 +19,9 @@ const DefaultServiceName = "postern"
 // routes lead to, separated by commas. NetworkPolicies admit its pods to them.
 const BackendsAnnotation = "postern.dev/backends"
 
+// LinkLabel marks the ConfigMaps of a link that is made of a rule and a fixed port, on both sides, with the link's ID.
+const LinkLabel = "postern.dev/link"
+
 // DefaultSocketDir is the folder that unix sockets must lie under.
 const DefaultSocketDir = "/run/postern/sockets"
 
@@ -95,6 +98,9 @@ type Value struct {
 	Text   string
 	Binary bool
 }
+
+// Link returns the value of LinkLabel, or "".
+func (d Document) Link() string { return d.Labels[LinkLabel] }
 
 // Empty reports whether the document has no content, and so counts as deleted.
 func (d Document) Empty() bool {

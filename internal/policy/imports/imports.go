@@ -42,7 +42,7 @@ func Parse(doc configmap.Document, options Options) (*discovery.Import, []config
 	doc.Check(&p.Report, NameKey, NamespaceKey, PortsKey, PeerKey, PeerServiceKey, PeerHostKey,
 		"export_hub_name", "export_service_name", "export_service_namespace")
 	word := func(key string) string { return configmap.Word(doc.Text(key)) }
-	imported := &discovery.Import{ConfigMap: doc.Name}
+	imported := &discovery.Import{ConfigMap: doc.Name, Link: doc.Link()}
 	imported.Service.Name = word(NameKey)
 	p.checkName(imported.Service.Name)
 	imported.Service.Namespace = p.parseNamespace(word(NamespaceKey), options)

@@ -32,6 +32,7 @@ type Options struct {
 type Fragment struct {
 	JSON json.RawMessage
 	Rule Rule
+	Link string // the ID of the link that the ConfigMap belongs to, or ""
 }
 
 // Parse returns the valid items of a ConfigMap. If options is nil, items are not parsed as rules, and only need to be mappings.
@@ -48,6 +49,9 @@ func Parse(doc configmap.Document, options *Options) ([]Fragment, []configmap.Pr
 		for i, item := range root.Elements() {
 			p.parseItem(fmt.Sprintf("[%d]", i), item)
 		}
+	}
+	for i := range p.fragments {
+		p.fragments[i].Link = doc.Link()
 	}
 	return p.fragments, p.Problems
 }
