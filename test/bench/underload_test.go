@@ -51,7 +51,7 @@ type loadedGateway struct {
 	b       *testing.B
 	ns      *testbed.Namespace
 	island  *testbed.Island
-	dns     *testbed.DeadDNS
+	dns     *testbed.DNS
 	process *testbed.Process
 	key     testbed.Key
 	db      string

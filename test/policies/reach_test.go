@@ -166,3 +166,31 @@ func TestALongServiceNameGetsAValidShortLabel(t *testing.T) {
 	waitFor(t, allow(s.client(name), s.server(name).port(8000)), allow(friend, s.server(name).port(8000)),
 		deny(world, s.server(name).port(8000)), deny(friend, s.server(twin).port(8000)))
 }
+
+func TestImportsFromAPeerAreGuardedLikeAnyOther(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.SharedCluster(t)
+	east, west := testbed.NewSite(t, cluster, "east"), testbed.NewSite(t, cluster, "west", "network-policies")
+	west.Dials(east)
+	east.Apply(t, testbed.Allows("grant", `west: {services: [{namespace: %s, selector: shared=yes}]}`, east.Name))
+	west.Apply(t, testbed.ImportFrom("all", east, "*"), testbed.ImportFrom("web", east, "web"))
+	east.Start()
+	west.Start()
+	importer := namespace{west.Namespace, t}
+	gateway := pod{west.Name, west.Installation.Deployment.Spec.Template.Labels}
+	share := func(name, clusterIP string) {
+		service := testbed.PodService(name, map[string]string{"shared": "yes"}, 7000)
+		service.Spec.ClusterIP = clusterIP
+		_, err := cluster.Client.CoreV1().Services(east.Name).Create(t.Context(), service, metav1.CreateOptions{})
+		must(t, err)
+	}
+
+	share("db", "")
+	db := gateway.port(20000)
+	waitFor(t, allow(importer.client("db"), db), deny(importer.unlabelled(), db), deny(world, db))
+	share("web", corev1.ClusterIPNone)
+	east.PublishPods(t, "web", true, true)
+	for _, pod := range []port{gateway.port(20001), gateway.port(20002)} {
+		waitFor(t, allow(importer.client("web"), pod), deny(importer.client("db"), pod), deny(importer.client("web"), db), deny(world, pod))
+	}
+}

@@ -12,7 +12,7 @@ type Relay struct {
 	// Addr is what to dial in place of the target.
 	Addr string
 
-	target  string
+	dial    func() (net.Conn, error)
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
@@ -44,7 +44,12 @@ func StartRelay(t testing.TB, target string) *Relay {
 
 // RelayFrom is StartRelay on a given listener, such as one in another network namespace.
 func RelayFrom(t testing.TB, listener net.Listener, target string) *Relay {
-	r := &Relay{Addr: listener.Addr().String(), target: target, flows: map[*flow]struct{}{}}
+	return RelayTo(t, listener, func() (net.Conn, error) { return TryDial(target) })
+}
+
+// RelayTo is RelayFrom for a target that dial reaches.
+func RelayTo(t testing.TB, listener net.Listener, dial func() (net.Conn, error)) *Relay {
+	r := &Relay{Addr: listener.Addr().String(), dial: dial, flows: map[*flow]struct{}{}}
 	r.workers.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -99,7 +104,7 @@ func (r *Relay) Accepted() int {
 }
 
 func (r *Relay) serve(client net.Conn) {
-	server, err := TryDial(r.target)
+	server, err := r.dial()
 	if err != nil {
 		client.Close()
 		return
