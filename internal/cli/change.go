@@ -62,7 +62,7 @@ func (c Change) Grant(ctx context.Context, con Console, subject access.Subject) 
 	if c.For != 0 {
 		grant.Expires = time.Now().Add(c.For).Round(time.Second)
 	}
-	if grant.KeyLines, err = readKeys(con, c.KeyFiles); err != nil {
+	if grant.KeyLines, err = readKeys(con, "--key", c.KeyFiles); err != nil {
 		return err
 	}
 	add := func(d *edit.Draft) error { return d.Grant(grant) }

@@ -16,15 +16,27 @@ import (
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
-// A Link makes a Service of one cluster reachable in another.
+// A Link makes Services of one cluster reachable in another.
 type Link struct {
 	Writing
 	From, To LinkSide
 	// As names the new Service, and Host is what From dials. Both default to the Service's own name.
-	As, Host   string
-	Ports      []string // names or numbers; nil for all
+	As, Host string
+	// Into is the namespace of the new Services, if it is not the gateway's.
+	Into     string
+	Ports    []string // names or numbers; nil for all
+	Selector string
+	// ClusterIP imports a headless Service as a plain one.
+	ClusterIP bool
+	// FirstPort, unless it is 0, asks for a rule with fixed ports.
 	FirstPort  uint16
 	Undo, Wait bool
+
+	// UpdateKeys makes To trust the keys that From uses, and those in the files.
+	UpdateKeys                 bool
+	NewHostKeys, NewClientKeys []string
+
+	pair *edit.Pair
 }
 
 // A LinkSide is one of the two gateways.
@@ -34,13 +46,30 @@ type LinkSide struct {
 	// Address, if it is set, is where the other gateway dials this one.
 	Address string
 
-	*cluster.Snapshot // Run reads it
-	identity          publicIdentity
-	draft             *edit.Draft
+	*cluster.Snapshot // Run reads it; nil if the site is gone
+	site              *edit.Site
 	versions          cluster.Versions
+	gone              error
 }
 
 func (s *LinkSide) prefix() string { return s.Context + ": " }
+
+// explain says which side an error is about. It returns nil for nil.
+func (s *LinkSide) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s%w", s.prefix(), err)
+}
+
+// note adds a warning, which is printed once the side is written.
+func (s *LinkSide) note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(s.site.Notes, note) {
+		s.site.Notes = append(s.site.Notes, note)
+	}
+}
+
+func (o *Link) sides() []*LinkSide { return []*LinkSide{&o.From, &o.To} }
 
 // serviceName reads NAME, NAME.NAMESPACE, a longer DNS name, or NAMESPACE/NAME.
 func serviceName(text, namespace string) types.NamespacedName {
@@ -52,150 +81,161 @@ func serviceName(text, namespace string) types.NamespacedName {
 	return types.NamespacedName{Name: parts[0], Namespace: parts[1]}
 }
 
-// Run links the Service that text names or, with Undo, removes its link.
-func (o *Link) Run(ctx context.Context, con Console, text string) error {
-	sides := []*LinkSide{&o.From, &o.To}
-	for _, side := range sides {
-		if err := o.open(ctx, side); err != nil {
-			return fmt.Errorf("%s%w", side.prefix(), err)
+// names returns the Service that an argument stands for, and the one that it becomes. With a selector, the argument is a namespace.
+func (o *Link) names(arg string) (origin, imported types.NamespacedName) {
+	own := func(side *LinkSide) string {
+		if side.Snapshot == nil {
+			return ""
 		}
+		return side.Gateway.Namespace
 	}
-	if o.From.Gateway.Config.Host == o.To.Gateway.Config.Host && o.From.Gateway.Namespace == o.To.Gateway.Namespace {
-		return errors.New("--from and --to are the same gateway")
+	arg, _, _ = strings.Cut(arg, ":")
+	origin = serviceName(arg, own(&o.From))
+	if o.Selector != "" {
+		origin = types.NamespacedName{Namespace: strings.ToLower(arg), Name: edit.EveryService}
 	}
-	text, port, hasPort := strings.Cut(text, ":")
-	if hasPort {
-		o.Ports = append(o.Ports, port)
-	}
-	service := serviceName(text, o.From.Gateway.Namespace)
-	link := &edit.Link{Origin: service, Import: serviceName(cmp.Or(o.As, service.Name), o.To.Gateway.Namespace), FirstPort: o.FirstPort}
+	return origin, serviceName(cmp.Or(o.As, origin.Name), cmp.Or(strings.ToLower(o.Into), own(&o.To)))
+}
 
-	if o.Undo {
-		id := o.To.draft.LinkID(link.Import)
-		if id == "" { // it still waits, because an earlier --undo may not be enforced yet
-			say(con.Err, "nothing to change: no link imports %s into %s", link.Import, o.To.Context)
-		} else {
-			o.From.draft.NoteIfLinkMissing(id)
-		}
-		o.From.draft.Unlink(id)
-		o.To.draft.Unlink(id) // last, because the ID is looked up there
-	} else if err := o.draft(ctx, con, link); err != nil {
+// Run links the Services that args name or, with Undo, removes them. With a Selector, args is one namespace.
+func (o *Link) Run(ctx context.Context, con Console, args ...string) error {
+	switch err := o.checkArguments(args); {
+	case err != nil:
 		return err
-	} else {
-		slices.Reverse(sides) // so that --undo finds whatever was written
+	case o.UpdateKeys:
+		return o.updateKeys(ctx, con)
+	case o.Undo:
+		return o.undo(ctx, con, args)
 	}
-	for _, side := range sides {
-		var err error
-		o.previewed = o.previewClaim(ctx, con, side.Gateway)
-		if !o.DryRun {
-			err = o.write(ctx, con, side.Gateway, side.draft, side.versions, side.prefix())
-		}
-		if err := o.report(con, side.draft, side.prefix(), err); err != nil {
-			if side == &o.From && !o.Undo {
-				err = fmt.Errorf("%w\nthe part in %s is written: repeat the command to finish, or add --undo", err, o.To.Context)
-			}
-			return fmt.Errorf("%s%w", side.prefix(), err)
-		}
-	}
-	if o.DryRun || !o.Wait {
-		return nil
-	}
-	return o.awaitLink(ctx, con, link)
+	return o.share(ctx, con, args)
 }
 
-func (o *Link) open(ctx context.Context, side *LinkSide) (err error) {
-	if side.Snapshot, err = side.Cluster.snapshot(ctx); err != nil {
-		return err
-	}
-	side.draft, side.versions = side.Cluster.draft(side.Snapshot), cluster.Versions{}
-	if o.Undo {
-		return nil
-	}
-	side.identity, err = identityOf(side.Gateway, side.Replicas)
-	return cmp.Or(side.ReplicasErr, err)
-}
-
-func (o *Link) draft(ctx context.Context, con Console, link *edit.Link) (err error) {
-	if link.Ports, err = o.From.Gateway.ServicePorts(ctx, link.Origin, o.Ports, con.warn); err != nil {
-		return fmt.Errorf("%s%w", o.From.prefix(), err)
-	}
-	if o.From.Address+o.To.Address == "" {
-		o.From.Address = o.From.Gateway.Address(ctx, o.From.Replicas)
-		if o.From.Address == "" {
-			o.To.Address = o.To.Gateway.Address(ctx, o.To.Replicas)
-		}
-	}
-	link.ExporterDials = o.From.Address == ""
-	dialler, dialled := &o.To, &o.From
-	if link.ExporterDials {
-		dialler, dialled = dialled, dialler
-	}
-	if dialled.Address == "" {
-		return errors.New("neither gateway has a public address (give one a LoadBalancer or a NodePort, " +
-			"or give --from-address or --to-address; with both behind NAT, set up a relay as in docs/linking.md)")
-	}
-	if err := link.SetAddress(dialled.Address); err != nil {
-		return fmt.Errorf("the address of the gateway in %s: %w", dialled.Context, err)
-	}
-	link.Host = cmp.Or(o.Host, link.Origin.Name+"."+link.Origin.Namespace+".svc")
-	link.Pins = dialled.identity.Pins
-	link.DiallerName, link.DiallerKeys, link.ImporterKey = dialler.Context, dialler.identity.clientLines(), o.To.identity.Pins[0]
-	for _, r := range o.To.Replicas {
-		link.BusyPorts = append(link.BusyPorts, r.Ports...)
-	}
-	// Without permission to get the Service, the gateway will report a conflict later.
-	if owner, _ := o.To.Gateway.OwnerOf(ctx, link.Import); owner == cluster.SomeoneElse {
-		return fmt.Errorf("%sthe Service %s exists and is not the gateway's (choose another name with --as)", o.To.prefix(), link.Import)
-	}
-	return edit.WriteLink(o.From.draft, o.To.draft, link)
-}
-
-func (o *Link) awaitLink(ctx context.Context, con Console, link *edit.Link) error {
-	deadline := time.Now().Add(o.Timeout)
-	for _, side := range []*LinkSide{&o.From, &o.To} {
-		kinds := []configmap.Kind{configmap.Authorized, configmap.Allows, configmap.Rules, configmap.Service}
-		if _, err := side.Gateway.Wait(ctx, side.versions, time.Until(deadline), kinds...); err != nil {
-			return fmt.Errorf("the change is written, but in %s%w", side.prefix(), err)
-		}
-	}
-	if o.Undo {
-		return cluster.Poll(ctx, deadline, func() error { return o.checkGone(ctx, link) })
-	}
-	if err := cluster.Poll(ctx, deadline, func() error { return o.checkWorks(ctx, link) }); err != nil {
-		return fmt.Errorf("the link is written, but does not work yet (--undo removes it): %w", err)
-	}
-	for _, port := range link.Ports {
-		say(o.progress(con), "%s.%s.svc:%d in %s now leads to %s:%[3]d in %[6]s",
-			link.Import.Name, link.Import.Namespace, port.Port, o.To.Context, link.Host, o.From.Context)
+func (o *Link) checkArguments(args []string) error {
+	switch {
+	case o.UpdateKeys && len(args) > 0:
+		return errors.New("--update-keys is for the whole link, and takes no Service")
+	case !o.UpdateKeys && len(o.NewHostKeys)+len(o.NewClientKeys) > 0:
+		return errors.New("--new-host-key and --new-client-key need --update-keys")
+	case o.Selector != "" && (len(args) != 1 || strings.ContainsAny(args[0], "./:")):
+		return errors.New("--selector takes one namespace in place of Services, as in: postern link db --selector share=west")
+	case len(args) == 0 && !o.Undo && !o.UpdateKeys:
+		return errors.New("name the Services to link, or a namespace and --selector (see postern link --help)")
+	case len(args) != 1 && o.As+o.Host != "":
+		return errors.New("--as and --host are for one Service (--into chooses the namespace for several)")
+	case len(args) == 0 && (o.Into != "" || o.Ports != nil):
+		return errors.New("--into and --port need Services or --selector")
+	case o.Into != "" && serviceName(o.As, "").Namespace != "":
+		return errors.New("--as and --into both name a namespace")
+	case slices.ContainsFunc(args, func(arg string) bool { return arg == "" || strings.Contains(arg+o.As, "*") }):
+		return errors.New("a name can neither be empty nor have a * (for all Services of a namespace, write NAMESPACE --selector '*')")
 	}
 	return nil
 }
 
-func (o *Link) checkWorks(ctx context.Context, link *edit.Link) error {
-	for _, side := range []*LinkSide{&o.From, &o.To} {
-		current, err := side.Gateway.Snapshot(ctx)
-		if err == nil {
-			err = cmp.Or(current.ReplicasErr, current.CheckLink(link.Login, link.Address), current.CheckEnforced(side.draft.Result()))
-		}
-		if err != nil {
-			return fmt.Errorf("%s%w", side.prefix(), err)
+// open reads both sides. For an Undo, one of them may be gone.
+func (o *Link) open(ctx context.Context) error {
+	for _, side := range o.sides() {
+		err := side.open(ctx, o.Undo)
+		if err != nil && (!o.Undo || ctx.Err() != nil) {
+			return side.explain(err)
+		} else if err != nil {
+			side.Snapshot, side.gone = nil, err
+			side.site = &edit.Site{Draft: edit.NewDraft(nil, configmap.Settings{}, time.Now()), Name: side.Context, Gone: true}
 		}
 	}
-	owner, err := o.To.Gateway.OwnerOf(ctx, link.Import)
-	if err == nil && owner != cluster.ThisGateway {
-		err = fmt.Errorf("the gateway has not created the Service %s", link.Import)
+	from, to := o.From, o.To
+	switch {
+	case from.gone != nil && to.gone != nil:
+		return errors.Join(from.explain(from.gone), to.explain(to.gone))
+	case from.gone != nil || to.gone != nil:
+	case from.Gateway.Config.Host == to.Gateway.Config.Host && from.Gateway.Namespace == to.Gateway.Namespace:
+		return errors.New("--from and --to are the same gateway")
 	}
-	return err
+	o.pair = edit.NewPair(from.site, to.site)
+	return nil
 }
 
-// checkGone accepts that the Service remains if a ConfigMap outside the link imports it.
-func (o *Link) checkGone(ctx context.Context, link *edit.Link) error {
-	owner, err := o.To.Gateway.OwnerOf(ctx, link.Import)
-	if err == nil && owner == cluster.ThisGateway && !o.To.draft.Imports(link.Import) {
-		err = fmt.Errorf("the gateway has not deleted the Service %s", link.Import)
+func (s *LinkSide) open(ctx context.Context, undo bool) error {
+	if s.gone != nil { // an earlier attempt has waited for it already
+		return s.gone
+	}
+	gateway, err := s.Cluster.Connect()
+	if err == nil && undo {
+		err = gateway.CheckReachable(ctx)
+	}
+	if err == nil {
+		s.Snapshot, err = gateway.Snapshot(ctx)
 	}
 	if err != nil {
-		return fmt.Errorf("the link is undone, but in %s%w", o.To.prefix(), err)
+		return err
+	}
+	id, err := identityOf(gateway, s.Replicas)
+	s.site, s.versions = &edit.Site{Draft: s.Cluster.draft(s.Snapshot), Name: s.Context, Pins: id.Pins, ClientKeys: id.clientLines()}, cluster.Versions{}
+	for _, key := range id.HostKeys {
+		s.site.HostKeys = append(s.site.HostKeys, key.Fingerprint)
+	}
+	if undo && (!s.hasNoReplica() || s.site.HasLinks()) { // with neither, it is probably the wrong namespace
+		return nil
+	}
+	return cmp.Or(s.ReplicasErr, err)
+}
+
+func (s *LinkSide) hasNoReplica() bool { return s.ReplicasErr == nil && len(s.Replicas) == 0 }
+
+// commit reads both sides, calls draft, and writes the sides that it returns in that order. It starts again if another command has
+// written meanwhile.
+func (o *Link) commit(ctx context.Context, con Console, draft func() ([]*LinkSide, error)) error {
+	const attempts = 8
+	for attempt := 1; ; attempt++ {
+		if err := o.open(ctx); err != nil {
+			return err
+		}
+		sides, err := draft()
+		if err != nil {
+			return err
+		}
+		sides = slices.DeleteFunc(sides, func(side *LinkSide) bool { return side.gone != nil })
+		if err := o.writeSides(ctx, con, sides); !cluster.Outdated(err) || attempt == attempts {
+			return err
+		}
+	}
+}
+
+func (o *Link) writeSides(ctx context.Context, con Console, sides []*LinkSide) error {
+	for i, side := range sides {
+		if o.DryRun {
+			break
+		}
+		err := o.write(ctx, con, side.Gateway, side.site.Draft, side.versions, side.prefix())
+		if err != nil && i > 0 && !o.Undo {
+			err = fmt.Errorf("%w\nthe part in %s is written: repeat the command to finish, or add --undo", err, sides[0].Context)
+		}
+		if err != nil {
+			return side.explain(err)
+		}
+	}
+	var skipped error
+	for _, side := range sides {
+		o.previewed = o.previewClaim(ctx, con, side.Gateway)
+		skipped = errors.Join(skipped, side.explain(o.report(con, side.site.Draft, side.prefix(), nil)))
+	}
+	return skipped
+}
+
+// awaitEnforced waits until the replicas of the sides have enforced this command's writes, and those of earlier ones.
+func awaitEnforced(ctx context.Context, deadline time.Time, sides ...*LinkSide) error {
+	for _, side := range sides {
+		if side.gone != nil || side.hasNoReplica() {
+			continue
+		}
+		kinds := []configmap.Kind{configmap.Authorized, configmap.Allows, configmap.Rules, configmap.Service, configmap.Peer}
+		if side.PredatingPeers() != "" {
+			kinds = kinds[:len(kinds)-1]
+			delete(side.versions, configmap.Peer)
+		}
+		if _, err := side.Gateway.Wait(ctx, side.versions, time.Until(deadline), kinds...); err != nil {
+			return fmt.Errorf("the change is written, but in %w", side.explain(err))
+		}
 	}
 	return nil
 }

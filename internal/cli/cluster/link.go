@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -16,21 +17,83 @@ import (
 
 	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
+	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
+	"github.com/postern-dev/postern/internal/policy/service"
 	"github.com/postern-dev/postern/internal/policy/spelling"
 	"github.com/postern-dev/postern/internal/retry"
 )
 
-// ServicePorts returns a Service's TCP ports. If only is not nil, it selects them by name or number.
-func (g *Installation) ServicePorts(ctx context.Context, name types.NamespacedName, only []string,
-	warn func(format string, args ...any),
-) ([]discovery.Port, error) {
-	service, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+// An Export is a Service that is to be linked.
+type Export struct {
+	// Ports are those of the Service, and ClientPorts those at which its name answers. They differ only if it is Headless.
+	Ports, ClientPorts []discovery.Port
+	Headless           bool
+	// Unready means that it is known to have no ready endpoint.
+	Unready bool
+}
+
+// Export reads a Service and its TCP ports. If only is not nil, it selects them by name or number.
+func (g *Installation) Export(ctx context.Context, name types.NamespacedName, only []string, warn func(format string, args ...any),
+) (Export, error) {
+	object, err := g.Clientset.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("namespace %s: Service %q not found (%s)", name.Namespace, name.Name, g.suggestService(ctx, name))
+		return Export{}, fmt.Errorf("namespace %s: Service %q not found (%s)", name.Namespace, name.Name, g.suggestService(ctx, name))
 	} else if err != nil {
-		return nil, listwatch.Explain("get", "the Service "+name.String(), err)
+		return Export{}, listwatch.Explain("get", "the Service "+name.String(), err)
 	}
+	seen := g.endpointsOf(ctx, name)
+	export := Export{
+		Headless: catalog.ServiceOf(object).Headless,
+		Unready:  seen.listed && seen.ready == 0 && object.Spec.Type != corev1.ServiceTypeExternalName,
+	}
+	export.Ports, err = tcpPorts(object, only, warn)
+	for _, port := range export.Ports {
+		i := slices.IndexFunc(object.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port.Name })
+		if target, found := service.PortNamed(seen.ports, port.Name); export.Headless && found {
+			port.Port = target.Number
+		} else if target := object.Spec.Ports[i].TargetPort; export.Headless && target.IntVal != 0 {
+			port.Port = uint16(target.IntVal)
+		} else if export.Headless && target.StrVal != "" {
+			warn("no pod of %s says which port %s is, so %d is assumed: repeat the command once one runs", name, target.StrVal, port.Port)
+		}
+		if !slices.ContainsFunc(export.ClientPorts, func(p discovery.Port) bool { return p.Port == port.Port }) {
+			export.ClientPorts = append(export.ClientPorts, port)
+		}
+	}
+	return export, err
+}
+
+// endpoints sum up the EndpointSlices of a Service.
+type endpoints struct {
+	listed     bool
+	all, ready int
+	ports      []service.Port
+}
+
+func (g *Installation) endpointsOf(ctx context.Context, name types.NamespacedName) (seen endpoints) {
+	ofService := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + name.Name}
+	if list, err := g.Clientset.DiscoveryV1().EndpointSlices(name.Namespace).List(ctx, ofService); err == nil {
+		seen.listed = true
+		for i := range list.Items {
+			seen.add(catalog.SliceOf(&list.Items[i]))
+		}
+	}
+	return seen
+}
+
+func (e *endpoints) add(slice *service.Slice) {
+	e.ports = append(e.ports, slice.Ports...)
+	for _, endpoint := range slice.Endpoints {
+		e.all++
+		if endpoint.Ready {
+			e.ready++
+		}
+	}
+}
+
+func tcpPorts(service *corev1.Service, only []string, warn func(format string, args ...any)) ([]discovery.Port, error) {
+	name := listwatch.NameOf(service)
 	var ports []discovery.Port
 	missing := slices.Clone(only)
 	for _, port := range service.Spec.Ports {

@@ -28,10 +28,10 @@ func TestOnlyTheSelectedTCPPortsAreLinked(t *testing.T) {
 		{[]string{"tcp", "udp"}, "", "has no TCP port udp", 1},
 	} {
 		warnings := 0
-		ports, err := g.ServicePorts(t.Context(), dns, c.only, func(string, ...any) { warnings++ })
+		export, err := g.Export(t.Context(), dns, c.only, func(string, ...any) { warnings++ })
 		assertError(t, err, c.err)
 		var names []string
-		for _, port := range ports {
+		for _, port := range export.Ports {
 			names = append(names, port.Name)
 		}
 		if strings.Join(names, " ") != c.want || warnings != c.warnings {

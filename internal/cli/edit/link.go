@@ -1,188 +1,266 @@
 package edit
 
+// This file finds and writes the identity of a link: a peer ConfigMap at the site that dials, and an authorized one at the other.
+
 import (
 	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/catalog"
 	"github.com/postern-dev/postern/internal/policy/configmap"
-	"github.com/postern-dev/postern/internal/policy/imports"
+	"github.com/postern-dev/postern/internal/policy/peer"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
-// linkLabel marks the ConfigMaps of one link, on both sides, with its ID. It is stored in clusters, so it cannot change.
-const linkLabel = "postern.dev/link"
+// These are stored in clusters, so they cannot change.
+const (
+	// pairLabel marks every ConfigMap of a link, on both sides, with its ID.
+	pairLabel = "postern.dev/link-pair"
+	// On the identity, knownAsAnnotation is the user that this site is at the other, and namespaceAnnotation has the other's namespace.
+	knownAsAnnotation   = "postern.dev/link-known-as"
+	namespaceAnnotation = "postern.dev/link-peer-namespace"
+	// originAnnotation names the Service that is shared, and importAnnotation the one that is made. A selector has * for the name.
+	originAnnotation   = "postern.dev/link-origin"
+	importAnnotation   = "postern.dev/link-import"
+	selectorAnnotation = "postern.dev/link-selector"
+)
 
-// originAnnotation, on a link's import, names the Service that it comes from. It is stored in clusters too.
-const originAnnotation = "postern.dev/link-origin"
-
-// A Link brings a Service from one cluster, the exporter, into another.
-type Link struct {
-	Origin types.NamespacedName // the exporter's Service
-	Host   string               // that the exporter dials
-	Ports  []discovery.Port     // WriteLink chooses each TargetPort
-	Import types.NamespacedName // the Service to create
-
-	// ExporterDials is set if the importer has the public address.
-	ExporterDials bool
-	Address       string   // of the side that is dialled
-	WebSocket     string   // the URL that leads to that side, if it is not dialled at Address
-	Pins          []string // of that side
-	DiallerName   string   // for the dialling side's login
-	DiallerKeys   []string
-
-	// Login is the user that the dialling side logs in as. WriteLink sets it.
-	Login string
-
-	// ImporterKey distinguishes this importer from other importers of the same Service.
-	ImporterKey string
-	// FirstPort is where the search for free ports begins.
-	FirstPort uint16
-	// BusyPorts are in use on the importer, whatever its ConfigMaps say.
-	BusyPorts []uint16
+// A Site is one of the two gateways of a link.
+type Site struct {
+	*Draft
+	// Name is the context in the operator's kubeconfig.
+	Name string
+	// Gone means that the site could not be read. Its Draft is empty.
+	Gone bool
+	// Pins has one host key of each replica, and HostKeys has all of them, as fingerprints. ClientKeys are lines of authorized_keys.
+	Pins, HostKeys, ClientKeys []string
+	// User is who the site is at the other one. It is empty until the link is found or written.
+	User string
 }
 
-// SetAddress reads where the side that is dialled is reached: HOST:PORT, or the URL of its web port.
-func (l *Link) SetAddress(text string) error {
+// A Route says which site is dialled, and where.
+type Route struct {
+	Dialled   *Site
+	Address   string
+	WebSocket string // the URL that leads to the site, if it is not dialled at Address
+}
+
+// RouteTo reads where a site is reached: HOST:PORT, or the URL of its web port.
+func RouteTo(site *Site, text string) (Route, error) {
 	if strings.Contains(text, "://") {
 		hop, err := rule.ParseWebSocket(text)
-		l.Address, l.WebSocket = hop.Address.String(), hop.URL()
-		return err
+		return Route{site, hop.Address.String(), hop.URL()}, err
 	}
 	if at, err := address.Parse(text); err != nil || at.Host == "" {
-		return fmt.Errorf("%q is not HOST:PORT or wss://HOST", text)
+		return Route{}, fmt.Errorf("%q is not HOST:PORT or wss://HOST", text)
 	}
-	l.Address = text
-	return nil
+	return Route{Dialled: site, Address: text}, nil
 }
 
-// importName adds a hash if the Service's name has a dash, because a-b.c and a.b-c would share a name.
-func importName(service types.NamespacedName) string {
-	name := nameOf("link", service.Name, service.Namespace)
-	if strings.Contains(service.Name, "-") {
-		name += "-" + shortHash(service.String())
+func (r Route) hops(user string, pins []string) []string {
+	hops := []string{fmt.Sprintf("ssh://%s@%s?%s", user, r.Address, pinsText(pins))}
+	if r.WebSocket != "" {
+		hops = append(hops, r.WebSocket)
 	}
-	return name
+	return hops
 }
 
-// linkImport returns the ConfigMap with which a link imports a Service, or nil. It compares the data and not the name, because the
-// first release could use one name for two Services.
-func (d *Draft) linkImport(service types.NamespacedName) *corev1.ConfigMap {
-	for _, name := range slices.Sorted(maps.Keys(d.is)) {
-		cm := d.is[name]
-		imported := types.NamespacedName{
-			Name:      configmap.Word(cm.Data[imports.NameKey]),
-			Namespace: cmp.Or(configmap.Word(cm.Data[imports.NamespaceKey]), d.settings.Namespace),
+// A Pair is two sites, and the link between them. Services go From one To the other, but the link serves both directions.
+type Pair struct {
+	From, To *Site
+	id       string
+}
+
+// NewPair finds the link between two sites. If there is none, it derives the ID and the users that a new one gets. They do not depend on
+// the direction, so that two commands which cannot see each other's writes draft the same identity.
+func NewPair(from, to *Site) *Pair {
+	p := &Pair{From: from, To: to}
+	p.adopt(p.findID())
+	return p
+}
+
+func (p *Pair) sites() []*Site { return []*Site{p.From, p.To} }
+
+func (p *Pair) other(site *Site) *Site {
+	if site == p.From {
+		return p.To
+	}
+	return p.From
+}
+
+func (p *Pair) findID() string {
+	// The keys of one site suffice, so the link is also found after the other has replaced its own.
+	for _, site := range p.sites() {
+		for _, cm := range site.identities() {
+			if t, _ := site.trustIn(cm); p.other(site).isTrustedBy(t) {
+				return cm.Labels[pairLabel]
+			}
 		}
-		if cm.Labels[linkLabel] != "" && imported == service {
+	}
+	for _, cm := range p.From.identities() {
+		if half := p.To.identity(cm.Labels[pairLabel]); half != nil && p.To.kindOf(half) != p.From.kindOf(cm) {
+			return cm.Labels[pairLabel]
+		}
+	}
+	if p.From.Pins == nil || p.To.Pins == nil {
+		return ""
+	}
+	a, b := slices.Min(p.From.Pins), slices.Min(p.To.Pins)
+	return shortHash(min(a, b)+max(a, b)) + shortHash(max(a, b)+min(a, b))
+}
+
+// adopt takes the users from either half of the identity.
+func (p *Pair) adopt(id string) {
+	p.id = id
+	for _, site := range p.sites() {
+		site.User = userOf(site.Name, id)
+		if own := site.identity(id); own != nil {
+			site.User = cmp.Or(own.Annotations[knownAsAnnotation], site.User)
+		}
+		if theirs := p.other(site).identity(id); theirs != nil {
+			site.User = cmp.Or(peerUserIn(theirs), site.User)
+		}
+	}
+}
+
+func userOf(site, id string) string {
+	return fmt.Sprintf("%s%s-%.6s", access.LinkPrefix, nameOf(strings.ToLower(site)), id)
+}
+
+// peerUserIn reads either half of an identity, as both kinds have the key user.
+func peerUserIn(identity *corev1.ConfigMap) string {
+	return configmap.Word(identity.Data[access.UserKey])
+}
+
+// identityName is the same for both kinds, so that of two commands at once only one decides which site dials.
+func identityName(id string) string { return access.LinkPrefix + id }
+
+// labelled returns the ConfigMaps that have a label, sorted by name.
+func (d *Draft) labelled(key string) (found []*corev1.ConfigMap) {
+	for _, name := range slices.Sorted(maps.Keys(d.is)) {
+		if d.is[name].Labels[key] != "" {
+			found = append(found, d.is[name])
+		}
+	}
+	return found
+}
+
+func (d *Draft) kindOf(cm *corev1.ConfigMap) configmap.Kind {
+	return configmap.KindOf(cm.Labels[d.settings.LabelKey])
+}
+
+func (d *Draft) identities() []*corev1.ConfigMap {
+	return slices.DeleteFunc(d.labelled(pairLabel), func(cm *corev1.ConfigMap) bool { return cm.Annotations[originAnnotation] != "" })
+}
+
+func (d *Draft) identity(id string) *corev1.ConfigMap {
+	for _, cm := range d.identities() {
+		if cm.Labels[pairLabel] == id {
 			return cm
 		}
 	}
 	return nil
 }
 
-// LinkID returns the ID of the link that imports a Service, or "".
-func (d *Draft) LinkID(service types.NamespacedName) string {
-	if cm := d.linkImport(service); cm != nil {
-		return cm.Labels[linkLabel]
-	}
-	return ""
-}
-
-// Imports reports whether any ConfigMap asks for a Service.
-func (d *Draft) Imports(service types.NamespacedName) bool {
-	return slices.ContainsFunc(d.catalog().Items, func(item catalog.Item) bool { return item.Import != nil && item.Import.Service == service })
-}
-
-// WriteLink drafts both sides, and fills in the link's target ports. An existing link keeps its ports.
-func WriteLink(exporter, importer *Draft, l *Link) error {
-	id := importer.LinkID(l.Import)
-	name, _ := importer.search(importName(l.Import), func(*corev1.ConfigMap) bool { return false })
-	if existing := importer.linkImport(l.Import); existing == nil {
-		id = shortHash(l.ImporterKey+l.Import.String()) + shortHash(l.Import.String()+l.ImporterKey)
-	} else if origin := existing.Annotations[originAnnotation]; origin != "" && origin != l.Origin.String() {
-		return fmt.Errorf("the Service %s already comes from %s (choose another name with --as, or --undo that link)", l.Import, origin)
-	} else {
-		name = existing.Name
-		exporter.NoteIfLinkMissing(id)
-	}
-	if err := importer.choosePorts(l, id); err != nil {
-		return err
-	}
-	user := access.Subject{Name: "link-" + nameOf(strings.ToLower(l.DiallerName)) + "-" + shortHash(strings.Join(l.DiallerKeys, "\n"))}
-	l.Login = user.Name
-	hops := []string{fmt.Sprintf("ssh://%s@%s?host_key=%s", user, l.Address, strings.Join(l.Pins, "&host_key="))}
-	if l.WebSocket != "" {
-		hops = append(hops, l.WebSocket)
-	}
-	beyondHops := func(end string) string { return flowList(append([]string{end}, hops...)...) }
-	dialler, dialled, action := importer, exporter, access.Dial
-	if l.ExporterDials {
-		dialler, dialled, action = exporter, importer, access.Listen
-	}
-	var granted []string
-	var rules, ports strings.Builder
-	for _, port := range l.Ports {
-		listen, target := ":"+strconv.Itoa(int(port.TargetPort)), net.JoinHostPort(l.Host, strconv.Itoa(int(port.Port)))
-		bind, proxy, grant := flowList(listen), beyondHops(target), target
-		if l.ExporterDials {
-			bind, proxy, grant = beyondHops(listen), flowList(target), listen
-		}
-		granted = append(granted, grant)
-		fmt.Fprintf(&rules, "- bind: %s\n  proxy: %s\n", bind, proxy)
-		fmt.Fprintf(&ports, "- {name: %q, port: %d, targetPort: %d}\n", port.Name, port.Port, port.TargetPort)
-	}
-
-	exporter.Unlink(id)
-	importer.Unlink(id)
-	prefix := nameOf("link", l.Import.Name, id)
-	grantText := entryText(user, patternsField(action, granted), time.Time{})
-	err := errors.Join(
-		importer.putLinked(id, name, configmap.Service, map[string]string{
-			imports.NameKey: l.Import.Name, imports.NamespaceKey: l.Import.Namespace, imports.PortsKey: ports.String(),
-		}),
-		dialled.putLinked(id, prefix+"-keys", configmap.Authorized, map[string]string{
-			access.UserKey: user.Name, access.AuthorizedKeysKey: strings.Join(l.DiallerKeys, "\n") + "\n",
-		}),
-		dialled.putLinked(id, prefix+"-grant", configmap.Allows, map[string]string{access.AllowsKey: grantText}),
-		dialler.putLinked(id, prefix+"-rules", configmap.Rules, map[string]string{rule.TunnelKey: rules.String()}))
-	if err == nil {
-		metav1.SetMetaDataAnnotation(&importer.is[name].ObjectMeta, originAnnotation, l.Origin.String())
-	}
-	return err
-}
-
-// NoteIfLinkMissing warns if the exporter has no ConfigMap of a link that the importer has.
-func (d *Draft) NoteIfLinkMissing(id string) {
-	for _, cm := range d.is {
-		if cm.Labels[linkLabel] == id {
-			return
+// Route returns what the identity says. With only its authorized half, the Route has no Address. With neither, it is the zero Route.
+func (p *Pair) Route() (route Route) {
+	for _, site := range p.sites() {
+		if cm := site.identity(p.id); cm != nil && site.kindOf(cm) == configmap.Peer {
+			t, _ := site.trustIn(cm)
+			return Route{p.other(site), t.address, t.webSocket}
+		} else if cm != nil && site.kindOf(cm) == configmap.Authorized {
+			route.Dialled = site
 		}
 	}
-	d.note("it had no part of this link: if another cluster has, delete the ConfigMaps labelled %s=%s there", linkLabel, id)
+	return route
 }
 
-func (d *Draft) putLinked(id, name string, kind configmap.Kind, data map[string]string) error {
-	if d.is[name] != nil {
-		return fmt.Errorf("the ConfigMap %s exists and does not belong to this link", name)
+// RuleRoute returns the Route of one of the pair's RuleLinks, or the zero Route.
+func (p *Pair) RuleRoute() Route {
+	for _, id := range p.ruleLinkIDs() {
+		for _, site := range p.sites() {
+			if part := site.ruleLinks()[id]; part != nil && part.address != "" {
+				return Route{p.other(site), part.address, part.webSocket}
+			}
+		}
 	}
-	cm := d.put(name, kind, data)
-	metav1.SetMetaDataLabel(&cm.ObjectMeta, linkLabel, id)
-	for _, problem := range d.catalog().Item(name).Problems {
+	return Route{}
+}
+
+// WriteIdentity drafts both halves. If the Route is the one that they have, it changes only the keys, so that further hops stay.
+func (p *Pair) WriteIdentity(route Route) error {
+	dialled, dialler := route.Dialled, p.other(route.Dialled)
+	hops := "- " + strings.Join(quoteEach(route.hops(dialler.User, p.keptTrust(dialler).pins)), "\n- ") + "\n"
+	if route == p.Route() {
+		hops = dialler.withPins(dialler.identity(p.id), p.keptTrust(dialler).pins)[peer.HopsKey]
+	}
+	authorized := map[string]string{access.UserKey: dialler.User, access.AuthorizedKeysKey: keysText(p.keptTrust(dialled).keys)}
+	if cm := dialled.identity(p.id); cm != nil && dialled.kindOf(cm) == configmap.Authorized {
+		authorized = dialled.withKeys(cm, p.keptTrust(dialled).keys)
+		authorized[access.UserKey] = dialler.User
+	}
+	return errors.Join(
+		p.putIdentity(dialler, configmap.Peer, map[string]string{peer.UserKey: dialled.User, peer.HopsKey: hops}),
+		p.putIdentity(dialled, configmap.Authorized, authorized))
+}
+
+func quoteEach(words []string) (quoted []string) {
+	for _, word := range words {
+		quoted = append(quoted, strings.TrimSuffix(strings.TrimPrefix(flowList(word), "["), "]"))
+	}
+	return quoted
+}
+
+// keptTrust returns the other site's keys, and those that a site trusts besides, because a rotation may have added them.
+func (p *Pair) keptTrust(site *Site) trust {
+	other := p.other(site)
+	had, found := site.trustIn(site.identity(p.id))
+	if found && !other.isTrustedBy(had) {
+		site.note("it trusted none of the keys that %s has now, so those replace the old ones", other.Name)
+		had = trust{}
+	}
+	return trust{pins: union(had.pins, other.Pins), keys: union(had.keys, other.ClientKeys)}
+}
+
+func (p *Pair) putIdentity(site *Site, kind configmap.Kind, data map[string]string) error {
+	name := identityName(p.id)
+	if cm := site.identity(p.id); cm != nil {
+		name = cm.Name
+	}
+	return p.put(site, name, kind, data, map[string]string{knownAsAnnotation: site.User, namespaceAnnotation: p.other(site).settings.Namespace})
+}
+
+// put drafts one ConfigMap of the link.
+func (p *Pair) put(site *Site, name string, kind configmap.Kind, data, annotations map[string]string) error {
+	if cm := site.is[name]; cm != nil && cm.Labels[pairLabel] != p.id {
+		return fmt.Errorf("%s: the ConfigMap %s exists and does not belong to this link", site.Name, name)
+	}
+	cm := site.put(name, kind, data)
+	metav1.SetMetaDataLabel(&cm.ObjectMeta, pairLabel, p.id)
+	for key, value := range annotations {
+		metav1.SetMetaDataAnnotation(&cm.ObjectMeta, key, value)
+	}
+	if err := site.checkValid(cm); err != nil {
+		return fmt.Errorf("%s: %w", site.Name, err)
+	}
+	return nil
+}
+
+func (d *Draft) parse(cm *corev1.ConfigMap) catalog.Item {
+	return catalog.Parser{Settings: d.settings}.Parse(d.kindOf(cm), catalog.DocumentOf(cm))
+}
+
+func (d *Draft) checkValid(cm *corev1.ConfigMap) error {
+	for _, problem := range d.parse(cm).Problems {
 		if !problem.Warning {
 			return errors.New(problem.String())
 		}
@@ -190,47 +268,33 @@ func (d *Draft) putLinked(id, name string, kind configmap.Kind, data map[string]
 	return nil
 }
 
-// Unlink deletes the ConfigMaps of a link on one side.
-func (d *Draft) Unlink(id string) {
-	for _, name := range slices.Sorted(maps.Keys(d.is)) {
-		if id != "" && d.is[name].Labels[linkLabel] == id {
-			d.set(name, nil)
-		}
-	}
-}
-
-func (d *Draft) choosePorts(l *Link, id string) error {
-	c := d.catalog()
-	taken := maps.Clone(c.Table.RulePorts)
-	maps.Copy(taken, c.Table.ImportPorts)
-	for _, port := range l.BusyPorts {
-		taken[port] = true
-	}
-	kept := map[uint16]uint16{}
-	for _, item := range c.Items {
-		for _, entry := range item.Entries {
-			for _, pattern := range entry.Listen {
-				taken[pattern.OnlyPort()] = true
+// ruleLinkIDs returns those of the RuleLinks between the two sites, sorted.
+func (p *Pair) ruleLinkIDs() (ids []string) {
+	for _, site := range p.sites() {
+		other := p.other(site)
+		theirs := other.ruleLinks()
+		for id, part := range site.ruleLinks() {
+			if other.isTrustedBy(part.trust) || theirs[id] != nil && theirs[id].imports != part.imports {
+				ids = append(ids, id)
 			}
 		}
-		if item.Import == nil || item.Import.Service != l.Import {
-			continue
-		} else if d.is[item.Name].Labels[linkLabel] != id {
-			return fmt.Errorf("%s already imports the Service %s (choose another name with --as)", item.Name, l.Import)
-		}
-		for _, port := range item.Import.Ports {
-			kept[port.Port] = port.TargetPort
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// union keeps the order, in which later keys are newer.
+func union(a, b []string) []string {
+	all := slices.Clone(a)
+	for _, item := range b {
+		if !slices.Contains(all, item) {
+			all = append(all, item)
 		}
 	}
-	next := max(l.FirstPort, 1)
-	for i, port := range l.Ports {
-		for taken[next] && next != 0 {
-			next++
-		}
-		l.Ports[i].TargetPort = kept[port.Port]
-		if kept[port.Port] == 0 {
-			l.Ports[i].TargetPort, taken[next] = next, true
-		}
-	}
-	return nil
+	return all
+}
+
+// HasLinks reports whether the site has a ConfigMap that link wrote.
+func (s *Site) HasLinks() bool {
+	return s.labelled(pairLabel) != nil || s.labelled(ruleLinkLabel) != nil
 }

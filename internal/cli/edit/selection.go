@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/catalog"
@@ -46,13 +45,7 @@ func (s Selection) field() string {
 
 // sameServices reports whether two Selections differ at most in their ports, and in the order and the spaces of their selectors.
 func (s Selection) sameServices(other Selection) bool {
-	canonical := func(text string) string {
-		if selector, err := labels.Parse(text); err == nil {
-			return strings.ReplaceAll(selector.String(), "==", "=")
-		}
-		return strings.TrimSpace(text)
-	}
-	return strings.EqualFold(s.Namespace, other.Namespace) && canonical(s.Selector) == canonical(other.Selector)
+	return strings.EqualFold(s.Namespace, other.Namespace) && canonicalSelector(s.Selector) == canonicalSelector(other.Selector)
 }
 
 // covers reports whether s has the Services of other, and each of its ports as it is written there.
