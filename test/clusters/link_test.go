@@ -1,9 +1,14 @@
 package clusters
 
 import (
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/postern-dev/postern/test/testbed"
 )
@@ -36,4 +41,87 @@ func TestAClusterIPReachesTheFarBackendUntilItsGrantIsUnlabelled(t *testing.T) {
 
 	p.east.ns.Edit(t, "west-api", func(cm *corev1.ConfigMap) { cm.Labels = map[string]string{testbed.LabelKey: "allows"} })
 	p.east.client.waitOpen(p.api)
+}
+
+// The steps are those of docs/replicas.md, first for the site that is dialled and then for the one that dials.
+func TestNoNewConnectionFailsWhileLinkRotatesTheKeys(t *testing.T) {
+	t.Parallel()
+	public, hidden := newNodes(t)
+	east, west := newSide(t, testbed.SharedCluster(t), public, "node-port"), newSide(t, testbed.SecondCluster(t), hidden)
+	sides := map[string]*side{"east": east, "west": west}
+	for _, s := range sides {
+		s.addReplica()
+	}
+	link := linkCommand(t, sides)
+	share := func(name, from, to string, flags ...string) route {
+		host, port, _ := strings.Cut(sides[from].backend.Addr, ":")
+		testbed.MustRun(t, sides[from].ns.Cluster.Admin.Kubectl(t, "-n", sides[from].ns.Name, "create", "service", "clusterip", name, "--tcp", port))
+		testbed.MustRun(t, link(append([]string{name, "--from", from, "--to", to, "--host", host}, flags...)...))
+		imported := route{sides[to].client, sides[to].waitService(name).Spec.ClusterIP + ":" + port}
+		imported.from.waitOpen(imported.to).Close()
+		return imported
+	}
+	address := hostPort(east.node.ip, east.service.Spec.Ports[0].NodePort)
+	routes := []route{
+		share("db", "east", "west", "--from-address", address), share("api", "west", "east"),
+		share("old-db", "east", "west", "--first-port", "10001"), share("old-api", "west", "east", "--first-port", "10001"),
+	}
+	traffic := startTraffic(t, routes...)
+
+	for _, names := range [][2]string{{"east", "west"}, {"west", "east"}} {
+		s, peer, keys := sides[names[0]], sides[names[1]], newIdentity(t)
+		oldHost, oldClient := storedKey(t, s.ns, hostKey), storedKey(t, s.ns, clientKey)
+		update := []string{"--update-keys", "--from", names[0], "--to", names[1]}
+		testbed.MustRun(t, link(append(update,
+			"--new-host-key", testbed.TempFile(t, "host.pub", keys[hostKey].Line),
+			"--new-client-key", testbed.TempFile(t, "client.pub", keys[clientKey].Line))...))
+		// Repeating a link must not drop the keys that were just added.
+		testbed.MustRun(t, link("old-db", "--from", "east", "--to", "west", "--host", strings.Split(east.backend.Addr, ":")[0]))
+		storeKeys(t, s.ns, keys)
+
+		old := s.replicas[0]
+		s.addReplica()
+		if early := testbed.Run(t, link(update...)); early.Wait() != 1 || !early.Stderr.Contains("use different keys") {
+			t.Fatalf("while an old replica runs: %s%s", early.Stdout, early.Stderr)
+		}
+		s.terminate(old)
+		s.reap(old)
+
+		var held []*testbed.Stream
+		for _, r := range routes {
+			held = append(held, r.from.waitOpen(r.to))
+		}
+		testbed.MustRun(t, link(update...))
+		traffic.assertNoneFailed("while " + names[0] + " rotated its keys")
+		for _, stream := range held {
+			stream.AssertAlive()
+		}
+		stored := testbed.MustRun(t, peer.ns.Cluster.Admin.Kubectl(t, "-n", peer.ns.Name, "get", "configmaps", "-o", "jsonpath={..data}"))
+		if strings.Contains(stored, oldHost.Fingerprint) || strings.Contains(stored, strings.Fields(oldClient.Line)[1]) {
+			t.Errorf("%s still trusts an old key: %s", names[1], stored)
+		}
+	}
+
+	repeated := link("api", "--from", "west", "--to", "east", "--host", strings.Split(west.backend.Addr, ":")[0])
+	if output := testbed.MustRun(t, repeated); strings.Contains(output, "configmap/") {
+		t.Errorf("the link was not found after the rotation:\n%s", output)
+	}
+}
+
+// linkCommand returns a function that makes a postern link whose kubeconfig has a context for each side.
+func linkCommand(t *testing.T, sides map[string]*side) func(args ...string) *exec.Cmd {
+	t.Helper()
+	merged := clientcmdapi.NewConfig()
+	for name, s := range sides {
+		own, err := clientcmd.LoadFromFile(s.ns.Cluster.Admin.Kubeconfig(t))
+		must(t, err)
+		current := own.Contexts[own.CurrentContext]
+		merged.Clusters[name], merged.AuthInfos[name] = own.Clusters[current.Cluster], own.AuthInfos[current.AuthInfo]
+		merged.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name, Namespace: s.ns.Name}
+	}
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	must(t, clientcmd.WriteToFile(*merged, path))
+	return func(args ...string) *exec.Cmd {
+		return testbed.Postern(t, append([]string{"link", "--kubeconfig", path}, args...)...)
+	}
 }

@@ -90,3 +90,45 @@ func TestDisconnectSaysThatAReleasedGatewayCannot(t *testing.T) {
 	s.run(cli, "revoke", "--key", key.Path, "--wait")
 	assertCut(t, stream)
 }
+
+func TestALinkOfTheReleaseLivesBesideANewOne(t *testing.T) {
+	t.Parallel()
+	release, checkout := released(t), current(t)
+	east, west := newSite(t, checkout), newSite(t, release)
+	old := west.start()
+	link, imported := west.linkFrom(east, east.start().SSHAddr)
+	sides := []string{"--from", "east", "--to", "west"}
+	west.run(release, link...)
+
+	selector := testbed.Run(t, west.command(checkout, append([]string{"link", east.Name, "--selector", "a=b"}, sides...)...))
+	if selector.Wait() != 1 || !selector.Stderr.Contains("--selector needs this release on both sides", "in west") {
+		t.Errorf("a selector with a gateway of the release: %s", selector.Stderr)
+	}
+	east.kubectl("create", "service", "clusterip", "web", "--tcp", "80")
+	west.expect("-rules", checkout, append([]string{"link", "web", "--dry-run"}, sides...)...)
+
+	west.stop(old)
+	west.install(checkout)
+	port := testbed.Port(testbed.FreeAddr(t))
+	west.start("--import-ports", port+"-"+port)
+	stream, before := waitEchoes(t, imported), west.resourceVersions("configmaps")
+	west.run(checkout, append([]string{"link", "db", "--host", "127.0.0.1"}, sides...)...)
+	assertSameVersions(t, before, west.resourceVersions("configmaps"))
+
+	// The release's --undo cannot take the identity away from a new link.
+	west.expect("-import created", checkout, append([]string{"link", "db", "--as", "second", "--host", "127.0.0.1"}, sides...)...)
+	before = west.resourceVersions("configmaps")
+	west.run(release, append([]string{"link", "second", "--undo"}, sides...)...)
+	assertSameVersions(t, before, west.resourceVersions("configmaps"))
+	second := waitEchoes(t, "127.0.0.1:"+port)
+	stream.AssertAlive()
+
+	west.run(checkout, append([]string{"link", "--undo"}, sides...)...)
+	stream.WaitClosed()
+	second.WaitClosed()
+	for _, side := range []*site{east, west} {
+		if left := side.resourceVersions("configmaps"); len(left) > 0 {
+			t.Errorf("ConfigMaps are left: %v", left)
+		}
+	}
+}

@@ -66,24 +66,25 @@ func TestALinkIsNotMistakenForAnotherOfASimilarName(t *testing.T) {
 	first := labelled("link-a-b-c", configmap.Service, map[string]string{
 		imports.NameKey: "a-b", imports.NamespaceKey: "c", imports.PortsKey: "[{port: 1, targetPort: 10001}]",
 	})
-	first.Labels[linkLabel] = "first"
+	first.Labels[ruleLinkLabel] = "first"
 	settings := defaults
 	settings.ImportNamespaces = []string{"*"}
 	d := NewDraft([]*corev1.ConfigMap{first}, settings, noon)
-	if id := d.LinkID(types.NamespacedName{Name: "a-b", Namespace: "c"}); id != "first" {
+	if id := d.RuleLinkID(types.NamespacedName{Name: "a-b", Namespace: "c"}); id != "first" {
 		t.Errorf("the first release's link has the ID %q", id)
 	}
 	other := types.NamespacedName{Name: "a", Namespace: "b-c"}
-	if id := d.LinkID(other); id != "" {
+	if id := d.RuleLinkID(other); id != "" {
 		t.Errorf("%s has the ID %q", other, id)
 	}
 	key, err := access.ParseKeyLine(keyLine(1))
 	succeed(t, err)
-	succeed(t, WriteLink(draftOf(), d, &Link{
-		Import: other, Host: "db", Ports: []discovery.Port{{Name: "db", Port: 1}}, Address: "east:22", Pins: []string{key.Fingerprint},
-		DiallerName: "west", DiallerKeys: []string{keyLine(2)}, FirstPort: 10001,
+	east := &Site{Draft: draftOf(), Name: "east", Pins: []string{key.Fingerprint}}
+	west := &Site{Draft: d, Name: "west", Pins: []string{"west"}, ClientKeys: []string{keyLine(2)}}
+	succeed(t, NewPair(east, west).WriteRuleLink(&RuleLink{
+		Import: other, Host: "db", Ports: []discovery.Port{{Name: "db", Port: 1}}, Route: Route{Dialled: east, Address: "east:22"}, FirstPort: 10001,
 	}))
-	if d.is[first.Name] != first || d.LinkID(other) == "" {
+	if d.is[first.Name] != first || d.RuleLinkID(other) == "" {
 		t.Errorf("after the second link: %v", d.is)
 	}
 }
