@@ -102,7 +102,7 @@ func (p *Pair) WriteRuleLink(l *RuleLink) error {
 	user := access.Subject{Name: ruleLinkUserPrefix(dialler.Name) + shortHash(strings.Join(dialler.ClientKeys, "\n"))}
 	keys, pins := dialler.ClientKeys, dialled.Pins
 	// Repeating the command must not undo a step of a key rotation.
-	if had := dialled.ruleLinks()[id]; had != nil && dialler.isTrustedBy(had.trust) {
+	if had := dialled.ruleLinks()[id]; had != nil && had.keys != nil && dialler.isTrustedBy(had.trust) {
 		user.Name, keys = had.user, union(had.keys, keys)
 	}
 	if had := dialler.ruleLinks()[id]; had != nil && dialled.isTrustedBy(had.trust) {
