@@ -121,7 +121,7 @@ func (o *Link) reportUndo(con Console, undo *edit.Undo, missing []string) error 
 		case side.gone != nil && undo.Removed == nil:
 			return fmt.Errorf("nothing was changed: %s, and %s cannot be read: %w", strings.Join(missing, ", "), side.Context, side.gone)
 		case side.gone != nil:
-			con.warn("%s was not changed, because it cannot be read: %v\n%s", side.Context, side.gone, leftAt(side, undo))
+			side.reportLeft(con, undo)
 		case side.hasNoReplica():
 			con.warn("%v, so the Services that it has made stay", side.explain(side.Gateway.NoReplica()))
 		}
@@ -132,17 +132,21 @@ func (o *Link) reportUndo(con Console, undo *edit.Undo, missing []string) error 
 	return nil
 }
 
-// leftAt says how to remove the other half of what was removed.
-func leftAt(gone *LinkSide, undo *edit.Undo) string {
-	kubectl := fmt.Sprintf("\n  kubectl --context %s -n %s delete configmap ", gone.Context, cmp.Or(undo.GoneNamespace, gone.Cluster.Namespace, "NAMESPACE"))
-	text := "If it still exists, repeat this command once it can be read, or remove its part there with:"
+// reportLeft says how to remove the other half of what was removed.
+func (s *LinkSide) reportLeft(con Console, undo *edit.Undo) {
+	con.warn("%s was not changed, because it cannot be read: %v", s.Context, s.gone)
+	say(con.Err, "If it still exists, repeat this command once it can be read, or remove its part with:")
+	context, namespace := s.Context, cmp.Or(undo.GoneNamespace, s.Cluster.Namespace, "NAMESPACE")
+	if context == s.site.User { // it stands in for a context
+		context = "CONTEXT"
+	}
+	kubectl := fmt.Sprintf("kubectl --context %s -n %s delete configmap", context, namespace)
 	if undo.LeftNames != nil {
-		text += kubectl + "--ignore-not-found " + strings.Join(undo.LeftNames, " ")
+		say(con.Err, "  %s --ignore-not-found %s", kubectl, strings.Join(undo.LeftNames, " "))
 	}
 	for _, label := range undo.LeftLabels {
-		text += kubectl + "-l " + label
+		say(con.Err, "  %s -l %s", kubectl, label)
 	}
-	return text
 }
 
 // importedServices returns those that the ConfigMaps of the side's snapshot ask for.

@@ -12,7 +12,8 @@ import (
 )
 
 func init() {
-	register("site CONTEXT [FLAG...]", (*script).site)
+	register("site CONTEXT [FLAG...]", func(s *script, args []string) { s.site(args, false) })
+	register("site-with-pod-resolver CONTEXT [FLAG...]", func(s *script, args []string) { s.site(args, true) })
 	register("free-port NAME...", (*script).freePort)
 	register("echoes ADDRESS", func(s *script, args []string) { testbed.Dial(s.t, args[0]).AssertAlive() })
 	register("export CONTEXT SERVICE", (*script).export)
@@ -45,9 +46,12 @@ func (s *script) holdImport(args []string) {
 // site starts a gateway in a new namespace, which stands for a cluster, and adds a context for it to
 // $KUBECONFIG. The gateway is also a replica of that name. It sets $CONTEXT_ns, $CONTEXT_ssh and
 // $CONTEXT_port.
-func (s *script) site(args []string) {
+func (s *script) site(args []string, podResolver bool) {
 	name, namespace := args[0], s.namespace.Cluster.NewNamespace(s.t)
 	installation := namespace.Install(s.t)
+	if podResolver {
+		installation.Binary = s.binaryInPod(namespace.Name)
+	}
 	gateway := installation.Start(s.t, installation.NewPod(s.t), append([]string{"--import-ports", importPorts()}, args[1:]...)...)
 	s.replicas[name] = gateway
 	s.Setenv(name+"_ns", namespace.Name)

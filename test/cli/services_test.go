@@ -16,16 +16,20 @@ func init() {
 }
 
 // podResolver gives the replicas that start later a pod's search list, in a mount namespace of their own.
-func (s *script) podResolver([]string) {
+func (s *script) podResolver([]string) { s.installed().Binary = s.binaryInPod(s.namespace.Name) }
+
+// binaryInPod returns a wrapper that runs postern with the search list of a pod in a namespace.
+func (s *script) binaryInPod(namespace string) string {
+	resolvConf, path := s.MkAbs(namespace+".resolv.conf"), s.MkAbs(namespace+".in-pod")
 	unshare := testbed.Program(s.t, "unshare")
 	if err := exec.CommandContext(s.t.Context(), unshare, "--map-root-user", "--mount", "true").Run(); err != nil {
 		testbed.Skip(s.t, "cannot make a mount namespace: %v", err)
 	}
-	s.write("resolv.conf", "nameserver 127.0.0.1\nsearch "+strings.Join(service.PodSearchList(s.namespace.Name, ""), " ")+"\n")
+	s.write(resolvConf, "nameserver 127.0.0.1\nsearch "+strings.Join(service.PodSearchList(namespace, ""), " ")+"\n")
 	const wrapper = `#!/bin/sh
 exec %q --map-root-user --mount sh -c 'mount --bind "$0" /etc/resolv.conf && exec "$@"' %q %q "$@"
 `
-	s.write("in-pod", fmt.Sprintf(wrapper, unshare, s.MkAbs("resolv.conf"), testbed.Binary(s.t)))
-	s.Check(os.Chmod(s.MkAbs("in-pod"), 0o700))
-	s.installed().Binary = s.MkAbs("in-pod")
+	s.write(path, fmt.Sprintf(wrapper, unshare, resolvConf, testbed.Binary(s.t)))
+	s.Check(os.Chmod(path, 0o700))
+	return path
 }
