@@ -81,7 +81,7 @@ func (s *loginState) candidates(grants serviceGrants) (services []*service.Servi
 			return s.anyCovers(grants.wildcards, s.names.Ref(svc.Name, ""), port.Number)
 		}
 		picked := func(g *ServiceGrant) bool { return g.Picks(svc) }
-		if svc.Deleting || s.isImport(svc) {
+		if svc.Deleting || s.IsImport(svc) {
 			continue
 		}
 		if named || slices.ContainsFunc(grants.selectors, picked) || grants.wildcards != nil && slices.ContainsFunc(s.ClientPorts(svc), covered) {
@@ -97,9 +97,10 @@ func (s *loginState) candidates(grants serviceGrants) (services []*service.Servi
 	return services
 }
 
-// isImport is also true for the import of another gateway in the cluster, and for one that is about to be deleted.
-func (s *loginState) isImport(svc *service.Service) bool {
-	return s.Imports[svc.Name] || svc.Labels[service.GatewayLabel] != ""
+// IsImport is also true for the import of another gateway in the cluster, and for one that is about to be deleted. It is false
+// for a Service with pods whose name an import wants, or a peer could withdraw that Service by offering one of the same name.
+func (t *Table) IsImport(svc *service.Service) bool {
+	return t.Imports[svc.Name] && svc.Backing == service.Manual || svc.Labels[service.GatewayLabel] != ""
 }
 
 func (s *loginState) mayDial(ref service.Ref, port service.Port) bool {

@@ -51,9 +51,18 @@ func TestASiteIsOfferedWhatItsUserIsGranted(t *testing.T) {
 	}
 }
 
+func TestAServiceIsStillOfferedWhenAnImportWantsItsName(t *testing.T) {
+	c := newCluster(`ann: {dial: ["web.db:80"]}`)
+	c.Imports = map[service.Name]bool{nameOf("db/web"): true}
+	if got := c.offer(); got != "db/web:80" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAnImportIsNotOfferedOn(t *testing.T) {
 	c := newCluster(`ann: {dial: ["wiki:80", "twin.db:90", "web.db:80"]}`)
 	c.Imports = map[service.Name]bool{nameOf("gw/wiki"): true}
+	c.editService("gw/wiki", NobodyAffected, func(s *service.Service) { s.Backing = service.Manual })
 	c.editService("db/twin", NobodyAffected, func(s *service.Service) { s.Labels = map[string]string{service.GatewayLabel: "another"} })
 	if got := c.offer(); got != "db/web:80" {
 		t.Errorf("got %q", got)

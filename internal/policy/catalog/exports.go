@@ -83,7 +83,7 @@ func (c *Catalog) ExportsTo(peer string, now time.Time) (exports Exports) {
 func (c *Catalog) whyWithheld(peer string, svc *service.Service, now time.Time) string {
 	ports, names := c.Table.ClientPorts(svc), c.Settings.Services.Names()
 	switch {
-	case c.Table.Imports[svc.Name] || svc.Labels[service.GatewayLabel] != "":
+	case c.Table.IsImport(svc):
 		return "it is an import, and imports are not offered on"
 	case svc.Deleting:
 		return "it is being deleted"
