@@ -170,7 +170,8 @@ func (s *LinkSide) open(ctx context.Context, undo bool) error {
 		return err
 	}
 	id, err := identityOf(gateway, s.Replicas)
-	s.site, s.versions = &edit.Site{Draft: s.Cluster.draft(s.Snapshot), Name: s.Context, Pins: id.Pins, ClientKeys: id.clientLines()}, cluster.Versions{}
+	s.site = &edit.Site{Draft: s.Cluster.draft(s.Snapshot), Name: s.Context, Pins: id.Pins, ClientKeys: id.clientLines()}
+	s.versions = cluster.Versions{}
 	for _, key := range id.HostKeys {
 		s.site.HostKeys = append(s.site.HostKeys, key.Fingerprint)
 	}

@@ -54,9 +54,13 @@ func (o *Link) draftShares(ctx context.Context, args []string) (plan linkPlan, e
 		return o.draftSelector(ctx, args[0])
 	}
 	o.To.ReadImports(ctx)
-	mirrors := o.To.Mirrors()
+	mirrors, named := o.To.Mirrors(), map[types.NamespacedName]bool{}
 	for _, arg := range args {
 		origin, imported := o.names(arg)
+		if named[origin] {
+			return plan, fmt.Errorf("the Service %s is named twice (for several of its ports, repeat --port)", origin)
+		}
+		named[origin] = true
 		only := o.Ports
 		if _, port, hasPort := strings.Cut(arg, ":"); hasPort {
 			only = append(slices.Clone(only), port)

@@ -55,7 +55,8 @@ func TestNoNewConnectionFailsWhileLinkRotatesTheKeys(t *testing.T) {
 	link := linkCommand(t, sides)
 	share := func(name, from, to string, flags ...string) route {
 		host, port, _ := strings.Cut(sides[from].backend.Addr, ":")
-		testbed.MustRun(t, sides[from].ns.Cluster.Admin.Kubectl(t, "-n", sides[from].ns.Name, "create", "service", "clusterip", name, "--tcp", port))
+		ns := sides[from].ns
+		testbed.MustRun(t, ns.Cluster.Admin.Kubectl(t, "-n", ns.Name, "create", "service", "clusterip", name, "--tcp", port))
 		testbed.MustRun(t, link(append([]string{name, "--from", from, "--to", to, "--host", host}, flags...)...))
 		imported := route{sides[to].client, sides[to].waitService(name).Spec.ClusterIP + ":" + port}
 		imported.from.waitOpen(imported.to).Close()

@@ -16,7 +16,6 @@ data:
   allows: |
     west:
       dial: [postgres.db.svc:5432]
-      listen: [":10002"]
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -24,5 +23,6 @@ metadata:
   name: import-api
   labels: {postern.dev/config: service}
 data:
-  import_service_name: api
-  ports: '[{"name": "http", "port": 80, "targetPort": 10002}]'
+  peer: west
+  peer_service: api.shop
+  ports: '[{"name": "http", "port": 80}]'

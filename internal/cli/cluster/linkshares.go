@@ -31,8 +31,8 @@ func (s *Snapshot) PredatingPeers() string {
 func (s *Snapshot) CheckFollows(namespace string) error {
 	rights := fmt.Sprintf("kubectl apply -n %s -k manifests/service-rights", namespace)
 	if !s.Settings.Services.Follows(namespace) {
-		return fmt.Errorf("the gateway does not follow the Services of %s (add %[1]s to its --service-namespaces, and give it the rights with %s)",
-			namespace, rights)
+		return fmt.Errorf("the gateway does not follow the Services of %s "+
+			"(add %[1]s to its --service-namespaces, and give it the rights with %s)", namespace, rights)
 	}
 	if slices.ContainsFunc(s.Inventory.Unreadable, func(u service.Unreadable) bool { return u.Covers(namespace) }) {
 		return fmt.Errorf("the gateway may not read the Services of %s (give it the rights with %s)", namespace, rights)

@@ -236,7 +236,8 @@ func (p *Pair) putIdentity(site *Site, kind configmap.Kind, data map[string]stri
 	if cm := site.identity(p.id); cm != nil {
 		name = cm.Name
 	}
-	return p.put(site, name, kind, data, map[string]string{knownAsAnnotation: site.User, namespaceAnnotation: p.other(site).settings.Namespace})
+	annotations := map[string]string{knownAsAnnotation: site.User, namespaceAnnotation: p.other(site).settings.Namespace}
+	return p.put(site, name, kind, data, annotations)
 }
 
 // put drafts one ConfigMap of the link.

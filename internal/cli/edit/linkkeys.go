@@ -142,6 +142,7 @@ func (p *Pair) UpdateKeys(u KeyUpdate) (result UpdatedKeys) {
 		if !found || cm.Labels[pairLabel] != p.id && !slices.Contains(ruleLinks, cm.Labels[ruleLinkLabel]) {
 			continue
 		}
+		p.noteMissingKey(had, u)
 		var before, used, after []string
 		if had.pins != nil {
 			before, used = had.pins, other.HostKeys
@@ -168,6 +169,16 @@ func (p *Pair) UpdateKeys(u KeyUpdate) (result UpdatedKeys) {
 	}
 	p.noteOtherTrust()
 	return result
+}
+
+// noteMissingKey warns if the new keys lack the kind that a link needs.
+func (p *Pair) noteMissingKey(had trust, u KeyUpdate) {
+	const note = "it knows %s by its %s key, so the link fails if that changes too (add --new-%[2]s-key)"
+	if had.pins != nil && u.NewHostKeys == nil && u.NewClientKeys != nil {
+		p.To.note(note, p.From.Name, "host")
+	} else if had.keys != nil && u.NewClientKeys == nil && u.NewHostKeys != nil {
+		p.To.note(note, p.From.Name, "client")
+	}
 }
 
 // noteOtherTrust names what a rotation must change besides the ConfigMaps that UpdateKeys has drafted.

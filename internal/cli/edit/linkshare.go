@@ -78,7 +78,9 @@ func (p *Pair) WriteShare(s *Share) error {
 		return err
 	}
 	grant := map[string]string{access.AllowsKey: entryText(access.Subject{Name: p.To.User}, field, time.Time{})}
-	return cmp.Or(p.put(p.From, s.GrantName, configmap.Allows, grant, annotations), p.put(p.To, s.ImportName, configmap.Service, data, annotations))
+	return cmp.Or(
+		p.put(p.From, s.GrantName, configmap.Allows, grant, annotations),
+		p.put(p.To, s.ImportName, configmap.Service, data, annotations))
 }
 
 // describeNamed completes the data of the import, and returns the field of the grant.

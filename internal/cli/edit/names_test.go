@@ -82,7 +82,8 @@ func TestALinkIsNotMistakenForAnotherOfASimilarName(t *testing.T) {
 	east := &Site{Draft: draftOf(), Name: "east", Pins: []string{key.Fingerprint}}
 	west := &Site{Draft: d, Name: "west", Pins: []string{"west"}, ClientKeys: []string{keyLine(2)}}
 	succeed(t, NewPair(east, west).WriteRuleLink(&RuleLink{
-		Import: other, Host: "db", Ports: []discovery.Port{{Name: "db", Port: 1}}, Route: Route{Dialled: east, Address: "east:22"}, FirstPort: 10001,
+		Import: other, Host: "db", Ports: []discovery.Port{{Name: "db", Port: 1}},
+		Route: Route{Dialled: east, Address: "east:22"}, FirstPort: 10001,
 	}))
 	if d.is[first.Name] != first || d.RuleLinkID(other) == "" {
 		t.Errorf("after the second link: %v", d.is)
