@@ -118,7 +118,7 @@ func TestALinkOfTheReleaseLivesBesideANewOne(t *testing.T) {
 	// The release's --undo cannot take the identity away from a new link.
 	west.expect("-import created", checkout, append([]string{"link", "db", "--as", "second", "--host", "127.0.0.1"}, sides...)...)
 	before = west.resourceVersions("configmaps")
-	west.run(release, append([]string{"link", "second", "--undo"}, sides...)...)
+	west.run(release, append([]string{"link", "second", "--undo", "--wait=false"}, sides...)...)
 	assertSameVersions(t, before, west.resourceVersions("configmaps"))
 	second := waitEchoes(t, "127.0.0.1:"+port)
 	stream.AssertAlive()
