@@ -45,6 +45,8 @@ type site struct {
 	carriers []*carrier // oldest first
 	lostAt   time.Time  // when the last one ended
 	offered  service.Offer
+	// offeredAt keeps a site that has asked for its offer, and is about to announce itself.
+	offeredAt time.Time
 
 	// These are set if the gateway dials the site. Each site has a pool of its own, so that a link never serves two users.
 	pool   *sshclient.Pool
@@ -105,7 +107,7 @@ func (h *Hub) update(edit func()) {
 		if c := s.offering(); c != nil {
 			offers[name] = *c.offer
 		}
-		if s.pool == nil && len(s.carriers) == 0 && time.Since(s.lostAt) > reconnectWait {
+		if s.pool == nil && len(s.carriers) == 0 && min(time.Since(s.lostAt), time.Since(s.offeredAt)) > reconnectWait {
 			delete(h.sites, name)
 		}
 	}

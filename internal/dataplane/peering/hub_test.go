@@ -130,3 +130,14 @@ func TestAStreamWaitsBrieflyForASiteThatIsMoving(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatASiteIsOfferedBeforeItAnnouncesItselfIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHub()
+		h.noteOffered("east", service.Offer{Services: []service.Offered{{Namespace: "db", Name: "pg"}}})
+		link(t, h)
+		if sites, _ := h.Status(); len(sites[0].Offered) != 1 {
+			t.Errorf("got %+v", sites)
+		}
+	})
+}

@@ -67,7 +67,10 @@ func (h *Hub) SendOffers(login *broker.Login, asked sshwire.Offer) {
 }
 
 func (h *Hub) noteOffered(name string, offer service.Offer) {
-	h.update(func() { h.site(name).offered = offer })
+	h.update(func() {
+		s := h.site(name)
+		s.offered, s.offeredAt = offer, time.Now()
+	})
 }
 
 var errNoOffers = errors.New("its gateway is of a release that makes no offers")
