@@ -2,6 +2,7 @@ package imports
 
 import (
 	"path"
+	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -86,13 +87,20 @@ func ParseFromPeer(doc configmap.Document, options Options) (*FromPeer, []config
 	return f, p.Problems
 }
 
-// parseOrigin reads NAME.NAMESPACE, with or without .svc and the domain, or NAMESPACE/NAME.
+// dottedName allows nothing after the domain, so that a port or a second Service is not dropped unnoticed.
+var dottedName = regexp.MustCompile(`^([^./]+)\.([^./]+)(?:\.svc(?:\.[-a-z0-9]+)*\.?)?$`)
+
+// parseOrigin reads NAME.NAMESPACE, with or without .svc and the domain, or NAMESPACE/NAME. As in the commands, svc/ and service/ name
+// the kind, and no namespace.
 func (p *parser) parseOrigin(text string) service.Name {
 	text = strings.ToLower(text)
-	short, _, _ := strings.Cut(text+".", ".svc.")
-	name, namespace, _ := strings.Cut(strings.TrimSuffix(short, "."), ".")
-	if before, after, found := strings.Cut(text, "/"); found {
-		namespace, name = before, after
+	namespace, name, hasSlash := strings.Cut(text, "/")
+	dotted := text
+	if hasSlash && (namespace == "svc" || namespace == "service") {
+		dotted, name = name, ""
+	}
+	if parts := dottedName.FindStringSubmatch(dotted); parts != nil && (parts[2] != "svc" || strings.Contains(dotted, ".svc.svc")) {
+		name, namespace = parts[1], parts[2]
 	}
 	if service.IsLabel(strings.ReplaceAll(name, "*", "a")) && service.IsLabel(namespace) {
 		return service.Name{Namespace: namespace, Name: name}

@@ -89,6 +89,8 @@ func (p *parser) parsePorts(text string, limits configmap.Limits) (ports []disco
 	switch {
 	case err != nil:
 		p.fail(err.Line, "", errors.New(err.Cause))
+	case len(root.Elements()) == 0 && p.choosesTargetPorts:
+		p.fail(0, "", errors.New(`is empty (write it like [{"port": 5432}], or remove it to follow the peer's offer)`))
 	case len(root.Elements()) == 0:
 		p.fail(0, "", errors.New(`is missing (write it like [{"port": 5432, "targetPort": 10001}])`))
 	case len(root.Elements()) > maxPorts:
