@@ -39,7 +39,8 @@ Exits with 1 if it finds an error or, with --strict, a warning.`,
 	cmd.Flags().StringVarP(&check.Namespace, "namespace", "n", "",
 		"the gateway's `namespace`, which is also that of Services with none (default: that of the ConfigMaps, or postern)")
 	check.ImportPorts = imports.DefaultPorts
-	cmd.Flags().Var((*portRange)(&check.ImportPorts), "import-ports", "the `range` of ports that the gateway chooses from for imports from peers")
+	cmd.Flags().Var((*portRange)(&check.ImportPorts), "import-ports",
+		"the `range` of ports that the gateway chooses from for imports from peers")
 	services.registerAssumed(cmd.Flags(), "(default: all)")
 	key.register(cmd.Flags())
 	f.register(cmd.Flags())

@@ -25,7 +25,7 @@ func TestStatusPutsProblemsFirstAndCountsTheRest(t *testing.T) {
 	peer.Imports = append(peer.Imports, cluster.SharedService{Origin: "x/z", State: cluster.NoPort, Cause: "none\x1b[2J"})
 	var out strings.Builder
 	status{Peers: []cluster.PeerStatus{peer}}.print(&out)
-	want := regexp.MustCompile(`CAUSE\nfrom east +x/z +- +NoPort +none[^\x1b]*?\n(from east +x/a +- +Served\n){5}from east +\(995 more\) .*\n$`)
+	want := regexp.MustCompile(`CAUSE\nfrom east +x/z +- +NoPort +none[^\x1b]*?\n(from east +x/a +- +Served\n){5}.*\(995 more\) .*\n$`)
 	if !want.MatchString(out.String()) {
 		t.Errorf("got:\n%s", &out)
 	}

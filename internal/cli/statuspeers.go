@@ -9,14 +9,11 @@ import (
 	"github.com/postern-dev/postern/internal/cli/cluster"
 )
 
-// peerRows has one row for each peer, and one more for each replica that has a cause of its own.
+// peerRows has one row for each peer, and one more for each further detail.
 func (s status) peerRows() [][]string {
 	rows := [][]string{{"PEER", "DIALLED BY", "UP AT", "DOWN AT", "DETAIL"}}
 	for _, p := range s.Peers {
-		dialler, pods := "the peer", map[cluster.LinkState][]string{}
-		if p.Dialled {
-			dialler = "this site"
-		}
+		pods := map[cluster.LinkState][]string{}
 		var details []string
 		if p.Cause != "" {
 			details = append(details, strings.TrimPrefix(p.Cause, "no link to "+p.Name+": "))
@@ -24,7 +21,8 @@ func (s status) peerRows() [][]string {
 		for _, at := range p.Replicas {
 			pods[at.State] = append(pods[at.State], at.Pod)
 			// A site that dials in reaches only some of the replicas, and that is enough.
-			if matters := p.Dialled || at.State != cluster.Down; matters && at.Cause != "" && !strings.HasSuffix(p.Cause, at.Cause) {
+			matters := p.DialledBy == cluster.ThisSite || at.State != cluster.Down
+			if matters && at.Cause != "" && !strings.HasSuffix(p.Cause, at.Cause) {
 				details = append(details, at.Pod+": "+at.Cause)
 			}
 		}
@@ -32,7 +30,7 @@ func (s status) peerRows() [][]string {
 			details = append(details, "not seen: "+unseen)
 		}
 		podsAt := func(state cluster.LinkState) string { return cmp.Or(strings.Join(pods[state], ","), "-") }
-		rows = append(rows, []string{p.Name, dialler, podsAt(cluster.Up), podsAt(cluster.Down), ""})
+		rows = append(rows, []string{p.Name, cmp.Or(string(p.DialledBy), "-"), podsAt(cluster.Up), podsAt(cluster.Down), ""})
 		for i, detail := range details {
 			if i > 0 {
 				rows = append(rows, []string{"", "", "", "", ""})
@@ -61,7 +59,8 @@ func summariseShared(direction string, services []cluster.SharedService) (rows [
 	const mostListed = 5
 	byState := map[string][]cluster.SharedService{}
 	var states []string
-	for _, shared := range slices.SortedStableFunc(slices.Values(services), func(a, b cluster.SharedService) int { return urgency(b) - urgency(a) }) {
+	byUrgency := func(a, b cluster.SharedService) int { return urgency(b) - urgency(a) }
+	for _, shared := range slices.SortedStableFunc(slices.Values(services), byUrgency) {
 		if shared.Cause == "" && shared.Warning != "" {
 			shared.Cause = "warning: " + shared.Warning
 		}

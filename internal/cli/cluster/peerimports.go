@@ -263,7 +263,8 @@ func isUpToDate(have *corev1.Service, wanted discovery.Import) bool {
 		return false
 	}
 	return !slices.ContainsFunc(have.Spec.Ports, func(port corev1.ServicePort) bool {
-		return !slices.Contains(wanted.Ports, discovery.Port{Name: port.Name, Port: uint16(port.Port), TargetPort: uint16(port.TargetPort.IntVal)})
+		got := discovery.Port{Name: port.Name, Port: uint16(port.Port), TargetPort: uint16(port.TargetPort.IntVal)}
+		return !slices.Contains(wanted.Ports, got)
 	})
 }
 
@@ -313,7 +314,8 @@ func (p peerImports) condition(f *imports.FromPeer) (metav1.Condition, []string)
 			return shared.State.condition(shared.Origin + ": " + shared.Cause), warnings
 		}
 	}
-	if all == nil && !slices.ContainsFunc(p.imported.stored.Offers[f.Peer].Services, func(o service.Offered) bool { return f.Covers(o.Origin()) }) {
+	covered := func(o service.Offered) bool { return f.Covers(o.Origin()) }
+	if all == nil && !slices.ContainsFunc(p.imported.stored.Offers[f.Peer].Services, covered) {
 		warnings = append(warnings, fmt.Sprintf("%s offers no Service that matches %s", f.Peer, f.Origin))
 	}
 	return p.enforcedIfLed(), warnings
@@ -321,7 +323,8 @@ func (p peerImports) condition(f *imports.FromPeer) (metav1.Condition, []string)
 
 // stopsImport reports whether an import with a * is not enforced because one of its Services is in this state. It passes over the others.
 func (state ShareState) stopsImport(services int) bool {
-	return slices.Contains([]ShareState{NoSuchPeer, NoLink, NoOffer, Pending, NotServed, NotSeen}, state) || state == NotFollowed && services == 1
+	stopping := []ShareState{NoSuchPeer, NoLink, NoOffer, Pending, NotServed, NotSeen}
+	return slices.Contains(stopping, state) || state == NotFollowed && services == 1
 }
 
 func (state ShareState) condition(cause string) metav1.Condition {

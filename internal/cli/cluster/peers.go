@@ -9,19 +9,29 @@ import (
 
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/policy/service"
 )
 
 // The states of a Service here that a peer is granted. The others are NotOffered and NotFollowed.
 const (
 	Offered ShareState = "Offered"
-	Granted ShareState = "Granted" // it will be offered once there is a link
+	Granted ShareState = "Granted" // but no replica reports that it offers it, as while there is no link
+)
+
+// A Dialler is the end of a link that connects to the other.
+type Dialler string
+
+// The Diallers.
+const (
+	ThisSite Dialler = "this site"
+	ThePeer  Dialler = "the peer"
 )
 
 // A PeerStatus is a linked site, and what is shared with it.
 type PeerStatus struct {
 	Name string `json:"name"` // of its user
-	// Dialled is true if this gateway dials it, by the peer ConfigMaps, and false if it dials in.
-	Dialled    bool       `json:"dialled"`
+	// DialledBy is empty if no ConfigMap admits it. ConfigMaps are those of the kind peer, by which this site dials.
+	DialledBy  Dialler    `json:"dialledBy,omitempty"`
 	ConfigMaps []string   `json:"configMaps,omitempty"`
 	Replicas   []PeerLink `json:"replicas"`
 	// Cause says why no replica has a link to it.
@@ -60,8 +70,13 @@ func (s *Snapshot) Peers(now time.Time) []PeerStatus {
 		p := PeerStatus{
 			Name: name, ConfigMaps: c.PeerConfigMaps(name), Replicas: s.linksTo(c, name), Imports: []SharedService{}, Exports: []SharedService{},
 		}
-		p.Dialled = p.ConfigMaps != nil
-		_, p.Cause = s.checkLinked(c, name)
+		var state ShareState
+		state, p.Cause = s.checkLinked(c, name)
+		if p.ConfigMaps != nil {
+			p.DialledBy = ThisSite
+		} else if state != NoSuchPeer {
+			p.DialledBy = ThePeer
+		}
 		p.addImports(fromPeers)
 		p.addExports(c.ExportsTo(name, now), s.Replicas)
 		for _, list := range [][]SharedService{p.Imports, p.Exports} {
@@ -98,7 +113,7 @@ func (p *PeerStatus) addImports(fromPeers peerImports) {
 	case fromPeers.imported.storedErr != nil:
 		p.Unseen = append(p.Unseen, "what it offers: "+fromPeers.imported.storedErr.Error())
 	case !stored && slices.ContainsFunc(fromPeers.Replicas, hasOffer):
-		p.Unseen = append(p.Unseen, "what it offers, because the gateway stores an offer only for an import that needs it")
+		p.Unseen = append(p.Unseen, "its offer, which is stored only if an import follows it")
 	}
 }
 
@@ -110,24 +125,16 @@ func (p *PeerStatus) addExports(derived catalog.Exports, replicas []Replica) {
 			reported = peer
 		}
 	}
-	state, names := Offered, slices.Clone(reported.Offered)
-	if !reported.Up {
-		state = Granted
+	for _, name := range reported.Offered {
+		p.Exports = append(p.Exports, SharedService{Origin: name, State: Offered})
 	}
-	if !reported.Up || reported.OfferedNotListed > 0 {
-		for _, name := range derived.Offered {
-			if !slices.Contains(reported.Offered, name.String()) {
-				names = append(names, name.String())
-			}
-		}
+	rest := slices.DeleteFunc(derived.Offered, func(name service.Name) bool { return slices.Contains(reported.Offered, name.String()) })
+	state := Offered
+	if p.ExportsNotListed = reported.OfferedNotListed - len(rest); p.ExportsNotListed < 0 { // which of them it offers is unknown
+		state, p.ExportsNotListed = Granted, reported.OfferedNotListed
 	}
-	if total := len(reported.Offered) + reported.OfferedNotListed; reported.Up && len(names) > total {
-		p.Unseen = append(p.Unseen, fmt.Sprintf("which %d of the %d Services that it is granted the gateway offers", total, len(names)))
-	} else if reported.Up {
-		p.ExportsNotListed = total - len(names)
-	}
-	for _, name := range names {
-		p.Exports = append(p.Exports, SharedService{Origin: name, State: state})
+	for _, name := range rest {
+		p.Exports = append(p.Exports, SharedService{Origin: name.String(), State: state})
 	}
 	for _, w := range derived.Withheld {
 		shared := SharedService{Origin: w.Service.String(), ConfigMap: w.ConfigMap, State: NotOffered, Cause: w.Cause}

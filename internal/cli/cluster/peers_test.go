@@ -26,7 +26,7 @@ func importing(origin string) *Snapshot {
 		ConfigMaps: []*corev1.ConfigMap{
 			labelled("a", configmap.Service, map[string]string{"peer": "east", "peer_service": origin}),
 			labelled("east", configmap.Peer, map[string]string{
-				"user": "east", "hops": "[ssh://west@east:22?host_key=SHA256:Jm3xUoS0cH0V7d1GkXw8m1yq3o5C2bTt9rLZ4nEaP6s]",
+				"user": "east", "hops": "ssh://west@east:22?host_key=SHA256:Jm3xUoS0cH0V7d1GkXw8m1yq3o5C2bTt9rLZ4nEaP6s",
 			}),
 		},
 		imported: importedObjects{read: true, services: map[types.NamespacedName]*corev1.Service{}},
@@ -90,7 +90,8 @@ func TestTheConditionsOfAPeerAndOfItsImports(t *testing.T) {
 		c.change(exact)
 		c.change(matching)
 		one, all := exact.Status(time.Now()), matching.Status(time.Now())[0]
-		got := fmt.Sprint(one[0].Enforced().Reason, " ", all.Enforced().Reason, strings.Repeat("+", len(all.Warnings)), " ", one[1].Enforced().Reason)
+		warnings := strings.Repeat("+", len(all.Warnings))
+		got := fmt.Sprint(one[0].Enforced().Reason, " ", all.Enforced().Reason, warnings, " ", one[1].Enforced().Reason)
 		if got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}

@@ -8,7 +8,7 @@ import (
 )
 
 func peerEast() configmap.Document {
-	return document(configmap.Peer, "user", "east", "hops", "[ssh://west@east:22?host_key=SHA256:Jm3xUoS0cH0V7d1GkXw8m1yq3o5C2bTt9rLZ4nEaP6s]")
+	return document(configmap.Peer, "user", "east", "hops", "ssh://west@east:22?host_key=SHA256:Jm3xUoS0cH0V7d1GkXw8m1yq3o5C2bTt9rLZ4nEaP6s")
 }
 
 func fromPeer(peer, origin string) configmap.Document {
@@ -33,7 +33,7 @@ func TestProblemsOfPeersAndLinks(t *testing.T) {
 	}{
 		"a site that is dialled":  {docs{peerEast(), aliceKeys, allows("east: {dial: [db:1]}"), fromPeer("east", "db.x")}, ""},
 		"a site that dials in":    {docs{aliceKeys, fromPeer("alice", "*.x")}, ""},
-		"a misspelt peer":         {docs{peerEast(), fromPeer("eats", "db.x")}, "b: peer: no valid peer or authorized ConfigMap has the user eats (did"},
+		"a misspelt peer":         {docs{peerEast(), fromPeer("eats", "db.x")}, "has the user eats (did you mean east?)"},
 		"no peer, in a part":      {docs{fromPeer("east", "db.x")}, "warning: no valid peer"},
 		"one name":                {docs{peerEast(), fromPeer("east", "db.x"), fromPeer("east", "db.y")}, "c: two imports want the Service"},
 		"the name of a fixed one": {docs{peerEast(), fromPeer("east", "db.x"), fixedImport("db"), tunnel(":10001", "db:1")}, "this one, and c"},

@@ -62,7 +62,7 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	for _, doc := range slices.SortedStableFunc(slices.Values(docs), byName) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
 			c.add(Parser{Settings: settings}.Parse(configmap.KindOf(doc.Labels[settings.LabelKey]), doc))
-			c.links[doc.Name] = doc.Labels[linkLabel]
+			c.links[doc.Name] = doc.Link()
 		}
 	}
 	c.addNamespaces(slices.Concat(c.SelectedNamespaces(), settings.Services.Required, []string{settings.Services.Own})...)

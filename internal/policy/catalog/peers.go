@@ -12,9 +12,6 @@ import (
 	"github.com/postern-dev/postern/internal/policy/service"
 )
 
-// linkLabel marks the ConfigMaps that postern link wrote, with the ID of their link.
-const linkLabel = "postern.dev/link"
-
 // UnknownPeer returns a sentence if no ConfigMap admits a site under a name, or "". A CA for any name does not count.
 func (c *Catalog) UnknownPeer(name string) string {
 	if c.keys[name] != nil {
