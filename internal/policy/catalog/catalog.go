@@ -31,6 +31,7 @@ type Catalog struct {
 	groups  map[string]bool             // the groups that have a member
 	entries map[access.Subject][]*access.Entry
 	links   map[string]string // by ConfigMap
+	paired  map[string]bool   // the ConfigMaps that have configmap.PairLabel
 
 	inventory Inventory
 	// seen holds all the Services of the inventory, including those that the gateway knows only through DNS.
@@ -53,7 +54,7 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	c := &Catalog{
 		Settings: settings, Table: access.NewTable(), seen: access.NewTable(), namespaces: map[string]bool{},
 		keys: map[string][]*access.Key{}, groups: map[string]bool{}, entries: map[access.Subject][]*access.Entry{},
-		signIns: map[string][]*access.SignIn{}, links: map[string]string{},
+		signIns: map[string][]*access.SignIn{}, links: map[string]string{}, paired: map[string]bool{},
 	}
 	c.Table.RulePorts, c.Table.RuleSockets, c.Table.ImportPorts = map[uint16]bool{}, map[string]bool{}, map[uint16]bool{}
 	c.Table.Imports = map[service.Name]bool{}
@@ -62,7 +63,7 @@ func Read(docs []configmap.Document, settings configmap.Settings) *Catalog {
 	for _, doc := range slices.SortedStableFunc(slices.Values(docs), byName) {
 		if _, labelled := doc.Labels[settings.LabelKey]; labelled && !doc.Empty() {
 			c.add(Parser{Settings: settings}.Parse(configmap.KindOf(doc.Labels[settings.LabelKey]), doc))
-			c.links[doc.Name] = doc.Link()
+			c.links[doc.Name], c.paired[doc.Name] = doc.Link(), doc.Labels[configmap.PairLabel] != ""
 		}
 	}
 	c.addNamespaces(slices.Concat(c.SelectedNamespaces(), settings.Services.Required, []string{settings.Services.Own})...)

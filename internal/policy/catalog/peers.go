@@ -3,7 +3,6 @@ package catalog
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -69,18 +68,15 @@ func (c *Catalog) addMirrors() {
 }
 
 // Peers returns the users that the ConfigMaps show to be sites, sorted. A site that dials in and only imports looks like any other user,
-// unless postern link has granted it a selector.
+// unless postern link admitted it.
 func (c *Catalog) Peers() (names []string) {
 	for _, item := range c.Items {
 		if item.Peer != nil {
 			names = append(names, item.Peer.User)
 		} else if item.FromPeer != nil {
 			names = append(names, item.FromPeer.Peer)
-		}
-		for _, entry := range item.Entries {
-			if !entry.Subject.Group && strings.HasPrefix(entry.Subject.Name, access.LinkPrefix) && entry.Services != nil {
-				names = append(names, entry.Subject.Name)
-			}
+		} else if item.Authorized != nil && c.paired[item.Name] {
+			names = append(names, item.Authorized.Users...)
 		}
 	}
 	return distinct(names)

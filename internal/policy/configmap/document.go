@@ -99,6 +99,9 @@ type Value struct {
 	Binary bool
 }
 
+// PairLabel marks the ConfigMaps of a link between two peers, on both sides, with the link's ID.
+const PairLabel = "postern.dev/link-pair"
+
 // Link returns the value of LinkLabel, or "".
 func (d Document) Link() string { return d.Labels[LinkLabel] }
 
