@@ -3,18 +3,24 @@
 #
 # It needs root, and the programs that make test-node and .ci/run install. The node's address is 10.77.0.1.
 #
+# From beside that node, scripts/node.sh --second COMMAND... starts another cluster, behind NAT, with the images that the
+# first has by then. Its node is 10.78.0.1 and its domain is second.test. There, KUBECONFIG has the contexts of both.
+#
 # Everything runs in new network, mount and PID namespaces, and ends with them. No packet can leave. Cgroups are
 # read-only there and the kubelet's global sysctls are masked, so the host is not changed and no resource limit is enforced.
 set -euo pipefail
 
 scripts=$(cd "$(dirname "$0")" && pwd)
 root=$(dirname "$scripts")
-node_ip=10.77.0.1
+node=node node_ip=10.77.0.1 domain=cluster.local second=false
+if [[ ${1:-} == --second ]]; then
+  node=second node_ip=10.78.0.1 domain=second.test second=true
+fi
 
 require_programs() {
   local program
   for program in etcd kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl coredns \
-    containerd ctr runc buildah busybox haproxy iptables nft ip openssl /usr/lib/cni/bridge; do
+    containerd ctr runc buildah busybox haproxy iptables nft ip nsenter openssl /usr/lib/cni/bridge; do
     command -v "$program" >/dev/null || { echo "$0: $program is not installed (see docs/testing.md)" >&2 && exit 1; }
   done
 }
@@ -36,19 +42,22 @@ isolate() {
     mount -t tmpfs tmpfs $folder
   done
   mount --make-rshared /
-  hostname node
+  hostname $node
+  touch /run/beside-$node
   ip link set lo up
-  ip link add up0 type bridge
-  ip address add $node_ip/24 dev up0
-  ip link set up0 up
-  ip route add default dev up0
+  if ! $second; then # the second has its up0 from nat.sh
+    ip link add up0 type bridge
+    ip address add $node_ip/24 dev up0
+    ip link set up0 up
+    ip route add default dev up0
+  fi
   echo 1 >/proc/sys/net/ipv4/ip_forward
 }
 
 configure() {
   local file
   for file in "$scripts"/node/config/*; do
-    sed "s|@DIR@|$TEST_NODE_DIR|g; s|@NODE_IP@|$node_ip|g" "$file" >"${file##*/}"
+    sed "s|@DIR@|$TEST_NODE_DIR|g; s|@NODE@|$node|g; s|@NODE_IP@|$node_ip|g; s|@DOMAIN@|$domain|g" "$file" >"${file##*/}"
   done
   chmod +x runc-no-cgroups
   mkdir cni
@@ -67,6 +76,17 @@ await() {
   done
 }
 
+provide_images() {
+  local archive
+  if $second; then
+    for archive in ../archives/*.tar; do
+      ctr --namespace k8s.io images import "$archive"
+    done
+  else
+    "$scripts/node/base-images.sh"
+  fi
+}
+
 start_cluster() {
   start containerd --config containerd.toml
   start etcd --unsafe-no-fsync
@@ -74,7 +94,8 @@ start_cluster() {
     --service-cluster-ip-range=10.96.0.0/16 --authorization-mode=RBAC --token-auth-file=tokens.csv \
     --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=service-accounts.key \
     --service-account-signing-key-file=service-accounts.key --kubelet-preferred-address-types=InternalIP
-  "$scripts/node/base-images.sh"
+  await ctr version
+  provide_images
   await kubectl get --raw /readyz
   start kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 \
     --service-account-private-key-file service-accounts.key --root-ca-file certs/apiserver.crt \
@@ -85,7 +106,7 @@ start_cluster() {
   start kube-proxy --kubeconfig "$KUBECONFIG" --proxy-mode nftables --cluster-cidr 10.244.0.0/24 --oom-score-adj=0 \
     --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
   start coredns -conf Corefile
-  await kubectl wait node/node --for=condition=Ready
+  await kubectl wait node/$node --for=condition=Ready
 }
 
 # After a failure, only the logs are kept.
@@ -93,22 +114,36 @@ clean_up() {
   if (($1 == 0)); then
     rm -rf "$TEST_NODE_DIR"
   else
-    find "$TEST_NODE_DIR" -mindepth 1 -maxdepth 1 ! -name '*.log' -exec rm -rf {} +
+    find "$TEST_NODE_DIR" -mindepth 1 -maxdepth 2 ! -name '*.log' ! -path "$TEST_NODE_DIR/second" -prune -exec rm -rf {} +
     echo "$0: the node's logs are in $TEST_NODE_DIR" >&2
   fi
 }
 
+namespaces=(--mount --pid --uts --ipc --fork --kill-child --mount-proc)
+
 # The script runs itself again in the new namespaces, where it is the first process.
 if [[ $$ != 1 || -z ${TEST_NODE_DIR:-} ]]; then
-  (($#)) || { echo "usage: $0 COMMAND..." >&2 && exit 2; }
+  [[ -n ${1:-} && $* != --second ]] || { echo "usage: $0 [--second] COMMAND..." >&2 && exit 2; }
   ((EUID == 0)) || { echo "$0 needs root" >&2 && exit 1; }
+  if $second; then
+    # Anywhere else, nat.sh would change the host's network.
+    [[ -e /run/beside-node ]] || { echo "$0 --second runs only beside a first node: start one with $0 bash" >&2 && exit 1; }
+    export TEST_NODE_DIR=$TEST_NODE_DIR/second KUBECONFIG=$TEST_NODE_DIR/second/kubeconfig
+    source "$scripts/node/nat.sh"
+    connect_second_network
+    trap disconnect_second_network EXIT
+    rm -rf "$TEST_NODE_DIR"
+    mkdir "$TEST_NODE_DIR"
+    nsenter --net=$second_network unshare "${namespaces[@]}" "$0" "$@"
+    exit
+  fi
   export PATH=$scripts/node/bin:${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$root/.tools/bin:$PATH:/usr/sbin
   require_programs
   go -C "$root" mod download # there is no network inside
   TEST_NODE_DIR=$(mktemp -d)
   export TEST_NODE_DIR KUBECONFIG=$TEST_NODE_DIR/kubeconfig KUBECACHEDIR=$TEST_NODE_DIR/kubectl
   trap 'clean_up $?' EXIT
-  unshare --net --mount --pid --uts --ipc --fork --kill-child --mount-proc "$0" "$@"
+  unshare --net "${namespaces[@]}" "$0" "$@"
   exit
 fi
 
@@ -120,5 +155,9 @@ fi
   configure
   start_cluster
 ) 3>&2 >"$TEST_NODE_DIR/start.log" 2>&1
+if $second; then
+  shift
+  KUBECONFIG+=:$TEST_NODE_DIR/../kubeconfig
+fi
 "$@"
 exit # not exec: the first process must stay to reap orphans

@@ -2,7 +2,7 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 clusterDNS: ["@NODE_IP@"]
-clusterDomain: cluster.local
+clusterDomain: "@DOMAIN@"
 resolvConf: ""
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
