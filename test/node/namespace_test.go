@@ -15,19 +15,23 @@ import (
 
 // namespace is one test's part of the cluster. Its methods act as the cluster's admin.
 type namespace struct {
-	t    *testing.T
-	name string
+	t       *testing.T
+	cluster cluster
+	name    string
 }
+
+// in returns the same namespace for a subtest.
+func (n *namespace) in(t *testing.T) *namespace { return &namespace{t, n.cluster, n.name} }
 
 func newNamespace(t *testing.T) *namespace {
 	t.Helper()
-	return createNamespace(t, "test-"+strings.ToLower(rand.Text()[:6]))
+	return firstCluster.createNamespace(t, "test-"+strings.ToLower(rand.Text()[:6]))
 }
 
 // createNamespace makes a namespace under restricted Pod Security. It goes when the test ends.
-func createNamespace(t *testing.T, name string) *namespace {
+func (c cluster) createNamespace(t *testing.T, name string) *namespace {
 	t.Helper()
-	n := &namespace{t: t, name: name}
+	n := &namespace{t: t, cluster: c, name: name}
 	n.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {pod-security.kubernetes.io/enforce: restricted}}}`, name)
 	n.waitFor("default", "get", "serviceaccount", "default") // pods are refused until it exists
 	t.Cleanup(func() {
@@ -50,7 +54,7 @@ func (n *namespace) logState() {
 }
 
 func (n *namespace) kubectlCommand(args ...string) *exec.Cmd {
-	return command(n.t, "kubectl", append([]string{"--namespace", n.name}, args...)...)
+	return n.cluster.command(n.t, "kubectl", append([]string{"--namespace", n.name}, args...)...)
 }
 
 // kubectl fails the test unless the command succeeds, and returns its output.
@@ -71,6 +75,24 @@ func (n *namespace) field(object, path string) string {
 	return n.kubectl("get", object, "--output=jsonpath={"+path+"}")
 }
 
+// watchVersions returns a check that the objects that kubectl get finds with args are still the same, and that none was written.
+func (n *namespace) watchVersions(args ...string) (assertUntouched func()) {
+	n.t.Helper()
+	versions := func() string {
+		return n.kubectl(append([]string{"get", "--output=custom-columns=:.metadata.name,:.metadata.resourceVersion"}, args...)...)
+	}
+	before := versions()
+	if strings.TrimSpace(before) == "" {
+		n.t.Fatalf("kubectl get %s finds nothing in %s", args, n.name)
+	}
+	return func() {
+		n.t.Helper()
+		if after := versions(); after != before {
+			n.t.Errorf("%s changed in %s. The names and versions were:%s\nThey are now:%s", args, n.name, before, after)
+		}
+	}
+}
+
 // apply applies the YAML made from format and args.
 func (n *namespace) apply(format string, args ...any) {
 	n.t.Helper()
@@ -86,7 +108,7 @@ func (n *namespace) postern(args ...string) string {
 }
 
 func (n *namespace) posternCommand(args ...string) *exec.Cmd {
-	return command(n.t, testbed.RepoPath("bin", "postern"), append(args, "--namespace", n.name)...)
+	return n.cluster.command(n.t, testbed.RepoPath("bin", "postern"), append(args, "--namespace", n.name)...)
 }
 
 // deploy installs the gateway with make deploy, and waits until it is ready.
@@ -97,7 +119,20 @@ func (n *namespace) deploy(components ...string) {
 }
 
 func (n *namespace) deployCommand(components ...string) *exec.Cmd {
-	return command(n.t, "make", "deploy", "IMAGE="+posternImage, "NAMESPACE="+n.name, "COMPONENTS="+strings.Join(components, " "))
+	return n.cluster.command(n.t, "make", "deploy", "IMAGE="+posternImage, "NAMESPACE="+n.name, "COMPONENTS="+strings.Join(components, " "))
+}
+
+// giveRights applies a folder of manifests/ that gives a gateway rights in this namespace.
+func (n *namespace) giveRights(folder string, gateway *namespace) {
+	n.t.Helper()
+	rights := n.kubectl("kustomize", "manifests/"+folder)
+	n.apply("%s", strings.Replace(rights, "namespace: postern", "namespace: "+gateway.name, 1))
+}
+
+// setEnv sets variables of the gateway, and waits until its old pods are gone.
+func (n *namespace) setEnv(variables ...string) {
+	n.t.Helper()
+	n.replacePods("postern", append([]string{"set", "env", "deployment/postern"}, variables...)...)
 }
 
 func (n *namespace) waitRollout(workload string) {
@@ -108,10 +143,22 @@ func (n *namespace) waitRollout(workload string) {
 // restart replaces a Deployment's pods, and waits until the old ones are gone.
 func (n *namespace) restart(deployment string) {
 	n.t.Helper()
+	n.replacePods(deployment, "rollout", "restart", "deployment/"+deployment)
+}
+
+func (n *namespace) replacePods(deployment string, kubectlArgs ...string) {
+	n.t.Helper()
 	old := n.pods(deployment)
-	n.kubectl("rollout", "restart", "deployment/"+deployment)
+	n.kubectl(kubectlArgs...)
 	n.waitRollout("deployment/" + deployment)
 	n.kubectl(append([]string{"wait", "--for=delete", "--timeout=" + patience.String()}, old...)...)
+}
+
+// waitReplicas waits until a Deployment has rolled out, and only that many of its pods are left.
+func (n *namespace) waitReplicas(deployment string, want int) {
+	n.t.Helper()
+	n.waitRollout("deployment/" + deployment)
+	waitFor(n.t, "true", func() (string, error) { return fmt.Sprint(len(n.pods(deployment)) == want), nil })
 }
 
 // pods lists the pods of an application, each as pod/NAME.
@@ -123,7 +170,7 @@ func (n *namespace) pods(application string) []string {
 // nodePort returns where the gateway is reached on the node.
 func (n *namespace) nodePort() string {
 	n.t.Helper()
-	return nodeIP + ":" + n.field("service/postern", ".spec.ports[0].nodePort")
+	return n.cluster.nodeIP + ":" + n.field("service/postern", ".spec.ports[0].nodePort")
 }
 
 var balancers atomic.Int32

@@ -60,6 +60,30 @@ func (c client) probe(args ...string) *exec.Cmd {
 	return c.ns.kubectlCommand(append([]string{"exec", "client", "--", "probe"}, args...)...)
 }
 
+// startProbe runs the probe with no timeout, as it may outlast several waits.
+func (c client) startProbe(args ...string) *testbed.Process {
+	c.ns.t.Helper()
+	line := c.probe(args...).Args
+	return testbed.Start(c.ns.t, testbed.Command(line[0], line[1:]...))
+}
+
+// hold opens a connection to the named pod at host:port. The process prints "ended" and exits when the connection ends.
+func (c client) hold(addr, pod string) *testbed.Process {
+	c.ns.t.Helper()
+	stream := c.startProbe("hold", addr)
+	stream.Stdout.WaitFor(answerOf(pod))
+	return stream
+}
+
+// waitNoName waits until the cluster's DNS says that a name that ends in .svc does not exist.
+func (c client) waitNoName(name string) {
+	c.ns.t.Helper()
+	waitFor(c.ns.t, "no such host", func() (string, error) {
+		output, _ := c.probe("lookup", name+"."+c.ns.cluster.domain+".").CombinedOutput() // it is meant to fail
+		return string(output), nil
+	})
+}
+
 // waitAnswer waits until url leads to the named pod.
 func (c client) waitAnswer(url, pod string) {
 	c.ns.t.Helper()
@@ -75,9 +99,7 @@ type traffic struct {
 
 func (c client) startTraffic(url string) traffic {
 	c.ns.t.Helper()
-	// It has no timeout, as it may outlast several waits.
-	cmd := testbed.Command("kubectl", c.probe("traffic", url).Args[1:]...)
-	return traffic{c.ns, url, testbed.Start(c.ns.t, cmd).Stdout}
+	return traffic{c.ns, url, c.startProbe("traffic", url).Stdout}
 }
 
 // assertNoneFailed first lets more connections finish than can be made while kube-proxy lags behind a slice.

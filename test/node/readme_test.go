@@ -26,7 +26,7 @@ func clusterCommands(t *testing.T) []string {
 // Only REGISTRY and GATEWAY are filled in. No other test may use the namespace postern, or the local port 5432.
 func TestTheREADMEsClusterCommandsWorkAsPrinted(t *testing.T) {
 	t.Parallel()
-	ns := createNamespace(t, "postern")
+	ns := firstCluster.createNamespace(t, "postern")
 	ns.startServer("postgres", 5432)
 	alice := user{t: t, name: "alice", key: testbed.NewKey(t)}
 	folder := filepath.Dir(testbed.TempFile(t, "alice.pub", alice.key.Line+"\n"))

@@ -31,12 +31,8 @@ func newServiceSite(t *testing.T) *serviceSite {
 	s.gateway.deploy("load-balancer")
 	s.team.waitRollout("statefulset/pg")
 
-	rights := run(t, command(t, "kubectl", "kustomize", "manifests/service-rights"))
-	s.team.apply("%s", strings.Replace(rights, "namespace: postern", "namespace: "+s.gateway.name, 1))
-	old := s.gateway.pods("postern")
-	s.gateway.kubectl("set", "env", "deployment/postern", "POSTERN_SERVICE_NAMESPACES="+s.team.name)
-	s.gateway.waitRollout("deployment/postern")
-	s.gateway.kubectl(append([]string{"wait", "--for=delete", "--timeout=" + patience.String()}, old...)...)
+	s.team.giveRights("service-rights", s.gateway)
+	s.gateway.setEnv("POSTERN_SERVICE_NAMESPACES=" + s.team.name)
 	return s
 }
 
@@ -142,7 +138,7 @@ func TestServices(t *testing.T) {
 		{"a namespace that cannot be read fails closed", (*serviceSite).testLosingRights},
 	} {
 		t.Run(step.name, func(t *testing.T) {
-			step.run(&serviceSite{t, &namespace{t, site.gateway.name}, &namespace{t, site.team.name}})
+			step.run(&serviceSite{t, site.gateway.in(t), site.team.in(t)})
 		})
 	}
 }

@@ -2,10 +2,12 @@
 //
 //	probe serve [CERT KEY]    answers HTTP on port 8080 or, with a certificate, HTTPS on port 8443
 //	probe get URL             prints the body of one response
+//	probe hold HOST:PORT      prints one response, keeps the connection open, and prints how it ended
 //	probe lookup NAME         prints a name's addresses
 //	probe traffic URL         makes one new connection after another, and prints "ok" or "failed" for each
 //
-// The server answers every request with its pod's name, as JSON.
+// The server answers a request with its pod's name, as JSON. There are two exceptions: /advertised answers with the variable
+// ADVERTISED, and /ready fails while the file /dev/shm/unready exists.
 package main
 
 import (
@@ -42,6 +44,8 @@ func run(args []string) error {
 		return http.ListenAndServeTLS(":8443", args[1], args[2], http.HandlerFunc(answer))
 	case len(args) == 2 && args[0] == "get":
 		return get(args[1], os.Stdout)
+	case len(args) == 2 && args[0] == "hold":
+		return hold(args[1])
 	case len(args) == 2 && args[0] == "lookup":
 		addresses, err := net.DefaultResolver.LookupHost(context.Background(), args[1])
 		fmt.Println(strings.Join(addresses, "\n"))
@@ -50,11 +54,38 @@ func run(args []string) error {
 		traffic(args[1])
 		return nil
 	}
-	return errors.New("usage: probe serve [CERT KEY] | get URL | lookup NAME | traffic URL")
+	return errors.New("usage: probe serve [CERT KEY] | get URL | hold HOST:PORT | lookup NAME | traffic URL")
 }
 
-func answer(w http.ResponseWriter, _ *http.Request) {
-	_ = json.NewEncoder(w).Encode(map[string]string{"pod": os.Getenv("HOSTNAME")}) // the client may have left
+func answer(w http.ResponseWriter, request *http.Request) {
+	switch request.URL.Path {
+	case "/advertised":
+		_, _ = io.WriteString(w, os.Getenv("ADVERTISED")) // the client may have left
+	case "/ready":
+		if _, err := os.Stat("/dev/shm/unready"); err == nil {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	default:
+		_ = json.NewEncoder(w).Encode(map[string]string{"pod": os.Getenv("HOSTNAME")}) // the client may have left
+	}
+}
+
+func hold(addr string) error {
+	dialer := net.Dialer{Timeout: requestTimeout}
+	conn, err := dialer.DialContext(context.Background(), "tcp", addr)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(trafficLimit)); err != nil {
+		return err
+	}
+	if _, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: probe\r\n\r\n"); err != nil {
+		return err
+	}
+	_, err = io.Copy(os.Stdout, conn)
+	fmt.Println("ended:", err)
+	return nil
 }
 
 func get(url string, body io.Writer) error {
