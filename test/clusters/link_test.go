@@ -67,6 +67,15 @@ func TestNoNewConnectionFailsWhileLinkRotatesTheKeys(t *testing.T) {
 		share("db", "east", "west", "--from-address", address), share("api", "west", "east"),
 		share("old-db", "east", "west", "--first-port", "10001"), share("old-api", "west", "east", "--first-port", "10001"),
 	}
+	assertRepeatingWritesNothing := func(otherwise string) {
+		host, _, _ := strings.Cut(east.backend.Addr, ":")
+		for _, name := range []string{"db", "old-db"} {
+			output := testbed.MustRun(t, link(name, "--from", "east", "--to", "west", "--host", host))
+			if strings.Contains(output, "configmap/") {
+				t.Fatalf("repeating a link %s:\n%s", otherwise, output)
+			}
+		}
+	}
 	traffic := startTraffic(t, routes...)
 
 	for _, names := range [][2]string{{"east", "west"}, {"west", "east"}} {
@@ -76,8 +85,7 @@ func TestNoNewConnectionFailsWhileLinkRotatesTheKeys(t *testing.T) {
 		testbed.MustRun(t, link(append(update,
 			"--new-host-key", testbed.TempFile(t, "host.pub", keys[hostKey].Line),
 			"--new-client-key", testbed.TempFile(t, "client.pub", keys[clientKey].Line))...))
-		// Repeating a link must not drop the keys that were just added.
-		testbed.MustRun(t, link("old-db", "--from", "east", "--to", "west", "--host", strings.Split(east.backend.Addr, ":")[0]))
+		assertRepeatingWritesNothing("would drop the keys that were just added")
 		storeKeys(t, s.ns, keys)
 
 		old := s.replicas[0]
@@ -102,11 +110,7 @@ func TestNoNewConnectionFailsWhileLinkRotatesTheKeys(t *testing.T) {
 			t.Errorf("%s still trusts an old key: %s", names[1], stored)
 		}
 	}
-
-	repeated := link("api", "--from", "west", "--to", "east", "--host", strings.Split(west.backend.Addr, ":")[0])
-	if output := testbed.MustRun(t, repeated); strings.Contains(output, "configmap/") {
-		t.Errorf("the link was not found after the rotation:\n%s", output)
-	}
+	assertRepeatingWritesNothing("does not find it after the rotation")
 }
 
 // linkCommand returns a function that makes a postern link whose kubeconfig has a context for each side.
