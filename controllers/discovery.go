@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -82,7 +83,7 @@ type DiscoveryController struct {
 	portRange               imports.PortRange
 	replicaName             string
 	storeLoop, storeChanged *reload.Loop
-	tableChanged            *reload.Loop
+	offerWrites             map[string]*rate.Limiter // by peer; only storeLoop uses it
 	storeFailures           latest.Value[[]configmap.Problem]
 
 	mu        sync.Mutex // guards the fields below, and orders the updates of state
@@ -134,12 +135,11 @@ func NewDiscoveryController(conf *DiscoveryControllerConfig) *DiscoveryControlle
 func (s *DiscoveryController) prepareSharing(conf *DiscoveryControllerConfig) {
 	s.sharing, s.replicaName = conf.Sharing, cmp.Or(conf.ReplicaName, s.gateway.Name)
 	s.portRange = cmp.Or(imports.PortRange{First: conf.FirstImportPort, Last: conf.LastImportPort}, imports.DefaultPorts)
-	s.storeLoop, s.storeChanged, s.tableChanged = reload.NewLoop(), reload.NewLoop(), reload.NewLoop()
+	s.storeLoop, s.storeChanged, s.offerWrites = reload.NewLoop(), reload.NewLoop(), map[string]*rate.Limiter{}
 	s.store = sharing.NewStore(conf.Clientset.CoordinationV1(), s.gateway, s.log, s.storeChanged.Kick)
 	s.sharing.offers.Wake(s.storeLoop)
 	s.team.Wake(s.storeLoop)
 	s.storeFailures.Wake(s.loop)
-	s.state.Wake(s.tableChanged)
 }
 
 // Run follows the ConfigMaps, and reconciles their objects, until ctx ends.
@@ -157,7 +157,6 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 	if s.store != nil {
 		wg.Go(func() { s.store.Run(ctx) })
 		wg.Go(func() { s.storeChanged.Run(ctx, func() { s.change(s.derivePeerImports) }) })
-		wg.Go(func() { s.followRulePorts(ctx) })
 		wg.Go(func() { s.keepStoring(ctx) })
 	}
 	return s.follower.Run(ctx)
@@ -227,11 +226,9 @@ func (s *DiscoveryController) guard() (finish func()) {
 		replicas = append(replicas, member.IPs...)
 	}
 	slices.SortFunc(replicas, netip.Addr.Compare)
-	peerPorts := s.fromPeers.stored.Ports.Ports()
-	maps.DeleteFunc(peerPorts, func(port uint16, _ bool) bool { return s.fromPeers.claimed[port] })
 	return s.state.SetGatewayAddrs("imports", func(own *access.GatewayAddrs) {
 		own.Imports, own.ImportPorts, own.Replicas = names, ports, slices.Compact(replicas)
-		own.PeerPorts = peerPorts
+		own.PeerPorts = s.fromPeers.ports
 	})
 }
 
@@ -300,10 +297,16 @@ func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue)
 		fromPeers = wanted.fromPeers
 		gateway := discovery.Gateway{
 			Service: s.gateway, IPs: wanted.ips, ByReports: team.ByReports, Replicas: team.Members, ClusterIPs: view.ClusterIPs,
+			PeerPorts: fromPeers.ports,
 		}
 		objects, conflicts = discovery.Build(gateway, wanted.imports)
 		jobs := view.Plan(objects, wanted.ips != nil)
-		maps.DeleteFunc(jobs, func(name types.NamespacedName, _ apply.Job) bool { return fromPeers.served.Waiting[name].LacksAll })
+		view.Disconnect(jobs, fromPeers.portless())
+		for _, imported := range wanted.imports {
+			if imported.Headless && fromPeers.recorded[imported.Service] { // its members are not recorded
+				delete(jobs, imported.Service)
+			}
+		}
 		return jobs
 	})
 	s.report(objects, conflicts, fromPeers, failed)

@@ -4,16 +4,18 @@ package controllers
 // from the ConfigMaps and from what is stored. A replica that is linked to a peer stores its offer, and the leader stores the ports.
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
-	"reflect"
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/kube/replica"
 	"github.com/postern-dev/postern/internal/kube/sharing"
@@ -26,24 +28,35 @@ import (
 // peerImports is the state of the imports from peers at one moment. Its fields are replaced, and never changed in place.
 type peerImports struct {
 	imports []*imports.FromPeer
-	claimed map[uint16]bool // the ports of rules and of the other imports
 	stored  sharing.Stored
-	listed  bool  // stored has been read
-	stale   error // why it may be out of date
+	stale   error           // why stored may be out of date
+	ports   map[uint16]bool // those of stored that are in use or resting
+
+	// recorded are the Services of the ConfigMaps that cannot be read, and recordedPorts their ports.
+	recorded      map[types.NamespacedName]bool
+	recordedPorts map[uint16]bool
 
 	mirrors []imports.Mirror
 	served  imports.Served
 }
 
 // known reports whether it is known which Services the imports ask for.
-func (p peerImports) known() bool { return p.listed || len(p.imports) == 0 }
+func (p peerImports) known() bool { return p.stale == nil || len(p.imports) == 0 }
+
+func (p peerImports) portless() map[types.NamespacedName]bool {
+	names := map[types.NamespacedName]bool{}
+	for name, waiting := range p.served.Waiting {
+		if waiting.LacksAll {
+			names[name] = true
+		}
+	}
+	return names
+}
 
 func (p peerImports) peers() map[string]bool {
 	peers := map[string]bool{}
 	for _, imported := range p.imports {
-		if imported.Ports == nil { // the others need no offer
-			peers[imported.Peer] = true
-		}
+		peers[imported.Peer] = true
 	}
 	return peers
 }
@@ -63,13 +76,15 @@ func (s *DiscoveryController) derivePeerImports() {
 		return
 	}
 	was := s.fromPeers
-	now := peerImports{claimed: map[uint16]bool{}}
-	maps.Copy(now.claimed, s.state.GatewayAddrs().RulePorts)
+	now := peerImports{recorded: map[types.NamespacedName]bool{}, recordedPorts: map[uint16]bool{}}
 	taken := map[types.NamespacedName]string{}
 	for _, imported := range s.ownImports() {
 		taken[imported.Service] = imported.ConfigMap
-		for _, port := range imported.TargetPorts() {
-			now.claimed[port.TargetPort] = true
+		if imported.FromPeer {
+			now.recorded[imported.Service] = true
+			for _, port := range imported.TargetPorts() {
+				now.recordedPorts[port.TargetPort] = true
+			}
 		}
 	}
 	for _, item := range s.imports.InForce {
@@ -79,7 +94,7 @@ func (s *DiscoveryController) derivePeerImports() {
 	}
 
 	// If somebody deletes a Lease, what it said stays in force until it has been written again.
-	now.stored, now.listed, now.stale = s.store.Read(was.stored)
+	now.stored, now.stale = s.store.Read(was.stored)
 	if !now.stored.HasPorts {
 		now.stored.Ports = was.stored.Ports
 	}
@@ -91,21 +106,10 @@ func (s *DiscoveryController) derivePeerImports() {
 
 	sources := imports.Sources{Imports: now.imports, Offers: now.stored.Offers, Taken: taken, Ports: now.stored.Ports}
 	now.mirrors, _ = sources.Mirrors() // postern status derives what was skipped by itself
-	now.served = now.stored.Ports.Serve(now.mirrors, now.claimed)
+	now.served, now.ports = now.stored.Ports.Serve(now.mirrors), now.stored.Ports.Ports()
 	s.fromPeers = now
-	s.sharing.forwards.Set(now.served.Forwards)
+	s.sharing.ports.Set(peerPorts{now.served.Forwards, now.ports})
 	s.storeLoop.Kick()
-}
-
-// followRulePorts derives the imports again when a rule has claimed or freed a port.
-func (s *DiscoveryController) followRulePorts(ctx context.Context) {
-	var seen map[uint16]bool
-	s.tableChanged.Run(ctx, func() {
-		if ports := s.state.GatewayAddrs().RulePorts; !maps.Equal(ports, seen) {
-			seen = ports
-			s.change(s.derivePeerImports)
-		}
-	})
 }
 
 // keepStoring writes offers and ports until ctx ends.
@@ -113,12 +117,12 @@ func (s *DiscoveryController) keepStoring(ctx context.Context) {
 	const period = 5 * time.Second // for ports that have rested, and writers that have gone
 	var backoff retry.Backoff
 	s.storeLoop.RunEvery(ctx, period, func() {
+		if s.state.WaitSynced(ctx) != nil {
+			return
+		}
 		s.mu.Lock()
 		now, someUnreadable := s.fromPeers, s.someUnreadable()
 		s.mu.Unlock()
-		if s.state.Synced() != nil {
-			return
-		}
 		settled, err := s.storeOnce(ctx, now, someUnreadable)
 		isRace := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || errors.Is(err, listwatch.ErrNotListed)
 		if !isRace {
@@ -135,49 +139,78 @@ func (s *DiscoveryController) keepStoring(ctx context.Context) {
 	})
 }
 
-// storeOnce makes at most one write. It reports whether there was nothing to write.
+// storeOnce reports whether there was nothing to write.
 func (s *DiscoveryController) storeOnce(ctx context.Context, now peerImports, someUnreadable bool) (settled bool, err error) {
 	if now.stale != nil {
 		return false, now.stale
 	}
 	team, wanted := s.team.Get(), now.peers()
-	for peer, offer := range s.sharing.offers.Get() {
-		if wanted[peer] && s.mustStore(now.stored, team, peer, offer) {
-			err = errors.Join(err, s.store.WriteOffer(ctx, now.stored, peer, offer, s.replicaName))
-			if err == nil {
-				return false, nil
-			}
+	maps.DeleteFunc(s.offerWrites, func(peer string, _ *rate.Limiter) bool { return !wanted[peer] })
+	settled = true
+	for peer := range wanted {
+		if offer, must := s.offerToStore(now.stored, team, peer); must && s.mayWriteOffer(peer) {
+			settled, err = false, errors.Join(err, s.store.WriteOffer(ctx, now.stored, peer, offer, s.replicaName))
 		}
 	}
-	view := s.objects.View()
-	if team.Follower || !view.Listed() {
-		return true, err
+	if !s.mayChoosePorts() {
+		return settled, err
 	}
-	busy := view.TargetPorts()
-	for _, member := range team.Members {
-		for _, port := range slices.Concat(member.Ports, member.LeavingPorts) {
-			busy[port] = true
-		}
-	}
-	ports := now.stored.Ports.Assign(now.mirrors, imports.Constraints{Range: s.portRange, Claimed: now.claimed, Busy: busy}, time.Now())
-	if !ports.Equal(now.stored.Ports) || !now.stored.HasPorts && len(ports.Ports()) > 0 {
+	constraints := imports.Constraints{Range: s.portRange, Busy: s.busyPorts(), Kept: now.recordedPorts}
+	ports := now.stored.Ports.Assign(now.mirrors, constraints, time.Now())
+	if !ports.Equal(now.stored.Ports) || !now.stored.HasPorts && len(now.ports) > 0 {
 		return false, errors.Join(err, s.store.WritePorts(ctx, now.stored, ports))
 	}
 	if !someUnreadable {
 		err = errors.Join(err, s.store.DeleteOffers(ctx, now.stored, wanted))
 	}
-	return true, err
+	return settled, err
 }
 
-// mustStore leaves a peer's offer to the replica that stored it last, while that is linked. Two replicas may hear of a change at
-// different times, and would otherwise undo each other's writes.
-func (s *DiscoveryController) mustStore(stored sharing.Stored, team replica.Team, peer string, offer service.Offer) bool {
-	writer := stored.WriterOf(peer)
-	if writer == "" {
-		return true
+// mayChoosePorts is true for a leader that knows all the imports, and which ports their Services lead to.
+func (s *DiscoveryController) mayChoosePorts() bool {
+	behind := func(feed enforce.FeedStatus) bool { return feed.Kind == configmap.Service && feed.Trouble != nil }
+	return !s.team.Get().Follower && s.objects.View().Listed() && !slices.ContainsFunc(s.state.Status(), behind)
+}
+
+func (s *DiscoveryController) busyPorts() map[uint16]bool {
+	busy, own := s.objects.View().TargetPorts(), s.state.GatewayAddrs()
+	maps.Copy(busy, own.RulePorts)
+	maps.Copy(busy, own.ImportPorts)
+	for _, member := range s.team.Get().Members {
+		for _, port := range slices.Concat(member.Ports, member.LeavingPorts) {
+			busy[port] = true
+		}
 	}
-	mayWrite := writer == s.replicaName || !slices.Contains(team.Offers[writer], peer)
-	return mayWrite && !reflect.DeepEqual(stored.Offers[peer], offer)
+	return busy
+}
+
+// offerToStore leaves a peer's offer to the replica that stored it last, while that is linked. Two replicas may hear of a change at
+// different times, and would otherwise undo each other's writes.
+func (s *DiscoveryController) offerToStore(stored sharing.Stored, team replica.Team, peer string) (_ service.Offer, must bool) {
+	was, known := stored.Offers[peer]
+	writer := stored.WriterOf(peer)
+	offer, linked := s.sharing.offers.Get()[peer]
+	if !linked {
+		return was, known && writer == ""
+	}
+	if writer != "" && writer != s.replicaName && slices.Contains(team.Offers[writer], peer) {
+		return was, false
+	}
+	offer = offer.Keeping(was)
+	return offer, writer == "" || !known || !bytes.Equal(offer.Encode(), was.Encode())
+}
+
+// mayWriteOffer keeps a peer that changes its offer all the time from flooding the API server.
+func (s *DiscoveryController) mayWriteOffer(peer string) bool {
+	const gap, burst = 200 * time.Millisecond, 10
+	if s.offerWrites[peer] == nil {
+		s.offerWrites[peer] = rate.NewLimiter(rate.Every(gap), burst)
+	}
+	allowed := s.offerWrites[peer].Allow()
+	if !allowed {
+		time.AfterFunc(gap, s.storeLoop.Kick)
+	}
+	return allowed
 }
 
 func (s *DiscoveryController) failuresOfStoring(now peerImports, settled bool, err error) (failures []configmap.Problem) {
@@ -188,7 +221,7 @@ func (s *DiscoveryController) failuresOfStoring(now peerImports, settled bool, e
 		slices.SortFunc(failures, configmap.CompareProblems)
 		return failures
 	}
-	if !settled || s.team.Get().Follower || !s.objects.View().Listed() {
+	if !settled || !s.mayChoosePorts() {
 		return nil
 	}
 	for _, name := range listwatch.SortedNames(now.served.Waiting) {

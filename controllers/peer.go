@@ -20,9 +20,15 @@ import (
 // Sharing is what the controllers pass to each other for sharing Services with other sites. Give the same one to the PeerController,
 // the RuntimeController and the DiscoveryController. The zero Sharing is ready for use.
 type Sharing struct {
-	peers    latest.Value[[]*peer.Peer]             // from the PeerController to the runtime
-	offers   latest.Value[map[string]service.Offer] // from the runtime to discovery
-	forwards latest.Value[[]imports.Forward]        // from discovery to the runtime
+	peers  latest.Value[[]*peer.Peer]             // from the PeerController to the runtime
+	offers latest.Value[map[string]service.Offer] // from the runtime to discovery
+	ports  latest.Value[peerPorts]                // from discovery to the runtime
+}
+
+// peerPorts are the gateway's ports for imports from peers.
+type peerPorts struct {
+	forwards []imports.Forward
+	chosen   map[uint16]bool // those of the forwards, and those that are resting
 }
 
 // PeerControllerConfig configures a PeerController.

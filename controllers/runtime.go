@@ -32,6 +32,7 @@ import (
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/kube/report"
 	"github.com/postern-dev/postern/internal/latest"
+	"github.com/postern-dev/postern/internal/policy/configmap"
 	"github.com/postern-dev/postern/internal/policy/rule"
 	"github.com/postern-dev/postern/internal/portal"
 	"github.com/postern-dev/postern/internal/sessions"
@@ -137,8 +138,9 @@ type RuntimeController struct {
 
 	serviceAddress latest.Value[string] // the public address that the gateway's Service gives
 
-	rulesMu sync.Mutex // guards rules, and orders the calls of tunnels.Set
-	rules   []tunnel.Wanted
+	rulesMu      sync.Mutex // guards rules, and orders the calls of tunnels.Set
+	rules        []tunnel.Wanted
+	refusedRules latest.Value[[]configmap.Problem]
 
 	broker  *broker.Broker // these four are created once the keys are loaded
 	server  *sshserver.Server
@@ -264,6 +266,7 @@ func (r *RuntimeController) Run(ctx context.Context) error {
 
 	end(broker.ErrShuttingDown)
 	err = errors.Join(err, group.Wait())
+	r.sites.SetPeers(nil) // first, as a stream may be waiting for one of those links
 	r.tunnels.Close()
 	r.sites.Close()
 	logins.Wait()

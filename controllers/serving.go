@@ -26,7 +26,7 @@ func (r *RuntimeController) followServing(ctx context.Context) {
 
 func (r *RuntimeController) nowServing() report.Serving {
 	rules := r.tunnels.Status()
-	now := report.Serving{Ports: rules.Ports, Failures: rules.Failures, PortLinks: r.broker.PortLinks()}
+	now := report.Serving{Ports: rules.Ports, Failures: slices.Concat(rules.Failures, r.refusedRules.Get()), PortLinks: r.broker.PortLinks()}
 	maps.Copy(now.PortLinks, rules.PortLinks)
 	now.HostKeys, now.ClientKeys = identity.PublicLines(r.conf.HostKeys), identity.PublicLines(r.conf.ClientKeys)
 	staying, leaving := r.broker.Ports()

@@ -77,6 +77,8 @@ type Gateway struct {
 	// ByReports makes an address ready only for the ports that Replicas list.
 	ByReports bool
 	Replicas  []Replica
+	// PeerPorts are those that were chosen for imports from peers. No other import gets endpoints on one.
+	PeerPorts map[uint16]bool
 	// ClusterIPs returns those of a generated Service, if it exists. Headless imports need it.
 	ClusterIPs func(types.NamespacedName) []netip.Addr
 }
@@ -167,6 +169,9 @@ func merge(imports []Import) merged {
 // readiness returns the addresses for a port of the gateway, and which are ready.
 func (g Gateway) readiness(use portUse) map[netip.Addr]bool {
 	port := use.port
+	if use.takenByPeer {
+		g.ByReports, g.Replicas = true, nil
+	}
 	ready := make(map[netip.Addr]bool, len(g.IPs))
 	for _, ip := range g.IPs {
 		ready[ip] = !g.ByReports && !slices.ContainsFunc(g.Replicas, use.isLostAt)

@@ -14,6 +14,8 @@ type portUse struct {
 	link string // or "" for an import that takes whatever listens there
 	// contested means that the import of another link uses the port too.
 	contested bool
+	// takenByPeer means that the port leads to a peer's Service, and the import is not that one's.
+	takenByPeer bool
 }
 
 // portLinks has the links whose imports use each port.
@@ -32,7 +34,7 @@ func linksByPort(imports []Import) portLinks {
 }
 
 func (l portLinks) use(port uint16, link string) portUse {
-	return portUse{port, link, len(l[port]) > 1}
+	return portUse{port: port, link: link, contested: len(l[port]) > 1}
 }
 
 // isLostAt reports whether a replica serves the port, and may serve it for another link. A listener that does not say whose it is
@@ -48,7 +50,11 @@ func (u portUse) isLostAt(r Replica) bool {
 func (g Gateway) lostPorts(imports []Import, links portLinks) (conflicts []Conflict) {
 	for _, imported := range imports {
 		for _, port := range imported.Ports {
-			if slices.ContainsFunc(g.Replicas, links.use(port.TargetPort, imported.Link).isLostAt) {
+			if g.PeerPorts[port.TargetPort] && !imported.FromPeer {
+				cause := fmt.Sprintf("the gateway has chosen targetPort %d for an import from a peer, so the Service %s gets no "+
+					"endpoints there (use a port outside --import-ports)", port.TargetPort, imported.Service)
+				conflicts = append(conflicts, Conflict{imported.ConfigMap, cause})
+			} else if slices.ContainsFunc(g.Replicas, links.use(port.TargetPort, imported.Link).isLostAt) {
 				cause := fmt.Sprintf("two rules claim targetPort %d, and it may lead to the other's backend, so the Service %s gets no "+
 					"endpoints there (undo this link, and link again)", port.TargetPort, imported.Service)
 				conflicts = append(conflicts, Conflict{imported.ConfigMap, cause})

@@ -26,6 +26,9 @@ const (
 	importsAnnotation = "postern.dev/imports"
 )
 
+// FromPeerAnnotation marks the Service of an import from a peer. It is stored, and must not change.
+const FromPeerAnnotation = "postern.dev/from-peer"
+
 // Labels returns the labels of the objects that are generated for a gateway, given the gateway's Service.
 func Labels(gateway types.NamespacedName) labels.Set {
 	return labels.Set{gatewayLabel: gateway.Name, gatewayNamespaceLabel: gateway.Namespace}
@@ -52,8 +55,13 @@ func (g Gateway) objects(first Import, m merged, links portLinks) Objects {
 			Name: port.Name, Protocol: corev1.ProtocolTCP, Port: int32(port.Port), TargetPort: intstr.FromInt32(int32(port.TargetPort)),
 		})
 		if !first.Headless {
-			o.Slices = append(o.Slices, g.portSlices(name, port, links.use(port.TargetPort, m.links[port]))...)
+			use := links.use(port.TargetPort, m.links[port])
+			use.takenByPeer = g.PeerPorts[port.TargetPort] && !first.FromPeer
+			o.Slices = append(o.Slices, g.portSlices(name, port, use)...)
 		}
+	}
+	if first.FromPeer {
+		o.Service.Annotations[FromPeerAnnotation] = "true"
 	}
 	if first.Headless {
 		o.Service.Spec.ClusterIP, o.Slices = corev1.ClusterIPNone, g.memberSlices(first)
@@ -138,6 +146,7 @@ func Recorded(generated *corev1.Service) []Import {
 	for _, configMap := range slices.Sorted(maps.Keys(byConfigMap)) {
 		imports = append(imports, Import{
 			ConfigMap: configMap, Service: name, Ports: byConfigMap[configMap], Headless: generated.Spec.ClusterIP == corev1.ClusterIPNone,
+			FromPeer: generated.Annotations[FromPeerAnnotation] != "",
 		})
 	}
 	return imports

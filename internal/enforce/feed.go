@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern-dev/postern/internal/policy/access"
 	"github.com/postern-dev/postern/internal/policy/configmap"
 )
 
@@ -247,4 +248,14 @@ func (s *State) Status() []FeedStatus {
 		all = append(all, status)
 	}
 	return all
+}
+
+// TableAndProblems returns the table in force, and the problems that the ConfigMaps of a kind have in that very table.
+func (s *State) TableAndProblems(kind configmap.Kind) (table *access.Table, problems []configmap.Problem) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f := s.feeds[kind]; f != nil {
+		problems = slices.Concat(slices.Collect(maps.Values(f.problems))...)
+	}
+	return s.current.Load().table, problems
 }

@@ -69,6 +69,7 @@ func TestEitherSideCanEndTheSharingByItsOwnConfigMaps(t *testing.T) {
 		}{
 			{func() { east.Delete(t, "for-west") }, func() { east.offerTo(west) }},
 			{func() { east.Apply(t, testbed.Allows("lock", "west: {locked: true}")) }, func() { east.Delete(t, "lock") }},
+			{func() { west.Apply(t, testbed.Allows("lock", "east: {locked: true}")) }, func() { west.Delete(t, "lock") }},
 			{func() { west.Delete(t, "from-east") }, func() { west.Apply(t, testbed.ImportFrom("from-east", east.Site, "*")) }},
 			{func() { east.Delete(t, "west") }, func() {}}, // its key, or the peer
 		} {
@@ -241,23 +242,53 @@ func TestAnOfferTakesNoNameThatExistsAndIsNotOfferedOn(t *testing.T) {
 	}
 }
 
-func TestARuleThatClaimsAChosenPortMovesTheImport(t *testing.T) {
+func TestAChosenPortGoesToNoRuleAndNoOtherImport(t *testing.T) {
 	t.Parallel()
 	east, west := newSharingPair(t, false)
+	west.Apply(t, testbed.Rules("earlier", `[{bind: [":20000"], proxy: ["10.1.0.9:7001"]}]`))
 	east.Start()
 	importer := west.Start("--import-ports", "20000-20001")
 	db := east.create(testbed.PodService("db", shared, 7000))
-	west.reach("db", 7000, db)
-	west.Apply(t, testbed.Rules("rule", `[{bind: [":20000"], proxy: ["10.1.0.9:7001"]}]`))
 	west.objects.waitImported("db", "p7000:7000 -> "+importer.IP+":20001")
+	stream := west.reach("db", 7000, db)
+
+	west.Apply(t, testbed.Rules("later", `[{bind: [":20001"], proxy: ["10.1.0.9:7001"]}]`),
+		testbed.Import("by-hand", "by-hand", testbed.ImportPort("", 80, 20001)))
+	west.waitReported(":20001: the gateway has chosen that port", "has chosen targetPort 20001")
+	west.objects.waitImported("by-hand", ":80")
 	west.reach("db", 7000, db)
-	testbed.Eventually(t, "the rule has its port", func() bool {
-		_, backend, _ := importer.Open(t, 20000)
-		return backend == "10.1.0.9:7001"
-	})
+	stream.AssertAlive()
 
 	east.create(testbed.PodService("web", shared, 7000))
 	west.waitReported("/web", "no port left", "--import-ports is 20000-20001")
+}
+
+func TestAMistakeOnEitherSideRemovesNoService(t *testing.T) {
+	t.Parallel()
+	east, west := newSharingPair(t, false)
+	east.Start()
+	importer := west.Start()
+	db := east.create(testbed.PodService("db", shared, 7000))
+	stream, was := west.reach("db", 7000, db), west.objects.service("db")
+
+	east.Apply(t, testbed.Allows("for-west", "west: {services: [{namespace: %s}]}", east.Name))
+	assertReset(t, stream)
+	east.Apply(t, testbed.Allows("more", "west: {dial: [marker.%s.svc:7000]}", east.Name))
+	west.reach("marker", 7000, east.create(testbed.PodService("marker", nil, 7000)))
+	west.objects.assertUntouched(was, "p7000:7000 -> "+importer.IP+":20000")
+	east.offerTo(west)
+	west.reach("db", 7000, db)
+
+	invalid := testbed.ImportFrom("from-east", east.Site, "*")
+	invalid.Data["peer_service"] = "no namespace"
+	west.Apply(t, invalid, testbed.Import("by-hand", "by-hand", testbed.ImportPort("", 80, 10001)))
+	west.objects.waitImported("by-hand", ":80")
+	west.reach("db", 7000, db)
+	importer.Restart()
+	west.objects.waitImported("db", "p7000:7000")
+	west.Apply(t, testbed.ImportFrom("from-east", east.Site, "*"))
+	west.reach("db", 7000, db)
+	west.objects.assertUntouched(was, "p7000:7000 -> "+importer.IP+":20000")
 }
 
 // podNames returns the ready names of a headless Service, each with the Service whose ClusterIP it resolves to.

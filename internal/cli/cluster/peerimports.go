@@ -144,7 +144,7 @@ func (s *Snapshot) peerImports(c *catalog.Catalog) peerImports {
 	}
 	sources.Offers, sources.Ports = s.imported.stored.Offers, s.imported.stored.Ports
 	mirrors, skipped := sources.Mirrors()
-	served := sources.Ports.Serve(mirrors, c.ClaimedPorts())
+	served := sources.Ports.Serve(mirrors)
 	p.waiting = served.Waiting
 	for _, skip := range skipped {
 		p.add(skip.Peer, SharedService{Origin: skip.Origin.String(), ConfigMap: skip.ConfigMap, State: p.stateOf(skip), Cause: skip.Cause})

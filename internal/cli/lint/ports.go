@@ -152,7 +152,7 @@ func InImportPorts(c *catalog.Catalog, chosen imports.PortRange) (warnings []con
 		return nil
 	}
 	for _, item := range c.Items {
-		key, ports, effect := rule.TunnelKey, rulePorts(item), "an import that has it must move, which cuts its streams"
+		key, ports, effect := rule.TunnelKey, rulePorts(item), "it fails if an import from a peer has that port first"
 		if item.Entries != nil {
 			key, ports, effect = access.AllowsKey, listenPorts(item), "nobody can listen there once an import has it"
 		} else if item.Import != nil {

@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"net/netip"
 	"sync/atomic"
-	"time"
 
 	"github.com/postern-dev/postern/internal/audit"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
 	"github.com/postern-dev/postern/internal/enforce"
 	"github.com/postern-dev/postern/internal/policy/access"
-	"github.com/postern-dev/postern/internal/policy/service"
 	"github.com/postern-dev/postern/internal/printable"
 	"github.com/postern-dev/postern/internal/sessions"
 )
@@ -108,11 +106,6 @@ func (l *Login) InTurn(work func()) {
 
 // Overview returns what the principal may do. Call it in InTurn.
 func (l *Login) Overview() access.Overview { return l.broker.conf.State.Overview(l.who.Login) }
-
-// Offer returns the Services that are offered to the principal's site, and false if the login has lost access. Call it in InTurn.
-func (l *Login) Offer() (service.Offer, bool) {
-	return l.broker.conf.State.Table().OfferTo(l.who.Login, time.Now())
-}
 
 // Notices delivers messages about cuts and refused listeners, for a terminal. They are dropped when nobody reads them.
 func (l *Login) Notices() <-chan string { return l.notices }

@@ -31,7 +31,7 @@ func (h *Hub) SetPeers(peers []*peer.Peer) {
 			if s := h.site(name); s.pool == nil && !h.leaving {
 				conf := h.conf.Links
 				conf.Changed = h.linksChanged
-				s.pool, s.served, s.lostAt = sshclient.NewPool(conf), map[*sshclient.Link]bool{}, time.Now()
+				s.pool, s.served = sshclient.NewPool(conf), map[*sshclient.Link]bool{}
 			}
 		}
 		for name, s := range h.sites {
@@ -111,11 +111,11 @@ func (h *Hub) serveNewLinks() {
 	}
 }
 
-// serveLink keeps the site logged in as its user for as long as the table admits it. The pin has proved who it is.
+// serveLink keeps the site logged in as its user for as long as the table admits it. The pin has proved who it is. While it is not
+// admitted, the link carries nothing in either direction.
 func (h *Hub) serveLink(name string, link *sshclient.Link) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { h.Keep(name, Carrier{Open: link.Open, Alive: link.Alive(), Staying: link.Staying()}) })
 	var current atomic.Pointer[broker.Login]
 	link.AcceptDials(func(offer sshwire.Offer) { h.serveStream(current.Load(), offer) })
 	who := broker.Principal{Login: access.Login{User: name, Fingerprint: link.HostKey(), Pinned: true}, RemoteAddr: link.Address()}
@@ -129,7 +129,11 @@ func (h *Hub) serveLink(name string, link *sshclient.Link) {
 		if login, err := h.conf.Broker.LogIn(link.Alive(), who); err == nil {
 			current.Store(login)
 			wg.Go(link.AnnounceSite) // not earlier, or the site would send streams that are refused
-			<-login.Context().Done()
+			staying, leave := context.WithCancel(login.Context())
+			stop := context.AfterFunc(link.Staying(), leave)
+			h.Keep(name, Carrier{Open: link.Open, Alive: login.Context(), Staying: staying})
+			stop()
+			leave()
 			current.Store(nil)
 			login.Close(nil)
 		}

@@ -43,7 +43,8 @@ type Hub struct {
 
 type site struct {
 	carriers []*carrier // oldest first
-	lostAt   time.Time  // when the last one ended
+	lostAt   time.Time  // when the last one ended, or the site became known
+	wasUp    bool
 	offered  service.Offer
 	// offeredAt keeps a site that has asked for its offer, and is about to announce itself.
 	offeredAt time.Time
@@ -76,7 +77,7 @@ func New(conf Config) *Hub { return &Hub{conf: conf, started: time.Now(), sites:
 // site is called with the lock held.
 func (h *Hub) site(name string) *site {
 	if h.sites[name] == nil {
-		h.sites[name] = &site{}
+		h.sites[name] = &site{lostAt: time.Now()}
 	}
 	return h.sites[name]
 }
@@ -86,7 +87,7 @@ func (h *Hub) Keep(name string, link Carrier) {
 	c := &carrier{Carrier: link}
 	h.update(func() {
 		s := h.site(name)
-		s.carriers = append(s.carriers, c)
+		s.carriers, s.wasUp = append(s.carriers, c), true
 	})
 	defer context.AfterFunc(c.Staying, func() { h.update(func() {}) })()
 	h.followOffer(name, c)

@@ -102,6 +102,7 @@ func (h *Hub) receiveOffers(c *carrier) error {
 		return err
 	}
 	defer conn.Reset()
+	defer context.AfterFunc(c.Alive, conn.Reset)()
 	lines := bufio.NewScanner(conn)
 	lines.Buffer(nil, service.MaxOfferBytes+len("\n"))
 	lines.Split(wholeLines)

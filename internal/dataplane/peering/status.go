@@ -27,16 +27,14 @@ func (h *Hub) Reach(name string) Reach {
 	defer h.mu.Unlock()
 	s := h.sites[name]
 	switch {
-	case s == nil:
+	case s == nil, len(s.carriers) == 0 && (!s.wasUp || time.Since(s.lostAt) >= reconnectWait):
 		return Unreachable
+	case s.pool != nil: // a link that this replica dials comes back to it
+		return Reachable
 	case slices.ContainsFunc(s.carriers, func(c *carrier) bool { return c.Staying.Err() == nil }):
 		return Reachable
-	case slices.ContainsFunc(s.paths, func(p sshclient.Path) bool { return p.State().Usable }): // it comes back to this replica
-		return Reachable
-	case len(s.carriers) > 0 || s.pool == nil && time.Since(s.lostAt) < reconnectWait:
-		return LastResort
 	}
-	return Unreachable
+	return LastResort
 }
 
 // A Status is the state of one site at this replica. Its fields are explained at report.Peer, which it converts to.

@@ -90,5 +90,8 @@ func (s *site) downError(name string) error {
 			return err
 		}
 	}
+	if s.paths != nil {
+		return fmt.Errorf("the link is up, but the user %s is not admitted here (is it locked, or its key revoked?)", name)
+	}
 	return fmt.Errorf("%s is not linked to this replica", name)
 }

@@ -19,9 +19,7 @@ import (
 	"github.com/postern-dev/postern/internal/dataplane/sshclient"
 	"github.com/postern-dev/postern/internal/dataplane/sshwire"
 	"github.com/postern-dev/postern/internal/dataplane/stream"
-	"github.com/postern-dev/postern/internal/policy/address"
 	"github.com/postern-dev/postern/internal/policy/configmap"
-	"github.com/postern-dev/postern/internal/policy/imports"
 	"github.com/postern-dev/postern/internal/policy/rule"
 )
 
@@ -53,14 +51,6 @@ type Wanted struct {
 	Link string
 	// Peer, if set, is the site that dials the rule's target. The rule then has no hops.
 	Peer string
-}
-
-// ToPeer returns the rule that serves a port of an import from a peer.
-func ToPeer(f imports.Forward) Wanted {
-	end := func(a address.Address) rule.End {
-		return rule.End{Addresses: []address.Address{a}, Routes: []rule.Route{nil}}
-	}
-	return Wanted{ConfigMap: f.ConfigMap, Rule: rule.Rule{Bind: end(address.Address{Port: f.Port}), Proxy: end(f.Target)}, Peer: f.Peer}
 }
 
 // A Runner keeps a set of rules running.

@@ -70,6 +70,9 @@ func overlayService(service, want *corev1.Service) {
 	if service.Spec.Type != "" {
 		service.Spec.Type, service.Spec.ExternalName = corev1.ServiceTypeClusterIP, ""
 	}
+	if want.Annotations[discovery.FromPeerAnnotation] == "" {
+		delete(service.Annotations, discovery.FromPeerAnnotation)
+	}
 	// The API server drops the other settings of a LoadBalancer, but rejects these.
 	service.Spec.LoadBalancerSourceRanges = nil
 	delete(service.Annotations, corev1.AnnotationLoadBalancerSourceRangesKey)
@@ -183,6 +186,22 @@ func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
 		}
 	}
 	return jobs
+}
+
+// Disconnect replaces the jobs of Services that have no port for now, so that they stay but lose their EndpointSlices.
+func (v ImportsView) Disconnect(jobs Jobs, names map[types.NamespacedName]bool) {
+	plans := map[types.NamespacedName]*servicePlan{}
+	for name := range names {
+		plans[name] = &servicePlan{ImportsView: v}
+		delete(jobs, name)
+	}
+	for _, slice := range v.slices.Objects {
+		name := types.NamespacedName{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
+		if plan := plans[name]; plan != nil {
+			plan.haveSlices = append(plan.haveSlices, slice)
+			jobs[name] = func(ctx context.Context, _ bool) error { return plan.deleteSlices(ctx, nil) }
+		}
+	}
 }
 
 type servicePlan struct {

@@ -106,15 +106,14 @@ func NewStore(client typedcoordinationv1.LeasesGetter, gateway types.NamespacedN
 // Run follows the Leases until ctx ends.
 func (s *Store) Run(ctx context.Context) { s.cache.Run(ctx) }
 
-// Read returns what was seen last, and whether the Leases have ever been listed. The error says why it may be out of date.
-func (s *Store) Read(earlier Stored) (_ Stored, listed bool, _ error) {
-	listed = s.cache.Listed()
+// Read returns what was seen last. The error says why that may be out of date.
+func (s *Store) Read(earlier Stored) (Stored, error) {
 	objects, err := s.cache.Objects()
 	leases := make([]*coordinationv1.Lease, 0, len(objects))
 	for _, lease := range objects {
 		leases = append(leases, lease)
 	}
-	return Decode(s.gateway.Name, leases, earlier), listed, err
+	return Decode(s.gateway.Name, leases, earlier), err
 }
 
 // WriteOffer replaces a peer's offer.

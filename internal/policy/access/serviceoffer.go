@@ -19,11 +19,17 @@ func (t *Table) OfferTo(login Login, now time.Time) (service.Offer, bool) {
 	grants := s.serviceGrants()
 	var offer service.Offer
 	for _, selector := range grants.selectors {
-		if !t.Reads(selector.Namespace) && !slices.Contains(offer.Unread, selector.Namespace) {
+		if !t.Reads(selector.Namespace) {
 			offer.Unread = append(offer.Unread, selector.Namespace)
 		}
 	}
+	for name := range grants.named {
+		if t.scope.Follows(name.Namespace) && !t.Reads(name.Namespace) && service.IsLabel(name.Namespace) {
+			offer.Unread = append(offer.Unread, name.Namespace)
+		}
+	}
 	slices.Sort(offer.Unread)
+	offer.Unread = slices.Compact(offer.Unread)
 	for _, svc := range s.candidates(grants) {
 		offered := service.Offered{Namespace: svc.Name.Namespace, Name: svc.Name.Name, Headless: svc.Headless}
 		for _, port := range s.ClientPorts(svc) {
@@ -89,7 +95,7 @@ func (s *loginState) candidates(grants serviceGrants) (services []*service.Servi
 		}
 	}
 	for name, ports := range grants.named {
-		if !s.Reads(name.Namespace) && s.LookupService(name) == nil && !s.Imports[name] && service.IsLabel(name.Name) && service.IsLabel(name.Namespace) {
+		if !s.scope.Follows(name.Namespace) && !s.Imports[name] && service.IsLabel(name.Name) && service.IsLabel(name.Namespace) {
 			services = append(services, &service.Service{Name: name, Ports: ports})
 		}
 	}

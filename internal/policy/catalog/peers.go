@@ -43,19 +43,12 @@ func (c *Catalog) ImportSources() imports.Sources {
 	return sources
 }
 
-// ClaimedPorts returns the gateway's ports that rules and the imports which name no peer have.
-func (c *Catalog) ClaimedPorts() map[uint16]bool {
-	claimed := maps.Clone(c.Table.RulePorts)
-	maps.Copy(claimed, c.Table.ImportPorts)
-	return claimed
-}
-
 // LinkOf returns the ID of the link that a ConfigMap belongs to, or "".
 func (c *Catalog) LinkOf(configMap string) string { return c.links[configMap] }
 
 // addMirrors tells the Table of the Services and ports that follow from the peers' offers.
 func (c *Catalog) addMirrors() {
-	sources, claimed := c.ImportSources(), c.ClaimedPorts()
+	sources := c.ImportSources()
 	sources.Offers, sources.Ports = c.inventory.PeerOffers, c.inventory.PeerPorts
 	mirrors, _ := sources.Mirrors()
 	for _, mirror := range mirrors {
@@ -64,7 +57,6 @@ func (c *Catalog) addMirrors() {
 		}
 	}
 	c.Table.PeerPorts = sources.Ports.Ports()
-	maps.DeleteFunc(c.Table.PeerPorts, func(port uint16, _ bool) bool { return claimed[port] })
 }
 
 // Peers returns the users that the ConfigMaps show to be sites, sorted. A site that dials in and only imports looks like any other user,

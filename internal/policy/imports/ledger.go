@@ -97,10 +97,11 @@ func (l Ledger) Equal(other Ledger) bool { return maps.Equal(l.slots, other.slot
 // Constraints say which ports of the gateway a Ledger may use.
 type Constraints struct {
 	Range PortRange
-	// Claimed are the ports of rules and of the imports that name no peer. A Mirror gives way to those.
-	Claimed map[uint16]bool
-	// Busy are ports that something listens on, or that a Service still leads to. A Mirror keeps one that it has, but gets none anew.
+	// Busy are ports that a rule or another import names, that something listens on, or that a Service still leads to. A Mirror keeps one
+	// that it has, but gets none anew.
 	Busy map[uint16]bool
+	// Kept are not freed although no Mirror has them, as the ConfigMap of theirs cannot be read.
+	Kept map[uint16]bool
 }
 
 // Assign returns the Ledger for the Mirrors. Each keeps its ports, and gets back those of its own that are resting. One that does not
@@ -113,8 +114,10 @@ func (l Ledger) Assign(mirrors []Mirror, c Constraints, now time.Time) Ledger {
 		ofPeer[u.peer]++
 	}
 	for u, s := range l.slots {
-		s.freed = cmp.Or(s.freed, now.Unix())
-		if !c.Claimed[s.gatewayPort] && now.Sub(time.Unix(s.freed, 0)) < RestTime {
+		if !c.Kept[s.gatewayPort] {
+			s.freed = cmp.Or(s.freed, now.Unix())
+		}
+		if s.freed == 0 || now.Sub(time.Unix(s.freed, 0)) < RestTime {
 			put(u, s)
 		}
 	}
@@ -128,7 +131,7 @@ func (l Ledger) Assign(mirrors []Mirror, c Constraints, now time.Time) Ledger {
 					next.slots[u] = slot{gatewayPort: s.gatewayPort}
 					continue
 				}
-				for free <= int(c.Range.Last) && (held[uint16(free)] || c.Claimed[uint16(free)] || c.Busy[uint16(free)]) {
+				for free <= int(c.Range.Last) && (held[uint16(free)] || c.Busy[uint16(free)]) {
 					free++
 				}
 				if free <= int(c.Range.Last) && len(next.slots) < maxSlots && ofPeer[u.peer] < maxSlotsOfPeer {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/postern-dev/postern/internal/policy/service"
 )
@@ -135,6 +136,8 @@ func (f *FromPeer) candidates(offers map[string]service.Offer) (mirrors []Mirror
 		case !f.Covers(offered.Origin()):
 		case offered.Headless && !f.Exact():
 			skip(offered.Origin(), headlessCause)
+		case !f.Exact() && validation.IsDNS1035Label(offered.Name) != nil:
+			skip(offered.Origin(), "its name starts with a digit, so it needs an import that gives it another")
 		default:
 			mirrors = append(mirrors, f.mirrorOf(offered))
 		}
@@ -146,6 +149,8 @@ func (f *FromPeer) candidates(offers map[string]service.Offer) (mirrors []Mirror
 	case slices.Contains(offer.Unread, f.Origin.Namespace):
 		skip(f.Origin, fmt.Sprintf("the gateway of %s does not see the Services of %s (add that to its --service-namespaces, with the rights)",
 			f.Peer, f.Origin.Namespace))
+	case offer.Partial:
+		skip(f.Origin, fmt.Sprintf("%s has an invalid allows ConfigMap, so no Service is removed until that is corrected", f.Peer))
 	case offer.Omitted > 0:
 		skip(f.Origin, fmt.Sprintf("%d Services did not fit in the offer of %s", offer.Omitted, f.Peer))
 	case f.Exact():

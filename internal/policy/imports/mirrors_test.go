@@ -152,8 +152,10 @@ func TestAPortStaysWithItsServiceAndRestsBeforeItIsUsedAgain(t *testing.T) {
 	expect(c.choose(time.Minute, "db/c", "db/d"), 4, 0)
 	expect(c.choose(2*time.Minute, "db/a", "db/c", "db/d"), 3, 4, 0)
 	expect(c.choose(time.Minute+imports.RestTime, "db/a", "db/c", "db/d"), 3, 4, 2)
-	c.Claimed, c.Busy = map[uint16]bool{3: true}, map[uint16]bool{2: true, 4: true}
-	expect(c.choose(time.Hour, "db/a", "db/c", "db/d"), 1, 4, 2)
+	c.Kept, c.Busy = map[uint16]bool{3: true}, map[uint16]bool{1: true, 4: true}
+	expect(c.choose(time.Hour, "db/c"), 4)
+	expect(c.choose(2*time.Hour, "db/c", "db/e", "db/f"), 4, 2, 0)
+	expect(c.choose(2*time.Hour, "db/a"), 3)
 }
 
 func TestAPeerThatKeepsRenamingItsServicesLeavesPortsForOthersAndALedgerThatCanBeStored(t *testing.T) {

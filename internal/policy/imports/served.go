@@ -24,16 +24,16 @@ type Served struct {
 // Waiting describes a Mirror that lacks a port.
 type Waiting struct {
 	ConfigMap string
-	// LacksAll means that its Service must be left as it is, because deleting it would lose its ClusterIP.
+	// LacksAll means that its Service must stay although it has no port, because deleting it would lose its ClusterIP.
 	LacksAll bool
 }
 
-// Serve leaves out the ports that are claimed. They may lead to a rule's target until the leader has chosen others.
-func (l Ledger) Serve(mirrors []Mirror, claimed map[uint16]bool) Served {
+// Serve leaves out the ports that the leader has yet to choose.
+func (l Ledger) Serve(mirrors []Mirror) Served {
 	served := Served{Waiting: map[types.NamespacedName]Waiting{}}
 	for _, m := range mirrors {
 		if !m.Headless {
-			served.Imports = append(served.Imports, served.forward(l, m, claimed))
+			served.Imports = append(served.Imports, served.forward(l, m))
 			continue
 		}
 		headless := discovery.Import{ConfigMap: m.ConfigMap, Service: m.Service, FromPeer: true, Headless: true}
@@ -42,18 +42,18 @@ func (l Ledger) Serve(mirrors []Mirror, claimed map[uint16]bool) Served {
 		}
 		for _, member := range m.Members {
 			headless.Members = append(headless.Members,
-				discovery.Member{Hostname: member.Pod.Name, Ready: member.Pod.Ready, Import: served.forward(l, member, claimed)})
+				discovery.Member{Hostname: member.Pod.Name, Ready: member.Pod.Ready, Import: served.forward(l, member)})
 		}
 		served.Imports = append(served.Imports, headless)
 	}
 	return served
 }
 
-func (s *Served) forward(l Ledger, m Mirror, claimed map[uint16]bool) discovery.Import {
+func (s *Served) forward(l Ledger, m Mirror) discovery.Import {
 	imported := discovery.Import{ConfigMap: m.ConfigMap, Service: m.Service, FromPeer: true}
 	for _, port := range m.Ports {
 		target, err := address.TCP(m.Host, uint32(port.Number))
-		if own := l.PortOf(m, port.Number); own != 0 && !claimed[own] && err == nil { // the parsers have checked the host
+		if own := l.PortOf(m, port.Number); own != 0 && err == nil { // the parsers have checked the host
 			imported.Ports = append(imported.Ports, discovery.Port{Name: port.Name, Port: port.Number, TargetPort: own})
 			s.Forwards = append(s.Forwards, Forward{m.ConfigMap, m.Peer, own, target})
 		}

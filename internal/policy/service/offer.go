@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -16,11 +17,13 @@ const (
 // An Offer is the Services that one site has granted to another. It travels over links and is stored, so fields may be added but
 // never changed.
 type Offer struct {
-	Services []Offered `json:"services"` // sorted by namespace and name
+	Services []Offered `json:"services,omitempty"` // sorted by namespace and name
 	// Omitted counts the Services that did not fit.
 	Omitted int `json:"omitted,omitempty"`
-	// Unread are the namespaces in which the other site is granted Services by label, and which the gateway does not follow or cannot read.
+	// Unread are the namespaces whose Services the grants depend on, and which the gateway does not follow or cannot read.
 	Unread []string `json:"unread,omitempty"`
+	// Partial means that a mistake in a ConfigMap may have voided grants.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // An Offered is one Service of an Offer. It has none of the Service's labels or annotations.
@@ -40,6 +43,27 @@ type Member struct {
 
 // Origin returns the Service's name at the site that has it.
 func (o Offered) Origin() Name { return Name{o.Namespace, o.Name} }
+
+// Keeping adds the Services of an earlier Offer that this one may lack only by mistake. Deleting their imports would lose their ClusterIPs.
+func (o Offer) Keeping(earlier Offer) Offer {
+	if !o.Partial && len(o.Unread) == 0 {
+		return o
+	}
+	present := map[Name]bool{}
+	for _, offered := range o.Services {
+		present[offered.Origin()] = true
+	}
+	o.Services = slices.Clone(o.Services)
+	for _, offered := range earlier.Services {
+		if !present[offered.Origin()] && (o.Partial || slices.Contains(o.Unread, offered.Namespace)) {
+			o.Services = append(o.Services, offered)
+		}
+	}
+	slices.SortFunc(o.Services, func(a, b Offered) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return o
+}
 
 // Encode leaves out the last Services if the Offer is past its limits.
 func (o Offer) Encode() []byte {
