@@ -192,7 +192,8 @@ func (s *DiscoveryController) enforce(batch feed.Batch) (problems feed.Problems)
 	for name, item := range batch {
 		if item.FromPeer != nil && s.store == nil {
 			problems[name] = append(problems[name], configmap.Problem{
-				ConfigMap: name, Place: configmap.Place{Key: imports.PeerKey}, Cause: "only a gateway in a cluster can import from a peer (write a rule)",
+				ConfigMap: name, Place: configmap.Place{Key: imports.PeerKey},
+				Cause: "only a gateway in a cluster can import from a peer (write a rule)",
 			})
 		}
 	}

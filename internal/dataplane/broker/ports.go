@@ -88,8 +88,8 @@ func (p *ports) list() (staying, leaving []uint16) {
 	return staying, leaving
 }
 
-// links lists a link for a port only if every holder that names its links serves it, as any may get a connection. It leaves out the ports that no
-// import leads to, which bounds the list.
+// links lists a link for a port only if every holder that names its links serves it, as any may get a connection.
+// It leaves out the ports that no import leads to, which bounds the list.
 func (p *ports) links(imported map[uint16]bool) map[uint16][]string {
 	p.mu.Lock()
 	defer p.mu.Unlock()

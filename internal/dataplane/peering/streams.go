@@ -31,7 +31,8 @@ func (h *Hub) Dial(ctx context.Context, held *sync.WaitGroup, name string, targe
 		conn, err := c.Open(ctx, held, sshwire.DialRequest(target), early)
 		refusal, refused := errors.AsType[*stream.Refusal](err)
 		if refused {
-			err = fmt.Errorf("%s refused to dial %s: %.300s", name, target, printable.String(strings.TrimPrefix(refusal.Reason, target.String()+": ")))
+			reason := strings.TrimPrefix(refusal.Reason, target.String()+": ")
+			err = fmt.Errorf("%s refused to dial %s: %.300s", name, target, printable.String(reason))
 		}
 		if err == nil || ctx.Err() != nil || early.Spent() || refused && c.Staying.Err() == nil {
 			return conn, c.Carrier, err

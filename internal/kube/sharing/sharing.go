@@ -161,7 +161,8 @@ func (s *Store) DeleteOffers(ctx context.Context, read Stored, wanted map[string
 		if wanted[peer] {
 			continue
 		}
-		err := s.leases.Delete(ctx, lease.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &lease.ResourceVersion}})
+		unchanged := &metav1.Preconditions{ResourceVersion: &lease.ResourceVersion}
+		err := s.leases.Delete(ctx, lease.Name, metav1.DeleteOptions{Preconditions: unchanged})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return listwatch.Explain("delete", "the Lease "+lease.Name, err)
 		}

@@ -103,11 +103,9 @@ func (s *loginState) candidates(grants serviceGrants) (services []*service.Servi
 	return services
 }
 
-// IsImport is also true for the import of another gateway in the cluster, and for one that is about to be deleted. It is false
-// for a Service with pods whose name an import wants, or a peer could withdraw that Service by offering one of the same name.
-func (t *Table) IsImport(svc *service.Service) bool {
-	return t.Imports[svc.Name] && svc.Backing == service.Manual || svc.Labels[service.GatewayLabel] != ""
-}
+// IsImport goes by the label, so it is also true for the import of another gateway. It is false for a Service whose name an import
+// only wants, or a peer could withdraw that Service by offering one of the same name.
+func (t *Table) IsImport(svc *service.Service) bool { return svc.Labels[service.GatewayLabel] != "" }
 
 func (s *loginState) mayDial(ref service.Ref, port service.Port) bool {
 	if !ref.IsValid() {

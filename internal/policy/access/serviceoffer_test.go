@@ -61,8 +61,7 @@ func TestAServiceIsStillOfferedWhenAnImportWantsItsName(t *testing.T) {
 
 func TestAnImportIsNotOfferedOn(t *testing.T) {
 	c := newCluster(`ann: {dial: ["wiki:80", "twin.db:90", "web.db:80"]}`)
-	c.Imports = map[service.Name]bool{nameOf("gw/wiki"): true}
-	c.editService("gw/wiki", NobodyAffected, func(s *service.Service) { s.Backing = service.Manual })
+	c.editService("gw/wiki", NobodyAffected, func(s *service.Service) { s.Labels = map[string]string{service.GatewayLabel: "postern"} })
 	c.editService("db/twin", NobodyAffected, func(s *service.Service) { s.Labels = map[string]string{service.GatewayLabel: "another"} })
 	if got := c.offer(); got != "db/web:80" {
 		t.Errorf("got %q", got)

@@ -92,7 +92,8 @@ func (s Sources) Mirrors() (mirrors []Mirror, skipped []Skipped) {
 	}
 	// A headless Service that one import passes over may be named by another.
 	skipped = slices.DeleteFunc(skipped, func(skip Skipped) bool {
-		return skip.Cause == headlessCause && slices.ContainsFunc(exact, func(m Mirror) bool { return m.Peer == skip.Peer && m.Origin == skip.Origin })
+		same := func(m Mirror) bool { return m.Peer == skip.Peer && m.Origin == skip.Origin }
+		return skip.Cause == headlessCause && slices.ContainsFunc(exact, same)
 	})
 	slices.SortFunc(mirrors, func(a, b Mirror) int {
 		return cmp.Or(cmp.Compare(a.Service.Namespace, b.Service.Namespace), cmp.Compare(a.Service.Name, b.Service.Name))
@@ -111,7 +112,8 @@ func (n namespace) claim(m Mirror) (cause string, isRepeat bool) {
 	for _, wanted := range all {
 		holder, held := n.held[wanted.Service]
 		if by := cmp.Or(n.taken[wanted.Service], holder.ConfigMap); by != "" {
-			return fmt.Sprintf("the name %s is taken by the import in %s", wanted.Service, by), held && holder.Peer == m.Peer && holder.Origin == m.Origin
+			isRepeat = held && holder.Peer == m.Peer && holder.Origin == m.Origin
+			return fmt.Sprintf("the name %s is taken by the import in %s", wanted.Service, by), isRepeat
 		}
 	}
 	for _, wanted := range all {
