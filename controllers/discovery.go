@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
@@ -81,6 +82,7 @@ type DiscoveryController struct {
 	sharing                 *Sharing
 	store                   *sharing.Store
 	portRange               imports.PortRange
+	graceEnd                time.Time
 	replicaName             string
 	storeLoop, storeChanged *reload.Loop
 	offerWrites             map[string]*rate.Limiter // by peer; only storeLoop uses it
@@ -148,6 +150,8 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	s.graceEnd = time.Now().Add(startGrace)
+	defer time.AfterFunc(startGrace, s.loop.Kick).Stop()
 	wg.Go(func() { s.teamChanged.Run(ctx, func() { s.change(func() {}) }) })
 	if s.objects != nil && s.gateway.Namespace != "" {
 		s.objects.Start(ctx, wg.Go)
@@ -156,7 +160,7 @@ func (s *DiscoveryController) Run(ctx context.Context) error {
 	}
 	if s.store != nil {
 		wg.Go(func() { s.store.Run(ctx) })
-		wg.Go(func() { s.storeChanged.Run(ctx, func() { s.change(s.derivePeerImports) }) })
+		wg.Go(func() { s.storeChanged.Run(ctx, s.followStore) })
 		wg.Go(func() { s.keepStoring(ctx) })
 	}
 	return s.follower.Run(ctx)
@@ -302,6 +306,9 @@ func (s *DiscoveryController) reconcile(ctx context.Context, queue *apply.Queue)
 		}
 		objects, conflicts = discovery.Build(gateway, wanted.imports)
 		jobs := view.Plan(objects, wanted.ips != nil)
+		if time.Now().Before(s.graceEnd) {
+			spareUnserved(jobs, objects, view)
+		}
 		view.Disconnect(jobs, fromPeers.portless())
 		for _, imported := range wanted.imports {
 			if imported.Headless && fromPeers.recorded[imported.Service] { // its members are not recorded

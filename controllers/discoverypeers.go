@@ -12,10 +12,13 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/postern-dev/postern/discovery"
 	"github.com/postern-dev/postern/internal/enforce"
+	"github.com/postern-dev/postern/internal/kube/apply"
 	"github.com/postern-dev/postern/internal/kube/listwatch"
 	"github.com/postern-dev/postern/internal/kube/replica"
 	"github.com/postern-dev/postern/internal/kube/sharing"
@@ -59,6 +62,21 @@ func (p peerImports) peers() map[string]bool {
 		peers[imported.Peer] = true
 	}
 	return peers
+}
+
+// startGrace is how long a replica that has just started may take to link to its peers.
+const startGrace = 5 * time.Second
+
+// spareUnserved drops the jobs that would mark the endpoints of an import from a peer as not ready. Right after a start that is
+// usually undone a moment later, at the cost of two writes for each Service.
+func spareUnserved(jobs apply.Jobs, objects []discovery.Objects, view apply.ImportsView) {
+	isReady := func(e discoveryv1.Endpoint) bool { return *e.Conditions.Ready }
+	served := func(slice *discoveryv1.EndpointSlice) bool { return slices.ContainsFunc(slice.Endpoints, isReady) }
+	for _, o := range objects {
+		if name := listwatch.NameOf(o.Service); o.FromPeer && view.ClusterIPs(name) != nil && !slices.ContainsFunc(o.Slices, served) {
+			delete(jobs, name)
+		}
+	}
 }
 
 // failure is only a warning for an import with a *, whose other Services work.
@@ -112,6 +130,16 @@ func (s *DiscoveryController) derivePeerImports() {
 	s.storeLoop.Kick()
 }
 
+// followStore derives the imports again if a Lease has changed.
+func (s *DiscoveryController) followStore() {
+	s.mu.Lock()
+	was := s.fromPeers
+	s.mu.Unlock()
+	if stored, stale := s.store.Read(was.stored); stale != nil || was.stale != nil || !stored.SameAs(was.stored) {
+		s.change(s.derivePeerImports)
+	}
+}
+
 // keepStoring writes offers and ports until ctx ends.
 func (s *DiscoveryController) keepStoring(ctx context.Context) {
 	const period = 5 * time.Second // for ports that have rested, and writers that have gone
@@ -134,7 +162,7 @@ func (s *DiscoveryController) keepStoring(ctx context.Context) {
 			time.AfterFunc(backoff.Next(), s.storeLoop.Kick)
 		}
 		if !settled && err == nil { // the next round must start from what was written
-			s.change(s.derivePeerImports)
+			s.followStore()
 		}
 	})
 }
@@ -169,7 +197,7 @@ func (s *DiscoveryController) storeOnce(ctx context.Context, now peerImports, so
 // mayChoosePorts is true for a leader that knows all the imports, and which ports their Services lead to.
 func (s *DiscoveryController) mayChoosePorts() bool {
 	behind := func(feed enforce.FeedStatus) bool { return feed.Kind == configmap.Service && feed.Trouble != nil }
-	return !s.team.Get().Follower && s.objects.View().Listed() && !slices.ContainsFunc(s.state.Status(), behind)
+	return !s.team.Get().Follower && s.objects.Listed() && !slices.ContainsFunc(s.state.Status(), behind)
 }
 
 func (s *DiscoveryController) busyPorts() map[uint16]bool {

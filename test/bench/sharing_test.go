@@ -62,7 +62,7 @@ func measureSharing(b *testing.B, size int) figures {
 	importer.Restart()
 	assertAllLeadToTheirOrigins(b, east, west, size)
 	importer.Stderr.WaitFor("leadership changed", "true")
-	time.Sleep(3 * time.Second) // for any write that the restart causes
+	time.Sleep(6 * time.Second) // for any write that the restart causes
 	result["restart-writes"] = float64(lastingWrites() - before)
 	result["restart-slice-writes"] = float64(len(west.Log.Writes("endpointslices")) - sliceWrites)
 

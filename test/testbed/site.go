@@ -151,10 +151,9 @@ func (s *Site) Stop(r *SiteReplica) {
 	}
 }
 
-// Restart ends the replica's process, and starts it again in the same pod.
+// Restart kills the replica's process, and starts it again in the same pod.
 func (r *SiteReplica) Restart() {
-	r.Signal(syscall.SIGTERM)
-	r.Wait()
+	r.Kill()
 	r.launch()
 }
 

@@ -113,7 +113,7 @@ func (p *PeerStatus) addImports(fromPeers peerImports) {
 	case fromPeers.imported.storedErr != nil:
 		p.Unseen = append(p.Unseen, "what it offers: "+fromPeers.imported.storedErr.Error())
 	case !stored && slices.ContainsFunc(fromPeers.Replicas, hasOffer):
-		p.Unseen = append(p.Unseen, "its offer, which is stored only if an import follows it")
+		p.Unseen = append(p.Unseen, "what it offers, as nothing is imported from it")
 	}
 }
 

@@ -46,7 +46,7 @@ func importing(origin string) *Snapshot {
 	mirrors, _ := sources.Mirrors()
 	stored.Ports = stored.Ports.Assign(mirrors, imports.Constraints{Range: imports.DefaultPorts}, time.Now())
 	gateway := discovery.Gateway{Service: types.NamespacedName{Namespace: "gate", Name: "postern"}}
-	objects, _ := discovery.Build(gateway, stored.Ports.Serve(mirrors, nil).Imports)
+	objects, _ := discovery.Build(gateway, stored.Ports.Serve(mirrors).Imports)
 	for _, o := range objects {
 		s.imported.services[types.NamespacedName{Namespace: "gate", Name: o.Service.Name}] = o.Service
 	}

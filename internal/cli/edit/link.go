@@ -24,7 +24,7 @@ import (
 // These are stored in clusters, so they cannot change.
 const (
 	// pairLabel marks every ConfigMap of a link, on both sides, with its ID.
-	pairLabel = "postern.dev/link-pair"
+	pairLabel = configmap.PairLabel
 	// On the identity, knownAsAnnotation is the user that this site is at the other, and namespaceAnnotation has the other's namespace.
 	knownAsAnnotation   = "postern.dev/link-known-as"
 	namespaceAnnotation = "postern.dev/link-peer-namespace"

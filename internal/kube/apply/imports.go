@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/maphash"
 	"maps"
 	"net/netip"
 	"slices"
@@ -37,6 +38,8 @@ type ImportsConfig struct {
 type Imports struct {
 	services *Owned[*corev1.Service]
 	slices   *Owned[*discoveryv1.EndpointSlice]
+	// settled has the fingerprints of the Services that the last Plan found done. Comparing a thousand again would delay each change.
+	settled map[uint64]bool
 }
 
 // NewImports returns Imports whose caches are empty until Start is called.
@@ -58,8 +61,8 @@ func NewImports(conf ImportsConfig) *Imports {
 		},
 	}
 	return &Imports{
-		Own(services, conf.Clientset.CoreV1().Services, discovery.Labels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
-		Own(endpointSlices, conf.Clientset.DiscoveryV1().EndpointSlices, discovery.SliceLabels(conf.Gateway),
+		services: Own(services, conf.Clientset.CoreV1().Services, discovery.Labels(conf.Gateway), conf.Namespaces, conf.Log, conf.Changed),
+		slices: Own(endpointSlices, conf.Clientset.DiscoveryV1().EndpointSlices, discovery.SliceLabels(conf.Gateway),
 			conf.Namespaces, conf.Log, conf.Changed),
 	}
 }
@@ -115,6 +118,16 @@ type ImportsView struct {
 // View returns a snapshot of the caches.
 func (i *Imports) View() ImportsView { return ImportsView{i, i.services.View(), i.slices.View()} }
 
+// Listed is that of a View, and costs less once the lists have succeeded.
+func (i *Imports) Listed() bool {
+	for _, cache := range i.services.caches {
+		if !cache.Listed() {
+			return i.View().Listed()
+		}
+	}
+	return true
+}
+
 // Listed reports whether the list of Services has succeeded or failed in every namespace.
 func (v ImportsView) Listed() bool { return v.services.Listed() }
 
@@ -155,7 +168,7 @@ func (v ImportsView) TargetPorts() map[uint16]bool {
 }
 
 // Plan returns a job for each Service that differs from what is wanted. Unless withSlices is set, the EndpointSlices of wanted
-// Services are not changed.
+// Services are not changed. Calls must not overlap.
 func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
 	plans := map[types.NamespacedName]*servicePlan{}
 	planOf := func(name types.NamespacedName) *servicePlan {
@@ -175,16 +188,20 @@ func (v ImportsView) Plan(wanted []discovery.Objects, withSlices bool) Jobs {
 		plan.haveSlices = append(plan.haveSlices, slice)
 	}
 
-	jobs := Jobs{}
+	jobs, settled := Jobs{}, make(map[uint64]bool, len(plans))
 	for name, plan := range plans {
+		fingerprint := plan.fingerprint()
 		switch err := cmp.Or(v.services.Err(name.Namespace), v.slices.Err(name.Namespace)); {
-		case errors.Is(err, listwatch.ErrNotListed) || plan.done():
+		case errors.Is(err, listwatch.ErrNotListed):
+		case v.owner.settled[fingerprint] || plan.done():
+			settled[fingerprint] = true
 		case err != nil:
 			jobs[name] = func(context.Context, bool) error { return err }
 		default:
 			jobs[name] = plan.write
 		}
 	}
+	v.owner.settled = settled
 	return jobs
 }
 
@@ -210,6 +227,36 @@ type servicePlan struct {
 	want       discovery.Objects // zero if the Service must be deleted
 	withSlices bool
 	haveSlices []*discoveryv1.EndpointSlice
+}
+
+var fingerprintSeed = maphash.MakeSeed()
+
+// fingerprint covers all that done depends on.
+func (p *servicePlan) fingerprint() uint64 {
+	var h maphash.Hash
+	h.SetSeed(fingerprintSeed)
+	addWanted := func(object interface{ Marshal() ([]byte, error) }) {
+		encoded, _ := object.Marshal() // no field can fail to marshal
+		maphash.WriteComparable(&h, string(encoded))
+	}
+	addExisting := func(object metav1.Object) {
+		maphash.WriteComparable(&h, [2]string{string(object.GetUID()), object.GetResourceVersion()})
+	}
+	maphash.WriteComparable(&h, p.withSlices)
+	if p.want.Service != nil {
+		addWanted(p.want.Service)
+	}
+	for _, slice := range p.want.Slices {
+		addWanted(slice)
+	}
+	if have := p.services.Objects[p.name]; have != nil {
+		addExisting(have)
+	}
+	slices.SortFunc(p.haveSlices, func(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) })
+	for _, slice := range p.haveSlices {
+		addExisting(slice)
+	}
+	return h.Sum64()
 }
 
 // mustDelete is also true for a Service that is to become headless or the reverse, as that cannot be changed. It is then made anew.

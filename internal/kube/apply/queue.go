@@ -20,6 +20,7 @@ const (
 	jobTimeout              = 15 * time.Second
 
 	firstRetry, longestRetry = 50 * time.Millisecond, 1500 * time.Millisecond
+	replanDelay              = 5 * time.Millisecond
 	// The delay after a refusal grows with the number of failing jobs, so that a thousand imports into a terminating namespace do
 	// not flood the API server.
 	waitPerRefusal, longestRefusalWait = 50 * time.Millisecond, 30 * time.Second
@@ -149,7 +150,7 @@ func (q *Queue) finish(name types.NamespacedName, t *task, err error) {
 		if t.err != nil {
 			q.replan()
 		} else if t.replanned { // delayed, or a job that changes nothing could be planned in a tight loop
-			time.AfterFunc(firstRetry, q.replan)
+			time.AfterFunc(replanDelay, q.replan)
 		}
 		return
 	}

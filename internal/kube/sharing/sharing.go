@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -51,9 +52,6 @@ type Stored struct {
 // Decode reads a gateway's Leases. It takes over from earlier whatever has not changed since.
 func Decode(gateway string, leases []*coordinationv1.Lease, earlier Stored) Stored {
 	s := Stored{Offers: map[string]service.Offer{}, offerLeases: map[string]*coordinationv1.Lease{}}
-	same := func(a, b *coordinationv1.Lease) bool {
-		return b != nil && a.UID == b.UID && a.ResourceVersion == b.ResourceVersion
-	}
 	for _, lease := range leases {
 		switch peer := lease.Annotations[peerAnnotation]; lease.Name {
 		case portsName(gateway):
@@ -71,6 +69,15 @@ func Decode(gateway string, leases []*coordinationv1.Lease, earlier Stored) Stor
 		}
 	}
 	return s
+}
+
+func same(a, b *coordinationv1.Lease) bool {
+	return a == b || a != nil && b != nil && a.UID == b.UID && a.ResourceVersion == b.ResourceVersion
+}
+
+// SameAs reports whether two were read from the same versions of the Leases.
+func (s Stored) SameAs(other Stored) bool {
+	return same(s.portsLease, other.portsLease) && maps.EqualFunc(s.offerLeases, other.offerLeases, same)
 }
 
 func portsName(gateway string) string { return gateway + "-import-ports" }

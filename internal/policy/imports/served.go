@@ -1,6 +1,8 @@
 package imports
 
 import (
+	"strings"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/postern-dev/postern/discovery"
@@ -51,9 +53,10 @@ func (l Ledger) Serve(mirrors []Mirror) Served {
 
 func (s *Served) forward(l Ledger, m Mirror) discovery.Import {
 	imported := discovery.Import{ConfigMap: m.ConfigMap, Service: m.Service, FromPeer: true}
+	host, absolute := strings.CutSuffix(m.Host, ".") // the parsers have made it canonical
 	for _, port := range m.Ports {
-		target, err := address.TCP(m.Host, uint32(port.Number))
-		if own := l.PortOf(m, port.Number); own != 0 && err == nil { // the parsers have checked the host
+		target := address.Address{Host: host, Port: port.Number, Absolute: absolute}
+		if own := l.PortOf(m, port.Number); own != 0 {
 			imported.Ports = append(imported.Ports, discovery.Port{Name: port.Name, Port: port.Number, TargetPort: own})
 			s.Forwards = append(s.Forwards, Forward{m.ConfigMap, m.Peer, own, target})
 		}
