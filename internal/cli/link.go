@@ -152,7 +152,7 @@ func (o *Link) open(ctx context.Context) error {
 		return errors.New("--from and --to are the same gateway")
 	}
 	o.pair = edit.NewPair(from.site, to.site)
-	return nil
+	return nil //nolint:nilerr // an undo goes on with the side that is left
 }
 
 func (s *LinkSide) open(ctx context.Context, undo bool) error {

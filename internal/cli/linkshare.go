@@ -196,7 +196,7 @@ func (o *Link) draftSelector(ctx context.Context, namespace string) (plan linkPl
 	picked := drafted.Picks(share.GrantName)
 	if unread != nil || !picked.Listed {
 		o.From.note("cannot tell what the selector picks, because the Services of %s could not be listed", namespace)
-		return plan, nil
+		return plan, nil //nolint:nilerr // the list is needed only for warnings
 	}
 	plan.picked = picked.Open
 	o.notePicked(picked, namespace)

@@ -94,7 +94,7 @@ func (o *Link) draftUndo(undo *edit.Undo, args []string) (missing []string, stil
 // removeIdentityIfLast looks again, because two commands that remove the last two Services at once each see the other's.
 func (o *Link) removeIdentityIfLast(ctx context.Context, con Console) error {
 	if o.From.gone != nil || o.To.gone != nil {
-		return nil
+		return nil //nolint:nilerr // the undo has said what is left there
 	}
 	again := *o
 	again.Output = ""

@@ -81,7 +81,7 @@ func (s *sharingSite) endpoints(name string, port int32, among []*testbed.SiteRe
 		from, to, _ := strings.Cut(route, " -> ")
 		ip, target, _ := strings.Cut(to, ":")
 		i := slices.IndexFunc(among, func(r *testbed.SiteReplica) bool { return r.IP == ip })
-		if number, err := strconv.Atoi(target); strings.HasSuffix(from, fmt.Sprint(":", port)) && i >= 0 && err == nil {
+		if number, err := strconv.ParseInt(target, 10, 32); strings.HasSuffix(from, fmt.Sprint(":", port)) && i >= 0 && err == nil {
 			ready, targetPort = append(ready, among[i]), int32(number)
 		}
 	}

@@ -10,8 +10,10 @@ import (
 
 // The limits of an Offer. It is stored in an annotation, and the endpoints of a headless Service in one EndpointSlice.
 const (
-	MaxOffered, MaxOfferBytes   = 2000, 200 << 10
-	MaxOfferedPorts, MaxMembers = 100, 500
+	MaxOffered      = 2000
+	MaxOfferBytes   = 200 << 10
+	MaxOfferedPorts = 100
+	MaxMembers      = 500
 )
 
 // An Offer is the Services that one site has granted to another. It travels over links and is stored, so fields may be added but
