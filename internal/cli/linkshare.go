@@ -153,8 +153,7 @@ func (o *Link) draftNamed(ctx context.Context, plan *linkPlan, share *edit.Share
 	case o.Host != "":
 		o.From.note(noPodNames, share.Origin, o.To.Context, "of --host")
 	case unfollowed != nil:
-		return o.From.explain(fmt.Errorf("the Service %s is headless, and its pods cannot get their names in %s, because %w; "+
-			"to import it as a plain Service without them, add --cluster-ip", share.Origin, o.To.Context, unfollowed))
+		o.From.note(noPodNames, share.Origin, o.To.Context, unfollowed.Error())
 	default:
 		share.Headless = true
 	}
@@ -230,9 +229,13 @@ func (o *Link) route(ctx context.Context, known edit.Route) (edit.Route, error) 
 		return route, err
 	}
 	for _, side := range o.sides() {
-		if side.Address != "" {
-			return to(side, side.Address)
+		if side.Address == "" {
+			continue
 		}
+		if known.Dialled != nil && known.Dialled != side.site {
+			side.note("it has dialled the other site so far, and is dialled from now on, which cuts the link's streams once")
+		}
+		return to(side, side.Address)
 	}
 	if known.Address != "" {
 		return known, nil

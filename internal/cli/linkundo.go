@@ -13,6 +13,7 @@ import (
 	"github.com/postern-dev/postern/internal/cli/cluster"
 	"github.com/postern-dev/postern/internal/cli/edit"
 	"github.com/postern-dev/postern/internal/policy/catalog"
+	"github.com/postern-dev/postern/internal/printable"
 )
 
 // undo removes the Services that args name or, without any, the whole link. It also waits if there is nothing to change, because an
@@ -81,6 +82,7 @@ func (o *Link) draftUndo(undo *edit.Undo, args []string) (missing []string, stil
 		}
 	}
 	if len(args) > 0 {
+		undo.NoteStillShared()
 		stillShared = undo.IdentityIfUnused()
 	} else if undo.Everything(); undo.Removed == nil {
 		missing = append(missing, fmt.Sprintf("no link between %s and %s was found", o.From.Context, o.To.Context))
@@ -140,7 +142,7 @@ func (s *LinkSide) reportLeft(con Console, undo *edit.Undo) {
 	if context == s.site.User { // it stands in for a context
 		context = "CONTEXT"
 	}
-	kubectl := fmt.Sprintf("kubectl --context %s -n %s delete configmap", context, namespace)
+	kubectl := fmt.Sprintf("kubectl --context %s -n %s delete configmap", printable.ShellWord(context), printable.ShellWord(namespace))
 	if undo.LeftNames != nil {
 		say(con.Err, "  %s --ignore-not-found %s", kubectl, strings.Join(undo.LeftNames, " "))
 	}

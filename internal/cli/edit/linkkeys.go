@@ -142,6 +142,9 @@ func (p *Pair) UpdateKeys(u KeyUpdate) (result UpdatedKeys) {
 		if !found || cm.Labels[pairLabel] != p.id && !slices.Contains(ruleLinks, cm.Labels[ruleLinkLabel]) {
 			continue
 		}
+		if p.leadsElsewhere(site, cm.Labels[ruleLinkLabel]) {
+			continue
+		}
 		p.noteMissingKey(had, u)
 		var before, used, after []string
 		if had.pins != nil {

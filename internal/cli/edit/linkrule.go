@@ -192,6 +192,19 @@ func (d *Draft) ruleLinks() map[string]*ruleLinkPart {
 	return parts
 }
 
+// leadsElsewhere reports, with a note, that a site now imports from a third one, while the other site still has its part of the
+// RuleLink that this has replaced. The two have one ID, which does not depend on the exporter.
+func (p *Pair) leadsElsewhere(site *Site, id string) bool {
+	other := p.other(site)
+	part := site.ruleLinks()[id]
+	if part == nil || !part.imports || part.pins == nil && part.keys == nil || other.ruleLinks()[id] == nil || other.isTrustedBy(part.trust) {
+		return false
+	}
+	site.note("the ConfigMaps labelled %s=%s stay as they are: they lead to %s, and have no key of %s",
+		ruleLinkLabel, id, part.otherSite(), other.Name)
+	return true
+}
+
 // deleteRuleLink deletes the ConfigMaps of a RuleLink on one side.
 func (d *Draft) deleteRuleLink(id string) {
 	for _, name := range slices.Sorted(maps.Keys(d.is)) {

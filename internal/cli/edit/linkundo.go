@@ -35,7 +35,8 @@ type Undo struct {
 	// GoneNamespace is that site's namespace, if the other has recorded it.
 	GoneNamespace string
 
-	ruleLinkIDs []string
+	ruleLinkIDs    []string
+	removedOrigins []string
 }
 
 // NewUndo attributes to a site that is Gone what the other has recorded under its name, or dials at goneAt, which may be empty.
@@ -54,8 +55,7 @@ func (p *Pair) NewUndo(goneAt string) (*Undo, error) {
 			}
 		}
 		if len(named) > 1 {
-			return nil, fmt.Errorf("%s has several links to sites called %s (in place of that context, give one of %s)",
-				site.Name, gone.Name, usersIn(named))
+			return nil, errSeveralCalled(site, gone, usersIn(named))
 		}
 		var known trust
 		if named != nil {
@@ -63,24 +63,45 @@ func (p *Pair) NewUndo(goneAt string) (*Undo, error) {
 			known, _ = site.trustIn(named[0])
 			u.GoneNamespace = named[0].Annotations[namespaceAnnotation]
 		}
-		for id, part := range site.ruleLinks() {
-			hash, hasName := strings.CutPrefix(part.user, ruleLinkUserPrefix(gone.Name))
-			sameKeys := overlap(part.pins, known.pins) || overlap(fingerprintsOf(part.keys), fingerprintsOf(known.keys))
-			if hasName && len(hash) == len(shortHash("")) || part.user == gone.Name || sameKeys || goneAt != "" && part.address == goneAt {
-				u.ruleLinkIDs = append(u.ruleLinkIDs, id)
-			}
+		if err := u.attributeRuleLinks(site, known, goneAt); err != nil {
+			return nil, err
 		}
-		slices.Sort(u.ruleLinkIDs)
 	}
 	return u, nil
 }
 
-func usersIn(identities []*corev1.ConfigMap) string {
-	var users []string
+// attributeRuleLinks adds the site's RuleLinks that have the name, the known keys or the address of the site that is Gone.
+func (u *Undo) attributeRuleLinks(site *Site, known trust, goneAt string) error {
+	gone := u.other(site)
+	var namesakes []string
+	for id, part := range site.ruleLinks() {
+		hash, hasPrefix := strings.CutPrefix(part.user, ruleLinkUserPrefix(gone.Name))
+		sameKeys := overlap(part.pins, known.pins) || overlap(fingerprintsOf(part.keys), fingerprintsOf(known.keys))
+		hasName := hasPrefix && len(hash) == len(shortHash(""))
+		if hasName {
+			namesakes = union(namesakes, []string{part.user})
+		}
+		if hasName || part.user == gone.Name || sameKeys || goneAt != "" && part.address == goneAt {
+			u.ruleLinkIDs = append(u.ruleLinkIDs, id)
+		}
+	}
+	if len(namesakes) > 1 {
+		return errSeveralCalled(site, gone, slices.Sorted(slices.Values(namesakes)))
+	}
+	slices.Sort(u.ruleLinkIDs)
+	return nil
+}
+
+func errSeveralCalled(site, gone *Site, users []string) error {
+	return fmt.Errorf("%s has several links to sites called %s (in place of that context, give one of %s)",
+		site.Name, gone.Name, strings.Join(users, ", "))
+}
+
+func usersIn(identities []*corev1.ConfigMap) (users []string) {
 	for _, cm := range identities {
 		users = append(users, peerUserIn(cm))
 	}
-	return strings.Join(users, ", ")
+	return users
 }
 
 // shares returns the grants and the imports of the link at a site.
@@ -117,9 +138,15 @@ func (u *Undo) Share(what Unshare) bool {
 		namespace, short, _ := strings.Cut(cm.Annotations[annotation], "/")
 		return short == name.Name && (name.Namespace == "" || name.Namespace == namespace)
 	}
-	// Each attempt is tried only if the one before finds nothing.
+	id := u.findRuleLink(what.Import)
+	if cm := u.To.linkImport(what.Import); cm != nil && what.OriginGiven && !what.ImportGiven &&
+		cm.Annotations[originAnnotation] != "" && !is(cm, originAnnotation, what.Origin) {
+		id = "" // it imports a Service of that name from another namespace
+	}
+	hasRuleLink := slices.Contains(u.ruleLinkIDs, id)
+	// Each attempt is tried only if the one before finds nothing, and none guesses if a RuleLink has the very import.
 	attempts := []struct{ applies, byOrigin, byImport bool }{
-		{true, true, true}, {!what.ImportGiven, true, false}, {!what.OriginGiven && what.Selector == "", false, true},
+		{true, true, true}, {!hasRuleLink && !what.ImportGiven, true, false}, {!what.OriginGiven && what.Selector == "", false, true},
 	}
 	found := false
 	for _, by := range attempts {
@@ -136,11 +163,27 @@ func (u *Undo) Share(what Unshare) bool {
 			}
 		}
 	}
-	if id := u.findRuleLink(what.Import); id != "" && (!found || slices.Contains(u.ruleLinkIDs, id)) {
+	if id != "" && (!found || hasRuleLink) {
 		u.removeRuleLink(id)
 		return true
 	}
 	return found
+}
+
+// NoteStillShared names the grants that remain at From and may cover a Service whose own grant was removed.
+func (u *Undo) NoteStillShared() {
+	for _, origin := range u.removedOrigins {
+		namespace, name, _ := strings.Cut(origin, "/")
+		for _, cm := range u.shares(u.From) {
+			switch stays := cm.Annotations[originAnnotation]; {
+			case !isGrant(cm) || name == EveryService:
+			case stays == origin:
+				u.From.note("%s is still shared, as %s", origin, cm.Annotations[importAnnotation])
+			case stays == namespace+"/"+EveryService:
+				u.From.note("%s is still shared if the selector %q picks it", origin, cm.Annotations[selectorAnnotation])
+			}
+		}
+	}
 }
 
 // findRuleLink goes by the import, which only one link can have. Without that, it goes by the names of the exporter's ConfigMaps.
@@ -176,6 +219,7 @@ func (u *Undo) removeShare(site *Site, cm *corev1.ConfigMap) {
 	if u.other(site).Gone {
 		u.LeftNames = append(u.LeftNames, counterpart)
 	}
+	u.removedOrigins = union(u.removedOrigins, []string{cm.Annotations[originAnnotation]})
 	what := "the Service " + cm.Annotations[originAnnotation]
 	if selector := cm.Annotations[selectorAnnotation]; selector != "" {
 		what = fmt.Sprintf("the selector %q in %s", selector, strings.TrimSuffix(cm.Annotations[originAnnotation], "/"+EveryService))
@@ -185,7 +229,7 @@ func (u *Undo) removeShare(site *Site, cm *corev1.ConfigMap) {
 
 func (u *Undo) removeRuleLink(id string) {
 	what := "the link labelled " + ruleLinkLabel + "=" + id
-	for _, site := range u.sites() {
+	for _, site := range slices.DeleteFunc(u.sites(), func(site *Site) bool { return u.leadsElsewhere(site, id) }) {
 		for _, cm := range site.labelled(ruleLinkLabel) {
 			if origin := cm.Annotations[originAnnotation]; cm.Labels[ruleLinkLabel] == id && origin != "" {
 				what = fmt.Sprintf("the Service %s, imported into %s", origin, site.Name)
@@ -266,7 +310,8 @@ func (u *Undo) NoteUnattributed() {
 			return id == u.id || !other.Gone && peerUserIn(cm) != userOf(other.Name, id)
 		})
 		if len(unproven) > 0 && u.Removed == nil {
-			site.note("it has a link to %s: if that is the site you mean, give that name in place of the context %s", usersIn(unproven), other.Name)
+			site.note("it has a link to %s: if that is the site you mean, give that name in place of the context %s",
+				strings.Join(usersIn(unproven), ", "), other.Name)
 		}
 		parts := site.ruleLinks()
 		for _, id := range slices.Sorted(maps.Keys(parts)) {
