@@ -100,15 +100,12 @@ func refusalOf(c *catalog.Catalog, peer string) string {
 
 // dialled returns the Enforced condition of a peer ConfigMap that every replica has read, and its warnings. Each replica dials.
 func (s *Snapshot) dialled(c *catalog.Catalog, peer string) (_ metav1.Condition, warnings []string) {
-	if refusal := refusalOf(c, peer); refusal != "" {
-		warnings = append(warnings, printable.String(peer+" can reach nothing here, because "+refusal))
-	}
 	result := condition(metav1.ConditionTrue, "Enforced", "")
 	for _, link := range s.linksTo(c, peer) {
 		cause := printable.String(link.Pod + ": " + link.Cause)
 		switch {
 		case link.State == Down:
-			return condition(metav1.ConditionFalse, "LinkDown", cause), warnings
+			return condition(metav1.ConditionFalse, "LinkDown", cmp.Or(printable.String(refusalOf(c, peer)), cause)), warnings
 		case link.State == Unknown:
 			result = NotSeen.condition(cause)
 		case link.Cause != "":

@@ -32,15 +32,16 @@ func (d *Draft) noteStillAdmitted(site access.Subject) {
 
 func (d *Draft) noteStillDialled(subject access.Subject) {
 	if names := d.peerConfigMapsOf(subject); names != "" {
-		d.note("the gateway still dials %s, and imports may still use that link (deleting the peer ConfigMap %s ends it)", subject, names)
+		d.note("the gateway still dials %s, but the link carries nothing, so imports from it fail (deleting the peer ConfigMap %s ends it)",
+			subject, names)
 	}
 }
 
 // notePin explains what revoking a key does to a peer that it proves.
 func (d *Draft) notePin(p *peer.Peer, fingerprint string) {
 	d.Summary = append(d.Summary, fmt.Sprintf("%s is a pinned host key of the site %s (in %s)", fingerprint, p.User, p.ConfigMap))
-	d.note("whoever has %s can reach nothing here, but the gateway still trusts it as the host key of %s, and sends it the connections "+
-		"to imports: remove it from the %s of %s, or delete that ConfigMap", fingerprint, p.User, peer.HopsKey, p.ConfigMap)
+	d.note("a link to whoever has %s carries nothing, but the gateway still trusts it as the host key of %s, and so may not try "+
+		"another key: remove it from the %s of %s, or delete that ConfigMap", fingerprint, p.User, peer.HopsKey, p.ConfigMap)
 	if site := (access.Subject{Name: p.User}); d.askLogin(site).Allowed {
 		d.note("%s stays admitted with another key (%s refuses it)", site, d.Location.lockCommand(site))
 	}
