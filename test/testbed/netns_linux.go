@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -8,4 +9,12 @@ import (
 
 func unshareNetns() error { return unix.Unshare(unix.CLONE_NEWNET) }
 
-func setNetns(handle *os.File) error { return unix.Setns(int(handle.Fd()), unix.CLONE_NEWNET) }
+// setNetns holds the descriptor during the call, because a relay may still dial while the test's cleanup closes the handle.
+func setNetns(handle *os.File) error {
+	raw, err := handle.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { err = unix.Setns(int(fd), unix.CLONE_NEWNET) })
+	return errors.Join(closed, err)
+}
