@@ -159,9 +159,19 @@ func (s *Session) lose(c *Conn) {
 		return
 	}
 	s.ended = true
+	// This is breakOff with one timer for all, because each timer starts a goroutine, and thousands at once delay a revocation.
+	var stopped []*Stream
 	for _, st := range s.streams {
-		st.breakOff(errLinkLost)
+		if st.err == nil {
+			st.stop(errLinkLost)
+			stopped = append(stopped, st)
+		}
 	}
+	time.AfterFunc(drainTimeout, func() {
+		for _, st := range stopped {
+			st.markBroken(errLinkLost)
+		}
+	})
 	for _, bulk := range s.bulk {
 		bulk.fail(context.Cause(c.alive))
 	}
