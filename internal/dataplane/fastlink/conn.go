@@ -77,7 +77,7 @@ func Start(raw net.Conn, tcp stream.TCP, client bool, budget int64) (*Conn, erro
 // fail ends the connection. It never blocks, and may be called under any lock.
 func (c *Conn) fail(cause error) {
 	c.end(cause)
-	_ = c.controlWriter.CloseWithError(cause)
+	_ = c.controlWriter.CloseWithError(context.Cause(c.alive)) // the first cause, also if a later call gets here sooner
 }
 
 // receive never waits for a stream's reader, so that one stream cannot delay another.
