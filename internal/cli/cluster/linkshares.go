@@ -113,15 +113,8 @@ func (s *Snapshot) Mirrors() []imports.Mirror {
 }
 
 // ImportsFrom returns the state of each Service that is imported from a peer, or fails to be. Call ReadImports first.
-func (s *Snapshot) ImportsFrom(peer string) (all []SharedService) {
-	c := catalog.FromConfigMaps(s.ConfigMaps, s.Settings)
-	derived := s.peerImports(c)
-	for _, f := range c.ImportSources().Imports {
-		if f.Peer == peer {
-			all = append(all, derived.byConfigMap[f.ConfigMap]...)
-		}
-	}
-	return all
+func (s *Snapshot) ImportsFrom(peer string) []SharedService {
+	return s.peerImports(catalog.FromConfigMaps(s.ConfigMaps, s.Settings)).from(peer)
 }
 
 // CheckEndpoints returns an error if one of the imports is known to have no ready endpoint. Call ReadServices first. An import's

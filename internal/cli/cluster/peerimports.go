@@ -157,6 +157,15 @@ func (s *Snapshot) peerImports(c *catalog.Catalog) peerImports {
 	return p
 }
 
+func (p peerImports) from(peer string) (all []SharedService) {
+	for _, f := range p.catalog.ImportSources().Imports {
+		if f.Peer == peer {
+			all = append(all, p.byConfigMap[f.ConfigMap]...)
+		}
+	}
+	return all
+}
+
 // add puts the lack of a link before the causes that may only follow from it.
 func (p peerImports) add(peer string, shared SharedService) {
 	if !slices.Contains([]ShareState{NameTaken, Headless, NoPort, Failing}, shared.State) {

@@ -89,11 +89,7 @@ func (s *Snapshot) Peers(now time.Time) []PeerStatus {
 
 func (p *PeerStatus) addImports(fromPeers peerImports) {
 	asked := map[string]bool{}
-	for _, f := range fromPeers.catalog.ImportSources().Imports {
-		if f.Peer == p.Name {
-			p.Imports = append(p.Imports, fromPeers.byConfigMap[f.ConfigMap]...)
-		}
-	}
+	p.Imports = append(p.Imports, fromPeers.from(p.Name)...)
 	for _, shared := range p.Imports {
 		asked[shared.Origin] = true
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -26,7 +25,7 @@ import (
 
 // ruleLinkLabel marks the ConfigMaps of one RuleLink, on both sides, with its ID. It is stored in clusters, so it cannot change.
 // The first release deletes all that has this label together, so no ConfigMap that several Services need may have it.
-const ruleLinkLabel = "postern.dev/link"
+const ruleLinkLabel = configmap.LinkLabel
 
 // A RuleLink brings one Service from a site, the exporter, into another, by a rule with fixed ports.
 type RuleLink struct {
@@ -57,13 +56,12 @@ func importName(service types.NamespacedName) string {
 // linkImport returns the ConfigMap with which a link imports a Service, or nil. It compares the data and not the name, because the
 // first release could use one name for two Services.
 func (d *Draft) linkImport(service types.NamespacedName) *corev1.ConfigMap {
-	for _, name := range slices.Sorted(maps.Keys(d.is)) {
-		cm := d.is[name]
+	for _, cm := range d.labelled(ruleLinkLabel) {
 		imported := types.NamespacedName{
 			Name:      configmap.Word(cm.Data[imports.NameKey]),
 			Namespace: cmp.Or(configmap.Word(cm.Data[imports.NamespaceKey]), d.settings.Namespace),
 		}
-		if cm.Labels[ruleLinkLabel] != "" && imported == service {
+		if imported == service {
 			return cm
 		}
 	}
@@ -207,9 +205,9 @@ func (p *Pair) leadsElsewhere(site *Site, id string) bool {
 
 // deleteRuleLink deletes the ConfigMaps of a RuleLink on one side.
 func (d *Draft) deleteRuleLink(id string) {
-	for _, name := range slices.Sorted(maps.Keys(d.is)) {
-		if id != "" && d.is[name].Labels[ruleLinkLabel] == id {
-			d.set(name, nil)
+	for _, cm := range d.labelled(ruleLinkLabel) {
+		if cm.Labels[ruleLinkLabel] == id {
+			d.set(cm.Name, nil)
 		}
 	}
 }

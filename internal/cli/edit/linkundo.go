@@ -192,10 +192,10 @@ func (u *Undo) findRuleLink(imported types.NamespacedName) string {
 		return id
 	}
 	var found []string
-	parts := u.From.ruleLinks()
+	parts, importerParts := u.From.ruleLinks(), u.To.ruleLinks()
 	for _, id := range u.ruleLinkIDs {
 		part := parts[id]
-		isTheirs := u.To.Gone || u.To.ruleLinks()[id] == nil
+		isTheirs := u.To.Gone || importerParts[id] == nil
 		if part != nil && !part.imports && isTheirs && strings.HasPrefix(part.configMaps[0], nameOf("link", imported.Name, id)+"-") {
 			found = append(found, id)
 		}
